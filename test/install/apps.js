@@ -57,7 +57,7 @@ export const NEST_12 = {
     type: 'module',
     dependencies: {
       ...REQUIRED_PEERS,
-      ...nest('12.6.3', 'common', 'core', 'platform-express'),
+      ...nest('12.8.0', 'common', 'core', 'platform-express'),
       '@types/node': '20.19.43',
       'class-validator': '0.15.1',
       'reflect-metadata': '0.2.2',

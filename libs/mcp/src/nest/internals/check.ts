@@ -8,12 +8,17 @@ import {
   UseInterceptors,
   UsePipes,
 } from '@nestjs/common';
-import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import {
+  type ApplicationConfig,
+  type ModulesContainer,
+  NestApplicationContext,
+} from '@nestjs/core';
+import { NestContainer } from '@nestjs/core/injector/container.js';
 import { Injector } from '@nestjs/core/injector/injector.js';
 import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
 import { of } from 'rxjs';
 import { changedInternal } from './changed-internal.js';
-import { wrappersIn } from './container.js';
+import { destroyFirst, wrappersIn } from './container.js';
 import { executionContext, activateGuards, runInterceptors, type Target } from './execution.js';
 import {
   ENHANCER_KEYS,
@@ -121,14 +126,44 @@ function containerProbes(modules: ModulesContainer, config: ApplicationConfig): 
     ...(['providers', 'controllers', 'injectables', 'middlewares', 'imports'] as const).map(
       (name): Probe => [`Module.${name}`, () => typeof module?.[name].values === 'function'],
     ),
-    ['Module.distance', () => typeof module?.distance === 'number'],
     ...methodProbes('InstanceWrapper', wrapper, [
       'isDependencyTreeStatic',
       'isDependencyTreeDurable',
       'getCtorMetadata',
       'getPropertiesMetadata',
     ]),
+    ['order of onModuleDestroy hooks', isDestroyedFirst],
   ];
+}
+
+/**
+ * Closes a small app in which a global module injects from the module that must be destroyed first,
+ * as `McpModule` does. `NestFactory` can't make that app, because it would log or replace the logger.
+ */
+async function isDestroyedFirst(): Promise<boolean> {
+  const container = new NestContainer();
+  const injector = new Injector();
+  const destroyed: string[] = [];
+  const add = async (name: string, global: boolean, inject: string[] = []) => {
+    const added = await container.addModule({ module: class Sample {}, global }, []);
+    if (!added) throw new Error('The sample module was not added.');
+    const useFactory = () => ({ onModuleDestroy: () => destroyed.push(name) });
+    added.moduleRef.addProvider({ provide: name, useFactory, inject });
+    added.moduleRef.addExportedProviderOrModule(name);
+    return added.moduleRef;
+  };
+  const first = await add('first', false);
+  const plain = await add('plain', false);
+  const global = await add('global', true, ['first']);
+  global.addImport(first);
+  first.distance = plain.distance + 1;
+  for (const module of [first, plain, global]) {
+    for (const provider of module.providers.values()) await injector.loadProvider(provider, module);
+  }
+
+  destroyFirst(first.metatype, container.getModules());
+  await new NestApplicationContext(container).close();
+  return destroyed.length === 3 && destroyed[0] === 'first';
 }
 
 function methodProbes(

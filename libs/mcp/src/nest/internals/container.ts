@@ -65,11 +65,19 @@ export function importerOf(imported: Module, modules: ModulesContainer): Module 
 }
 
 /**
- * Makes Nest destroy the module `type` before all others, which it takes in order of their distance
- * from the root. Call this function before any lifecycle hook runs.
+ * Makes Nest destroy the module `type` before all others. Call this function before any lifecycle
+ * hook runs.
+ *
+ * Nest destroys modules in order of their `distance` from the root. From 12.8 it sorts by
+ * `hooksPriority` first, and raises that of each module that a global module injects from. It does
+ * so just before the first hook, so the priority has to ignore the write.
  */
 export function destroyFirst(type: Type, modules: ModulesContainer): void {
-  for (const module of modules.values()) if (module.metatype === type) module.distance = -1;
+  for (const module of modules.values()) {
+    if (module.metatype !== type) continue;
+    module.distance = -1;
+    Object.defineProperty(module, 'hooksPriority', { get: () => -1, set() {}, configurable: true });
+  }
 }
 
 /** The app's global enhancers: first the instances, then those that are built for each request. */
