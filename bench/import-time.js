@@ -11,5 +11,5 @@ async function time(...names) {
 }
 
 const theirs = await time('reflect-metadata', '@nestjs/common', '@nestjs/core', 'class-validator');
-const ours = await time(format === 'ESM' ? '../dist/esm/index.js' : '../entry.cjs');
+const ours = await time(format === 'ESM' ? '../dist/esm/index.js' : '../dist/cjs/index.js');
 console.log(JSON.stringify({ theirs, ours }));

@@ -43,9 +43,3 @@ await bundle({ from: MODULES, to: 'dist/esm', ...command });
 await rm(MODULES, { recursive: true });
 
 await writeFile('dist/cjs/package.json', '{ "type": "commonjs" }\n');
-// A copy from git has no dist/ where scripts are turned off. For `require`, entry.cjs says so. An
-// `import` fails before any code runs and shows only the missing path, so that path says so.
-await writeFile(
-  require('../package.json').exports['.'].import.default,
-  "export * from './index.js';\n",
-);

@@ -1,4 +1,5 @@
 import { eventually } from '../support/eventually.js';
+import { SILENT_TELEMETRY } from '../support/telemetry.js';
 import { Wire } from '../support/wire.js';
 import { banned, broken, judged, revoked } from './orders.fixture.js';
 import { isSignedWith, newSecret } from './receiver.js';
@@ -266,7 +267,7 @@ export function webhookContract(shop: Shop, maxTtlMs: number) {
 
   it("counts toward the caller's and the tenant's limits, and a gauge, until it ends", async () => {
     const measure = jest.fn();
-    const telemetry = { observe: (_operation, serve) => serve(), carrier: () => ({}), measure };
+    const telemetry = { ...SILENT_TELEMETRY, measure };
     const limits = { perCaller: 2, perTenant: 3 };
     const app = await shop.start({ name: 'limited', limits, telemetry });
     const counted = (event: string) =>

@@ -4,6 +4,7 @@ import type { RunningApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
+import { SILENT_TELEMETRY } from '../support/telemetry.js';
 import { textOf, Wire } from '../support/wire.js';
 import { accept, TaskClient } from '../tasks/client.js';
 import { AUTH, Probe, tokenOf } from '../tasks/fixture.js';
@@ -193,7 +194,7 @@ describeWith('redis-server', 'a stored format', () => {
     it("a task with a guard's user and a trace context", async () => {
       await app.close();
       const observe = jest.fn((_operation, serve) => serve());
-      await boot({ telemetry: { observe, carrier: () => ({}) } });
+      await boot({ telemetry: { ...SILENT_TELEMETRY, observe } });
       await store(tasks.traced);
       await enqueue();
       const { user, trace } = tasks.traced.value.requester;
@@ -211,13 +212,14 @@ describeWith('redis-server', 'a stored format', () => {
     });
   });
 
-  it('of a task and its job is still written as in the samples', async () => {
+  it('of a task and its job is written as in the samples, the task at version 2', async () => {
     const id = await modern.start('wait', { name: 'claimed' });
     await probe.seen('started claimed');
     const [text, number] = [expect.any(String), expect.any(Number)];
     const { value } = tasks.claimed;
     expect(JSON.parse((await redis.client.get(`mcp:task:samples:${id}`))!)).toEqual({
       ...value,
+      v: 2,
       id,
       createdAt: number,
       updatedAt: number,

@@ -13,7 +13,7 @@ import { tasks, WRITTEN_AT } from './samples.js';
 
 /** Two of the tasks of version 1, each with a value moved into a part, and a ledger. */
 const samples = JSON.parse(readFileSync('test/formats/v2/task-parts.json', 'utf8'));
-/** The queued task of version 1, with the optional `note` that a replica of 0.1 ignores. */
+/** The queued task of version 1, with the optional `note` that 0.2 added. */
 const noted = JSON.parse(readFileSync('test/formats/v1/task-note.json', 'utf8'));
 /** The queued task of version 1, for a tool that a provider gave. */
 const provided = JSON.parse(readFileSync('test/formats/v2/task-provider.json', 'utf8'));
@@ -101,7 +101,7 @@ describeWith('redis-server', 'a stored task', () => {
     expect(await redis.client.exists(completed.key, completed.part.key)).toBe(0);
   });
 
-  it('is written as version 2 only while version 1 could not hold it', async () => {
+  it('is written as version 2, with parts only for its large values', async () => {
     await boot({ perTenant: 5 });
     const acme = new TaskClient(app.url, tokenOf('acme/bo'));
     const ids = [
@@ -109,17 +109,18 @@ describeWith('redis-server', 'a stored task', () => {
       await ann.start('wait', { name: 'large', padding: LARGE }),
       await acme.start('wait', { name: 'counted' }),
     ];
-    const versions = async () => (await Promise.all(ids.map(stored))).map(({ v }) => v);
-    expect(await versions()).toEqual([1, 2, 2]);
+    const formats = async () =>
+      (await Promise.all(ids.map(stored))).map(({ v, parts = {} }) => [v, ...Object.keys(parts)]);
+    expect(await formats()).toEqual([[2], [2, 'args'], [2]]);
     probe.finish('small', LARGE);
     for (const name of ['large', 'counted']) probe.finish(name);
-    await eventually(async () => expect(await versions()).toEqual([2, 1, 1]));
+    await eventually(async () => expect(await formats()).toEqual([[2, 'result'], [2], [2]]));
     expect(Object.keys(await stored(ids[0]!)).toSorted()).toEqual(
       Object.keys(samples.completed.value).toSorted(),
     );
   });
 
-  it('of version 1 stays whole, however large, for the replicas that know no other', async () => {
+  it('of version 1 becomes version 2 with its first change, and keeps its large values', async () => {
     await boot();
     const args = { name: 'queued', padding: LARGE };
     await store({ ...tasks.queued, value: { ...tasks.queued.value, args } });
@@ -127,7 +128,7 @@ describeWith('redis-server', 'a stored task', () => {
     const { id } = tasks.queued.value;
     (await probe.seen('started queued')).progress({ progress: 1 });
     await ann.until(id, { statusMessage: '1' });
-    expect(await stored(id)).toMatchObject({ v: 1, args });
+    expect(await stored(id)).toMatchObject({ v: 2, args });
     probe.finish('queued');
     expect(await ann.resultOf(id)).toBe('done');
   });

@@ -78,12 +78,12 @@ void describe('the package', { concurrency: 2 }, () => {
     });
   });
 
-  void it('says that it was not built, after a git install with scripts turned off', async () => {
+  void it('fails as the README says, after a git install with scripts turned off', async () => {
     const app = await createApp('unbuilt', { manifest: {}, tsconfig: {} });
     await run(app, ...PNPM, '--ignore-scripts', '--config.auto-install-peers=false', gitUrl);
-    const [required, imported] = await loadErrors(app, '');
-    assert.match(required, /scripts turned off, so its dist\/ was never built/);
-    assert.match(imported, /reinstall-with-scripts-allowed-to-build-it/);
+    for (const error of await loadErrors(app, '')) {
+      assert.match(error, /Cannot find module '.*nest-mcp-server.dist.(cjs|esm).index\.js'/);
+    }
   });
 
   void it('satisfies publint', () => run(ROOT, 'npx', 'publint', '--strict', tarball));

@@ -5,11 +5,13 @@ import { McpOAuth, oauthServer, upstream } from 'nest-mcp-server/oauth';
 import { once } from 'node:events';
 import { request } from 'node:http';
 import { json } from 'node:stream/consumers';
+import { MemoryBackplane } from '../../libs/mcp/src/core/backplane/memory-backplane.js';
 import { startApp } from '../support/app.js';
 import { KNOWN, RawHost, register } from './host.js';
 import { SECRET, startSite } from './site.js';
 import { Visitor } from './visitor.js';
 
+const sharedBackplane = Object.assign(new MemoryBackplane(1e6), { shared: true });
 const store = { get() {}, set() {}, swap() {}, delete() {} };
 const GOOD = { resource: 'https://app.example/mcp', login: '/login', findUser() {}, store };
 const PROVIDER = { issuer: 'https://id.example', clientId: 'a', subject() {} };
@@ -48,7 +50,7 @@ describe("a developer's mistake", () => {
     [{ secret: undefined }, {}, 'that variable is not set'],
     [{}, { scopes: 'a b' }, '"auth.scopes" must be a list'],
     [{}, { store: 'package.json/store' }, "can't be written"],
-    [{ backplane: { shared: true, publish() {} } }, { store: 'folder' }, 'serves one process'],
+    [{ backplane: sharedBackplane }, { store: 'folder' }, 'serves one process'],
   ])('fails the boot (case %#)', async (module, oauth, message) => {
     const options = { secret: SECRET, auth: oauthServer({ ...GOOD, ...oauth }), ...module };
     await expect(startApp({ options })).rejects.toThrow(message);

@@ -5,6 +5,7 @@ import { openTelemetry } from 'nest-mcp-server/otel';
 import { OPTIONS, Workload } from '../limits/fixture.js';
 import { ADAPTERS, ERAS, type RunningApp, startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
+import { SILENT_TELEMETRY } from '../support/telemetry.js';
 import { LEGACY, MODERN, textOf, Wire } from '../support/wire.js';
 import { TaskClient } from '../tasks/client.js';
 import { memorySdk } from './sdk.js';
@@ -241,7 +242,7 @@ describe('telemetry', () => {
     ['never serves', () => new Promise(() => {}), 0],
     ['serves twice', (_operation, serve) => serve().then(serve), 0],
   ])('that %s changes no answer, and fills no log', async (_fault, observe, complaints) => {
-    app = await start({ observe, carrier: complaints ? broken : () => ({}) });
+    app = await start({ ...SILENT_TELEMETRY, observe, carrier: complaints ? broken : () => ({}) });
     const echo = jest.spyOn(app.app.get(Workload), 'echo');
     expect(textOf((await call('echo', { text: 'hi' })).result)).toBe('hi');
     expect(echo).toHaveBeenCalledTimes(1);

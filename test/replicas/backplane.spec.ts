@@ -77,7 +77,7 @@ function contract(connect: () => Promise<McpBackplane[]>) {
   it('sums a ledger, lists it by due time, and forgets what has long been due', async () => {
     const now = Date.now();
     const weigh = (member: string, bytes: number, inMs: number) =>
-      one.weigh!('ledger:a', { member, bytes, dueAt: now + inMs }, HOUR);
+      one.weigh('ledger:a', { member, bytes, dueAt: now + inMs }, HOUR);
     await weigh('late', 2 ** 40, 30);
     await weigh('gone', 5, 20);
     await weigh('moved', 7, 40);
@@ -85,14 +85,14 @@ function contract(connect: () => Promise<McpBackplane[]>) {
     await weigh('gone', 0, 0);
     await weigh('stale', 100, -2 * HOUR);
     await eventually(async () => expect(await weigh('last', 2, 50)).toBe(2 ** 40 + 3));
-    expect(await other.readLedger!('ledger:a', 2)).toEqual({
+    expect(await other.readLedger('ledger:a', 2)).toEqual({
       bytes: 2 ** 40 + 3,
       first: [
         { member: 'moved', bytes: 1, dueAt: now + 10 },
         { member: 'late', bytes: 2 ** 40, dueAt: now + 30 },
       ],
     });
-    expect(await other.readLedger!('ledger:none', 2)).toEqual({ bytes: 0, first: [] });
+    expect(await other.readLedger('ledger:none', 2)).toEqual({ bytes: 0, first: [] });
   });
 
   it("delivers a topic's messages in order, once to each of its subscribers", async () => {

@@ -102,7 +102,8 @@ describeWith('redis-server', 'workers on BullMQ', () => {
     const offers: McpTaskWork[] = [];
     for (let n = 0; n < 3; n++) {
       const { backplane } = bullmqTasks({ ...PATIENT, connection: redis.url });
-      const start = async (work) => (offers.push(work), { async enqueue() {}, async close() {} });
+      const queue = { async enqueue() {}, backlog: async () => ({ depth: 0 }), async close() {} };
+      const start = async (work) => (offers.push(work), queue);
       const options = { ...COMMON, name, tasks: { backplane, start } };
       running.push(await startApp({ providers: jobs(probe), options }));
     }
@@ -225,6 +226,7 @@ describe('a runner whose queue fails', () => {
         if (fault !== 'refuses') await work.run(id);
         throw new Error('It is down.');
       },
+      backlog: async () => ({ depth: 0 }),
       async close() {},
     }),
   };

@@ -1,5 +1,5 @@
 /** What one member of a ledger weighs. `dueAt` is in milliseconds since the epoch. */
-export type LedgerEntry = Parameters<NonNullable<McpBackplane['weigh']>>[1];
+export type LedgerEntry = Parameters<McpBackplane['weigh']>[1];
 
 /**
  * All that replicas share: messages, and keys that expire. A method rejects, promptly, when it
@@ -36,20 +36,19 @@ export interface McpBackplane {
   /** Frees the member's place, if it has one. */
   release(pool: string, member: string): Promise<void>;
   /** How many of a pool's places are taken, for a gauge. */
-  count?(pool: string): Promise<number>;
+  count(pool: string): Promise<number>;
 
   /**
    * Sets what a member weighs in a ledger, and gives the ledger's total. A weight of 0 removes the
-   * member, and one that has been due for `keptMs` may be forgotten. Without `weigh` and
-   * `readLedger`, no limit on stored bytes applies.
+   * member, and one that has been due for `keptMs` may be forgotten.
    */
-  weigh?(
+  weigh(
     ledger: string,
     entry: { readonly member: string; readonly bytes: number; readonly dueAt: number },
     keptMs: number,
   ): Promise<number>;
   /** A ledger's total, and the `count` members that are due first, in that order. */
-  readLedger?(
+  readLedger(
     ledger: string,
     count: number,
   ): Promise<{ bytes: number; first: { member: string; bytes: number; dueAt: number }[] }>;

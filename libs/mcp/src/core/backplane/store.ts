@@ -2,6 +2,7 @@ import { throttledLog } from '../call/throttled-log.js';
 import type { Log } from '../call/log.js';
 import { tryLater } from '../protocol/errors.js';
 import type { MaybePromise } from '../protocol/json.js';
+import { checkMethods } from '../protocol/rules.js';
 import type { LedgerEntry, McpBackplane } from './backplane.js';
 import { KeyedMutex } from './keyed-mutex.js';
 
@@ -15,6 +16,21 @@ const LEDGER_VERSION = 1;
 /** The kind of key that holds a large value of a record. Its owner bounds these with a ledger. */
 export const PART_KIND = 'part';
 
+const BACKPLANE_METHODS = [
+  'publish',
+  'subscribe',
+  'get',
+  'set',
+  'swap',
+  'delete',
+  'claim',
+  'release',
+  'count',
+  'weigh',
+  'readLedger',
+  'close',
+] as const;
+
 /** One server's part of a backplane. Turns its failures into 503. */
 export class Store {
   readonly #report: (error: unknown) => void;
@@ -24,6 +40,7 @@ export class Store {
     private readonly namespace: string,
     log: Log,
   ) {
+    checkMethods(backplane, 'McpBackplane', BACKPLANE_METHODS);
     this.#report = throttledLog(log, 'The backplane failed, and requests that need it get 503');
   }
 
@@ -51,22 +68,18 @@ export class Store {
     return this.attempt((backplane) => backplane.release(this.#poolKey(pool), member));
   }
 
-  /** This and the two methods of ledgers give `undefined` if the backplane lacks them. */
-  count(pool: string): Promise<number | undefined> {
-    return this.attempt(async (backplane) => backplane.count?.(this.#poolKey(pool)));
+  count(pool: string): Promise<number> {
+    return this.attempt((backplane) => backplane.count(this.#poolKey(pool)));
   }
 
-  weigh(ledger: string, entry: LedgerEntry, keptMs: number): Promise<number | undefined> {
+  weigh(ledger: string, entry: LedgerEntry, keptMs: number): Promise<number> {
     const key = this.#ledgerKey(ledger);
-    return this.attempt(async (backplane) => backplane.weigh?.(key, entry, wholeMs(keptMs)));
+    return this.attempt((backplane) => backplane.weigh(key, entry, wholeMs(keptMs)));
   }
 
-  readLedger(
-    ledger: string,
-    count: number,
-  ): Promise<{ bytes: number; first: LedgerEntry[] } | undefined> {
+  readLedger(ledger: string, count: number): Promise<{ bytes: number; first: LedgerEntry[] }> {
     const key = this.#ledgerKey(ledger);
-    return this.attempt(async (backplane) => backplane.readLedger?.(key, count));
+    return this.attempt((backplane) => backplane.readLedger(key, count));
   }
 
   #ledgerKey(ledger: string): string {
@@ -78,16 +91,12 @@ export class Store {
   }
 }
 
-/** The versions of a kind of record. A record of any of them must fit the type `T`. */
-interface Versions<T> {
-  readonly latest: number;
-  /** The oldest version whose readers understand this record. */
-  readonly versionOf: (record: T) => number;
-}
-
 type Change<T> = (record: T | undefined) => MaybePromise<T | undefined>;
 
-/** Records of one kind, each stored as JSON with its format version in `v`. */
+/**
+ * Records of one kind, each stored as JSON with its format version in `v`. They are written at
+ * `version`, and a record of any earlier version must fit the type `T` too.
+ */
 export class Records<T extends object> {
   readonly #updates = new KeyedMutex();
 
@@ -95,7 +104,7 @@ export class Records<T extends object> {
     private readonly store: Store,
     private readonly kind: string,
     private readonly ttlOf: (record: T) => number,
-    private readonly versions?: Versions<T>,
+    private readonly version = FORMAT_VERSION,
   ) {}
 
   async read(id: string): Promise<T | undefined> {
@@ -142,13 +151,13 @@ export class Records<T extends object> {
   }
 
   #encode(record: T): string {
-    return JSON.stringify({ ...record, v: this.versions?.versionOf(record) ?? FORMAT_VERSION });
+    return JSON.stringify({ ...record, v: this.version });
   }
 
   #decode(text: string | undefined): T | undefined {
     if (text === undefined) return undefined;
     const record: T & { v: number } = JSON.parse(text);
-    if (record.v <= (this.versions?.latest ?? FORMAT_VERSION)) return record;
+    if (record.v <= this.version) return record;
     // During a deploy, another replica can serve it.
     throw tryLater(503, `The "${this.kind}" record was stored by a newer release.`);
   }

@@ -1,6 +1,7 @@
 import { throttledLog } from './throttled-log.js';
 import type { Log } from './log.js';
 import { isObject, type JsonObject } from '../protocol/json.js';
+import { checkMethods } from '../protocol/rules.js';
 import type { Call } from './call.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
 import type { Exchange } from './exchange.js';
@@ -34,12 +35,13 @@ export interface McpOutcome {
 export interface Telemetry {
   observe<T extends McpOutcome>(operation: Operation, serve: () => Promise<T>): Promise<T>;
   carrier(): Record<string, string>;
-  measure?(server: string, gauges: readonly McpGauge[]): () => void;
-  refused?(server: string, limit: string): void;
+  measure(server: string, gauges: readonly McpGauge[]): () => void;
+  refused(server: string, limit: string): void;
 }
 
 /** Whatever `telemetry` throws, gives or leaves undone, each operation is served once. */
 export function failSafe(telemetry: Telemetry, log: Log): Telemetry {
+  checkMethods(telemetry, 'McpTelemetry', ['observe', 'carrier', 'measure', 'refused']);
   const report = throttledLog(log, 'Telemetry failed, and requests go on without it');
   const attempt = <T>(action: () => T): T | undefined => {
     try {
@@ -60,10 +62,10 @@ export function failSafe(telemetry: Telemetry, log: Log): Telemetry {
     },
     carrier: () => attempt(() => telemetry.carrier()) ?? {},
     measure(server, gauges) {
-      const stop = attempt(() => telemetry.measure?.(server, gauges));
+      const stop = attempt(() => telemetry.measure(server, gauges));
       return () => attempt(() => stop?.());
     },
-    refused: (server, limit) => attempt(() => telemetry.refused?.(server, limit)),
+    refused: (server, limit) => attempt(() => telemetry.refused(server, limit)),
   };
 }
 

@@ -80,6 +80,17 @@ function faultIn(
   return undefined;
 }
 
+/** Throws if the app's own implementation of the interface `type` lacks any of these methods. */
+export function checkMethods<T extends object>(
+  implementation: T,
+  type: string,
+  methods: readonly (keyof T & string)[],
+): void {
+  const missing = methods.filter((method) => typeof implementation[method] !== 'function');
+  if (missing.length === 0) return;
+  throw new Error(`the app's ${type} lacks methods. Implement: ${missing.join(', ')}.`);
+}
+
 /** Runs a step of the boot, and puts `place` in front of what it throws. */
 export function withPlace<T>(place: string, step: () => T): T {
   try {

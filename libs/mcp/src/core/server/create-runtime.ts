@@ -44,7 +44,7 @@ export function createRuntime(
   const store = new Store(backplane, namespace, log);
   const bus = new Bus(store, log);
   const telemetry = options.telemetry && failSafe(options.telemetry, log);
-  const usage = new Usage(log, (limit) => telemetry?.refused?.(namespace, limit));
+  const usage = new Usage(log, (limit) => telemetry?.refused(namespace, limit));
   const calls = new Calls(limits, usage);
   const budget = new Budget(limits.heldBytes);
   usage.offerLimit('heldBytes', budget.max, () => budget.held);

@@ -88,7 +88,7 @@ export class Engine {
       throw error;
     }
     const { options, usage } = this.runtime;
-    this.#stopMeasuring = options.telemetry?.measure?.(this.#namespace, usage.gauges);
+    this.#stopMeasuring = options.telemetry?.measure(this.#namespace, usage.gauges);
   }
 
   /** Requests are served until `lastArrival`, if it is given, and refused at once if not. */

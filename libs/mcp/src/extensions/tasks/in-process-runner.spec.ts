@@ -8,9 +8,9 @@ describe('the runner of one process', () => {
     const queue = await IN_PROCESS.start({ server: 's', leaseMs: 1, taskMs: 1, run, report() {} });
     const ids = ['a1', 'a2', 'a3', 'a1', 'b1', 'b2', 'c1'];
     await Promise.all(ids.map((id) => queue.enqueue(id, 1, id[0])));
-    expect(await queue.backlog!()).toEqual({ depth: 6, oldestAt: expect.any(Number) });
+    expect(await queue.backlog()).toEqual({ depth: 6, oldestAt: expect.any(Number) });
     while (started.length < 6) await nextTurn();
     expect(started).toEqual(['a1', 'b1', 'c1', 'a2', 'b2', 'a3']);
-    expect(await queue.backlog!()).toEqual({ depth: 0 });
+    expect(await queue.backlog()).toEqual({ depth: 0 });
   });
 });

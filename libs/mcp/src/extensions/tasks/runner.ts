@@ -34,7 +34,7 @@ export interface McpTaskQueue {
    */
   enqueue(taskId: string, round: number, group?: string): Promise<void>;
   /** For the gauges: how many rounds wait, and when the oldest was queued, by `Date.now()`. */
-  backlog?(): Promise<{ depth: number; oldestAt?: number }>;
+  backlog(): Promise<{ depth: number; oldestAt?: number }>;
   /** The app is ready to run rounds. It comes once, before this process's first `enqueue`. */
   startWork?(): void;
   /** The app is closing, and wants no more rounds. It may still enqueue some. */

@@ -25,7 +25,7 @@ export interface SplitTask {
 
 /**
  * Takes the large values out of a task. Those that it shares with `before` stay where they are,
- * because a worker of release 0.1, which knows no parts, may be running the task.
+ * so that a renewal or a change of status does not serialize them again.
  */
 export function split(whole: Task, before?: Task): SplitTask {
   const texts = new Map<string, string>();

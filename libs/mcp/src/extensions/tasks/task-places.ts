@@ -38,7 +38,7 @@ export function sharesOf({ owner, tenant }: Task, { perTenant }: { perTenant: nu
 export class TaskPlaces {
   constructor(private readonly runtime: Pick<TaskRuntime, 'limits' | 'store'>) {}
 
-  count(): Promise<number | undefined> {
+  count(): Promise<number> {
     return this.runtime.store.count(ALL_TASKS);
   }
 

@@ -2,6 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import type { StartedServer } from '../../core/server/extension.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import { tryLater } from '../../core/protocol/errors.js';
+import { checkMethods } from '../../core/protocol/rules.js';
 import type { McpTaskQueue, McpTaskRunner } from './runner.js';
 import type { TaskStore } from './task-store.js';
 import { TaskWorker, type WorkerRuntime } from './task-worker.js';
@@ -34,6 +35,7 @@ export class TaskQueue {
       report: this.#report,
     });
     this.#queue = queue;
+    checkMethods(queue, 'McpTaskQueue', ['enqueue', 'backlog', 'close']);
     // A request may be what starts the work, and no task must inherit its AsyncLocalStorage.
     this.#startWork = AsyncResource.bind(() => {
       this.#startWork = undefined;
@@ -48,14 +50,14 @@ export class TaskQueue {
       name: 'nest_mcp.task.queue.depth',
       description: 'Rounds of tasks that wait for a worker.',
       unit: '{task}',
-      read: async () => (await this.#queue?.backlog?.())?.depth,
+      read: async () => (await this.#queue?.backlog())?.depth,
     });
     usage.offer({
       name: 'nest_mcp.task.queue.age',
       description: 'How long the oldest round in the queue has waited.',
       unit: 's',
       read: async () => {
-        const backlog = await this.#queue?.backlog?.();
+        const backlog = await this.#queue?.backlog();
         return backlog && Math.max(0, Date.now() - (backlog.oldestAt ?? Infinity)) / 1000;
       },
     });

@@ -36,8 +36,8 @@ export class TaskRoom {
     private readonly erase: (id: string) => Promise<Task | undefined>,
   ) {}
 
-  async used(): Promise<number | undefined> {
-    return (await this.runtime.store.readLedger(EVERYONE.name, 1))?.bytes;
+  async used(): Promise<number> {
+    return (await this.runtime.store.readLedger(EVERYONE.name, 1)).bytes;
   }
 
   /** Counts a new task, or rejects. Its own parts may overshoot, so that a large task can start. */
@@ -74,7 +74,7 @@ export class TaskRoom {
     await Promise.allSettled(shares.map((share) => this.#weigh(share, entry)));
   }
 
-  #weigh({ name }: Share, entry: LedgerEntry): Promise<number | undefined> {
+  #weigh({ name }: Share, entry: LedgerEntry): Promise<number> {
     return this.runtime.store.weigh(name, entry, longestStorage(this.runtime.limits.taskMs));
   }
 
@@ -84,7 +84,7 @@ export class TaskRoom {
     const entry = this.#entryOf(task);
     for (const share of sharesOf(task, limits)) {
       const max = allowed(limits.taskBytes * PORTION[share.limit]);
-      if (((await this.#weigh(share, entry)) ?? 0) <= max) continue;
+      if ((await this.#weigh(share, entry)) <= max) continue;
       const waitMs = await this.#clearing.run(share.name, () => this.#clear(share, max));
       if (waitMs === undefined) continue;
       throw overLimit(
@@ -100,7 +100,7 @@ export class TaskRoom {
   async #clear(share: Share, max: number): Promise<number | undefined> {
     for (;;) {
       const ledger = await this.runtime.store.readLedger(share.name, BATCH);
-      if (!ledger || ledger.bytes <= max) return undefined;
+      if (ledger.bytes <= max) return undefined;
       let excess = ledger.bytes - max;
       const needed = ledger.first.filter(({ bytes }) => (excess -= bytes) + bytes > 0);
       const due = needed.filter(({ dueAt }) => dueAt <= Date.now());

@@ -7,6 +7,9 @@ import { TaskRoom } from './task-room.js';
 import type { TaskRuntime } from './task-runtime.js';
 import { isLive, lapsed, type LiveTask, storageTime, type Task, type TaskValues } from './task.js';
 
+/** Version 2 added `parts`, `provider` and `tenant`. All are optional, so version 1 reads as it is. */
+const TASK_VERSION = 2;
+
 /** Keeps tasks in the backplane. Every change is atomic, and none touches a task that has ended. */
 export class TaskStore {
   readonly #records: Records<Task>;
@@ -18,10 +21,7 @@ export class TaskStore {
   constructor(
     private readonly runtime: Pick<TaskRuntime, 'limits' | 'store' | 'bus' | 'log' | 'usage'>,
   ) {
-    this.#records = new Records(runtime.store, 'task', storageTime, {
-      latest: 2,
-      versionOf: (task) => versionOf(task, runtime.limits),
-    });
+    this.#records = new Records(runtime.store, 'task', storageTime, TASK_VERSION);
     this.#parts = new TaskParts(runtime);
     this.#places = new TaskPlaces(runtime);
     this.#room = new TaskRoom(runtime, (id) => this.#erase(id));
@@ -142,15 +142,6 @@ export class TaskStore {
     await this.#parts.sweep(storedParts(task).map(idOf), undefined);
     return task;
   }
-}
-
-/**
- * A task is written as version 1 unless a replica that knows only that version would mishandle it.
- * Such a replica knows neither parts nor tool providers, and would never free a tenant's place.
- */
-function versionOf(task: Task, { perTenant }: { perTenant: number }): number {
-  const holdsTenantPlace = isLive(task) && task.tenant !== undefined && perTenant < Infinity;
-  return task.parts || task.provider !== undefined || holdsTenantPlace ? 2 : 1;
 }
 
 /** Differs whenever a client would see a change. */

@@ -27,11 +27,11 @@ export interface McpLimits {
   /** Tasks that have not ended, over all replicas. Default: 10,000. */
   tasks: number;
   /** Stored tasks, ended ones too. Default: 256 MiB in a shared backplane, or half of `heldBytes`. */
-  taskBytes?: number;
+  taskBytes: number;
   /** Each of calls, streams and tasks, for one known caller. Default: 1,000. */
   perCaller: number;
   /** As `perCaller`, for all callers of one tenant together. Default: none. */
-  perTenant?: number;
+  perTenant: number;
   /** Bytes held for bodies, subscriptions, unsent results and events, and resumption. Default: 256 MiB. */
   heldBytes: number;
   /** Notifications waiting for one slow reader. Default: 1 MiB. */
@@ -45,9 +45,9 @@ export interface McpLimits {
   /** A task's time, from its creation. Default: 24 hours. */
   taskMs: number;
   /** How often an open stream's token and guards are checked again. Default: 1 minute. */
-  recheckMs?: number;
+  recheckMs: number;
   /** How long a closing server says that it is not ready, before it stops listening. Default: 0, for neither. */
-  drainMs?: number;
+  drainMs: number;
   /** What running calls get to finish when the app closes. Default: 10 s. */
   shutdownMs: number;
   /** Silence after which a stream gets a comment line. Default: 15 s. */
@@ -55,7 +55,7 @@ export interface McpLimits {
   /** A legacy session's life. Default: 30 days. */
   sessionMs: number;
   /** How long an unused legacy session keeps its log level and subscriptions. Default: 24 hours. */
-  idleSessionMs?: number;
+  idleSessionMs: number;
   /** The time that a modern client has to answer a question. Default: 30 minutes. */
   requestStateMs: number;
   /** How long the result of a legacy call's stream is kept for resumption. Default: 5 minutes. */

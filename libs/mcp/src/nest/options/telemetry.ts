@@ -32,7 +32,7 @@ export interface McpTelemetry {
   /** The active trace context, which a task takes along. */
   carrier(): Record<string, string>;
   /** Called by each server once it has started. The result is called when that server closes. */
-  measure?(server: string, gauges: readonly McpGauge[]): () => void;
+  measure(server: string, gauges: readonly McpGauge[]): () => void;
   /** A caller was turned away by the limit that has this key in `limits`. */
-  refused?(server: string, limit: string): void;
+  refused(server: string, limit: string): void;
 }
