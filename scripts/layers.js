@@ -18,6 +18,7 @@ const LAYERS = [
   'outbound/',
   'extensions/',
   'nest/',
+  'sources/',
   'auth/',
   'transports/',
   'integrations/',

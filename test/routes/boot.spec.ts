@@ -4,7 +4,6 @@ import {
   Controller,
   createParamDecorator,
   Get,
-  Module,
   Next,
   Param,
   Post,
@@ -13,7 +12,6 @@ import {
   Sse,
   StandardSchemaValidationPipe,
   UploadedFile,
-  VersioningType,
 } from '@nestjs/common';
 import { RouteConstraints, RouteSchema } from '@nestjs/platform-fastify';
 import { IsString } from 'class-validator';
@@ -56,13 +54,6 @@ function controller(decorators: MethodDecorator[], parameters: any[][] = [], opt
   return Things;
 }
 
-@Module({})
-class WithMiddleware {
-  configure(consumer) {
-    consumer.apply((_request, _response, next) => next()).forRoutes('things');
-  }
-}
-
 describe("a route that can't be a tool fails the boot", () => {
   const tool = McpTool();
 
@@ -102,16 +93,6 @@ describe("a route that can't be a tool fails the boot", () => {
     await expect(startApp({ controllers: [controller([tool, Get()]), Others] })).rejects.toThrow(
       'Others.route: the tool "route" is also declared by Things.route',
     );
-  });
-
-  it('when it has middleware under custom versioning', async () => {
-    const booting = startApp({
-      controllers: [controller([tool, Get('things')])],
-      imports: [WithMiddleware],
-      configure: (app) =>
-        app.enableVersioning({ type: VersioningType.CUSTOM, extractor: () => '1' }),
-    });
-    await expect(booting).rejects.toThrow('custom versioning');
   });
 });
 

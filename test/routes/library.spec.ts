@@ -120,7 +120,7 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
   it('says where a redirect leads, and masks a 5xx', async () => {
     const redirect = (await wire.call('loans_pay')).result;
     const broken = (await wire.call('loans_renew', { book: 'broken' })).result;
-    expect([redirect.isError, broken.isError]).toEqual([true, true]);
+    expect([redirect.isError, broken.isError]).toEqual([undefined, true]);
     expect(textOf(redirect)).toContain('a redirect (302) to https://pay.example/1');
     expect(textOf(broken)).toMatch(/^The request failed on the server/);
   });
@@ -170,7 +170,7 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
 
   it('keeps every digit of JSON that is written as bytes', async () => {
     const { result } = await wire.call('files_catalogue');
-    expect(result.content[0].resource.text).toBe('{"id":9007199254740993}');
+    expect(textOf(result)).toBe('{"id":9007199254740993}');
   });
 
   it('stops reading a file at the limit, and closes it', async () => {
@@ -193,9 +193,9 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
       expect([result.isError, textOf(result)]).toEqual([true, 'Not Found']);
     });
   } else {
-    it('says that a call cannot carry an upload, whatever the handler makes of that', async () => {
+    it('gives the answer of a handler that finds no upload', async () => {
       const { result } = await wire.call('files_parts');
-      expect([result.isError, textOf(result)]).toEqual([true, expect.stringMatching(/uploaded/)]);
+      expect([result.isError, textOf(result)]).toEqual([true, 'Could not store it']);
     });
   }
 

@@ -5,7 +5,7 @@ import { McpModule, McpTool, McpTools } from 'nest-mcp-server';
 import { as, auth } from '../auth/tokens.js';
 import { ADAPTERS, type RunningApp, startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
-import { http, Wire } from '../support/wire.js';
+import { http, textOf, Wire } from '../support/wire.js';
 import { CardLogin, LibraryModule } from './library.fixture.js';
 import { binding, mark, trace } from './middleware.fixture.js';
 import { rest } from './rest.js';
@@ -43,9 +43,8 @@ describe.each(ADAPTERS)('an app that logs users in by middleware, on %s', (adapt
     expect(await statusOf('books_find_all', {})).toBe(401);
     expect(await statusOf('books_find_all', as('ann'))).toBe(401);
     expect(app.logs.join('\n')).toMatch(
-      /Middleware of GET \/books .*"auth.replacesMiddleware".* apply: CardLogin\./,
+      /middleware answered 401 for "books_find_all".*"auth.credentials".*"auth.replacesMiddleware"/,
     );
-    expect(app.logs.join('\n')).not.toContain('replacesGuards');
   });
 
   it('has the log name the option when a login for all routes refuses the endpoint itself', async () => {
@@ -98,7 +97,12 @@ describe.each(ADAPTERS)('an app that logs users in by middleware, on %s', (adapt
     expect([await statusOf('now', as('ann')), await statusOf('pages_home', {})]).toEqual([
       200, 401,
     ]);
-    expect(await statusOf('pages_save', {}, { slug: 'mcp' })).toBe(401);
+    expect(await statusOf('pages_save', {}, { slug: 'other' })).toBe(401);
+    const { result } = await new Wire(app.url, 'modern').call('pages_save', { slug: 'mcp' });
+    expect([result.isError, textOf(result)]).toEqual([
+      true,
+      expect.stringContaining('another route'),
+    ]);
     // Fastify's router minds letter case, and so takes the last of these to the app's own route.
     const paths = ['/mcp2', '/mcp/x', ...(adapter === 'fastify' ? ['/MCP'] : [])];
     for (const path of paths) expect((await rest(app, `POST ${path}`, {})).status).toBe(401);

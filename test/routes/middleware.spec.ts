@@ -162,18 +162,24 @@ describe.each(ADAPTERS)("a route's middleware on %s", (adapter) => {
 
   it("fails the call if it answers in the route's place", async () => {
     expect((await wire.call('read', { id: 'cached' })).status).toBe(500);
-    expect(app.logs.join('\n')).toContain("Middleware answered in the route's place, with 200");
+    expect(app.logs.join('\n')).toContain(
+      'answered with 200 before the handler of GET /api/cars/cached',
+    );
     expect(trace).not.toContain('handler');
   });
 
-  it('is never shared by the members of a batch, which may not call a route', async () => {
-    const params = { name: 'read', arguments: { id: '1' } };
-    const body = [1, 2].map((id) => ({ jsonrpc: '2.0', id, method: 'tools/call', params }));
+  it('runs for each member of a batch, which has a request of its own', async () => {
+    const body = ['1', 'thrown'].map((id) => ({
+      jsonrpc: '2.0',
+      id,
+      method: 'tools/call',
+      params: { name: 'read', arguments: { id } },
+    }));
     const headers = { 'content-type': 'application/json' };
     const answers = (await (await http(app.url, { headers, body })).whole()).body;
-    const error = { message: "This tool can't be called in a batch." };
-    expect(answers).toMatchObject([{ error }, { error }]);
-    expect(trace).not.toContain('handler');
+    expect(dataOf(answers[0]).id).toBe('1');
+    expect(answers[1].error.message).toBe('Not this one');
+    expect(trace.filter((step) => step === 'handler')).toHaveLength(1);
   });
 
   it('runs and refuses for a message that came with no HTTP', async () => {
@@ -242,6 +248,13 @@ describe.each(ADAPTERS)("what a route's enhancers write on %s", (adapter) => {
     empty() {}
   }
 
+  @Injectable()
+  class Oven {
+    @McpTool()
+    @UseGuards(baking(['a=1', EXPIRING]), baking('c=3'))
+    roast() {}
+  }
+
   let app: RunningApp;
   beforeAll(async () => {
     const session = (_request, response, next) => {
@@ -249,12 +262,17 @@ describe.each(ADAPTERS)("what a route's enhancers write on %s", (adapter) => {
       next();
     };
     const imports = [binding((consumer) => consumer.apply(session).forRoutes('{*path}'))];
-    app = await startApp({ adapter, imports, controllers: [JarsController] });
+    app = await startApp({ adapter, imports, controllers: [JarsController], providers: [Oven] });
   });
   afterAll(() => app.close());
 
-  it('sends each cookie in a header of its own, beside those of middleware', async () => {
+  it("keeps the cookies of a route's request from the client", async () => {
     const { headers } = await new Wire(app.url, 'modern').call('bake');
+    expect(headers['set-cookie']).toEqual(['session=s']);
+  });
+
+  it("sends each cookie of a provider's guard in a header of its own, beside those of middleware", async () => {
+    const { headers } = await new Wire(app.url, 'modern').call('roast');
     expect(headers['set-cookie']).toEqual(['session=s', 'a=1', EXPIRING, 'c=3']);
   });
 

@@ -217,10 +217,19 @@ describe.each(ADAPTERS)("a route's tool on %s, under prefixes and URI versioning
   });
 
   it('shows guards only strings where a URL has strings, and then refuses the call', async () => {
-    const { result } = await wire.call('file', { name: { $ne: 1 }, owner: ['a'] });
-    expect(seen[0].params).toEqual({ shop: '', name: '{"$ne":1}' });
+    const { result } = await wire.call('file', { shop: 's', name: { $ne: 1 }, owner: ['a'] });
+    expect(seen[0].params).toEqual({ shop: 's', name: '{"$ne":1}' });
     expect(seen[0].query).toEqual({ owner: '["a"]' });
-    expect(textOf(result)).toMatch(/shop: is required[^]*name: must be a string/);
+    expect(textOf(result)).toMatch(/name: must be a string/);
+  });
+
+  it('sends no request if a part of its path is missing', async () => {
+    const { result } = await wire.call('file', { name: 'a' });
+    expect([result.isError, textOf(result), seen]).toEqual([
+      true,
+      expect.stringContaining('shop: '),
+      [],
+    ]);
   });
 
   it('refuses values that the router would split in another way', async () => {
@@ -267,7 +276,9 @@ describe.each(ADAPTERS)("a route's tool on %s, under prefixes and URI versioning
     const params = { name: 'file', arguments: { shop: 's', name: 'a b' } };
     await app.server.handle({ jsonrpc: '2.0', id: 1, method: 'tools/call', params });
     const url = '/api/v1/b2b/shops/s/files/a%20b';
-    expect(seen[0].line.slice(0, 4)).toEqual(['GET', url, url, url]);
+    await rest(app, `GET ${url}`);
+    expect(seen[0].line.slice(0, 3)).toEqual(['GET', url, url]);
+    expect(seen[0]).toEqual(seen[1]);
   });
 });
 

@@ -17,7 +17,7 @@ import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.
 import { withPlace } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
-import { endpointBindings, functionBinding } from './nest/discovery/endpoint-bindings.js';
+import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
 import { explainMissingMetadata } from './nest/discovery/missing-metadata.js';
@@ -28,8 +28,10 @@ import { Shutdown } from './nest/lifecycle/shutdown.module.js';
 import { type McpHandler, type McpHealth, McpServer, type Owner } from './nest/mcp-server.js';
 import { withHookFunctions } from './nest/options/hooks.js';
 import { checkModuleOptions, type McpModuleOptions } from './nest/options/module-options.js';
-import { Enhancers } from './nest/pipeline/enhancers.service.js';
+import { Enhancers } from './sources/providers/enhancers.service.js';
 import { MCP_ID, MCP_OPTIONS, MCP_STDIO, type Previewable } from './nest/tokens.js';
+import { AppSources } from './sources/index.js';
+import { isRoute } from './sources/routes/route-binding.js';
 import { HttpEndpoint } from './transports/http/http-endpoint.js';
 
 /**
@@ -43,6 +45,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   state: McpHealth['state'] = 'starting';
   readonly #logger = new Logger('McpModule');
   readonly #http: HttpEndpoint;
+  readonly #sources: AppSources;
   /** Entries that were added before the boot. */
   readonly #early = new Set<(registrar: Registrar) => void>();
   #setAppReady = (): void => {};
@@ -50,7 +53,6 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   readonly #appReady = new Promise<void>((resolve) => (this.#setAppReady = resolve));
   #booted: Promise<Engine> | undefined;
   #registrar: Registrar | undefined;
-  #isInitializing = false;
   #isPreview = false;
 
   constructor(
@@ -66,6 +68,8 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     shutdown: Shutdown,
   ) {
     this.#http = new HttpEndpoint(adapterHost, config, modules, () => this.#options);
+    const isReady = (): boolean => this.state !== 'starting';
+    this.#sources = new AppSources(adapterHost, modules, config, enhancers, this.#http, isReady);
     shutdown.add(() => {
       this.state = 'closing';
       return this.#http.close(this.engine);
@@ -76,21 +80,16 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     return this.#http.path;
   }
 
-  get withheld(): string | undefined {
-    return this.#registrar?.withheld;
-  }
-
   /** What a bare `McpServer` injection gets. */
   soleServer(): McpServer {
     return countServers(this.modules) > 1 ? ambiguousServer() : this.server;
   }
 
   async onModuleInit(): Promise<void> {
-    this.#isInitializing = true;
     const engine = await this.ready();
     const options = this.#options;
-    this.#http.serve(engine);
-    logBoot(this.#logger, engine.runtime, options, this.path, this.enhancers.leftOut);
+    if (!this.#isStdio) this.#http.serve(engine);
+    logBoot(this.#logger, engine.runtime, options, this.path, this.enhancers.leftOut, isRoute);
     const pagePath = options.page && this.#http.servePage(options.page);
     if (pagePath) this.#logger.log(`Serving a page for "${options.name}" at ${pagePath}`);
   }
@@ -137,13 +136,13 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     withPlace(place, () => checkSiblings(this.modules));
     const engine = await this.#createEngine(options, place);
 
-    const registrar = new Registrar(engine.runtime, options);
-    const routeSettings = {
-      ...this.#http.middlewareForRoutes(this.#isInitializing),
-      isPreview: this.#isPreview,
-      maxBytes: engine.runtime.limits.bodyBytes,
-    };
-    await registrar.addDeclared(this.explorer, routeSettings, place);
+    const { runtime } = engine;
+    const registrar = new Registrar(
+      runtime,
+      this.#sources.forServer(options, runtime.limits.bodyBytes),
+    );
+    const hosts = [...this.explorer.hostsIn(options.include)];
+    await registrar.addDeclared(this.explorer, hosts, place, this.#isPreview);
     for (const register of this.#early) register(registrar);
     this.#early.clear();
     this.#registrar = registrar;

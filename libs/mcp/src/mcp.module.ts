@@ -1,12 +1,12 @@
 import { type DynamicModule, Module, type Provider } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { McpOAuthModule } from './auth/mcp-oauth.js';
-import { Enhancers } from './nest/pipeline/enhancers.service.js';
+import { Enhancers } from './sources/providers/enhancers.service.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
 import { countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
-import { MiddlewareCheck } from './nest/routes/middleware-check.service.js';
+import { MiddlewareCheck } from './nest/middleware/middleware-check.service.js';
 import { McpHost } from './mcp-host.service.js';
 import {
   checkAsyncOptions,

@@ -52,8 +52,6 @@ export interface Owner {
   readonly state: McpHealth['state'];
   /** Where the endpoint is mounted, once it is. */
   readonly path: string | undefined;
-  /** Names the routes whose tools the boot withheld, and says why. */
-  readonly withheld?: string;
   /** Boots the server if the app has not, as in a testing module that was only compiled. */
   ready(): Promise<Engine>;
   /** Gives a function that removes the entry, and says whether it was still there. */

@@ -19,6 +19,7 @@ export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
     scopes,
     implies,
     anonymous,
+    credentials: options.credentials,
     replacesGuards,
     replacesMiddleware,
     authorizationServers: [new URL(resource).origin],

@@ -55,6 +55,7 @@ const RULES: is.OptionRules<OAuthServerOptions> = {
   scopes: passedOn,
   implies: passedOn,
   anonymous: passedOn,
+  credentials: passedOn,
   replacesGuards: passedOn,
   replacesMiddleware: passedOn,
   login: is.required(

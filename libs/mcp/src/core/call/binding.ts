@@ -1,6 +1,7 @@
 import type { JsonObject } from '../protocol/json.js';
 import type { McpRequest } from '../protocol/principal.js';
 import type { McpContext } from './context.js';
+import type { Credentials } from './credentials.js';
 import type { Exchange } from './exchange.js';
 
 /** The app's code, together with whatever the framework puts around it. */
@@ -14,6 +15,8 @@ export interface Binding {
 
 export interface ArgumentReading {
   readonly args: JsonObject;
+  /** Why no call can be made with these arguments, not even for the guards to see. */
+  readonly problem: string | undefined;
   /** A sentence on the arguments, which ends the result if the call succeeds. */
   readonly remark: string | undefined;
 }
@@ -24,6 +27,8 @@ export interface Invoker {
   /** The exchange's request, or a stand-in. */
   readonly request: McpRequest;
   readonly context: McpContext;
+  /** There for a verified caller, if the app has `auth.credentials`. */
+  readonly credentials: Credentials | undefined;
 }
 
 /** What one invocation's guards and handler see on their view of the request. */
@@ -35,6 +40,8 @@ export interface RequestFields {
    * other entries with other arguments. `aside`: the request goes on whatever the guards say.
    */
   readonly isolation?: 'sibling' | 'aside';
+  /** A model reads the answer, so a guard's 4xx that is not about access is a failure for it. */
+  readonly isForModel?: boolean;
 }
 
 /** Runs `work` in an async context that was captured earlier, with its `AsyncLocalStorage` stores. */
@@ -48,11 +55,21 @@ export interface Invocation {
   prepare(): Promise<void> | undefined;
   /** Throws what a guard throws. Only `runGuards` may call it. */
   guard(): Promise<void>;
-  /** The async context that `guard` ended in, if middleware moved it into another. */
+  /** The async context that `guard` ended in, if that is another request's. */
   readonly scope?: AsyncScope;
   invoke(input: unknown): unknown;
   /** Calls another method of the same provider. */
   callMethod(name: string, args: readonly unknown[]): unknown;
+  /** Releases what `guard` or `invoke` has left open. The call has ended, or gone another way. */
+  close?(): void;
+}
+
+/**
+ * What `invoke` gives if the handler has done its work, and only its result is lost. It is not
+ * thrown, since a transaction in `around` would then undo that work.
+ */
+export class UnusableResult {
+  constructor(readonly cause: unknown) {}
 }
 
 /** An invocation that its guards have let through. */

@@ -13,6 +13,7 @@ import type { AsyncScope, Binding, Invocation, Invoker, Permit, RequestFields } 
 import type { Identify } from './caller.js';
 import { CallContext } from './call-context.js';
 import type { McpContext } from './context.js';
+import { Credentials, type McpCredentials, withoutSecrets } from './credentials.js';
 import type { InputStrategy } from './input-strategy.js';
 import { type Exchange, type Reply, type Session, standInRequest, userOf } from './exchange.js';
 import { withoutProxy, explain, type Failure } from './failure.js';
@@ -37,6 +38,7 @@ export interface AppHooks {
   readonly schemaOptions: SchemaOptions;
   readonly around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
   readonly identify: Identify;
+  readonly credentials?: McpCredentials;
 }
 
 /** What a call needs from its era. */
@@ -50,6 +52,7 @@ export interface EraHooks extends AppHooks {
 /** One message being served. Whatever a plain call doesn't use is built on first use. */
 export class Call implements Invoker {
   readonly login: Login;
+  readonly credentials: Credentials | undefined;
   #over = false;
   #listening = false;
   #muted = false;
@@ -75,6 +78,9 @@ export class Call implements Invoker {
     readonly hooks: EraHooks,
   ) {
     this.login = new Login(this, hooks.identify);
+    const { principal } = exchange;
+    this.credentials =
+      principal && hooks.credentials && new Credentials(hooks.credentials, principal);
     this.#logLevel = negotiated.logLevel;
   }
 
@@ -145,11 +151,12 @@ export class Call implements Invoker {
   begin(binding: Binding, fields: RequestFields): Invocation {
     if (fields.isolation !== 'aside') {
       this.login.rememberUser();
+      this.#invocation?.close?.();
       return (this.#invocation = binding.begin(this, fields));
     }
     const context = new CallContext(this, () => aside);
     const aside: Invocation = binding.begin(
-      { exchange: this.exchange, request: this.request, context },
+      { exchange: this.exchange, request: this.request, context, credentials: this.credentials },
       fields,
     );
     return aside;
@@ -212,9 +219,17 @@ export class Call implements Invoker {
     else this.#stopListeners.push(listener);
   }
 
-  finish<R extends Reply>(reply: R): R {
+  finish<R extends Reply>(given: R): R {
     this.#over = true;
+    this.#invocation?.close?.();
+    const reply =
+      this.credentials && given.text ? { ...given, text: this.redact(given.text) } : given;
     return this.#stream ? { ...reply, eventId: this.#stream.finish(reply.text) } : reply;
+  }
+
+  /** Takes the app's credential out of a text for the client or a log. */
+  redact(text: string): string {
+    return withoutSecrets(text, this.credentials?.secrets);
   }
 
   /** Runs some of the app's code inside `around`. */
@@ -235,11 +250,13 @@ export class Call implements Invoker {
     if (this.reason) throw this.reason;
     const error = withoutProxy(thrown);
     if (error instanceof McpProtocolError) throw error;
-    return explain(error, place, this.hooks.log, this.exchange.request?.headers);
+    const { hooks, exchange, credentials } = this;
+    return explain(error, place, hooks.log, exchange.request?.headers, credentials?.secrets);
   }
 
   report(summary: string, error: unknown): void {
-    logError(this.hooks.log, summary, error, this.exchange.request?.headers);
+    const { hooks, exchange, credentials } = this;
+    logError(hooks.log, summary, error, exchange.request?.headers, credentials?.secrets);
   }
 
   /** Whether a notification sent now would belong to a call that is still running. */

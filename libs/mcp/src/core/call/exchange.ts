@@ -100,9 +100,12 @@ export function standInRequest(headers: Headers = {}, user?: unknown): McpReques
   const lowered = Object.fromEntries(
     Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]),
   );
-  const header = (name: string): string | string[] | undefined => lowered[name.toLowerCase()];
   const request = { method: 'POST', url: '/', headers: lowered, ip: '127.0.0.1', user };
   return Object.assign(request, { originalUrl: '/', query: {}, get: header, header });
+}
+
+function header(this: McpRequest, name: string): string | string[] | undefined {
+  return this.headers[name.toLowerCase()];
 }
 
 /** The value of `req.user` for a verified caller. */

@@ -12,12 +12,29 @@ export interface Failure {
   readonly status?: number;
 }
 
+/** A write has failed after its handler returned, so nobody knows whether its change stands. */
+export class FailedAfterChange extends Error {
+  constructor(cause: unknown) {
+    super('The change may have been made all the same, so check before you try again.', { cause });
+  }
+}
+
 /** Shows what was written for the client; logs anything else, and gives a reference to the log. */
-export function explain(error: unknown, place: string, log: Log, headers?: Headers): Failure {
+export function explain(
+  error: unknown,
+  place: string,
+  log: Log,
+  headers?: Headers,
+  secrets?: readonly string[],
+): Failure {
+  if (error instanceof FailedAfterChange) {
+    const { message } = explain(error.cause, place, log, headers, secrets);
+    return { message: `${message} ${error.message}` };
+  }
   const shown = clientFault(error) ?? toolFault(error);
   if (shown) return shown;
   const reference = randomId().slice(0, 12);
-  logError(log, `${place} failed (reference ${reference})`, error, headers);
+  logError(log, `${place} failed (reference ${reference})`, error, headers, secrets);
   return { message: `The request failed on the server. Reference: ${reference}.` };
 }
 

@@ -6,6 +6,9 @@ import type { Call } from './call.js';
 import { clientFault } from './failure.js';
 import type { Log } from './log.js';
 
+/** Clients act on these, and throw on any other status, such as the 404 of a mistyped id. */
+const ABOUT_ACCESS = [401, 403, 429];
+
 /**
  * The one place where guards run. It gives a permit only if all of them passed, and turns whatever
  * they throw into a refusal.
@@ -25,7 +28,7 @@ export async function runGuards(
   try {
     await invocation.guard();
   } catch (error) {
-    throw refusalFor(error, call);
+    throw refusalFor(error, call, fields);
   }
   const resource = new AsyncResource('McpGuards');
   return { invocation, scope: invocation.scope ?? ((work) => resource.runInAsyncScope(work)) };
@@ -53,10 +56,13 @@ export function refusalByApp(status: number, message: string): Refusal {
   return new Refusal(status === 404 || status === 405 ? 403 : status, message);
 }
 
-function refusalFor(error: unknown, call: Call): McpProtocolError {
+function refusalFor(error: unknown, call: Call, { isForModel }: RequestFields): Error {
   if (error instanceof McpProtocolError) return error;
   if (error instanceof McpToolError) return new Refusal(403, error.message);
-  const { status = 500, message } = clientFault(error) ?? call.explain(error, 'A guard');
+  const { status = 500, message: said } = clientFault(error) ?? call.explain(error, 'A guard');
+  const message = call.redact(said);
+  if (isForModel && status < 500 && !ABOUT_ACCESS.includes(status))
+    return new McpToolError(message);
   if (status !== 401) return refusalByApp(status, message);
   if (call.exchange.principal) warnOfLoginGuard(call);
   return new Refusal(401, message, { challenge: {} });
@@ -71,8 +77,8 @@ function warnOfLoginGuard({ hooks: { log }, message }: Call): void {
   const { name } = message.params;
   const asked = quote(typeof name === 'string' ? name : message.method);
   log.warn(
-    `A guard answered 401 for ${asked} to a caller who was already verified. If it is the app's ` +
-      'login guard, name its class in "auth.replacesGuards". If it wants another credential, such ' +
-      'as a refresh token, a host cannot pass it.',
+    `A guard or middleware answered 401 for ${asked} to a caller who was already verified. If it ` +
+      'is the app\'s login, have "auth.credentials" give what it wants. If it does nothing but log ' +
+      'users in, you may name it in "auth.replacesGuards" or "auth.replacesMiddleware" instead.',
   );
 }

@@ -1,5 +1,6 @@
 import { inspect } from 'node:util';
 import type { Headers } from '../protocol/mirrored-headers.js';
+import { withoutSecrets } from './credentials.js';
 
 const MAX_LINE_LENGTH = 2000;
 const MAX_FRAMES = 50;
@@ -23,12 +24,18 @@ export function withoutToken(text: string, headers: Headers | undefined): string
 
 /**
  * Logs anything that was thrown. Its text may repeat what a client sent, so it stays on one line
- * and loses the request's token.
+ * and loses the request's token and the `secrets`.
  */
-export function logError(log: Log, summary: string, error: unknown, headers?: Headers): void {
+export function logError(
+  log: Log,
+  summary: string,
+  error: unknown,
+  headers?: Headers,
+  secrets?: readonly string[],
+): void {
   const { text, frames } = describe(error);
   const line = (raw: string): string =>
-    oneLine(withoutToken(raw, headers).slice(0, MAX_LINE_LENGTH));
+    oneLine(withoutSecrets(withoutToken(raw, headers), secrets).slice(0, MAX_LINE_LENGTH));
   log.error(`${summary}: ${line(text)}`, frames?.map(line).join('\n'));
 }
 

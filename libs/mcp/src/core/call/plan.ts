@@ -67,8 +67,8 @@ export interface Plan {
   readonly timedOut?: () => Interruption;
   /** Gets the invocation of the last entry used. `undefined` ends the exchange with nothing said. */
   run(invocation: Invocation | undefined): MaybePromise<MethodResult | undefined>;
-  /** The result to give on a timeout or a shutdown, in place of an error. */
-  interrupted?: (reason: Interruption) => MethodResult | undefined;
+  /** The result to give in place of an error: on a timeout, a shutdown or a guard's failure. */
+  interrupted?: (reason: Error) => MethodResult | undefined;
   /** The result that ends a stream whose caller may not keep it. By default there is none. */
   revoked?: () => MethodResult;
   /** Gives the error to send in place of one that was thrown, be it by a guard or by `run`. */

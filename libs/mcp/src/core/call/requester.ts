@@ -1,4 +1,5 @@
 import type { Call, Negotiated } from './call.js';
+import { DISTINCTIVE_LENGTH, SECRET_NAME } from './credentials.js';
 import { type Exchange, NO_CHANNEL, standInRequest, userOf } from './exchange.js';
 import { credentialsIn } from './log.js';
 import type { McpClient } from '../protocol/client.js';
@@ -6,10 +7,6 @@ import type { JsonObject } from '../protocol/json.js';
 import type { McpPrincipal } from '../protocol/principal.js';
 import { MODERN } from '../protocol/versions.js';
 import { toJson } from '../schema/to-json.js';
-
-/** Shorter credentials, such as a test's, could be a name or a role, so the field's name decides. */
-const DISTINCTIVE_LENGTH = 16;
-const SECRET_FIELD = /token|key|secret|jwt|auth|credential|bearer|password/i;
 
 /** Who asked for work that outlives the request, as JSON. */
 export interface Requester {
@@ -36,11 +33,10 @@ export function requesterOf(call: Call, trace: Record<string, string> | undefine
   const { user } = call.login;
   const app = toJson({ principal, user: user === userOf(principal) ? undefined : user });
   const token = credentialsIn(request?.headers);
+  const tokens = token && token.length >= DISTINCTIVE_LENGTH ? [token] : [];
+  const secrets = [...tokens, ...(call.credentials?.secrets ?? [])];
   const holdsToken = (value: unknown): boolean =>
-    typeof value === 'string' &&
-    token !== undefined &&
-    token.length >= DISTINCTIVE_LENGTH &&
-    value.includes(token);
+    typeof value === 'string' && secrets.some((secret) => value.includes(secret));
   if (holdsToken(principal?.subject)) {
     throw new Error(
       "Work in the background stores its caller's subject, and this one holds the token. " +
@@ -49,7 +45,8 @@ export function requesterOf(call: Call, trace: Record<string, string> | undefine
   }
   const text = JSON.stringify({ ...Object(app), client, meta, trace }, (key, value: unknown) => {
     if (Array.isArray(value)) return value.filter((item) => !holdsToken(item));
-    const isToken = value === token && SECRET_FIELD.test(key);
+    // A short token could be a name or a role, so the field's name decides.
+    const isToken = value === token && SECRET_NAME.test(key);
     return isToken || holdsToken(key) || holdsToken(value) ? undefined : value;
   });
   return JSON.parse(text);

@@ -1,4 +1,4 @@
-import { canonicalJson, isObject, type JsonObject } from '../protocol/json.js';
+import { isObject, type JsonObject } from '../protocol/json.js';
 import { embedded } from '../schema/json-schema/embedding.js';
 import { memberOf } from '../schema/json-schema/subschemas.js';
 import { arrayOrEmpty } from '../schema/json-types.js';
@@ -9,7 +9,7 @@ const KEY = 'resultLeftOut';
 const PROPERTY = {
   [KEY]: {
     type: 'string',
-    description: 'Replaces a result that is too large. The call succeeded.',
+    description: 'Replaces a result that could not be sent. The call succeeded.',
   },
 };
 
@@ -27,19 +27,28 @@ const PLAIN_KEYWORDS = new Set([
   'required',
 ]);
 
-/** The structured output of a call that succeeded, and whose result is beyond the budget. */
+/** The structured output of a call that succeeded, and whose result can't be sent. */
 export function leftOutResult(message: string): JsonObject {
   return { [KEY]: message };
 }
 
+/** A tool with no annotations may write too, but most such tools only read. */
+export function saysItWrites({ options: { annotations } }: ToolEntry): boolean {
+  return annotations?.readOnlyHint === undefined
+    ? annotations?.destructiveHint === true
+    : !annotations.readOnlyHint;
+}
+
 /**
- * Has each writing tool with a budget publish an output that admits `leftOutResult`. Clients take
- * any other stand-in only with `isError`, which tells a model to try again.
+ * Has a tool that writes, or that may write and has a budget, publish an output that admits
+ * `leftOutResult`. Clients take any other stand-in only with `isError`, which tells a model to try
+ * again.
  */
 export function admittingLeftOutResults(defaultChars: number | undefined): CatalogExtension {
   function adapt(tool: ToolEntry): ToolEntry {
     const { annotations, maxResultChars = defaultChars } = tool.options;
-    if (!tool.output || annotations?.readOnlyHint || maxResultChars === undefined) return tool;
+    const mayExceed = !annotations?.readOnlyHint && maxResultChars !== undefined;
+    if (!tool.output || !(mayExceed || saysItWrites(tool))) return tool;
     return {
       ...tool,
       describe(wrapsOutput) {
@@ -81,5 +90,5 @@ export function withoutLeftOut(schema: unknown): JsonObject | undefined {
 
 function hasStandIn(schema: unknown): boolean {
   const property = memberOf(memberOf(schema, 'properties'), KEY);
-  return canonicalJson(property) === canonicalJson(PROPERTY[KEY]);
+  return String(memberOf(property, 'description')).endsWith('The call succeeded.');
 }

@@ -1,5 +1,6 @@
 import type { McpBackplane } from '../backplane/backplane.js';
 import type { McpContext } from '../call/context.js';
+import type { McpCredentials } from '../call/credentials.js';
 import type { Limits } from '../call/limits.js';
 import type { AccessCheck } from '../call/requester.js';
 import type { Telemetry } from '../call/telemetry.js';
@@ -41,7 +42,7 @@ export interface ServerOptions {
   readonly onProgress?: Hook<McpProgress & { progressToken: string | number }>;
   readonly around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
   readonly callerOf?: (request: McpRequest) => unknown;
-  readonly auth?: (McpScopeOptions & AccessCheck) | false;
+  readonly auth?: (McpScopeOptions & AccessCheck & { credentials?: McpCredentials }) | false;
   readonly secret?: string | readonly string[];
   readonly limits?: Partial<Limits>;
   readonly backplane?: McpBackplane;

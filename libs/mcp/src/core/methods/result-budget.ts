@@ -1,6 +1,6 @@
 import type { Log } from '../call/log.js';
 import { inputProperties, requiredProperties } from '../catalog/entry.js';
-import { leftOutResult } from '../catalog/left-out-result.js';
+import { leftOutResult, saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import type { McpToolResult } from '../protocol/content.js';
 import type { ToolOutcome } from './tool-result.js';
@@ -59,7 +59,18 @@ function replacement(
   if (tool.options.annotations?.readOnlyHint) {
     return failure(`The result has ${size}. ${adviceFor(tool)}`);
   }
-  const message = `The call succeeded, so do not call ${tool.key} again for this. Only its result is left out: it has ${size}.`;
+  return leftOut(tool, `it has ${size}.`);
+}
+
+/** What stands for the result of a handler that has returned, if that result can't be sent. */
+export function lostResult(tool: ToolEntry, reason: string): McpToolResult {
+  if (saysItWrites(tool)) return leftOut(tool, `it could not be sent. ${reason}`);
+  if (tool.options.annotations?.readOnlyHint) return failure(reason);
+  return failure(`${reason} The tool has run, so any change that it makes has been made.`);
+}
+
+function leftOut(tool: ToolEntry, why: string): McpToolResult {
+  const message = `The call succeeded, so do not call ${tool.key} again for this. Only its result is left out: ${why}`;
   // Some hosts show a model only the structured output, so that says it too.
   const structured = tool.output && { structuredContent: leftOutResult(message) };
   return { content: [{ type: 'text', text: message }], ...structured };

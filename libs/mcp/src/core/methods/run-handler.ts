@@ -45,7 +45,7 @@ export function planFor(
   run: (invocation: Invocation) => Promise<MethodResult | undefined>,
 ): Plan {
   return {
-    uses: [{ entry, body: fields.body, params: fields.params }],
+    uses: [{ entry, body: fields.body, params: fields.params, isForModel: fields.isForModel }],
     timeoutMs: entry.timeoutMs,
     run(invocation) {
       if (!invocation) throw new Error('A plan ran without the invocation that it asked for.');

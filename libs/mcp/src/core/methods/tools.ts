@@ -1,4 +1,4 @@
-import type { Invocation } from '../call/binding.js';
+import { type Invocation, UnusableResult } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import type { Limits } from '../call/limits.js';
 import type { MethodResult } from '../call/plan.js';
@@ -12,7 +12,7 @@ import { listProblems } from '../schema/problems.js';
 import type { Verdict } from '../schema/schema.js';
 import { noteOnIgnored, withNote } from './ignored-arguments.js';
 import type { Method } from './method.js';
-import { ResultBudget } from './result-budget.js';
+import { lostResult, ResultBudget } from './result-budget.js';
 import { checkParamHeaders, convertedArguments, planFor } from './run-handler.js';
 import type { Runtime } from './runtime.js';
 import { toolFailure, toolResult } from './tool-result.js';
@@ -46,7 +46,11 @@ export function callTool(run: ToolRunner, limits: Limits, mentionsIgnored = fals
     const reading = tool.binding.readArguments?.(ownArguments(tool, sent), declared);
     const body = reading?.args ?? declared;
 
-    const plan = planFor(tool, { body }, (invocation) => {
+    if (reading?.problem) {
+      // This plan uses no entry, so the caller passes the global guards before it is told.
+      return { run: () => toolFailure(`Invalid arguments for ${tool.key}:\n- ${reading.problem}`) };
+    }
+    const plan = planFor(tool, { body, isForModel: true }, (invocation) => {
       // The choice of fields is put back only here, since guards may have changed the body.
       const args = tool.options.fields ? { ...body, fields: all.fields } : body;
       checkParamHeaders(call, tool, args);
@@ -79,12 +83,18 @@ function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<Me
   const { call, tool, invocation, args } = use;
   return orToolFailure(use, async () => {
     const value = await call.run(async () => invocation.invoke(await validatedInput(use, limits)));
-    const output = chosenOutput(tool, args);
-    const { version } = call.negotiated;
-    const shaped = await (output
-      ? toolResult({ ...tool, output }, withoutOwnText(value), version)
-      : toolResult(tool, value, version));
-    const outcome = budget.fit(tool, shaped);
+    let outcome: MethodResult;
+    try {
+      if (value instanceof UnusableResult) throw value.cause;
+      const output = chosenOutput(tool, args);
+      const { version } = call.negotiated;
+      const shaped = await (output
+        ? toolResult({ ...tool, output }, withoutOwnText(value), version)
+        : toolResult(tool, value, version));
+      outcome = budget.fit(tool, shaped);
+    } catch (error) {
+      outcome = { result: lostResult(tool, call.explain(error, tool.place).message) };
+    }
     return use.remark === undefined ? outcome : withNote(outcome, use.remark);
   });
 }

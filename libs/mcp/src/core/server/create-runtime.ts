@@ -71,6 +71,7 @@ export function createRuntime(
       schemaOptions,
       around: options.around,
       identify: identifier(options.callerOf, log),
+      credentials: options.auth ? options.auth.credentials : undefined,
     },
     catalog,
     cacheHints: new CacheHints(options.cache, isProtected),

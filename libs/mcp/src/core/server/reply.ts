@@ -4,7 +4,7 @@ import { Interruption, Revocation } from '../call/interruption.js';
 import type { MethodResult, Plan } from '../call/plan.js';
 import type { McpOutcome } from '../call/telemetry.js';
 import type { Era } from '../eras/era.js';
-import { ErrorCode, McpProtocolError } from '../protocol/errors.js';
+import { ErrorCode, McpProtocolError, McpToolError } from '../protocol/errors.js';
 import { isOneWay, resultText } from '../protocol/message.js';
 import { errorReply } from './error-reply.js';
 
@@ -23,6 +23,8 @@ export function replyWith(
 /** The reply to a call that threw or was interrupted. Its plan may have a result for the latter. */
 export function replyToFailure(error: unknown, era: Era, call: Call, plan: Plan): Reply {
   const { message, exchange, hooks } = call;
+  const failed = error instanceof McpToolError ? plan.interrupted?.(error) : undefined;
+  if (failed) return replyWith(failed, era, call);
   if (!(error instanceof Interruption)) {
     return errorReply(plan.reword?.(error) ?? error, message, exchange, hooks.log);
   }

@@ -7,9 +7,6 @@ const HEADINGS = {
   namesakes:
     'These controllers share a name with another, so their tools take a prefix from their path. ' +
     'Give @McpTools() a "prefix", so that the names stay as controllers come and go',
-  withheld:
-    "These routes' tools are withheld, since a module may bind middleware to them, which Nest sets " +
-    'up only in an HTTP application. In a test, use module.createNestApplication()',
   open: "These arguments of routes' tools are published with no type, and the routes' own pipes check them",
   dropped:
     'No decorator declares these properties, so a tool drops them though REST lets them through. ' +
@@ -42,11 +39,6 @@ export class BootReport {
     for (const line of lines) {
       this.#warnings.set(topic, (this.#warnings.get(topic) ?? new Set<string>()).add(line));
     }
-  }
-
-  warningOf(topic: Topic): string | undefined {
-    const lines = this.#warnings.get(topic);
-    return lines && listed(HEADINGS[topic], [...lines]);
   }
 
   /** Throws one error with all mistakes, or else logs one warning for each topic. */

@@ -1,4 +1,4 @@
-import { RequestMethod, type Type } from '@nestjs/common';
+import { type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
 import { ENTRY_RULES, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
@@ -9,16 +9,8 @@ import {
   type McpToolsOptions,
   toolsOptionsOf,
 } from '../decorators/tools.decorator.js';
-import { requestMethodOf } from '../internals/metadata.js';
+import type { Candidate, Operation } from './source.js';
 import { looksMinified, ownerName, snakeCase, toolName } from './tool-names.js';
-
-/** A method that is to become an entry. */
-export interface Candidate extends Declared {
-  /** Under `@McpTools()`, what the tool does in words, such as `Users: find all`. */
-  readonly summary?: string;
-  /** Only `@McpTools()` asks for it, so it is left out if it can't be a tool. */
-  readonly isImplied?: boolean;
-}
 
 const RULES: is.OptionRules<McpToolsOptions> = {
   prefix: is.either(TOOLSET_RULE, is.oneOf('')),
@@ -37,13 +29,13 @@ const RULES: is.OptionRules<McpToolsOptions> = {
 export function withControllerTools(
   type: Type,
   declared: readonly Declared[],
-  isController: boolean,
+  operations: () => Operation[] | undefined,
   distinctPrefix: string | undefined,
 ): readonly Candidate[] {
   const options = toolsOptionsOf(type);
   if (!options) return declared;
   is.checkOptions(options, RULES);
-  const implied = exposesRoutes(type) ? impliedTools(type, options, declared, isController) : [];
+  const implied = exposesRoutes(type) ? impliedTools(type, options, declared, operations()) : [];
   if (implied.length + declared.length === 0) return [];
   const owner = options.prefix || distinctPrefix || defaultPrefix(type);
   const prefix = options.prefix ?? owner;
@@ -70,17 +62,15 @@ function impliedTools(
   type: Type,
   { only, except = [], readOnly }: McpToolsOptions,
   declared: readonly Declared[],
-  isController: boolean,
+  operations: readonly Operation[] | undefined,
 ): Candidate[] {
-  if (!isController) {
+  if (!operations) {
     throw new Error(
       "@McpTools() is for a class among a module's controllers. On a provider, give each method @McpTool().",
     );
   }
-  const verbOf = (name: string): RequestMethod | undefined =>
-    requestMethodOf(Reflect.get(type.prototype, name));
-  const methods = new MetadataScanner().getAllMethodNames(type.prototype);
-  const routes = methods.filter((name) => verbOf(name) !== undefined);
+  const routes = operations.map(({ methodName }) => methodName);
+  const reads = operations.flatMap(({ methodName, isReadOnly }) => (isReadOnly ? methodName : []));
   // A misspelt name in `except` would expose the route that it was meant to keep back.
   const stray = [...(only ?? []), ...except].find((name) => !routes.includes(name));
   if (stray !== undefined) {
@@ -94,7 +84,7 @@ function impliedTools(
   if (both) throw new Error(`"except" names "${both}", which has @McpTool(). Remove one of them.`);
   return (only ? routes.filter((name) => only.includes(name)) : routes)
     .filter((name) => !except.includes(name) && !isDeclared(name))
-    .filter((name) => !readOnly || verbOf(name) === RequestMethod.GET)
+    .filter((name) => !readOnly || reads.includes(name))
     .map((name) => ({
       methodName: name,
       declaration: { kind: 'tool', options: { name } },

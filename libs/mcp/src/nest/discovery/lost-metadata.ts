@@ -29,6 +29,21 @@ export function withLostMetadata(method: Method, history: ReadonlySet<Function>)
   return hasRestored ? standIn : method;
 }
 
+/** Nest's router reads only what the method itself has, so it would skip what `restored` adds. */
+export function checkNothingLost(method: Method, restored: Method): void {
+  const keys: unknown[] = method === restored ? [] : Reflect.getMetadataKeys(restored);
+  const lost = keys
+    .filter((key) => !isKnownToBeHarmless(key) && !isTrackingMark(key))
+    .find(
+      (key) =>
+        !isDeepStrictEqual(Reflect.getMetadata(key, restored), Reflect.getMetadata(key, method)),
+    );
+  if (lost === undefined) return;
+  throw new Error(
+    `a decorator replaced this method and lost its "${String(lost)}", so Nest serves the route without that. ${REMEDY}`,
+  );
+}
+
 /** Nest binds middleware to the address that it sees, so a tool must not use another one. */
 function checkAddress(replaced: Function, method: Method): void {
   const isLost = (key: string): boolean =>

@@ -1,60 +1,71 @@
+import type { Binding } from '../../core/call/binding.js';
 import type { Declaration } from '../../core/catalog/entry-options.js';
 import type { Origin } from '../../core/catalog/entry.js';
+import type { ProviderSource } from '../../core/catalog/tool-provider.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import type { McpModuleOptions } from '../options/module-options.js';
-import type { RouteSettings } from '../routes/route-tools.js';
+import { type DeclaredProvider, toolProvidersOf } from '../decorators/tool-provider.decorator.js';
 import { BootReport } from './boot-report.js';
 import type { Explorer } from './explorer.service.js';
-import { ListGuards } from './list-guards.js';
-import { checkUntypedEntries } from './missing-metadata.js';
+import { warnOfUntypedEntries } from './missing-metadata.js';
 import { withoutClashes } from './name-clashes.js';
+import type { EntrySource, Host } from './source.js';
+
+/** What binds the methods that discovery finds. */
+export interface Sources {
+  readonly entries: readonly EntrySource[];
+  bindToolProvider(declared: DeclaredProvider, host: Host): Promise<ProviderSource>;
+  readonly listGuards: {
+    /** The same entry under only the guards that `listGuards` names, if it has any of them. */
+    bindingFor(entry: Binding): Binding | undefined;
+    checkUsed(others: readonly Binding[]): void;
+  };
+}
 
 /** Puts the app's entries into one server's catalogue. */
 export class Registrar {
-  readonly #listGuards: ListGuards;
-  #withheld: string | undefined;
-
   constructor(
     private readonly runtime: Pick<Runtime, 'catalog' | 'schemaOptions' | 'fallback' | 'log'>,
-    private readonly options: Pick<McpModuleOptions, 'include' | 'listGuards' | 'auth'>,
-  ) {
-    const { listGuards, auth } = options;
-    this.#listGuards = new ListGuards(listGuards, auth ? auth.replacesGuards : []);
-  }
-
-  /** The boot's warning about the routes whose tools it withheld, if there are any. */
-  get withheld(): string | undefined {
-    return this.#withheld;
-  }
+    private readonly sources: Sources,
+  ) {}
 
   /** Gives a function that removes the entry, and says whether it was still there. */
   add(declaration: Declaration, origin: Pick<Origin, 'place' | 'binding'>): () => boolean {
     const { catalog, schemaOptions } = this.runtime;
-    const listBinding = this.#listGuards.bindingFor(origin.binding);
+    const listBinding = this.sources.listGuards.bindingFor(origin.binding);
     return catalog.add(declaration, { ...origin, listBinding, schemaOptions });
   }
 
   /**
-   * Adds all that the app's decorators declare, and throws one error with every mistake in them.
-   * `modulePlace` names the module, for a mistake in its options.
+   * Adds all that the decorators of `hosts` declare, and throws one error with every mistake in
+   * them. `modulePlace` names the module, for a mistake in its options.
    */
-  async addDeclared(explorer: Explorer, routes: RouteSettings, modulePlace: string): Promise<void> {
+  async addDeclared(
+    explorer: Explorer,
+    hosts: readonly Host[],
+    modulePlace: string,
+    isPreview: boolean,
+  ): Promise<void> {
     const { catalog, fallback, log } = this.runtime;
-    const { include } = this.options;
     const report = new BootReport();
-    const found = await explorer.explore(include, routes, report);
-    const providers = await explorer.exploreToolProviders(include);
+    const found = await explorer.explore(hosts, this.sources.entries, report);
     for (const { declaration, ...origin } of withoutClashes(found, report)) {
       report.attempt(origin.place, () => this.add(declaration, origin));
     }
-    for (const each of providers) report.attempt(each.place, () => catalog.addProvider(each));
-    // A preview can't tell the class of a guard that a factory makes.
-    if (!routes.isPreview) {
-      const unlisted = [fallback, ...providers.map(({ binding }) => binding)];
-      report.attempt(modulePlace, () => this.#listGuards.checkUsed(unlisted));
+    const unlisted = [fallback];
+    for (const host of hosts) {
+      for (const declared of toolProvidersOf(host.prototype)) {
+        try {
+          const provider = await this.sources.bindToolProvider(declared, host);
+          unlisted.push(provider.binding);
+          catalog.addProvider(provider);
+        } catch (error) {
+          report.fail(`${host.type.name}.${declared.methodName}`, error);
+        }
+      }
     }
+    // A preview can't tell the class of a guard that a factory makes.
+    if (!isPreview) report.attempt(modulePlace, () => this.sources.listGuards.checkUsed(unlisted));
     report.finish(log);
-    this.#withheld = report.warningOf('withheld');
-    checkUntypedEntries(found, log);
+    warnOfUntypedEntries(found, log);
   }
 }

@@ -17,7 +17,7 @@ import { NestContainer } from '@nestjs/core/injector/container.js';
 import { Injector } from '@nestjs/core/injector/injector.js';
 import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
 import { of } from 'rxjs';
-import { changedInternal } from './changed-internal.js';
+import { ChangedInternal } from './changed-internal.js';
 import { destroyFirst, wrappersIn } from './container.js';
 import { executionContext, activateGuards, runInterceptors, type Target } from './execution.js';
 import {
@@ -44,9 +44,9 @@ export async function checkNestInternals(
     try {
       if (await works()) continue;
     } catch (error) {
-      throw changedInternal(name, error);
+      throw new ChangedInternal(name, error);
     }
-    throw changedInternal(name);
+    throw new ChangedInternal(name);
   }
 }
 

@@ -13,7 +13,6 @@ import {
   PIPES_METADATA,
   REDIRECT_METADATA,
   RENDER_METADATA,
-  RESPONSE_PASSTHROUGH_METADATA,
   SSE_METADATA,
   VERSION_METADATA,
 } from '@nestjs/common/constants.js';
@@ -45,7 +44,6 @@ export const ROUTE_EXTRAS = {
   redirect: REDIRECT_METADATA,
   render: RENDER_METADATA,
   sse: SSE_METADATA,
-  fastifyConfig: '__fastify_route_config__',
   fastifyConstraints: '__fastify_route_constraints__',
   fastifySchema: '__fastify_route_schema__',
 } as const;
@@ -60,23 +58,6 @@ const OTHER_HANDLERS = [
 /** What a method is, in words, if Nest serves it by other means than a route. */
 export function otherHandlerKind(method: object): string | undefined {
   return OTHER_HANDLERS.find(([key]) => Reflect.hasMetadata(key, method))?.[1];
-}
-
-/** What `@HttpCode()` has recorded. */
-export function httpCodeOf(method: object): number | undefined {
-  return Reflect.getMetadata(HTTP_CODE_METADATA, method);
-}
-
-/** What `@Header('Content-Type', …)` has recorded: a value, or a function that gives it. */
-export function contentTypeOf(method: object): string | (() => string) | undefined {
-  const headers: { name: string; value: string | (() => string) }[] =
-    Reflect.getMetadata(HEADERS_METADATA, method) ?? [];
-  return headers.findLast(({ name }) => name.toLowerCase() === 'content-type')?.value;
-}
-
-/** Whether a method has `@Res({ passthrough: true })`. */
-export function isPassthrough(type: object, methodName: string): boolean {
-  return Reflect.getMetadata(RESPONSE_PASSTHROUGH_METADATA, type, methodName) === true;
 }
 
 /** The path that `RouterModule` has given a module in the app with this id. */

@@ -59,7 +59,7 @@ export function interceptApplying(
 }
 
 /** Nest calls `init` after it has built every module, and before it calls any `configure()`. */
-function beforeInit(adapter: AbstractHttpAdapter, listener: () => void): void {
+export function beforeInit(adapter: AbstractHttpAdapter, listener: () => void): void {
   const init = adapter.init?.bind(adapter);
   adapter.init = async () => {
     listener();
@@ -102,7 +102,11 @@ function countMounts(
   return count;
 }
 
-/** Whether the adapter says that its router ignores letter case, which it can from Nest 12 on. */
-export function ignoresCase(adapter: AbstractHttpAdapter): boolean {
-  return Reflect.get(adapter, 'getRouteMatchingOptions')?.call(adapter).caseSensitive === false;
+/** Tells `listener` the paths that `app.use()` is given, from now on. */
+export function watchUse(adapter: AbstractHttpAdapter, listener: (path: string) => void): void {
+  const use = adapter.use.bind(adapter);
+  adapter.use = (...args: unknown[]): unknown => {
+    for (const path of [args[0]].flat()) if (typeof path === 'string') listener(path);
+    return use(...args);
+  };
 }

@@ -3,10 +3,13 @@
 import { RequestMethod, type VersioningOptions } from '@nestjs/common';
 import { PATH_METADATA, VERSION_METADATA } from '@nestjs/common/constants.js';
 import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
+import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
+import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import type { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
-import { changedInternal } from './changed-internal.js';
+import { ChangedInternal } from './changed-internal.js';
 import type { Module } from './container.js';
 import type { Target } from './execution.js';
+import { hookRequest } from './handler-hooks.js';
 import { modulePathOf, requestMethodOf } from './metadata.js';
 
 /** Where the router serves a controller's method: under all prefixes, and in which version. */
@@ -53,18 +56,42 @@ export async function loadRouter(
     const sample = toPattern('/a/:b');
     return sample.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c') && toPattern;
   });
+  await load('RouterExecutionContext', routerCallsHooks);
   return {
     addressOf: (target, module) => addressOf(target, module, modules, config, factory),
     pathPattern: (path) => compile(convert(path)),
   };
 }
 
+/** Whether a route's handler, as the router builds it, goes through both of our hooks. */
+async function routerCallsHooks(): Promise<boolean> {
+  const { RouterExecutionContext } =
+    await import('@nestjs/core/router/router-execution-context.js');
+  const giving = (list: object[]): object => ({ create: () => list, setModuleContext() {} });
+  const guards = [giving([{ canActivate: () => false }]), new GuardsConsumer()];
+  const interceptors = [giving([]), new InterceptorsConsumer()];
+  let answer: unknown;
+  const adapter = {
+    status() {},
+    reply: (_response: object, body: unknown) => void (answer = body),
+  };
+  const parts = [{}, giving([]), {}, ...guards, ...interceptors, adapter];
+  const controller = new (class Sample {
+    route(this: void): void {}
+  })();
+  const request = {};
+  hookRequest(request, { guard: async () => true, intercept: async () => 'hooked' });
+  const context = Reflect.construct(RouterExecutionContext, parts);
+  await context.create(controller, controller.route, 'route', '', RequestMethod.GET)(request, {});
+  return answer === 'hooked';
+}
+
 /** `attempt` gives `false` if the internal is there, but behaves in another way. */
 async function load<T>(name: string, attempt: () => Promise<T | false>): Promise<T> {
   const loaded = await attempt().catch((error: unknown) => {
-    throw changedInternal(name, error);
+    throw new ChangedInternal(name, error);
   });
-  if (loaded === false) throw changedInternal(name);
+  if (loaded === false) throw new ChangedInternal(name);
   return loaded;
 }
 

@@ -2,7 +2,6 @@ import type { Logger } from '@nestjs/common';
 import type { Entry } from '../../core/catalog/entry.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { McpModuleOptions } from '../options/module-options.js';
-import { RouteBinding } from '../routes/route-binding.js';
 
 const STREAM_OPTIONS = ['onListen', 'onSubscribe', 'onLogLevelSet', 'logging'] as const;
 
@@ -13,6 +12,7 @@ export function logBoot(
   options: McpModuleOptions,
   path: string | undefined,
   leftOut: readonly string[],
+  isRoute: (entry: Entry) => boolean,
 ): void {
   const found = [
     count(catalog.tools.size, 'tool'),
@@ -24,7 +24,7 @@ export function logBoot(
   ];
   logger.log(`Serving "${options.name}"${path ? ` at ${path}` : ''}: ${found.join(', ')}`);
   // A route's tool has all of the app's global enhancers.
-  const hasOthers = catalog.lists.some((list) => list.has(isNoRoute));
+  const hasOthers = catalog.lists.some((list) => list.has((entry) => !isRoute(entry)));
   if (leftOut.length > 0 && hasOthers) {
     const which = catalog.tools.has(isRoute) ? 'MCP handlers that are no routes' : 'MCP handlers';
     logger.log(`Not applied to ${which} (see "globalEnhancers"): ${leftOut.join(', ')}`);
@@ -57,14 +57,6 @@ function warnOfResource(logger: Logger, resource: string, path: string): void {
     `"auth.resource" is ${resource}, but the endpoint is at ${path}, so hosts will refuse to ` +
       `sign in. Unless a proxy maps one to the other, set it to ${origin}${path}.`,
   );
-}
-
-function isRoute({ binding }: Entry): boolean {
-  return binding instanceof RouteBinding;
-}
-
-function isNoRoute(entry: Entry): boolean {
-  return !isRoute(entry);
 }
 
 function count(number: number, noun: string): string {

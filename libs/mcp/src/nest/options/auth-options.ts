@@ -1,3 +1,4 @@
+import type { McpCredentials } from '../../core/call/credentials.js';
 import type { McpScopeOptions } from '../../core/catalog/scope-policy.js';
 import type { McpVerifier } from './verifier.js';
 
@@ -12,13 +13,18 @@ export interface McpAuthOptions extends McpScopeOptions {
   /** What a token's audience must name. `false` skips the check, for API keys. Default: `resource`. */
   audience?: string | readonly string[] | false;
   /**
-   * The classes of the app's login guards, which MCP tokens can't pass. A global one is skipped.
-   * One that a class or method names in `@UseGuards` lets any verified caller through.
+   * Gives the headers by which the app knows a verified caller, such as `{ authorization }` or
+   * `{ cookie }`. Guards and routes see them in place of the caller's `Authorization` and `Cookie`.
+   */
+  credentials?: McpCredentials;
+  /**
+   * The classes of guards that do nothing but log a user in. A verified caller skips them, with any
+   * other check that they make, so prefer `credentials`.
    */
   replacesGuards?: readonly Function[];
   /**
    * The classes or functions of the app's login middleware, as given to `consumer.apply()`. The
-   * endpoint skips them, and so does a route's tool for a verified caller.
+   * endpoint skips them, and without `credentials` so does a verified caller's request to a route.
    */
   replacesMiddleware?: readonly Function[];
 }

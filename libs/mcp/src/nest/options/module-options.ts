@@ -60,6 +60,7 @@ const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
   implies: is.recordOf(is.scopes),
   anonymous: is.flag,
   audience: is.either(is.oneOf(false), is.either(is.name, is.listOf(is.name))),
+  credentials: is.callback,
   replacesGuards: is.listOf(aClass),
   replacesMiddleware: is.listOf(is.rule('a class or a function', is.callback.test)),
 };

@@ -49,7 +49,7 @@ export async function createTestClient(
     era === 'legacy'
       ? new LegacyClient(transport, options)
       : new ModernClient(transport, options, catalog);
-  return new McpTestClient(era, eraClient, server.owner.withheld);
+  return new McpTestClient(era, eraClient);
 }
 
 function serverOf(target: McpServer | INestApplicationContext, id: string | undefined): McpServer {

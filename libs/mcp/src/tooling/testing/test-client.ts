@@ -13,7 +13,6 @@ import type { EraClient } from './era-client.js';
 import { unlessAborted } from './pending-request.js';
 import { promptResultOf, resourceResultOf, toolResultOf, type WithText } from './results.js';
 import { type McpTestSubscription, subscribe } from './subscription.js';
-import { McpTestError } from './test-error.js';
 import type { McpTestCallOptions } from './test-options.js';
 import { McpTestTask } from './test-task.js';
 
@@ -37,12 +36,10 @@ interface InputRequired {
 export class McpTestClient {
   readonly era: McpEra;
   readonly #eraClient: EraClient;
-  readonly #withheld: string | undefined;
 
   /** @internal */
-  constructor(era: McpEra, eraClient: EraClient, withheld?: string) {
+  constructor(era: McpEra, eraClient: EraClient) {
     this.era = era;
-    this.#withheld = withheld;
     this.#eraClient = eraClient;
   }
 
@@ -168,15 +165,8 @@ export class McpTestClient {
     return this.#eraClient.close();
   }
 
-  async #call(name: string, args: object, options: McpTestCallOptions): Promise<ToolEnd> {
-    try {
-      return await this.#rounds<ToolEnd>('tools/call', { name, arguments: args }, options);
-    } catch (error) {
-      // A testing module's logger drops warnings, so the test would never see the boot's.
-      const isUnknown = error instanceof McpTestError && error.message.startsWith('Unknown tool');
-      if (isUnknown && this.#withheld) error.message += ` ${this.#withheld}`;
-      throw error;
-    }
+  #call(name: string, args: object, options: McpTestCallOptions): Promise<ToolEnd> {
+    return this.#rounds<ToolEnd>('tools/call', { name, arguments: args }, options);
   }
 
   async #rounds<Result extends { resultType?: string }>(

@@ -4,18 +4,18 @@ import type { Engine } from '../../core/server/engine.js';
 import { countServers } from '../../nest/lifecycle/several-servers.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
 import type { McpPage } from '../../nest/options/page.js';
-import { AppMiddleware } from '../../nest/routes/app-middleware.js';
-import { LoginMiddleware } from '../../nest/routes/login-middleware.js';
-import type { RouteSettings } from '../../nest/routes/route-tools.js';
+import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
+import { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
+import type { HttpSide } from '../../sources/index.js';
 import { drain } from './drain.js';
 import { McpController } from './mcp.controller.js';
 import { endpointPath, Mount } from './mount.js';
 
 /**
- * All that one server does with the app's HTTP server. In an app that has none, as over stdio, it
+ * All that one server does with the app's HTTP server. In an app that has none, it
  * serves nothing. It is made before the options are known, so that it sees middleware being mounted.
  */
-export class HttpEndpoint {
+export class HttpEndpoint implements HttpSide {
   readonly #mount: Mount;
   #path: string | undefined;
   #controller: McpController | undefined;
@@ -48,13 +48,12 @@ export class HttpEndpoint {
     return this.#path;
   }
 
-  /**
-   * The app's middleware, for the tools that run a route. Nest mounts all of it before any
-   * `onModuleInit`. If another module's hook boots the server, only a mounted middleware shows that.
-   */
-  middlewareForRoutes(isInitializing: boolean): Pick<RouteSettings, 'middleware' | 'login'> {
-    const isMounted = isInitializing || this.#middleware?.mounted.length;
-    return { middleware: isMounted ? this.#middleware : undefined, login: this.#login };
+  get middleware(): AppMiddleware | undefined {
+    return this.#middleware;
+  }
+
+  get login(): LoginMiddleware | undefined {
+    return this.#login;
   }
 
   serve(engine: Engine): void {

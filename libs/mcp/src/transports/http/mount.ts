@@ -1,6 +1,7 @@
 import { RequestMethod } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { appRequestOf } from '../../sources/app-request/app-router.js';
 import { closeWhenFinished, completeStub } from './buffered-response.js';
 import { expressPlatform } from './express.platform.js';
 import { fastifyPlatform } from './fastify.platform.js';
@@ -107,6 +108,10 @@ export class Mount {
     const query = url.indexOf('?');
     const path = query === -1 ? url : url.slice(0, query);
     const isEndpoint = pattern.test(path);
+    // No argument of a tool may lead its request to the endpoint, or to the routes of sign-in.
+    const ours = appRequestOf(request);
+    if (ours && isEndpoint) ours.closeAsStray();
+    if (ours) return isEndpoint ? 'handled' : undefined;
     if (controller.serveWithoutLogin(request, response, path, isEndpoint)) return 'handled';
     if (!isEndpoint) {
       return this.#ahead.some((each) => each.serve(request, response, path))

@@ -1,14 +1,18 @@
 import {
   type DynamicModule,
+  type INestApplication,
   type INestApplicationContext,
   Logger,
   type LoggerService,
   type LogLevel,
   type Type,
 } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
+import { type AbstractHttpAdapter, ModulesContainer, NestFactory } from '@nestjs/core';
 import { after } from '../../core/call/timers.js';
 import { logError } from '../../core/call/log.js';
+import { declaredMethods } from '../../nest/discovery/declared-methods.js';
+import { requestMethodOf } from '../../nest/internals/metadata.js';
+import { keepingLogger } from '../../nest/internals/preview.js';
 import { Shutdown } from '../../nest/lifecycle/shutdown.module.js';
 import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
@@ -26,6 +30,10 @@ export interface McpStdioOptions {
   id?: string;
   /** As in `NestFactory.create`. Default: Nest's own logger, on stderr. */
   logger?: LoggerService | LogLevel[] | false;
+  /** The app's HTTP adapter, which routes as tools go through. It never listens. Default: Express. */
+  adapter?: AbstractHttpAdapter;
+  /** Does what `main.ts` does before it listens, such as `useGlobalPipes()` and `use()`. */
+  configure?: (app: INestApplication) => unknown;
 }
 
 const RULES: is.OptionRules<McpStdioOptions> = {
@@ -34,6 +42,8 @@ const RULES: is.OptionRules<McpStdioOptions> = {
     (value) => is.name.test(Object(value).subject) && is.scopes.test(Object(value).scopes),
   ),
   id: is.name,
+  adapter: is.rule('an HTTP adapter', (value) => is.callback.test(Object(value).getType)),
+  configure: is.callback,
   logger: is.rule(
     'a logger, a list of levels or false',
     (value) => value === false || typeof value === 'object' || typeof value === 'function',
@@ -44,7 +54,7 @@ const RULES: is.OptionRules<McpStdioOptions> = {
 class StdioModule {}
 
 /**
- * Boots the app with no HTTP server, and serves it on stdin and stdout. From this call on, whatever
+ * Boots the app with no port, and serves it on stdin and stdout. From this call on, whatever
  * else is written to `process.stdout` goes to stderr: to catch what is logged at import too, pass
  * `import('./app.module.js').then((m) => m.AppModule)`. When the input ends, the app is closed and
  * the process exits.
@@ -54,14 +64,14 @@ export async function serveStdio(
   options: McpStdioOptions = {},
 ): Promise<INestApplicationContext> {
   is.withPlace('serveStdio', () => is.checkOptions(options, RULES));
-  const { principal, id, logger } = options;
+  const { principal, id } = options;
   const write = takeStdout();
   const root = {
     module: StdioModule,
     imports: [await module],
     providers: [{ provide: MCP_STDIO, useValue: true }],
   };
-  const app = await NestFactory.createApplicationContext(root, { logger, abortOnError: false });
+  const app = await boot(root, options);
   const engine = await engineOf(app, id);
   const connection = new StdioConnection(engine, write, principal);
   let isClosing = false;
@@ -83,6 +93,34 @@ export async function serveStdio(
   };
   void connection.serve(process.stdin).then(exit);
   return app;
+}
+
+/** Only an app that needs a router is made an HTTP app, since any other may have no adapter. */
+async function boot(
+  root: DynamicModule,
+  { logger, adapter, configure }: McpStdioOptions,
+): Promise<INestApplicationContext> {
+  const options = { logger, abortOnError: false };
+  if (!adapter && !configure && !(await hasRouteTools(root))) {
+    return NestFactory.createApplicationContext(root, options);
+  }
+  const app = await (adapter
+    ? NestFactory.create(root, adapter, options)
+    : NestFactory.create(root, options));
+  await configure?.(app);
+  return app.init();
+}
+
+/** A preview builds no provider. What is wrong with the app is left for the real boot to say. */
+async function hasRouteTools(root: DynamicModule): Promise<boolean> {
+  const options = { preview: true, logger: false, abortOnError: false } as const;
+  const preview = await keepingLogger(() =>
+    NestFactory.createApplicationContext(root, options),
+  ).catch(() => undefined);
+  return declaredMethods(preview?.get(ModulesContainer).values() ?? []).some(
+    ({ prototype, methodName }) =>
+      requestMethodOf(Reflect.get(prototype, methodName)) !== undefined,
+  );
 }
 
 async function engineOf(app: INestApplicationContext, id: string | undefined): Promise<Engine> {

@@ -1,0 +1,53 @@
+import type { Type } from '@nestjs/common';
+import type { Binding } from '../../core/call/binding.js';
+import type { Declaration } from '../../core/catalog/entry-options.js';
+import type { Declared } from '../decorators/declarations.js';
+import type { InstanceWrapper, Module } from '../internals/container.js';
+import type { BootReport } from './boot-report.js';
+
+/** A provider or a controller. */
+export interface Host {
+  readonly wrapper: InstanceWrapper;
+  readonly module: Module;
+  readonly prototype: object;
+  readonly type: Type;
+}
+
+/** A method that is to become an entry. */
+export interface Candidate extends Declared {
+  /** Under `@McpTools()`, what the tool does in words, such as `Users: find all`. */
+  readonly summary?: string;
+  /** Only `@McpTools()` asks for it, so it is left out if it can't be a tool. */
+  readonly isImplied?: boolean;
+}
+
+/** A method that `@McpTools()` can expose. */
+export interface Operation {
+  readonly methodName: string;
+  readonly isReadOnly: boolean;
+}
+
+export interface BoundEntry {
+  readonly declaration: Declaration;
+  readonly binding: Binding;
+}
+
+/** Where entries come from, such as routes or providers. */
+export interface EntrySource {
+  /** Whether the method is of this source's kind. The first source that says so binds it. */
+  takes(method: object): boolean;
+  /** What `@McpTools()` can expose on a class, if that is of this source's kind. */
+  operationsOf?(host: Host): Operation[] | undefined;
+  /** Throws if the method can't be served. */
+  bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry>;
+}
+
+/** Says why a route can't be a tool. Under `@McpTools()` only the reason is shown. */
+export class CannotBeTool extends Error {
+  constructor(readonly reason: string) {
+    super(
+      `this route can't be a tool, because ${reason}. Put @McpTool() on a provider's method ` +
+        "instead. The controller's guards and middleware stay behind, so give that method its own.",
+    );
+  }
+}

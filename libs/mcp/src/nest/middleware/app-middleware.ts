@@ -1,0 +1,146 @@
+import { RequestMethod } from '@nestjs/common';
+import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
+import { interceptMounting, type MountAt, watchUse } from '../internals/middleware.js';
+
+type Middleware = (request: object, response: object, next: Next) => unknown;
+type Next = (error?: unknown) => void;
+
+/** Middleware as Nest gave it to the adapter: with its `exclude`, its scope and its filters inside. */
+interface MountedMiddleware {
+  readonly middleware?: Function;
+  /** It is for all routes, and so runs on the endpoint too. */
+  isForAll?: boolean;
+  /** Each path has its prefix and version. One that ends in `$` covers no path below it. */
+  readonly paths: string[];
+  /** The middleware was bound with a bare path, which on Express also covers the paths below. */
+  readonly coversBelow: boolean;
+}
+
+const CATCH_ALL = /\/(\*\w*|\{\*\w+\}|\(\.\*\))\/?$|\/?\{\/\*\w+\}$/;
+
+const watched = new WeakMap<AbstractHttpAdapter, AppMiddleware>();
+
+/**
+ * What the app's `MiddlewareConsumer`s mount. Nest has no API for that, so this class records each
+ * middleware as Nest gives it to the adapter. It also puts middleware for all routes on an endpoint
+ * that Nest's paths miss.
+ */
+export class AppMiddleware {
+  readonly #mounted: MountedMiddleware[] = [];
+  /** What `app.use()` has put on a path. */
+  readonly #used: MountedMiddleware = { paths: [], coversBelow: true };
+  readonly #isExpress: boolean;
+  readonly #endpoints: (() => string)[] = [];
+
+  /** Must be called before the app is initialized. The servers of one app share an instance. */
+  static watch(
+    adapter: AbstractHttpAdapter,
+    config: ApplicationConfig,
+    endpointPath: () => string,
+  ): AppMiddleware {
+    const middleware = watched.get(adapter) ?? new AppMiddleware(adapter, config);
+    watched.set(adapter, middleware);
+    middleware.#endpoints.push(endpointPath);
+    return middleware;
+  }
+
+  static countMountedOn(adapter: AbstractHttpAdapter): number {
+    const middleware = watched.get(adapter);
+    return middleware ? middleware.#mounted.length : 0;
+  }
+
+  private constructor(
+    private readonly adapter: AbstractHttpAdapter,
+    private readonly config: ApplicationConfig,
+  ) {
+    this.#isExpress = adapter.getType() === 'express';
+    interceptMounting(adapter, (method, mountAt) => this.#recording(method, mountAt));
+    watchUse(adapter, (path) => this.#used.paths.push(path));
+  }
+
+  /** The paths that have middleware which the endpoint lacks. One that ends in `*` is a prefix. */
+  get routePaths(): string[] {
+    const endpoints = this.#endpoints.map((endpointPath) => `${normalized(endpointPath())}/`);
+    return [this.#used, ...this.#mounted].flatMap(({ paths, coversBelow, isForAll }) =>
+      (isForAll ? [] : paths).flatMap((path) => {
+        const start = normalized(path.replace(/\$$|[{*(].*/, ''));
+        if (!CATCH_ALL.test(path) && (!coversBelow || path.endsWith('$'))) return start;
+        return endpoints.some((each) => each.startsWith(`${start}/`)) ? [] : `${start}/*`;
+      }),
+    );
+  }
+
+  #recording(method: RequestMethod, mountAt: MountAt): MountAt {
+    const coversBelow = this.#isExpress && !(method in RequestMethod);
+    let current: MountedMiddleware | undefined;
+    let isMissed: ((request: object) => boolean) | undefined;
+    return (path, callback) => {
+      if (current?.middleware !== callback) {
+        this.#mounted.push((current = { middleware: callback, paths: [], coversBelow }));
+        isMissed = undefined;
+      }
+      const meant = this.#asAdapterReads(path);
+      const base = isMissed ? undefined : this.#baseOfAllRoutes(meant, current);
+      current.paths.push(meant);
+      current.isForAll ||= base !== undefined;
+      if (base !== undefined) isMissed = this.#mountOnMissedEndpoints(base, callback);
+      const hasRunAlready = isMissed;
+      if (!hasRunAlready || hasRunAlready === never) return mountAt(path, callback);
+      return mountAt(path, unless(hasRunAlready, callback));
+    };
+  }
+
+  /** Under a global prefix, Fastify's adapter takes the root for all that is below the prefix. */
+  #asAdapterReads(path: string): string {
+    const prefix = normalized(this.config.getGlobalPrefix());
+    return !this.#isExpress && prefix && path === '/' ? `${prefix}/{*path}` : path;
+  }
+
+  /** If `path` stands for all routes, the prefix and version that Nest has put before it. */
+  #baseOfAllRoutes(path: string, { paths, coversBelow }: MountedMiddleware): string | undefined {
+    const prefix = normalized(this.config.getGlobalPrefix());
+    if (!CATCH_ALL.test(path)) {
+      const isRoot = coversBelow && normalized(path) === prefix;
+      return isRoot ? prefix : undefined;
+    }
+    const base = path.replace(CATCH_ALL, '');
+    // Only before a wildcard that was given alone does Nest mount the bare base as well.
+    return normalized(base) === prefix || paths.includes(`${base}$`) ? normalized(base) : undefined;
+  }
+
+  /** Mounts `callback` on the endpoints outside `base`, and returns a test for their requests. */
+  #mountOnMissedEndpoints(base: string, callback: Function): (request: object) => boolean {
+    const missed = this.#endpoints
+      .map((endpointPath) => normalized(endpointPath()))
+      .filter((path) => !path.startsWith(`${base}/`))
+      .map((path) => path.replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+'));
+    if (missed.length === 0) return never;
+    const pattern = new RegExp(`^(${missed.join('|')})$`);
+    const isMissed = (request: object): boolean =>
+      pattern.test(requestedPath(this.adapter.getRequestUrl(request)));
+    this.adapter.use(unless((request) => !isMissed(request), callback));
+    return isMissed;
+  }
+}
+
+function never(): boolean {
+  return false;
+}
+
+function unless(skips: (request: object) => boolean, callback: Function): Middleware {
+  return (request, response, next) =>
+    skips(request) ? next() : Reflect.apply(callback, undefined, [request, response, next]);
+}
+
+/** Reads a URL as leniently as any router can, so that no spelling gets past the middleware. */
+function requestedPath(url: string): string {
+  const path = url.replace(/^\w+:\/\/[^/]*/, '').replace(/[?#;].*/s, '');
+  const decoded = path.replaceAll(/%(?!2f)[0-7][\da-f]/gi, decodeURIComponent);
+  return normalized(decoded.replaceAll('\\', '/'));
+}
+
+/** Gives the path in lower case and without spare slashes. The root is the empty string. */
+export function normalized(path: string): string {
+  const segments = path.toLowerCase().split('/').filter(Boolean);
+  return segments.map((segment) => `/${segment}`).join('');
+}

@@ -1,0 +1,87 @@
+import type { NestMiddleware, Type } from '@nestjs/common';
+import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
+import { interceptApplying } from '../internals/middleware.js';
+import type { McpModuleOptions } from '../options/module-options.js';
+import { endpointTest } from './endpoint-test.js';
+import { LoginWarning, type WatchedEndpoint } from './login-warning.js';
+
+/** The middleware that each stand-in was made for. With several servers, stand-ins are nested. */
+const originals = new WeakMap<Function, Function>();
+
+type Next = () => void;
+
+interface LoginHost extends WatchedEndpoint {
+  readonly options: () => Pick<McpModuleOptions, 'auth'> | undefined;
+  /** Called before any middleware is mounted, if the options replace some. */
+  readonly onReplacing: () => void;
+}
+
+/** For each route's request, the server that exempts it from the login, if one does. */
+const routeRequests = new WeakMap<object, LoginMiddleware | undefined>();
+
+/**
+ * The middleware that `auth.replacesMiddleware` names. It is skipped on the endpoint, which checks
+ * tokens itself, and on the route's request of a verified caller. Any other request still faces it.
+ */
+export class LoginMiddleware {
+  #isForEndpoint: ((request: object) => boolean) | undefined;
+
+  /** Must be made before the app is initialized. The options are read when that happens. */
+  constructor(adapter: AbstractHttpAdapter, modules: ModulesContainer, host: LoginHost) {
+    const warning = new LoginWarning(adapter, host);
+    interceptApplying(adapter, modules, () => {
+      // The options are checked later, at the boot.
+      const auth = host.options()?.auth;
+      if (!auth) return undefined;
+      const replaced = Array.isArray(auth.replacesMiddleware) ? auth.replacesMiddleware : [];
+      if (replaced.length > 0) {
+        host.onReplacing();
+        this.#isForEndpoint = endpointTest(adapter, host.endpointPath());
+      }
+      return (middleware) => {
+        const original = originals.get(middleware) ?? middleware;
+        if (!replaced.includes(original)) {
+          warning.suspect(original);
+          return middleware;
+        }
+        const standIn = this.#standInFor(middleware);
+        originals.set(standIn, original);
+        return standIn;
+      };
+    });
+  }
+
+  /** Call it for each route's request, as middleware will get it. */
+  announce(request: object, isExempt: boolean): void {
+    routeRequests.set(request, isExempt ? this : undefined);
+  }
+
+  /** A route's request is never judged by its URL, which the caller's arguments have shaped. */
+  #isExempt(request: object): boolean {
+    if (routeRequests.has(request)) return routeRequests.get(request) === this;
+    return this.#isForEndpoint?.(request) === true;
+  }
+
+  #standInFor(middleware: Function): Function {
+    const unlessExempt =
+      (use: Function, self?: object) =>
+      (request: object, response: object, next: Next): unknown =>
+        this.#isExempt(request) ? next() : Reflect.apply(use, self, [request, response, next]);
+    if (!isMiddlewareClass(middleware)) return unlessExempt(middleware);
+
+    class StandIn extends middleware {
+      constructor(...dependencies: unknown[]) {
+        super(...dependencies);
+        this.use = unlessExempt(Reflect.get(this, 'use'), this);
+      }
+    }
+    for (const key of Reflect.getOwnMetadataKeys(middleware)) {
+      Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, middleware), StandIn);
+    }
+    return Object.defineProperty(StandIn, 'name', { value: middleware.name });
+  }
+}
+
+function isMiddlewareClass(middleware: Function): middleware is Type<NestMiddleware> {
+  return /^class\b/.test(String(middleware)) || 'use' in Object(middleware.prototype);
+}

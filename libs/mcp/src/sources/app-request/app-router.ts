@@ -1,0 +1,157 @@
+import type { AbstractHttpAdapter, HttpAdapterHost } from '@nestjs/core';
+import type { Invoker } from '../../core/call/binding.js';
+import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
+import type { Headers } from '../../core/protocol/mirrored-headers.js';
+import type { McpRequest } from '../../core/protocol/principal.js';
+import { type HandlerHooks, hookRequest } from '../../nest/internals/handler-hooks.js';
+import { rawOf } from '../../nest/internals/overlay.js';
+import type { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
+import { type AppAnswer, type MemoryHttp, memoryHttp, type RequestMessage } from './memory-http.js';
+
+/** These describe the caller's own message and connection, or would change the route's answer. */
+const NOT_PASSED_ON =
+  /^(:|content-|if-|x-(http-)?method|(accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/;
+
+/** What an `AppRequest` is made of. Its headers are laid over the caller's. */
+export interface RequestPlan extends RequestMessage {
+  /** The values that the router must find in the path, or it has chosen another route. */
+  readonly params: Readonly<Record<string, string>>;
+}
+
+export interface AppRouterSettings {
+  readonly login: () => LoginMiddleware | undefined;
+  /** Whether the app has been initialized, so that its router is complete. */
+  readonly isReady: () => boolean;
+}
+
+/** A WeakMap, so that no client can mark a request as ours. */
+const appRequests = new WeakMap<object, AppRequest>();
+
+/** The call's request that Node's own request `raw` stands for, if it does. */
+export function appRequestOf(raw: object): AppRequest | undefined {
+  return appRequests.get(raw);
+}
+
+/** One request on its way through the app's router. */
+export class AppRequest {
+  /** The request as guards get it: Node's own, until Fastify has wrapped that. */
+  request: McpRequest;
+  /** The router has taken it to another handler than the intended one, which has not run. */
+  hasStrayed = false;
+
+  constructor(
+    private readonly http: MemoryHttp,
+    private readonly params: RequestPlan['params'],
+    private readonly user: unknown,
+  ) {
+    this.request = Object(http.request);
+    if (user !== undefined) this.request.user = user;
+  }
+
+  get answer(): Promise<AppAnswer> {
+    return this.http.answer;
+  }
+
+  get isClosed(): boolean {
+    return this.http.request.socket.destroyed;
+  }
+
+  /** The app sees a client that has gone away. */
+  close(): void {
+    this.http.request.socket.destroy();
+  }
+
+  closeAsStray(): void {
+    this.hasStrayed = true;
+    this.close();
+  }
+
+  /** Fastify has chosen its route by now, which may be one that Nest doesn't know. */
+  adopt(request: FastifyRequest): void {
+    this.request = request;
+    if (this.user !== undefined) request.user ??= this.user;
+    const found = Object(request.params);
+    const isFound = ([name, value]: [string, string]): boolean =>
+      (found[name] ?? found['*']) === value;
+    if (!request.is404 && !Object.entries(this.params).every(isFound)) this.closeAsStray();
+  }
+}
+
+interface FastifyRequest extends McpRequest {
+  readonly raw: object;
+  readonly is404: boolean;
+}
+
+/** Sends the requests of calls through the app's own router, in process. */
+export class AppRouter {
+  #dispatch: Function | undefined;
+
+  constructor(
+    private readonly adapterHost: HttpAdapterHost,
+    private readonly settings: AppRouterSettings,
+  ) {}
+
+  /** Call it before the app is initialized, if any request is to be sent. */
+  static prepare(adapter: AbstractHttpAdapter): void {
+    if (adapter.getType() !== 'fastify') return;
+    const onRequest = (request: FastifyRequest, _reply: unknown, done: () => void): void => {
+      const ours = appRequests.get(request.raw);
+      ours?.adopt(request);
+      if (!ours?.hasStrayed) done();
+    };
+    adapter.getInstance().addHook('onRequest', onRequest);
+  }
+
+  /**
+   * Makes the request, and gives it with the function that sends it. With `inheritsUser`, it starts
+   * with the caller's `req.user`.
+   */
+  async open(
+    plan: RequestPlan,
+    { request: outer, exchange, credentials }: Invoker,
+    hooks: HandlerHooks,
+    { inheritsUser, maxBytes }: { inheritsUser: boolean; maxBytes: number },
+  ): Promise<{ request: AppRequest; send(): void }> {
+    const dispatch = (this.#dispatch ??= await this.#dispatcher());
+    const given = credentials ? await credentials.replaceIn(outer.headers) : outer.headers;
+    const headers = headersFor(plan, given);
+    const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
+    const http = memoryHttp({ ...plan, headers }, peer, maxBytes);
+    const request = new AppRequest(http, plan.params, inheritsUser ? outer.user : undefined);
+    appRequests.set(http.request, request);
+    hookRequest(http.request, hooks);
+    const skipsLogin = exchange.principal !== undefined && !credentials;
+    this.settings.login()?.announce(http.request, skipsLogin);
+    return { request, send: () => dispatch(http.request, http.response) };
+  }
+
+  async #dispatcher(): Promise<Function> {
+    const { httpAdapter } = this.adapterHost;
+    if (!httpAdapter || !this.settings.isReady()) {
+      throw new McpProtocolError(
+        ErrorCode.InternalError,
+        "This tool sends a request through the app's router, which needs an HTTP application that " +
+          'is initialized. It need not listen. In a test, make one with ' +
+          'module.createNestApplication(), and await its init() before the call.',
+      );
+    }
+    const instance = httpAdapter.getInstance();
+    if (httpAdapter.getType() !== 'fastify') return instance;
+    await instance.ready();
+    return instance.routing;
+  }
+}
+
+function headersFor({ headers: own, body }: RequestPlan, callers: Headers): Headers {
+  const headers: Record<string, Headers[string]> = { host: callers[':authority'] ?? 'localhost' };
+  for (const [name, value] of Object.entries(callers)) {
+    if (value !== undefined && !NOT_PASSED_ON.test(name)) headers[name] = value;
+  }
+  headers.accept = 'application/json, */*;q=0.8';
+  if (body) headers['content-length'] = String(body.length);
+  for (const [name, value] of Object.entries(own)) {
+    if (value === undefined) delete headers[name];
+    else headers[name] = value;
+  }
+  return headers;
+}

@@ -1,0 +1,214 @@
+import {
+  BadRequestException,
+  type CanActivate,
+  ForbiddenException,
+  type NestInterceptor,
+  UnauthorizedException,
+} from '@nestjs/common';
+import { AsyncResource } from 'node:async_hooks';
+import { EMPTY, isObservable } from 'rxjs';
+import type { AsyncScope, Invocation, Invoker } from '../../core/call/binding.js';
+import type { McpContext } from '../../core/call/context.js';
+import type { McpRequest } from '../../core/protocol/principal.js';
+import type { HandlerCall, HandlerHooks, RunHandler } from '../../nest/internals/handler-hooks.js';
+import { isOwnError } from '../providers/filters.js';
+import { lastValue } from '../providers/last-value.js';
+import type { ReplacedGuards } from '../providers/replaced-guards.js';
+import { RATE_LIMIT_HEADER } from '../providers/response-view.js';
+import { describeRedirect, faultIn, isRedirect } from './answer.js';
+import type { AppRequest, AppRouter, RequestPlan } from './app-router.js';
+import type { AppAnswer } from './memory-http.js';
+
+/** What a server's requests to the app have in common. */
+export interface AppAccess {
+  readonly router: AppRouter;
+  readonly replacedGuards: ReplacedGuards;
+  /** The most bytes that a streamed answer may have. */
+  readonly maxBytes: number;
+}
+
+/** What has happened between the guards and the end of the answer. */
+export interface Outcome {
+  readonly answer: AppAnswer;
+  /** What the interceptors gave Nest to send. */
+  readonly value?: unknown;
+  /** What the interceptors, the pipes or the handler threw at the app's filters. */
+  readonly error?: unknown;
+  /** The handler itself has returned, whatever came of that. */
+  readonly hasReturned: boolean;
+}
+
+/** One kind of request: what is sent, where it must arrive, and what its answer means. */
+export interface RequestTarget {
+  readonly plan: RequestPlan;
+  isHandler(call: HandlerCall): boolean;
+  /** Readies the request for its handler, and gives the interceptors to run. */
+  enter(call: HandlerCall, interceptors: NestInterceptor[]): NestInterceptor[];
+  /** Gives the handler's value that stands for an outcome, or throws its failure. */
+  resultOf(outcome: Outcome): unknown;
+}
+
+/** A request that has passed its guards, and waits for the call to be run. */
+interface Held {
+  run(next: RunHandler): Promise<unknown>;
+  readonly handler: RunHandler;
+  resolve(value: unknown): void;
+  reject(error: unknown): void;
+}
+
+/**
+ * A call that is served by a request to the app. `guard` sends the request, and ends when that has
+ * passed the app's middleware and guards. The request waits there until `invoke` lets it go on.
+ */
+export class RequestInvocation implements Invocation {
+  scope: AsyncScope | undefined;
+  #sent: AppRequest | undefined;
+  #held: Held | undefined;
+  /** The app is still to write an answer that nobody waits for. */
+  #isDismissed = false;
+
+  constructor(
+    private readonly app: AppAccess,
+    private readonly caller: Invoker,
+    private readonly target: RequestTarget,
+  ) {}
+
+  get request(): McpRequest {
+    return this.#sent?.request ?? this.caller.request;
+  }
+
+  get context(): McpContext {
+    return this.caller.context;
+  }
+
+  prepare(): undefined {}
+
+  async guard(): Promise<void> {
+    const { app, caller, target } = this;
+    const { principal, inBatch } = caller.exchange;
+    let refusal: unknown;
+    let hasArrived = false;
+    let onArrival = (): void => {};
+    const hooks: HandlerHooks = {
+      guard: async (call, guards, run) => {
+        if (hasArrived || !target.isHandler(call)) return run(guards, call.args);
+        const chosen: CanActivate[] = principal ? app.replacedGuards.skipping(guards) : guards;
+        try {
+          if (await run(chosen, [...call.args, this.context])) return true;
+          refusal = new ForbiddenException('Forbidden resource');
+          return false;
+        } catch (error) {
+          throw forFilters((refusal = error));
+        }
+      },
+      intercept: (call, interceptors, handler, run) => {
+        if (hasArrived) return run(interceptors, call.args, handler);
+        if (!target.isHandler(call)) request.closeAsStray();
+        if (request.isClosed) return Promise.reject(notRun());
+        hasArrived = true;
+        const resource = new AsyncResource('McpRequest');
+        this.scope = (work) => resource.runInAsyncScope(work);
+        const args = [...call.args, this.context];
+        return new Promise((resolve, reject) => {
+          const runHeld: Held['run'] = (next) => run(target.enter(call, interceptors), args, next);
+          this.#held = { run: runHeld, handler, resolve, reject };
+          onArrival();
+        });
+      },
+    };
+    // With its own credential the app logs the caller in, and no route gets a user that REST lacks.
+    const inheritsUser = !caller.credentials || !app.replacedGuards.isEmpty;
+    const settings = { inheritsUser, maxBytes: app.maxBytes };
+    const { request, send } = await app.router.open(target.plan, caller, hooks, settings);
+    this.#sent = request;
+    this.context.signal.throwIfAborted();
+    const early = await new Promise<AppAnswer | void>((resolve) => {
+      onArrival = resolve;
+      void request.answer.then(resolve);
+      send();
+    });
+    if (early) throw this.#refusalIn(early, refusal);
+    // Request loggers hold the caller's own request, and expect to find `user` there.
+    const { user } = this.request;
+    if (user !== undefined && !inBatch) caller.request.user = user;
+  }
+
+  async invoke(): Promise<unknown> {
+    // `around` may try again, which takes a new request.
+    if (!this.#held) await this.guard();
+    const [held, sent] = [this.#held, this.#sent];
+    if (!held || !sent) throw new Error('The request did not reach its handler.');
+    this.#held = undefined;
+    const { signal } = this.context;
+    let running: Promise<unknown> | undefined;
+    let hasReturned = false;
+    let value: unknown;
+    let error: unknown;
+    const runHandler = async (): Promise<unknown> => {
+      const returned = await held.handler();
+      hasReturned = !isObservable(returned);
+      return returned;
+    };
+    try {
+      const intercepted = held.run(() => (running = runHandler()));
+      held.resolve((value = await lastValue(intercepted, this.context, EMPTY)));
+    } catch (thrown) {
+      held.reject(forFilters((error = thrown)));
+      // The interceptors are unsubscribed, but the handler is in flight until it settles.
+      if (signal.aborted) await running?.catch(() => {});
+      this.#isDismissed = isOwnError(error);
+      if (this.#isDismissed) throw error;
+    }
+    // A handler with `@Res()` may never answer once it has been told to stop.
+    const close = (): void => sent.close();
+    signal.addEventListener('abort', close);
+    if (signal.aborted) close();
+    const answer = await sent.answer;
+    signal.removeEventListener('abort', close);
+    signal.throwIfAborted();
+    return this.target.resultOf({ answer, value, error, hasReturned });
+  }
+
+  callMethod(): never {
+    throw new Error('Only a provider has methods to call.');
+  }
+
+  /** A request whose call is not run ends with a 400, so that middleware sees an answer. */
+  close(): void {
+    if (this.#held) this.#held.reject(notRun());
+    else if (!this.#isDismissed) this.#sent?.close();
+    this.#isDismissed ||= this.#held !== undefined;
+    this.#held = undefined;
+  }
+
+  /** Why a request has ended before its handler. `refusal` is what a guard threw. */
+  #refusalIn(answer: AppAnswer, refusal: unknown): unknown {
+    const { method, url } = this.target.plan;
+    const line = `${method} ${url.replace(/\?.*/s, '')}`;
+    if (this.#sent?.hasStrayed) {
+      return new BadRequestException(
+        `The arguments must not lead to another route, as ${line} does.`,
+      );
+    }
+    for (const [name, value] of Object.entries(answer.headers)) {
+      if (RATE_LIMIT_HEADER.test(name)) this.caller.exchange.channel.setHeader(name, String(value));
+    }
+    if (isOwnError(refusal)) return refusal;
+    if (isRedirect(answer)) {
+      return new UnauthorizedException(`The app answered with ${describeRedirect(answer)}.`);
+    }
+    const ending = answer.cutShort ? 'closed the connection' : `answered with ${answer.status}`;
+    return (
+      faultIn(answer) ?? refusal ?? new Error(`The app ${ending} before the handler of ${line}.`)
+    );
+  }
+}
+
+function notRun(): Error {
+  return new BadRequestException('The tool call was not run.');
+}
+
+/** Our own errors already say what the client should get, and mean nothing to the app's filters. */
+function forFilters(error: unknown): unknown {
+  return isOwnError(error) ? new BadRequestException(error.message) : error;
+}

@@ -1,0 +1,46 @@
+import type { CanActivate } from '@nestjs/common';
+import type { Binding } from '../core/call/binding.js';
+import { NO_ENHANCERS } from './providers/enhancers.service.js';
+import type { InstanceRef } from './providers/instance-ref.js';
+import { NestBinding } from './providers/nest-binding.js';
+import { RouteBinding } from './routes/route-binding.js';
+
+/** Finds, among the guards of each entry, those that the option `listGuards` names. */
+export class ListGuards {
+  readonly #unused: Set<Function>;
+
+  /** A global guard that `auth` replaces is skipped on purpose, so it may guard nothing. */
+  constructor(
+    private readonly types: readonly Function[] = [],
+    replaced: readonly Function[] = [],
+  ) {
+    this.#unused = new Set(types.filter((type) => !replaced.includes(type)));
+  }
+
+  /** The same handler, with its metadata, under those guards alone. */
+  bindingFor(entry: Binding): Binding | undefined {
+    const binding = entry instanceof RouteBinding ? entry.declared : entry;
+    if (this.types.length === 0 || !(binding instanceof NestBinding)) return undefined;
+    const guards = binding.pipeline.guards.filter((guard) => this.#take(guard.replaces ?? guard));
+    if (guards.length === 0) return undefined;
+    return new NestBinding(binding.handler, () => ({ ...NO_ENHANCERS, guards }), binding.app);
+  }
+
+  /** A class that guards nothing would hide nothing. `others` are the bindings of no listed entry. */
+  checkUsed(others: readonly Binding[]): void {
+    for (const binding of others) this.bindingFor(binding);
+    const [unused] = this.#unused;
+    if (!unused) return;
+    throw new Error(
+      `"listGuards" names ${unused.name}, which guards no entry. ` +
+        'Apply it with @UseGuards() or as a global guard, or take it out of the list.',
+    );
+  }
+
+  #take({ instance, wrapper }: InstanceRef<CanActivate>): boolean {
+    const built: unknown = instance ?? wrapper.instance ?? wrapper.metatype?.prototype;
+    const matching = this.types.filter((type) => built instanceof type || built === type.prototype);
+    for (const type of matching) this.#unused.delete(type);
+    return matching.length > 0;
+  }
+}

@@ -1,0 +1,235 @@
+import {
+  type CanActivate,
+  type ExceptionFilter,
+  type ExecutionContext,
+  Injectable,
+  type NestInterceptor,
+  type OnModuleInit,
+  type PipeTransform,
+  type Type,
+  UnauthorizedException,
+} from '@nestjs/common';
+import { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
+import type { McpContext } from '../../core/call/context.js';
+import type { McpEnhancerKind, McpModuleOptions } from '../../nest/options/module-options.js';
+import type { SchemaOptions } from '../../core/schema/schema.js';
+import {
+  enhancerIn,
+  type Globals,
+  globalsOf,
+  importerOf,
+  type Module,
+} from '../../nest/internals/container.js';
+import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
+import { enhancerRef, hostRef, type InstanceRef } from './instance-ref.js';
+import { ReplacedGuards } from './replaced-guards.js';
+
+/** `replaces` is the app's login guard, if this guard stands in for it. */
+export type GuardRef = InstanceRef<CanActivate> & { readonly replaces?: InstanceRef<CanActivate> };
+
+/** What runs around a handler, outermost first. */
+export interface Pipeline {
+  readonly guards: readonly GuardRef[];
+  readonly interceptors: readonly InstanceRef<NestInterceptor>[];
+  readonly pipes: readonly InstanceRef<PipeTransform>[];
+  readonly filters: readonly InstanceRef<ExceptionFilter>[];
+}
+
+export const NO_ENHANCERS: Pipeline = { guards: [], interceptors: [], pipes: [], filters: [] };
+
+const KINDS: readonly McpEnhancerKind[] = ['guards', 'interceptors', 'pipes', 'filters'];
+
+/** Takes a replaced login guard's place on an entry, which `auth.anonymous` must not open. */
+const VERIFIED_ONLY: InstanceRef<CanActivate> = {
+  instance: {
+    canActivate(context) {
+      if (isVerified(context)) return true;
+      throw new UnauthorizedException('This request needs a bearer token.');
+    },
+  },
+};
+
+/** Finds the guards, interceptors, pipes and filters of the app. */
+@Injectable()
+export class Enhancers implements OnModuleInit {
+  replacedGuards = new ReplacedGuards();
+  hasCredentials = false;
+  #globals = NO_ENHANCERS;
+  #chosen: readonly McpEnhancerKind[] = [];
+  #countAtLoad: number | undefined;
+  #buildsNone = false;
+
+  constructor(
+    readonly moduleRef: ModuleRef,
+    private readonly modules: ModulesContainer,
+    private readonly config: ApplicationConfig,
+  ) {}
+
+  /** Takes a custom validator from the app's providers, so that it has its dependencies. */
+  readonly schemaOptions: SchemaOptions = {
+    resolveValidator: (type) => {
+      const wrappers = [...this.modules.values()].map(({ providers }) => providers.get(type));
+      const wrapper = wrappers.find(Boolean);
+      const instance: unknown = wrapper && hostRef(wrapper).instance;
+      return typeof instance === 'object' && instance ? instance : undefined;
+    },
+  };
+
+  /**
+   * Reads the app's global enhancers. We build the request-scoped ones ourselves, because Nest would
+   * make each handler's provider, and all that inject it, request-scoped too.
+   */
+  async loadGlobals({ globalEnhancers = ['guards'], auth }: McpModuleOptions): Promise<void> {
+    const { guards, interceptors, pipes, filters } = globalsOf(this.config);
+    this.#countAtLoad = this.#globalCount;
+    this.#chosen = globalEnhancers;
+    this.replacedGuards = new ReplacedGuards(auth ? auth.replacesGuards : []);
+    this.hasCredentials = Boolean(auth && auth.credentials);
+    const refsOf = this.#buildsNone ? unbuiltRefsOf : builtRefsOf;
+    this.#globals = {
+      guards: await refsOf(guards),
+      interceptors: await refsOf(interceptors),
+      pipes: await refsOf(pipes),
+      filters: await refsOf(filters),
+    };
+  }
+
+  /** For a preview of the app, in which an enhancer is known only by its class. */
+  buildNone(): void {
+    this.#buildsNone = true;
+  }
+
+  /** The global enhancers are read once, so one that is registered later would never apply. */
+  onModuleInit(): void {
+    if (this.#countAtLoad === undefined || this.#countAtLoad === this.#globalCount) return;
+    throw new Error(
+      'McpModule: McpServer answered a message before all global enhancers were registered. ' +
+        'Send the first one after useGlobalGuards() and its like, or from onModuleInit.',
+    );
+  }
+
+  /** The class names of the global enhancers that don't apply. Plain objects are not listed. */
+  get leftOut(): string[] {
+    return KINDS.filter((kind) => !this.#chosen.includes(kind))
+      .flatMap<InstanceRef<object>>((kind) => this.#globals[kind])
+      .filter((ref) => !this.#isReplaced(ref))
+      .map((ref) => classOf(ref).name)
+      .filter((name) => name !== 'Object');
+  }
+
+  /** The module that imports `McpModule`, whose providers the endpoint's guards may inject. */
+  get importer(): Module {
+    const own = [...this.modules.values()].find(
+      ({ providers }) => providers.get(Enhancers)?.instance === this,
+    );
+    const importer = own && importerOf(own, this.modules);
+    if (!importer) throw new Error('No module imports McpModule.');
+    return importer;
+  }
+
+  /** Puts a handler's own enhancers inside the global ones that `globalEnhancers` names. */
+  withGlobals(own: Pipeline): Pipeline {
+    const chosen = <Kind extends McpEnhancerKind>(kind: Kind): Pipeline[Kind] =>
+      (this.#chosen.includes(kind) ? this.#globals : NO_ENHANCERS)[kind];
+    return this.#wrap(own, {
+      guards: chosen('guards').filter((guard) => !this.#isReplaced(guard)),
+      interceptors: chosen('interceptors'),
+      pipes: chosen('pipes'),
+      filters: chosen('filters'),
+    });
+  }
+
+  /** The enhancers that Nest's router gives a route: its own, inside all global ones. */
+  forRoute(own: Pipeline): Pipeline {
+    const guards = this.#globals.guards.map((guard) =>
+      this.#isReplaced(guard) ? { ...verifiedOr(guard), replaces: guard } : guard,
+    );
+    return this.#wrap(own, { ...this.#globals, guards });
+  }
+
+  /** What `@UseGuards` and its like have put on a class and its method. */
+  async declaredOn(holders: readonly object[], module: Module): Promise<Pipeline> {
+    const read = <T extends object>(key: string): Promise<InstanceRef<T>[]> =>
+      this.resolve(
+        holders.flatMap((holder) => Reflect.getMetadata(key, holder) ?? []),
+        module,
+      );
+    return {
+      guards: await read(ENHANCER_KEYS.guards),
+      interceptors: await read(ENHANCER_KEYS.interceptors),
+      pipes: await read(ENHANCER_KEYS.pipes),
+      filters: await read(ENHANCER_KEYS.filters),
+    };
+  }
+
+  /** Each enhancer is a class or an instance, as Nest's decorators take them. */
+  async resolve<T extends object>(
+    enhancers: readonly (T | Type<T>)[],
+    module: Module,
+  ): Promise<InstanceRef<T>[]> {
+    const resolved: InstanceRef<T>[] = [];
+    for (const each of enhancers) {
+      if (!isClass(each)) resolved.push({ instance: each });
+      else if (this.#buildsNone) resolved.push({ instance: Object.create(each.prototype) });
+      else resolved.push(await enhancerRef(await enhancerIn(module, each)));
+    }
+    return resolved;
+  }
+
+  #wrap(inner: Pipeline, outer: Pipeline): Pipeline {
+    return {
+      guards: [
+        ...outer.guards,
+        ...inner.guards.map((guard) =>
+          this.#isReplaced(guard) ? { ...VERIFIED_ONLY, replaces: guard } : guard,
+        ),
+      ],
+      interceptors: [...outer.interceptors, ...inner.interceptors],
+      pipes: [...outer.pipes, ...inner.pipes],
+      filters: [...outer.filters, ...inner.filters],
+    };
+  }
+
+  get #globalCount(): number {
+    return Object.values(globalsOf(this.config)).flat(2).length;
+  }
+
+  #isReplaced(guard: InstanceRef<object>): boolean {
+    return this.replacedGuards.types.includes(classOf(guard));
+  }
+}
+
+/** Leaves an anonymous caller to the login guard, which knows the routes that are public. */
+function verifiedOr({ instance: login }: InstanceRef<CanActivate>): InstanceRef<CanActivate> {
+  if (!login) return VERIFIED_ONLY;
+  return {
+    instance: { canActivate: (context) => isVerified(context) || login.canActivate(context) },
+  };
+}
+
+function isVerified(context: ExecutionContext): boolean {
+  return context.getArgByIndex<McpContext>(3).principal !== undefined;
+}
+
+async function builtRefsOf<T>([instances, scoped]: Globals<T>): Promise<InstanceRef<T>[]> {
+  return [
+    ...instances.map((instance) => ({ instance })),
+    ...(await Promise.all(scoped.map(enhancerRef))),
+  ];
+}
+
+/** In a preview, the enhancer of a factory has no instance at all. */
+async function unbuiltRefsOf<T>([instances, scoped]: Globals<T>): Promise<InstanceRef<T>[]> {
+  return [
+    ...instances.map((instance) => ({ instance: Object(instance) })),
+    ...scoped.map((wrapper) => ({ wrapper })),
+  ];
+}
+
+function isClass<T extends object>(value: T | Type<T>): value is Type<T> {
+  return typeof value === 'function';
+}
+
+function classOf(ref: InstanceRef<object>): Function {
+  return ref.wrapper ? (ref.wrapper.metatype ?? Object) : ref.instance.constructor;
+}

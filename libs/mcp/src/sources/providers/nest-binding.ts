@@ -1,0 +1,241 @@
+import {
+  type CanActivate,
+  type ExecutionContext,
+  ForbiddenException,
+  type PipeTransform,
+  ValidationPipe,
+} from '@nestjs/common';
+import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
+import type { McpContext } from '../../core/call/context.js';
+import type { McpRequest } from '../../core/protocol/principal.js';
+import type { Enhancers, Pipeline } from './enhancers.service.js';
+import { applyFilters } from './filters.js';
+import { lastValue } from './last-value.js';
+import { withFields } from '../../nest/internals/overlay.js';
+import {
+  executionContext,
+  activateGuards,
+  runInterceptors,
+  type Target,
+} from '../../nest/internals/execution.js';
+import type { HandlerParameter, Supply } from './parameters.js';
+import { asClientFault, ResponseView } from './response-view.js';
+import { singletons, type InstanceRef } from './instance-ref.js';
+import { InvocationScope } from './invocation-scope.js';
+import { watchSerializers } from './serializers.js';
+import { showCredentials } from './shown-credentials.js';
+import { isThrottler } from './throttlers.js';
+
+/** A method, and how to call it. */
+export interface Handler extends Target {
+  readonly host: InstanceRef<object>;
+  readonly methodName: string;
+  readonly parameters: readonly (Omit<HandlerParameter, 'pipes'> & {
+    pipes: readonly InstanceRef<PipeTransform>[];
+  })[];
+}
+
+/** A handler inside Nest's guards, interceptors, pipes, filters and request scope. */
+export class NestBinding implements Binding {
+  #pipeline: Pipeline | undefined;
+  #isPlain: boolean | undefined;
+
+  constructor(
+    readonly handler: Handler,
+    /** Called on first use, since the global enhancers are known only from the boot on. */
+    private readonly pipelineOf: () => Pipeline,
+    readonly app: Pick<Enhancers, 'moduleRef' | 'replacedGuards' | 'hasCredentials'>,
+    /** The endpoint's own guards run once for a request. The fallback has guards and no handler. */
+    readonly role: 'entry' | 'endpoint' | 'fallback' = 'entry',
+  ) {}
+
+  get pipeline(): Pipeline {
+    return (this.#pipeline ??= this.pipelineOf());
+  }
+
+  get guarded(): boolean {
+    // A handler, too, must see the app's credential in place of the caller's.
+    return this.pipeline.guards.length > 0 || (this.role === 'entry' && this.app.hasCredentials);
+  }
+
+  /** Nothing stands between the input and the method. */
+  get isPlain(): boolean {
+    const { interceptors, pipes, filters } = this.pipeline;
+    return (this.#isPlain ??=
+      interceptors.length + pipes.length + filters.length === 0 &&
+      this.handler.parameters.every((each) => each.kind !== 'other' && each.pipes.length === 0));
+  }
+
+  begin(invoker: Invoker, fields: RequestFields): NestInvocation {
+    return new NestInvocation(this, invoker, fields);
+  }
+}
+
+export class NestInvocation implements Invocation, Supply {
+  #request: McpRequest | undefined;
+  #response: ResponseView | undefined;
+  #scope: InvocationScope | undefined;
+  #guards: CanActivate[] | Promise<CanActivate[]> | undefined;
+
+  constructor(
+    private readonly binding: NestBinding,
+    private readonly invoker: Invoker,
+    private readonly fields: RequestFields,
+  ) {}
+
+  get context(): McpContext {
+    return this.invoker.context;
+  }
+
+  get request(): McpRequest {
+    const { request } = this.invoker;
+    return (this.#request ??= withFields(request, {
+      body: this.fields.body,
+      params: { ...Object(request.params), ...this.fields.params },
+    }));
+  }
+
+  get executionContext(): ExecutionContext {
+    return executionContext(this.binding.handler, this.#args);
+  }
+
+  prepare(): Promise<void> | undefined {
+    const guards = this.#guardsOrPromise;
+    if (Array.isArray(guards)) return undefined;
+    // A failure is left for `guard` to throw, through the filters.
+    return guards.then(
+      (built) => void (this.#guards = built),
+      () => {},
+    );
+  }
+
+  async guard(): Promise<void> {
+    try {
+      const prepared = this.#guardsOrPromise;
+      const all = Array.isArray(prepared) ? prepared : await prepared;
+      // A stream that merely stays open must not use up its caller's rate limit.
+      const { isRecheck, principal } = this.invoker.exchange;
+      const asked = isRecheck ? all.filter((one) => !isThrottler(one)) : all;
+      const guards = principal ? this.binding.app.replacedGuards.skipping(asked) : asked;
+      if (!(await activateGuards(guards, this.binding.handler, this.#args))) {
+        const written = this.#responseView.takeWritten();
+        throw (written && asClientFault(written)) ?? new ForbiddenException('Forbidden resource');
+      }
+    } catch (error) {
+      // A filter may reword a refusal, but can't overrule it.
+      await this.#filter(error);
+      throw error;
+    }
+    // Middleware and request loggers hold the request itself, and expect to find `user` there.
+    if (!this.fields.isolation) Object.assign(this.invoker.request, this.request);
+  }
+
+  invoke(input: unknown): unknown {
+    const { handler, isPlain } = this.binding;
+    const { host, methodName, parameters } = handler;
+    if (!isPlain || host.wrapper) return this.#invokeEnhanced(input);
+    const args = parameters.map((parameter) => parameter.extract(input, this));
+    return lastValue(callOn(host.instance, methodName, args), this.context);
+  }
+
+  async callMethod(name: string, args: readonly unknown[]): Promise<unknown> {
+    const instance = await this.#resolve(this.binding.handler.host);
+    return lastValue(callOn(instance, name, args), this.context);
+  }
+
+  async #invokeEnhanced(input: unknown): Promise<unknown> {
+    const { handler, pipeline } = this.binding;
+    let running: Promise<unknown> | undefined;
+    let value: unknown;
+    try {
+      const instance = await this.#resolve(handler.host);
+      const interceptors = watchSerializers(await this.#resolveAll(pipeline.interceptors));
+      const run = async (): Promise<unknown> =>
+        callOn(instance, handler.methodName, await this.#argumentsFor(input));
+      const next = (): Promise<unknown> => (running = run());
+      const intercepted = runInterceptors(interceptors, handler, this.#args, next);
+      value = await lastValue(intercepted, this.context);
+    } catch (error) {
+      if (!this.context.signal.aborted) return await this.#filter(error);
+      // The interceptors are unsubscribed, but the handler is in flight until it settles.
+      await running?.catch(() => {});
+      throw error;
+    }
+    // An interceptor that has answered by itself is what a REST client would hear.
+    const written = this.#responseView.takeWritten();
+    if (!written) return value;
+    if (written.status < 300) return written.body;
+    throw asClientFault(written) ?? new Error(`An enhancer answered with ${written.status}.`);
+  }
+
+  async #argumentsFor(input: unknown): Promise<unknown[]> {
+    const { handler, pipeline } = this.binding;
+    const args: unknown[] = [];
+    for (const { kind, metadata, pipes, extract } of handler.parameters) {
+      // The response is a thenable, so it must not be awaited.
+      let value = kind === 'other' ? await extract(input, this) : extract(input, this);
+      if (!metadata) {
+        args.push(value);
+        continue;
+      }
+      for (const pipe of await this.#resolveAll([...pipeline.pipes, ...pipes])) {
+        // The input is transformed already, and a second `@Transform` would corrupt it.
+        const onlyChecks = kind === 'input' && !metadata.data && pipe instanceof ValidationPipe;
+        if (onlyChecks) await pipe.transform(structuredClone(this.fields.body), metadata);
+        else value = await pipe.transform(value, metadata);
+      }
+      args.push(value);
+    }
+    return args;
+  }
+
+  async #filter(error: unknown): Promise<unknown> {
+    const filters = await this.#resolveAll(this.binding.pipeline.filters);
+    return applyFilters(error, filters, this.executionContext, this.#responseView);
+  }
+
+  get #guardsOrPromise(): CanActivate[] | Promise<CanActivate[]> {
+    const { guards } = this.binding.pipeline;
+    const { credentials } = this.invoker;
+    const build = (): CanActivate[] | Promise<CanActivate[]> =>
+      singletons<CanActivate>(guards) ?? this.#resolveAll<CanActivate>(guards);
+    return (this.#guards ??= credentials
+      ? showCredentials(credentials, this.request).then(build)
+      : build());
+  }
+
+  /** The arguments of an `'http'` execution context, and then the `McpContext`. */
+  get #args(): unknown[] {
+    return [this.request, this.#responseView.facade, () => {}, this.context];
+  }
+
+  get #responseView(): ResponseView {
+    const { exchange, credentials } = this.invoker;
+    return (this.#response ??= new ResponseView(
+      exchange.response,
+      exchange.channel,
+      credentials !== undefined,
+    ));
+  }
+
+  async #resolve<T>(ref: InstanceRef<T>): Promise<T> {
+    if (!ref.wrapper) return ref.instance;
+    const { request, exchange } = this.invoker;
+    const { app, role } = this.binding;
+    const isolation = exchange.inBatch ? 'sibling' : this.fields.isolation;
+    const sharing = isolation ?? (role === 'endpoint' ? 'endpoint' : 'request');
+    this.#scope ??= new InvocationScope(app.moduleRef, request, this.request, sharing);
+    return this.#scope.resolve(ref);
+  }
+
+  async #resolveAll<T>(refs: readonly InstanceRef<T>[]): Promise<T[]> {
+    const instances: T[] = [];
+    for (const ref of refs) instances.push(await this.#resolve(ref));
+    return instances;
+  }
+}
+
+/** Looks the method up on each call, so that a test's spy on it is used. */
+function callOn(instance: object, name: string, args: readonly unknown[]): unknown {
+  return Reflect.apply(Reflect.get(instance, name), instance, args);
+}

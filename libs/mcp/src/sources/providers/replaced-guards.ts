@@ -1,0 +1,71 @@
+import type { CanActivate, ExecutionContext } from '@nestjs/common';
+
+/** The methods that a subclass may override, while its login is still skipped. */
+const OWN_CHECKS = new Set(['constructor', 'canActivate', 'handleRequest']);
+
+/** The execution contexts of verified callers, each with the guards that its server replaces. */
+const skipped = new WeakMap<ExecutionContext, readonly Function[]>();
+const wrapped = new WeakSet<object>();
+
+/**
+ * The login guards that `auth.replacesGuards` names. Each is replaced at its class's `canActivate`,
+ * for a verified caller alone, so a subclass that calls `super` keeps its own checks.
+ */
+export class ReplacedGuards {
+  readonly #marker: CanActivate;
+
+  constructor(readonly types: readonly Function[] = []) {
+    for (const type of types) wrap(type.prototype, type);
+    this.#marker = { canActivate: (context) => Boolean(skipped.set(context, types)) };
+  }
+
+  get isEmpty(): boolean {
+    return this.types.length === 0;
+  }
+
+  /** The guards to run for a verified caller. */
+  skipping(guards: CanActivate[]): CanActivate[] {
+    if (this.isEmpty) return guards;
+    return [this.#marker, ...guards.filter((guard) => !this.types.includes(guard.constructor))];
+  }
+}
+
+function wrap(prototype: Partial<CanActivate> | undefined, type: Function): void {
+  if (!prototype?.canActivate || wrapped.has(prototype)) return;
+  wrapped.add(prototype);
+  const login: Function = Object(prototype).canActivate;
+  function canActivate(this: object, context: ExecutionContext, ...rest: unknown[]): unknown {
+    const own = skipped.get(context)?.includes(type) ? overridesOf(this, type) : undefined;
+    // A subclass that only configures the login, or overrides a step of it, would lose that check.
+    const addsChecks = own?.some((name) => name !== 'constructor') || this.constructor === type;
+    if (!own || !addsChecks || !own.every((name) => OWN_CHECKS.has(name))) {
+      return login.call(this, context, ...rest);
+    }
+    if (!own.includes('handleRequest')) return true;
+    // Passport's guard shows this method the user that it has found, and keeps what it returns.
+    const request = context.switchToHttp().getRequest();
+    const judged = Reflect.get(this, 'handleRequest').call(
+      this,
+      null,
+      request.user,
+      undefined,
+      context,
+    );
+    return Promise.resolve(judged).then((user) => Boolean((request.user = user)));
+  }
+  Object.defineProperty(prototype, 'canActivate', {
+    value: canActivate,
+    writable: true,
+    configurable: true,
+  });
+}
+
+/** The methods of `type` that the class of `guard` overrides. */
+function overridesOf(guard: object, type: Function): string[] {
+  const names: string[] = [];
+  let holder: object | null = Object.getPrototypeOf(guard);
+  for (; holder && holder !== type.prototype; holder = Object.getPrototypeOf(holder)) {
+    names.push(...Object.getOwnPropertyNames(holder).filter((name) => name in type.prototype));
+  }
+  return names;
+}

@@ -1,0 +1,103 @@
+import { HttpException } from '@nestjs/common';
+import { type OutgoingMessage, validateHeaderName, validateHeaderValue } from 'node:http';
+import type { Channel } from '../../core/call/exchange.js';
+import { describeBody } from '../../core/call/failure.js';
+import { isObject } from '../../core/protocol/json.js';
+import { overlay, rawOf } from '../../nest/internals/overlay.js';
+
+interface WrittenResponse {
+  readonly status: number;
+  readonly body: unknown;
+}
+
+/**
+ * The response as enhancers see it. Headers reach the client. A status and a body are only noted,
+ * since what goes out must be a JSON-RPC message.
+ */
+export class ResponseView {
+  readonly facade: { statusCode: number };
+  #written: WrittenResponse | undefined;
+
+  /** With `isPrivate`, enhancers hold the app's credential, and may set a cookie that renews it. */
+  constructor(real: object | undefined, channel: Channel, isPrivate: boolean) {
+    const headers = new Map<string, unknown>();
+    const inner = real && rawOf(real);
+    const raw = inner && hasHeaders(inner) ? inner : undefined;
+    const setHeader = (name: string | Record<string, unknown>, value?: unknown): object => {
+      for (const [key, each] of typeof name === 'string'
+        ? [[name, value] as const]
+        : Object.entries(name)) {
+        const text = [each].flat().join(', ');
+        // Here a bad header is the enhancer's failure; later it would be the whole response's.
+        validateHeaderName(key);
+        validateHeaderValue(key, text);
+        if (isPrivate && !RATE_LIMIT_HEADER.test(key)) continue;
+        if (raw && key.toLowerCase() === 'set-cookie') {
+          addCookies(raw, each);
+          continue;
+        }
+        headers.set(key.toLowerCase(), each);
+        if (!FRAMING.test(key)) channel.setHeader(key, text);
+      }
+      return this.facade;
+    };
+    const status = (code: number): object => Object.assign(this.facade, { statusCode: code });
+    const send = (body?: unknown): object => {
+      this.#written ??= { status: this.facade.statusCode, body };
+      return this.facade;
+    };
+    const members = {
+      statusCode: 200,
+      headersSent: false,
+      sent: false,
+      status,
+      code: status,
+      writeHead: (code: number, ...rest: unknown[]) =>
+        setHeader(rest.find(isObject) ?? {}) && status(code),
+      type: () => this.facade,
+      setHeader,
+      header: setHeader,
+      headers: setHeader,
+      set: setHeader,
+      getHeader: (name: string) => headers.get(name.toLowerCase()) ?? raw?.getHeader(name),
+      send,
+      json: send,
+      end: send,
+      write: send,
+      sendStatus: (code: number) => status(code) && send(),
+      redirect: () => status(401) && send(),
+      // Fastify's reply is a thenable that waits for the response, which waits for the enhancer.
+      // oxlint-disable-next-line unicorn/no-thenable
+      then: undefined,
+    };
+    this.facade = real ? overlay(members, real) : members;
+  }
+
+  /** Gives the status and body that an enhancer has written, and forgets them. */
+  takeWritten(): WrittenResponse | undefined {
+    const written = this.#written;
+    this.#written = undefined;
+    return written;
+  }
+}
+
+/** Node's HTTP/1 and HTTP/2 responses keep headers, and a stand-in does not. */
+function hasHeaders(response: object): response is OutgoingMessage {
+  return 'setHeader' in response && 'getHeader' in response;
+}
+
+/** Each cookie is a header of its own, and joins those of middleware and other enhancers. */
+function addCookies(raw: OutgoingMessage, cookies: unknown): void {
+  const all = [raw.getHeader('set-cookie') ?? [], cookies].flat().map(String);
+  if (!raw.headersSent) raw.setHeader('Set-Cookie', [...new Set(all)]);
+}
+
+export const RATE_LIMIT_HEADER = /^(retry-after|(x-)?ratelimit)/i;
+const FRAMING = /^(content-(type|length|encoding)|transfer-encoding)$/i;
+
+/** The exception that stands for a 4xx response. */
+export function asClientFault({ status, body }: WrittenResponse): HttpException | undefined {
+  if (status < 400 || status > 499) return undefined;
+  const message = Buffer.isBuffer(body) ? body.toString() : describeBody(body, status);
+  return new HttpException(message || `Refused with status ${status}.`, status);
+}

@@ -1,0 +1,198 @@
+import { isDeepStrictEqual } from 'node:util';
+import { isObject, isStringArray, type JsonObject } from '../../core/protocol/json.js';
+import { messageOf } from '../../core/protocol/rules.js';
+import { compileInput } from '../../core/schema/compile/compile.js';
+import { isAnnotation } from '../../core/schema/dto/keywords.js';
+import { noGaps } from '../../core/schema/dto/lenient.js';
+import type { Handler } from '../providers/nest-binding.js';
+import { documentedParameters } from './documentation.js';
+import { CannotBeTool } from '../../nest/discovery/source.js';
+import { textEncodingOf } from './text-encoding.js';
+import { defined, type Parameter, type RouteValue, describeValue } from './value-schema.js';
+
+export type ArgumentPlace = 'param' | 'query' | 'body';
+
+/** One of a tool's arguments, and a place in the request where it goes. It may have several. */
+export interface Argument extends RouteValue {
+  readonly name: string;
+  readonly place: ArgumentPlace;
+  /** The argument is the body or the query itself, such as an array, and not one of its members. */
+  readonly isWhole?: boolean;
+  /** The route expects the value as JSON inside a string. */
+  readonly isJsonText?: boolean;
+  /** Its schema allows anything, and still `null` stands for no value. */
+  readonly dropsNull?: boolean;
+}
+
+const PLACES = { param: 'path', query: 'query', body: 'body' } as const;
+const DECORATORS = { param: '@Param', query: '@Query', body: '@Body' } as const;
+const LIST_OF_ANYTHING = { type: 'array', items: {} };
+export const UNKNOWN: RouteValue = {
+  schema: undefined,
+  notes: {},
+  isRequired: false,
+  separator: undefined,
+};
+
+/** Reads a route's arguments from its parameters and from Swagger. */
+export class ArgumentCollector {
+  readonly found = new Map<string, Argument>();
+  readonly gaps = noGaps();
+  /** The query or the body, if the handler takes it whole. Other names in `input` go there. */
+  rest: ArgumentPlace | undefined;
+  /** The places that take names which the route does not declare. */
+  readonly #open = new Set<ArgumentPlace>();
+  readonly #definitions: JsonObject = {};
+
+  constructor(private readonly handler: Handler) {}
+
+  read(place: ArgumentPlace): void {
+    const documented = documentedParameters(this.handler, PLACES[place]);
+    const about = (name: string | undefined): JsonObject | undefined =>
+      documented.findLast((each) => (each.name || undefined) === name);
+    const parameters = this.handler.parameters.filter(({ metadata }) => metadata?.type === place);
+    for (const parameter of parameters) {
+      const { data: name, metatype, schema: given } = parameter.metadata ?? {};
+      const value = this.#describeValue(parameter, about(name));
+      if (place === 'body' && isDeepStrictEqual(value.schema, LIST_OF_ANYTHING)) {
+        this.#noteUnknown(name === undefined ? '@Body() items' : `@Body('${name}') items`);
+      }
+      if (name === undefined)
+        this.#addWhole(value, place, documented.length > 0, given ?? metatype);
+      else this.add({ ...value, name, place });
+    }
+    // Swagger may document values that only a guard, or a handler with `@Req()`, reads.
+    for (const each of documented) {
+      const { name } = each;
+      const isNamed = typeof name === 'string' && name !== '';
+      if (!isNamed && parameters.length > 0) continue;
+      const value = this.#describeValue(undefined, each);
+      if (isNamed) this.add({ ...value, name, place });
+      else if (value.schema) this.#addWhole(value, place, true);
+    }
+  }
+
+  add(argument: Argument): void {
+    const key = `${argument.place} ${argument.name}`;
+    const namesake = this.found.get(key);
+    if (namesake?.schema) return;
+    const notes = { ...argument.notes, ...namesake?.notes };
+    this.found.set(key, { ...argument, notes, schema: this.#hoisted(argument.schema) });
+  }
+
+  /** Gives the tool's input, and the arguments with the schemas that it has for them. */
+  publish(found: readonly Argument[]): {
+    list: Argument[];
+    others?: 'query' | 'body';
+    input: JsonObject;
+  } {
+    const others = (['body', 'query'] as const).find((place) => this.#open.has(place));
+    const all = [...found];
+    if (others === 'body' && this.#open.has('query')) {
+      const schema = { type: 'object', description: "The URL's query parameters" };
+      all.push({ ...UNKNOWN, name: 'query', place: 'query', isWhole: true, schema });
+    }
+    const properties = new Map<string, JsonObject>();
+    const required = new Set<string>();
+    const list = all.map((argument) => {
+      const places = all.filter(({ name }) => name === argument.name);
+      const schema = properties.get(argument.name) ?? this.#schemaOf(argument.name, places);
+      properties.set(argument.name, schema);
+      const isRequired = places.some((each) => each.isRequired);
+      if (isRequired) required.add(argument.name);
+      const dropsNull = !isRequired && Object.keys(schema).every(isAnnotation);
+      return { ...argument, schema, dropsNull };
+    });
+    const input = defined({
+      type: 'object',
+      description: others && `Any other argument goes into the request's ${others}.`,
+      properties: Object.fromEntries(properties),
+      required: required.size > 0 ? [...required] : undefined,
+      additionalProperties: others && true,
+      $defs: Object.keys(this.#definitions).length > 0 ? this.#definitions : undefined,
+    });
+    return { list, others, input };
+  }
+
+  /** Of a name's places the body comes last, and decides the type: a URL takes any as text. */
+  #schemaOf(name: string, places: readonly Argument[]): JsonObject {
+    if (places.length > 1 && places.some(({ isWhole }) => isWhole)) {
+      throw new CannotBeTool(`"${name}" names both one of its values and its whole ${name}`);
+    }
+    const notes: JsonObject = Object.assign({}, ...places.map((each) => each.notes));
+    const known = places.findLast(({ schema }) => schema && Object.keys(schema).length > 0);
+    if (known?.schema) return { ...this.#usable(name, known.schema), ...notes };
+    const isInPath = places.some(({ place }) => place === 'param');
+    const isText = isInPath || places.every(({ place, schema }) => place === 'query' && !schema);
+    if (!isText && places.some(({ schema }) => !schema)) this.#noteUnknown(`@Body('${name}')`);
+    return { ...(isText && { type: 'string' }), ...notes };
+  }
+
+  /** Swagger takes keywords that are no JSON Schema, and one of them must not cost the tool. */
+  #usable(name: string, schema: JsonObject): JsonObject {
+    try {
+      compileInput({ type: 'object', properties: { [name]: schema }, $defs: this.#definitions });
+      return schema;
+    } catch (error) {
+      this.#note(`its "${name}" has no valid schema. ${messageOf(error)}`);
+      return {};
+    }
+  }
+
+  #describeValue(parameter: Parameter | undefined, documented?: JsonObject): RouteValue {
+    try {
+      return describeValue(parameter, documented, this.gaps);
+    } catch (error) {
+      this.#note(messageOf(error));
+      return UNKNOWN;
+    }
+  }
+
+  #addWhole(
+    value: RouteValue,
+    place: ArgumentPlace,
+    isDocumented: boolean,
+    source?: unknown,
+  ): void {
+    const schema = this.#hoisted(value.schema) ?? {};
+    const { properties, required, additionalProperties } = schema;
+    const isUnion = 'anyOf' in schema || 'oneOf' in schema;
+    if (isObject(properties) && !(isUnion && place === 'body')) {
+      for (const [name, member] of Object.entries(properties)) {
+        const isRequired = isStringArray(required) && required.includes(name);
+        const own = isObject(member) ? member : {};
+        const encoding = textEncodingOf(source, name, own, place !== 'body');
+        this.add({ ...UNKNOWN, ...encoding, name, place, isRequired, schema: own });
+      }
+      if (additionalProperties || isUnion) this.#open.add(place);
+    } else if (place === 'body' && value.schema) {
+      return this.add({ ...value, name: 'body', place, isRequired: true, isWhole: true });
+    } else if (place === 'body' || (place === 'query' && !isDocumented)) {
+      this.#noteUnknown(`${DECORATORS[place]}()`);
+      this.#open.add(place);
+    }
+    if (place !== 'param') this.rest = place;
+  }
+
+  #noteUnknown(parameter: string): void {
+    this.#note(
+      `the type of its ${parameter} is unknown at run time. Use a DTO class, or add @McpTool({ input }).`,
+    );
+  }
+
+  #note(gap: string): void {
+    this.gaps.open.add(`${this.handler.type.name}.${this.handler.methodName}: ${gap}`);
+  }
+
+  /** Moves a schema's `$defs` to the root of the input, which is where its references point. */
+  #hoisted(schema: JsonObject | undefined): JsonObject | undefined {
+    if (!schema) return undefined;
+    const { $defs, $schema: _dialect, ...rest } = schema;
+    for (const [name, definition] of Object.entries(isObject($defs) ? $defs : {})) {
+      if (!isDeepStrictEqual((this.#definitions[name] ??= definition), definition)) {
+        throw new CannotBeTool(`two of its recursive types are named ${name}`);
+      }
+    }
+    return rest;
+  }
+}

@@ -1,0 +1,100 @@
+import { StreamableFile } from '@nestjs/common';
+import { isUtf8 } from 'node:buffer';
+import { UnusableResult } from '../../core/call/binding.js';
+import { FailedAfterChange } from '../../core/call/failure.js';
+import { isToolResult, type McpContent } from '../../core/protocol/content.js';
+import { McpToolError } from '../../core/protocol/errors.js';
+import { wellFormed } from '../../core/protocol/json.js';
+import { parseLossless } from '../../core/schema/json-schema/lossless.js';
+import { noteSerialized } from '../../core/schema/serialized.js';
+import {
+  describeRedirect,
+  faultIn,
+  isJson,
+  isRedirect,
+  mediaTypeOf,
+} from '../app-request/answer.js';
+import type { AppAnswer } from '../app-request/memory-http.js';
+import type { Outcome } from '../app-request/request-invocation.js';
+import type { MaskedBody } from './masks.js';
+
+/** How a route's answer becomes its tool's result. */
+export interface AnswerRules {
+  /** The most bytes that a file or a stream may have. */
+  readonly maxBytes: number;
+  readonly hasOutput: boolean;
+  /** An empty answer becomes a sentence, since a model may take an empty result for a failure. */
+  readonly confirmsEmpty: boolean;
+  readonly isWrite: boolean;
+}
+
+const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
+/** The types that Express and Fastify give a string of their own accord. */
+const PLAIN_TYPES = [undefined, 'text/html', 'text/plain'];
+
+/** Gives the handler's value that stands for what a REST client would get, or throws its failure. */
+export function resultOf(
+  outcome: Outcome,
+  body: MaskedBody,
+  { verb, path }: { verb: string; path: string },
+  rules: AnswerRules,
+): unknown {
+  const { answer, value, error, hasReturned } = outcome;
+  const { status, cutShort } = answer;
+  const isDownload = value instanceof StreamableFile;
+  const unsent = error === undefined && (body.error ?? (isDownload && value.getStream().errored));
+  if (unsent) return new UnusableResult(unsent);
+  if (status >= 400 || (cutShort && error !== undefined)) {
+    const fault = faultIn(answer);
+    const cause = fault ?? error ?? new Error(`The route answered with ${status}.`);
+    // A 4xx that the handler has written itself is its verdict.
+    const isLate = rules.isWrite && hasReturned && (!fault || error !== undefined);
+    throw isLate ? new FailedAfterChange(cause) : cause;
+  }
+  if (cutShort === 'closed') return new UnusableResult(new Error("The route's answer broke off."));
+  const isText = typeof value === 'string' || PLAIN_TYPES.includes(mediaTypeOf(answer));
+  const isData = !isDownload && (isJson(answer) || isText) && isUtf8(answer.body);
+  if (cutShort || (!isData && answer.body.length > rules.maxBytes)) {
+    const limit = `The answer is larger than ${rules.maxBytes} bytes (limits.bodyBytes).`;
+    return new UnusableResult(new McpToolError(limit));
+  }
+  if (isRedirect(answer)) {
+    const message = `${verb} ${path} answered with ${describeRedirect(answer)}.`;
+    return rules.hasOutput ? new UnusableResult(new McpToolError(message)) : message;
+  }
+  if (!isData && answer.body.length > 0) return fileResult(answer, path);
+  if (rules.hasOutput) return forOutput(answer, value, body);
+  const text = answer.body.toString();
+  if (text !== '') return isJson(answer) ? wellFormed(text) : text;
+  return rules.confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
+}
+
+/**
+ * What `output` is to shape. That is the route's own value, with its classes and dates, unless the
+ * app has sent something else.
+ */
+function forOutput(answer: AppAnswer, returned: unknown, { value, masked }: MaskedBody): unknown {
+  const text = answer.body.toString();
+  const isScalar = ['number', 'boolean'].includes(typeof returned);
+  if (text === '') return returned === null || returned === '' ? returned : undefined;
+  if (!isJson(answer)) return isScalar && text === String(returned) ? returned : text;
+  const isUnchanged = value !== undefined && text === JSON.stringify(masked);
+  const data = isUnchanged ? value : parseLossless(text, Infinity, { values: Infinity });
+  noteSerialized(data, value);
+  // What a route returns is data, even if it has the shape of a protocol result.
+  return isToolResult(data) ? { content: [], structuredContent: data } : data;
+}
+
+function fileResult(answer: AppAnswer, path: string): { content: McpContent[] } {
+  const { body: bytes } = answer;
+  const mimeType = mediaTypeOf(answer) ?? 'application/octet-stream';
+  const resource = { uri: `route://${path}`, mimeType };
+  // This comes first for SVG, which model APIs don't take as an image.
+  if (TEXT_TYPE.test(mimeType) && isUtf8(bytes)) {
+    return { content: [{ type: 'resource', resource: { ...resource, text: bytes.toString() } }] };
+  }
+  const data = bytes.toString('base64');
+  const [type] = mimeType.split('/');
+  if (type === 'image' || type === 'audio') return { content: [{ type, data, mimeType }] };
+  return { content: [{ type: 'resource', resource: { ...resource, blob: data } }] };
+}

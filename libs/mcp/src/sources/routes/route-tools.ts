@@ -1,0 +1,242 @@
+import { RequestMethod, ValidationPipe } from '@nestjs/common';
+import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import type { McpToolAnnotations } from '../../core/catalog/entry-options.js';
+import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
+import { pick } from '../../core/protocol/json.js';
+import { checkOptions } from '../../core/protocol/rules.js';
+import { declarationsOf } from '../../nest/decorators/declarations.js';
+import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
+import type { BootReport } from '../../nest/discovery/boot-report.js';
+import { checkNothingLost } from '../../nest/discovery/lost-metadata.js';
+import { lacksMetadata } from '../../nest/discovery/missing-metadata.js';
+import {
+  type BoundEntry,
+  type Candidate,
+  CannotBeTool,
+  type EntrySource,
+  type Host,
+} from '../../nest/discovery/source.js';
+import type { Module } from '../../nest/internals/container.js';
+import { requestMethodOf } from '../../nest/internals/metadata.js';
+import { loadRouter, type NestRouter } from '../../nest/internals/router.js';
+import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
+import type { McpToolOptions } from '../../nest/options/entry-options.js';
+import { AppRouter } from '../app-request/app-router.js';
+import type { AppAccess } from '../app-request/request-invocation.js';
+import type { Enhancers, Pipeline } from '../providers/enhancers.service.js';
+import { type Handler, NestBinding } from '../providers/nest-binding.js';
+import { handlerOf } from '../providers/provider-source.js';
+import { argumentsOf } from './arguments.js';
+import { declareContextParameters } from './context-parameter.js';
+import { documentedParameters, documentedPurpose } from './documentation.js';
+import { RouteBinding } from './route-binding.js';
+import {
+  allRoutes,
+  isClass,
+  rivalsOf,
+  type Route,
+  routeMethodsOf,
+  routeOf,
+  routesOf,
+} from './route.js';
+
+const READS = { readOnlyHint: true };
+const REPLACES = { readOnlyHint: false, destructiveHint: true, idempotentHint: true };
+const ANNOTATIONS = new Map<string, McpToolAnnotations>([
+  ['GET', READS],
+  ['HEAD', READS],
+  ['PUT', REPLACES],
+  ['DELETE', REPLACES],
+]);
+
+type Address = Pick<Route, 'verb' | 'path'>;
+
+/** Makes tools of routes. */
+export class RouteTools {
+  #router: Promise<NestRouter> | undefined;
+  #all: Address[] | undefined;
+  /** The routes that the app has put on Express itself, ahead of Nest's. */
+  #ofExpress: Address[] = [];
+
+  constructor(
+    private readonly modules: ModulesContainer,
+    private readonly config: ApplicationConfig,
+    private readonly enhancers: Enhancers,
+  ) {}
+
+  /** Call it before Nest registers the app's routes. */
+  prepare(adapter: AbstractHttpAdapter): void {
+    const exposing = [...this.modules.values()]
+      .flatMap(({ controllers }) => [...controllers.keys()].filter(isClass))
+      .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
+    if (exposing.length === 0) return;
+    for (const type of exposing) {
+      for (const name of routeMethodsOf(type)) declareContextParameters(type, name);
+    }
+    AppRouter.prepare(adapter);
+    if (adapter.getType() === 'express') this.#ofExpress = expressRoutes(adapter.getInstance());
+  }
+
+  source(app: AppAccess): EntrySource {
+    return {
+      takes: (method) => requestMethodOf(method) !== undefined,
+      operationsOf: ({ type, module, prototype }) =>
+        module.controllers.has(type)
+          ? routeMethodsOf(type).map((methodName) => ({
+              methodName,
+              isReadOnly: requestMethodOf(Reflect.get(prototype, methodName)) === RequestMethod.GET,
+            }))
+          : undefined,
+      bind: (candidate, host, report) => this.#bind(candidate, host, report, app),
+    };
+  }
+
+  /** Middleware runs only for a request to a route, so a controller's other entries would skip it. */
+  async checkNoMiddleware(
+    { type, module }: Host,
+    middleware: AppMiddleware | undefined,
+  ): Promise<void> {
+    const mounted = module.controllers.has(type) ? (middleware?.routePaths ?? []) : [];
+    if (mounted.length === 0) return;
+    const routes = routesOf(type, module, await this.#loadRouter());
+    const covered = routes.find(({ path }) => mounted.some((each) => covers(each, path)));
+    if (!covered) return;
+    throw new Error(
+      `it has no route, so it would skip the middleware that its controller has on ${covered.path}. ` +
+        'Give it a route, or move it to a provider and give it the guards that it needs.',
+    );
+  }
+
+  #loadRouter(): Promise<NestRouter> {
+    return (this.#router ??= loadRouter(this.modules, this.config));
+  }
+
+  async #bind(
+    candidate: Candidate,
+    host: Host,
+    report: BootReport,
+    app: AppAccess,
+  ): Promise<BoundEntry> {
+    const {
+      declaration: { kind, options },
+      summary,
+      methodName,
+    } = candidate;
+    const { module, prototype } = host;
+    const router = await this.#loadRouter();
+    const { handler, own } = await handlerOf(candidate, host, this.enhancers, true);
+    checkNothingLost(Reflect.get(prototype, methodName), handler.method);
+    if (kind !== 'tool') {
+      throw new Error(
+        `a route can be a tool, but not a ${kind}. Use a method of its own, and give it the guards that stay behind with the route.`,
+      );
+    }
+    // These options are read below. The catalogue checks the rest.
+    checkOptions(pick({ ...options }, Object.keys(TOOL_RULES)), TOOL_RULES);
+    const { task }: McpToolOptions = options;
+    if (task) {
+      throw new CannotBeTool(
+        'a task runs apart from the request that its guards and middleware shaped',
+      );
+    }
+    const isOfController = summary !== undefined;
+    checkHandler(handler, module, isOfController);
+    const route = routeOf(handler, module, router, this.config);
+    if (!options.input && lacksMetadata({ prototype, methodName }) && needsDto(handler)) {
+      // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
+      report.fail(
+        `${host.type.name}.${methodName}`,
+        'the class of its DTO is unknown at run time.',
+      );
+    }
+    const pipeline = this.enhancers.forRoute(own);
+    const args = argumentsOf(handler, route, options.input);
+    const line = `${route.verb} ${route.path}`;
+    const tool = {
+      ...options,
+      description:
+        options.description ??
+        documentedPurpose(handler) ??
+        (isOfController ? `${summary} (${line})` : line),
+      input: args.input,
+      annotations: {
+        ...(ANNOTATIONS.get(route.verb) ?? { readOnlyHint: false }),
+        ...options.annotations,
+      },
+    };
+    this.#all ??= [...this.#ofExpress, ...allRoutes(this.modules, router)];
+    const rivals = rivalsOf(route, this.#all, router);
+    const hasOutput = options.output !== undefined;
+    const rules = {
+      maxBytes: app.maxBytes,
+      hasOutput,
+      isWrite: !tool.annotations.readOnlyHint,
+      confirmsEmpty: isOfController,
+    };
+    report.warn('open', args.gaps.open);
+    if (!stripsUndecorated(handler, pipeline)) report.warn('dropped', args.gaps.undecorated);
+    const declared = new NestBinding(handler, () => pipeline, this.enhancers);
+    return {
+      declaration: { kind, options: tool },
+      binding: new RouteBinding(declared, { app, route, rivals, args, rules }),
+    };
+  }
+}
+
+/**
+ * Beside a lone `@McpTool()`, a parameter with no decorator was probably meant for the input. Under
+ * `@McpTools()` the route is taken as it is.
+ */
+function checkHandler(
+  { type, parameters }: Handler,
+  module: Module,
+  isOfController: boolean,
+): void {
+  if (!module.controllers.has(type)) {
+    throw new CannotBeTool(`${type.name} is not among the controllers of ${module.name}`);
+  }
+  const bare = parameters.findIndex(
+    ({ kind }) => kind === 'input' || (kind === 'unfilled' && !isOfController),
+  );
+  if (bare !== -1) {
+    throw new Error(
+      `its parameter ${bare + 1} needs @Param(), @Query() or @Body(), as on any route.`,
+    );
+  }
+}
+
+/** With `whitelist`, REST drops a property that has no decorator, just as a tool does. */
+function stripsUndecorated({ parameters }: Handler, { pipes }: Pipeline): boolean {
+  return [...pipes, ...parameters.flatMap((each) => each.pipes)].some(
+    ({ instance }) =>
+      instance instanceof ValidationPipe && Reflect.get(instance, 'validatorOptions')?.whitelist,
+  );
+}
+
+/** Whether a route takes its body or query whole, and nothing else says what that holds. */
+function needsDto(handler: Handler): boolean {
+  return handler.parameters.some(({ metadata: { type, data, schema } = {} }) => {
+    const isWhole = (type === 'body' || type === 'query') && !data && !schema;
+    return isWhole && documentedParameters(handler, type).length === 0;
+  });
+}
+
+/** Whether middleware on `mounted`, as `AppMiddleware` gives it, stands before a route's path. */
+function covers(mounted: string, path: string): boolean {
+  const [wanted, segments] = [mounted.split('/'), normalized(path).split('/')];
+  const isPrefix = wanted.at(-1) === '*' && Boolean(wanted.pop());
+  if (isPrefix ? segments.length < wanted.length : segments.length !== wanted.length) return false;
+  return wanted.every((each, at) => each.startsWith(':') || each === segments[at]);
+}
+
+interface ExpressLayer {
+  readonly route?: { readonly path: unknown; readonly methods: object };
+}
+
+function expressRoutes(app: { router: { stack: ExpressLayer[] } }): Address[] {
+  return app.router.stack.flatMap(({ route }) => {
+    const verbs = Object.keys(route?.methods ?? {}).map((verb) => verb.toUpperCase());
+    const paths = [route?.path].flat().filter((path) => typeof path === 'string');
+    return paths.flatMap((path) => verbs.map((verb) => ({ verb, path })));
+  });
+}

@@ -1,0 +1,147 @@
+import {
+  DefaultValuePipe,
+  ParseArrayPipe,
+  ParseBoolPipe,
+  ParseDatePipe,
+  ParseEnumPipe,
+  ParseFloatPipe,
+  ParseIntPipe,
+  ParseUUIDPipe,
+} from '@nestjs/common';
+import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { isDtoClass } from '../../core/schema/dto-class.js';
+import { enumValues } from '../../core/schema/dto/built-ins.js';
+import { carriedSchema } from '../../core/schema/dto/carried-schema.js';
+import { describeDto, type Gaps } from '../../core/schema/dto/lenient.js';
+import type { StandardSchema } from '../../core/schema/schema.js';
+import { makePortable } from '../../core/schema/json-schema/portable.js';
+import { isStandardSchema, standardJson } from '../../core/schema/standard-schema.js';
+import { toJson } from '../../core/schema/to-json.js';
+import type { Handler } from '../providers/nest-binding.js';
+import { documentedType } from './documentation.js';
+
+export type Parameter = Handler['parameters'][number];
+
+/** What is known of one value that a route takes. */
+export interface RouteValue {
+  /** The schema is absent if the value's type is unknown at run time. */
+  readonly schema: JsonObject | undefined;
+  /** The description and default, which go with any schema. */
+  readonly notes: JsonObject;
+  readonly isRequired: boolean;
+  /** The text at which `ParseArrayPipe` splits the value. */
+  readonly separator: string | undefined;
+}
+
+const DATE = { type: 'string', format: 'date-time' };
+
+const PARSERS = new Map<Function, (pipe: object, gaps: Gaps) => JsonObject>([
+  [ParseIntPipe, () => ({ type: 'integer' })],
+  [ParseFloatPipe, () => ({ type: 'number' })],
+  [ParseBoolPipe, () => ({ type: 'boolean' })],
+  [ParseUUIDPipe, () => ({ type: 'string', format: 'uuid' })],
+  // This pipe takes a date with or without a time, and no one format allows both.
+  [ParseDatePipe, () => ({ type: 'string', description: 'An ISO 8601 date or time' })],
+  [ParseEnumPipe, (pipe) => choiceOf(enumValues(Reflect.get(pipe, 'enumType')))],
+  [ParseArrayPipe, (pipe, gaps) => listOf(schemaOfType(optionsOf(pipe).items, gaps))],
+]);
+
+const PRIMITIVES = new Map<unknown, JsonObject>([
+  [String, { type: 'string' }],
+  [Number, { type: 'number' }],
+  [Boolean, { type: 'boolean' }],
+  [Date, DATE],
+  ...['string', 'number', 'integer', 'boolean'].map((type) => [type, { type }] as const),
+]);
+
+/**
+ * Takes the schema from the first of these that has one: the parameter's Standard Schema, its pipes,
+ * its DTO, Swagger, and the type that TypeScript emitted. A class on a value from the URL is ignored,
+ * because it describes what a pipe makes of the value, and not what is sent.
+ */
+export function describeValue(
+  parameter: Parameter | undefined,
+  documented: JsonObject | undefined,
+  gaps: Gaps,
+): RouteValue {
+  const { type: place, data: name, metatype, schema: given } = parameter?.metadata ?? {};
+  const pipes = parameter?.pipes.flatMap(({ instance }) => instance ?? []) ?? [];
+  const [parser, parsed] = parserAmong(pipes, gaps) ?? [];
+  const fallback = pipes.find((pipe) => pipe instanceof DefaultValuePipe);
+  const standard = isStandardSchema(given) ? given : undefined;
+  const isText = place !== 'body' && name !== undefined;
+  const emitted = metatype === Array ? listOf(isText ? undefined : {}) : undefined;
+  const schema =
+    (standard && standardSchemaOf(standard, 'A parameter', gaps)) ??
+    parsed ??
+    (!isText && isDtoClass(metatype) ? schemaOfType(metatype, gaps) : undefined) ??
+    (documented && documentedSchema(documented, gaps)) ??
+    emitted ??
+    PRIMITIVES.get(metatype);
+  const { optional, default: lazyDefault, separator } = optionsOf(parser);
+  const isDemanded = parser ? !optional && !lazyDefault : documented?.required === true;
+  return {
+    schema,
+    notes: defined({
+      description: documented?.description,
+      default: fallback && toJson(Reflect.get(fallback, 'defaultValue')),
+    }),
+    isRequired: isDemanded && !fallback,
+    separator: parser instanceof ParseArrayPipe ? textOr(separator, ',') : undefined,
+  };
+}
+
+function parserAmong(pipes: readonly object[], gaps: Gaps): [object, JsonObject] | undefined {
+  for (const pipe of pipes) {
+    for (const [type, describe] of PARSERS)
+      if (pipe instanceof type) return [pipe, describe(pipe, gaps)];
+  }
+  return undefined;
+}
+
+function optionsOf(pipe: object | undefined): JsonObject {
+  const options: unknown = pipe && Reflect.get(pipe, 'options');
+  return isObject(options) ? options : {};
+}
+
+function documentedSchema(documented: JsonObject, gaps: Gaps): JsonObject | undefined {
+  const { schema } = documented;
+  // A `$ref` points into the OpenAPI document, which a client of ours does not have.
+  if (isObject(schema) && !JSON.stringify(schema).includes('"$ref"')) return schema;
+  const { type, isArray } = documentedType(documented);
+  // `@ApiBody()` says `String` when it is given no type.
+  const item = documented.in === 'body' && type === String ? undefined : schemaOfType(type, gaps);
+  return isArray ? listOf(item) : item;
+}
+
+function schemaOfType(type: unknown, gaps: Gaps): JsonObject | undefined {
+  if (!isDtoClass(type)) return PRIMITIVES.get(type);
+  const carried = carriedSchema(type);
+  return isStandardSchema(carried)
+    ? standardSchemaOf(carried, type.name, gaps)
+    : describeDto(type, gaps);
+}
+
+function standardSchemaOf(schema: StandardSchema, owner: string, gaps: Gaps): JsonObject {
+  const onGap = (part: string): unknown =>
+    gaps.open.add(`${owner}: its ${part} has no JSON Schema. Describe the JSON that is sent.`);
+  return makePortable(standardJson(schema, 'input', onGap));
+}
+
+function choiceOf(values: readonly unknown[]): JsonObject {
+  const types = [...new Set(values.map((value) => typeof value))];
+  return { type: types.length === 1 ? types[0] : types, enum: values };
+}
+
+function listOf(item: JsonObject = { type: 'string' }): JsonObject {
+  const { $defs, ...items } = item;
+  return defined({ type: 'array', items, $defs });
+}
+
+export function defined(members: JsonObject): JsonObject {
+  return Object.fromEntries(Object.entries(members).filter(([, value]) => value !== undefined));
+}
+
+function textOr(value: unknown, fallback: string): string {
+  return typeof value === 'string' && value !== '' ? value : fallback;
+}
