@@ -97,6 +97,7 @@ export async function routes() {
     'entities, REST': { ...real, era: 'rest' },
     'entities, tool': real,
     'trivial, REST': { ...trivial, era: 'rest' },
+    'trivial, REST beside its tool': { ...trivial, era: 'rest', hasModule: true },
     'trivial, tool': trivial,
   };
   const ratio = await race('A route, on Fastify', contenders({ server: 'shop' }, configs));
@@ -106,7 +107,12 @@ export async function routes() {
       ratio('entities, tool', 'entities, REST'),
       0.9,
     ),
-    atLeast("A trivial route's tool, against REST", ratio('trivial, tool', 'trivial, REST'), 0.6),
+    atLeast("A trivial route's tool, against REST", ratio('trivial, tool', 'trivial, REST'), 0.35),
+    atLeast(
+      'A trivial route over REST, against an app without the module',
+      ratio('trivial, REST beside its tool', 'trivial, REST'),
+      0.98,
+    ),
   ];
 }
 

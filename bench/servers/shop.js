@@ -13,7 +13,7 @@ import {
   UsePipes,
   ValidationPipe,
 } from '@nestjs/common';
-import { McpModule, McpTool } from '../../dist/esm/index.js';
+import { McpModule, McpServer, McpTool } from '../../dist/esm/index.js';
 import { ENTITIES, GUARD, ONE_TOOL, Order, ORDERS_TOOL, SearchDto } from '../orders.js';
 import { addMethod, createApp, listen } from './nest.js';
 
@@ -49,15 +49,22 @@ const HANDLERS = {
   },
 };
 
-/** An app that is called over REST does not have the module, and so pays nothing for it. */
+/** An app that is called over REST has the module only with `hasModule`. */
 export async function start(config) {
-  const { adapter, handler, era } = config;
+  const { adapter, handler, era, hasModule } = config;
   class Shop {}
   HANDLERS[handler](Shop, config);
   if (handler !== 'provider') Controller()(Shop);
   const app = await createApp(adapter, {
-    imports: era === 'rest' ? [] : [McpModule.forRoot({ name: 'bench', version: '1.0.0' })],
+    imports:
+      era === 'rest' && !hasModule ? [] : [McpModule.forRoot({ name: 'bench', version: '1.0.0' })],
     [handler === 'provider' ? 'providers' : 'controllers']: [Shop],
   });
-  return { http: await listen(app) };
+  const http = await listen(app);
+  if (hasModule) {
+    // REST then meets all that a tool's call leaves behind.
+    const params = { name: ONE_TOOL.name, arguments: { id: '1' } };
+    await app.get(McpServer).handle({ jsonrpc: '2.0', id: 1, method: 'tools/call', params });
+  }
+  return { http };
 }

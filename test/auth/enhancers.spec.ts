@@ -108,10 +108,7 @@ describe.each(ADAPTERS)('enhancers, on %s', (adapter) => {
       ['observable', 403, 'Forbidden resource'],
       ['nothing', 403, 'Forbidden resource'],
       ['unauthorized', 401, 'Log in'],
-      ['payment', 402, 'Pay first'],
-      ['notFound', 403, 'No such order'],
       ['toolError', 403, 'Not today'],
-      ['written', 423, 'Locked'],
       ['head', 429, 'Wait'],
       ['redirect', 401, 'Refused with status 401.'],
       ['crash', 500, expect.stringMatching(/^The request failed on the server\. Reference: \S+$/)],
@@ -125,6 +122,18 @@ describe.each(ADAPTERS)('enhancers, on %s', (adapter) => {
       expect(steps).not.toContain('handler');
     });
 
+    it.each([
+      ['payment', 'Pay first'],
+      ['notFound', 'No such order'],
+      ['written', 'Locked'],
+    ])('let a guard fail a tool by "%s", for the model to read', async (how, text) => {
+      expect(await call('refused', { how })).toMatchObject({
+        status: 200,
+        result: { isError: true, content: [{ text }] },
+      });
+      expect(steps).not.toContain('handler');
+    });
+
     it("keep a guard's own challenge", async () => {
       expect(challengeOf(await call('refused', { how: 'ownChallenge' }))).toEqual({
         realm: 'shop',
@@ -133,8 +142,7 @@ describe.each(ADAPTERS)('enhancers, on %s', (adapter) => {
 
     it("let a filter reword a guard's refusal, but not overrule it", async () => {
       expect(await call('reworded', { how: 'false' })).toMatchObject({
-        status: 410,
-        error: { message: 'Gone for good' },
+        result: { isError: true, content: [{ text: 'Gone for good' }] },
       });
       expect((await call('overruled', { how: 'false' })).status).toBe(403);
       expect(steps).not.toContain('handler');

@@ -104,7 +104,6 @@ describe.each([
     ['wrapper, guard, a new descriptor, tool', [wrapper, deny, wrapInNewDescriptor, tool]],
     ['wrapper, role, tool', [wrapper, role('admin'), tool]],
     ['tool, wrapper, role', [tool, wrapper, role('admin')]],
-    ['route, wrapper, guard, tool', [Get(), wrapper, deny, tool]],
   ])('the call is refused in the order %s', async (_order, decorators) => {
     expect((await open(vaultWith(...decorators))).status).toBe(403);
   });
@@ -166,6 +165,19 @@ describe('metadata that cannot be restored', () => {
     );
   });
 
+  it.each([wrap, wrapInNewDescriptor])(
+    'fails the boot if a route has lost a guard, which its request would skip',
+    async (wrapper) => {
+      await expect(connect(vaultWith(Get(), wrapper, deny, tool))).rejects.toThrow(
+        /^Vault\.open: .* lost its "__guards__"/,
+      );
+    },
+  );
+
+  it("refuses a route's tool if the wrapper has copied its guard", async () => {
+    expect((await open(vaultWith(Get(), wrapAndCopy, deny, tool))).status).toBe(403);
+  });
+
   it('fails the boot if one key has two values, on both sides of the wrapper', async () => {
     await expect(connect(vaultWith(role('user'), wrap, role('admin'), tool))).rejects.toThrow(
       /^Vault\.open: .*"role" is set both above and below/,
@@ -193,7 +205,7 @@ describe('a method that is patched after its class was defined', () => {
   });
 
   it('is called through a spy on the instance', async () => {
-    const Vault = vaultWith(Get(), allow, tool);
+    const Vault = vaultWith(allow, tool);
     const wire = await connect(Vault);
     jest.spyOn(running!.app.get(Vault), 'open').mockReturnValue('mocked');
     expect(textOf((await wire.call('open')).result)).toBe('mocked');

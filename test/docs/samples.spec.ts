@@ -3,7 +3,7 @@ import { EventEmitter2, EventEmitterModule } from '@nestjs/event-emitter';
 import { PassportStrategy } from '@nestjs/passport';
 import { Test } from '@nestjs/testing';
 import { SignJWT } from 'jose';
-import { McpModule } from 'nest-mcp-server';
+import { McpServer, McpModule } from 'nest-mcp-server';
 import { createTestClient } from 'nest-mcp-server/testing';
 import { execFile } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
@@ -23,8 +23,9 @@ const mcp = (options = {}) => McpModule.forRoot({ name: 'manual', version: '1.0.
 
 async function clientOf(metadata: object, options = {}) {
   const module = await Test.createTestingModule(metadata).compile();
-  modules.push(module);
-  return createTestClient(module, options);
+  const app = await module.createNestApplication().init();
+  modules.push(app);
+  return createTestClient(app.get(McpServer), options);
 }
 
 async function start(file: string, name = 'AppModule', path = '/mcp') {

@@ -49,7 +49,9 @@ export function misdeeds(fixture: () => Fixture) {
             // A guard that could not decide is the server's failure, before any handler's.
             status: place === 'guard' && !misdeed.includes('data') ? 500 : 200,
             id: 7,
-            told: expect.stringMatching(/^The request failed on the server. Reference: \S+$/),
+            told: expect.stringMatching(
+              /^The request failed on the server. Reference: \S+( The tool has run, so any change that it makes has been made\.)?$/,
+            ),
           });
         }
       }

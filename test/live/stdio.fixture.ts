@@ -5,6 +5,7 @@ import {
   Logger,
   type MiddlewareConsumer,
   Module,
+  Req,
 } from '@nestjs/common';
 import { McpContext, McpInput, McpModule, McpTool, McpTools } from 'nest-mcp-server';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -63,7 +64,9 @@ class Noisy {
 @Controller('ledger')
 class LedgerController {
   @Get()
-  read() {}
+  read(@Req() { ledger }) {
+    return ledger;
+  }
 }
 
 const mcp = McpModule.forRoot({
@@ -83,6 +86,10 @@ const mcp = McpModule.forRoot({
 @Module({ imports: [mcp], controllers: [LedgerController], providers: [LiveFixture, Noisy] })
 export class StdioFixture {
   configure(consumer: MiddlewareConsumer) {
-    consumer.apply(hook).forRoutes(LedgerController);
+    const open = (request, _response, next) => {
+      request.ledger = { opened: request.user.subject };
+      next();
+    };
+    consumer.apply(open).forRoutes(LedgerController);
   }
 }

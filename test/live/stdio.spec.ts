@@ -48,10 +48,8 @@ describe('a server over stdio', () => {
     }
   });
 
-  it("withholds a route's tool that would skip its middleware, and says so", async () => {
-    const [{ error }] = await pipe.call('modern', 'ledger_read');
-    expect(error.message).toMatch(/Unknown tool.*ledger_read/);
-    await eventually(() => expect(pipe.stderr).toMatch(/withheld.*\n- LedgerController\.read/));
+  it("sends a route's tool through the router of an app that does not listen", async () => {
+    expect(resultText(await pipe.call('modern', 'ledger_read'))).toBe('{"opened":"ada"}');
   });
 
   describe.each(ERAS)('in the %s era', (era) => {

@@ -1,4 +1,4 @@
-import { Injectable } from '@nestjs/common';
+import { Body, Controller, Injectable, Ip, Post } from '@nestjs/common';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
@@ -34,6 +34,15 @@ class Tools {
   }
 }
 
+@Controller('notes')
+class NotesController {
+  @McpTool()
+  @Post()
+  note(@Body('text') text: string, @Ip() ip: string) {
+    return { text, ip };
+  }
+}
+
 const COUNT = { name: 'count', _meta: { progressToken: 1 } };
 const LISTEN = { notifications: { toolsListChanged: true } };
 const EVENT_STREAM = { 'content-type': 'text/event-stream' };
@@ -49,6 +58,7 @@ describe.each(LAMBDA_ADAPTERS)('under %s, on %s', (_name, platform, toHandler) =
       const module = await Test.createTestingModule({
         imports: [mcp],
         providers: [Tools],
+        controllers: [NotesController],
       }).compile();
       const adapter = platform === 'express' ? new ExpressAdapter() : new FastifyAdapter();
       app = module.createNestApplication(adapter, { logger: ['error'] });
@@ -83,6 +93,15 @@ describe.each(LAMBDA_ADAPTERS)('under %s, on %s', (_name, platform, toHandler) =
         }
       },
     );
+
+    it("a route's tool answers as the route does, with the caller's address", async () => {
+      const headers = { 'content-type': 'application/json' };
+      const url = fn.url.replace('/mcp', '/notes');
+      const route = await (await http(url, { headers, body: { text: 'é' } })).whole();
+      const { result } = await new Wire(fn.url, 'modern').call('note', { text: 'é' });
+      expect(route.body).toEqual({ text: 'é', ip: expect.any(String) });
+      expect(JSON.parse(textOf(result))).toEqual(route.body);
+    });
 
     it('a stream that would stay open is refused', async () => {
       const legacy = await Wire.connect(fn.url, 'legacy');

@@ -275,8 +275,7 @@ describe("a provider's tool", () => {
     await expect(boot({ providers: [StrictService] })).rejects.toThrow('has no JSON Schema');
   });
 
-  it('works with no HTTP application, where the tools that may have middleware are withheld', async () => {
-    const warnings: string[] = [];
+  it("works with no HTTP application, where a route's tool says what it needs", async () => {
     const module = await Test.createTestingModule({
       imports: [
         McpModule.forRoot({ name: 'test', version: '1.0.0' }),
@@ -284,17 +283,14 @@ describe("a provider's tool", () => {
       ],
       controllers: [users()],
       providers: [SignupService],
-    })
-      .setLogger({ log() {}, error() {}, warn: (message) => warnings.push(message) })
-      .compile();
+    }).compile();
     const client = await createTestClient(module);
     const tools = await client.listTools();
     const failure = await client.callTool('users_find_all').catch((error) => error);
+    const year = await client.callTool('signUp', { on: '2030-01-01T00:00:00Z' });
     await module.close();
-    expect(tools.map(({ name }) => name)).toEqual(['signUp']);
-    expect(failure.message).toMatch(
-      /^Unknown tool.*createNestApplication[^]*UsersController\.findAll/,
-    );
-    expect(warnings.join('\n')).toMatch(/withheld[^]*- UsersController\.findAll/);
+    expect(year.text).toBe('2030');
+    expect(tools.map(({ name }) => name)).toContain('users_find_all');
+    expect(failure.message).toContain('module.createNestApplication()');
   });
 });

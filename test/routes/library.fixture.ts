@@ -279,7 +279,7 @@ export class LoansController {
 
   @Get('pay')
   pay(@Res() response) {
-    response.redirect('https://pay.example/1');
+    response.status(302).redirect('https://pay.example/1');
   }
 }
 

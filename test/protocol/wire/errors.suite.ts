@@ -45,6 +45,13 @@ describe.each(ADAPTERS)('errors, on %s', (adapter) => {
     expect(line).toContain(cause);
   }
 
+  /** The handler has returned, which a model must know before it tries again. */
+  function expectMaskedResult(result, cause) {
+    const [message, rest] = textOf(result).split(/ (?=The tool has run)/);
+    expect(rest).toBe('The tool has run, so any change that it makes has been made.');
+    expectMasked(message, cause);
+  }
+
   describe.each(ERAS)('in the %s era', (era) => {
     const post = async (body) => (await http(app.url, { body, headers: app[era].headers })).whole();
     const after = (action, method, params) => ((act = action), app[era].request(method, params));
@@ -210,13 +217,13 @@ describe.each(ADAPTERS)('errors, on %s', (adapter) => {
     ])('a tool whose result no client could take is masked (%#)', async (name, value, cause) => {
       const result = await call(() => value, name);
       expect([result.isError, result.structuredContent]).toEqual([true, undefined]);
-      expectMasked(textOf(result), cause);
+      expectMaskedResult(result, cause);
     });
 
     it('so is nothing at all, though the output would allow anything', async () => {
       const remove = app.server.addTool({ name: 'silent', output: {} }, () => {});
       const { result } = await app[era].call('silent').finally(remove);
-      expectMasked(textOf(result), 'returned nothing');
+      expectMaskedResult(result, 'returned nothing');
     });
 
     it.each([
