@@ -88,8 +88,9 @@ class ShareTools {
 
   @McpTool()
   inspect(ctx: McpContext) {
-    const { headers, cookies }: any = ctx.request;
-    return { authorization: headers.authorization, isOwn: cookies.sid === sessionOf('ann') };
+    const { headers, cookies, raw = ctx.request }: any = ctx.request;
+    const views = JSON.stringify([headers, raw.headers, raw.rawHeaders, raw.headersDistinct]);
+    return { authorization: /bearer/i.exec(views)?.[0], isOwn: cookies.sid === sessionOf('ann') };
   }
 
   @McpTool()
@@ -232,6 +233,9 @@ describe.each(ADAPTERS)('a subclass of a replaced guard, on %s', (adapter) => {
     }
     class StaffLogin extends RoleLogin {
       override role = 'staff';
+      override canActivate() {
+        return super.canActivate();
+      }
     }
     @McpTools({ prefix: '' })
     @Controller()

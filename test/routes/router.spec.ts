@@ -16,17 +16,19 @@ import {
   Body,
   HttpException,
   Module,
+  UseFilters,
 } from '@nestjs/common';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
-import { Exclude, Transform } from 'class-transformer';
+import { Exclude, Expose, instanceToPlain, Transform } from 'class-transformer';
 import { IsInt, IsString } from 'class-validator';
 import { McpContext, McpModule, McpPrompt, McpTool, McpToolError, McpTools } from 'nest-mcp-server';
+import express from 'express';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
 import { connect as connectHttp2 } from 'node:http2';
 import { text } from 'node:stream/consumers';
-import { map, throwError } from 'rxjs';
+import { map, of, throwError } from 'rxjs';
 import { z } from 'zod';
 import { ADAPTERS, ERAS, type RunningApp, startApp } from '../support/app.js';
 import { connect, officialClient } from '../support/clients.js';
@@ -60,6 +62,16 @@ class PaymentView {
 class Price {
   @IsInt() @Transform(({ value }) => value / 100) amount = 1200;
 }
+
+class Card {
+  @Expose({ name: 'card_number' }) number = '4111';
+  @Transform(({ value }) => value / 100, { toPlainOnly: true }) cents = 1250;
+  @Exclude() pin = 'secret';
+}
+
+const answering = (write) => ({
+  catch: (_error, host) => write(host.switchToHttp().getResponse()),
+});
 
 const refusing = {
   canActivate(context) {
@@ -143,7 +155,9 @@ class ShopApi {
 
   @Post('late')
   @UseInterceptors(failingLater)
-  late() {}
+  late() {
+    return of({});
+  }
 
   @Post('echo')
   echo(@Req() request, @Body('count') count: number) {
@@ -169,6 +183,29 @@ class ShopApi {
     started.resolve();
   }
 
+  @Get('reshaped/:how')
+  card() {
+    return new Card();
+  }
+
+  @McpTool({ output: z.object({ number: z.string().optional(), cents: z.number() }) })
+  @Get('reshaped/deleting/row')
+  row() {
+    return { number: '4111', cents: 1 };
+  }
+
+  @Get('hidden')
+  @UseFilters(answering((response) => response.status(500).send('Hidden')))
+  hidden() {
+    throw new NotFoundException('secret');
+  }
+
+  @Post('unknown')
+  @UseFilters(answering((response) => response.status(302).redirect('/login')))
+  unknown() {
+    throw new NotFoundException();
+  }
+
   @Post('flaky')
   flaky() {
     if (ran.push('flaky') === 1) throw new NotFoundException();
@@ -182,6 +219,14 @@ function redact(body) {
   return body instanceof User ? shown : { ...shown, phone, seen: true };
 }
 
+const RESHAPING = {
+  nothing: (body) => body,
+  deleting: (body) => (delete body.number, body),
+  spreading: (body) => ({ data: { ...body } }),
+  serializing: (body) => instanceToPlain(body),
+};
+const reshaped = (url, body) => RESHAPING[url.split('/')[2]]?.(body) ?? body;
+
 function configure(app) {
   app.use((request, response, next) => {
     response.once('finish', () => finished.push(`${request.originalUrl} ${response.statusCode}`));
@@ -193,11 +238,22 @@ function configure(app) {
       if (url.startsWith('/admin') && !headers['x-admin']) await reply.code(401).send('Log in');
     });
     instance.addHook('preSerialization', async ({ url }, _reply, body) =>
-      url.startsWith('/redacted') ? redact(body) : body,
+      url.startsWith('/redacted') ? redact(body) : reshaped(url, body),
     );
   } else {
     app.use('/admin', ({ headers }, response, next) =>
       headers['x-admin'] ? next() : response.status(401).send('Log in'),
+    );
+    app.use('/reshaped', ({ originalUrl }, response, next) => {
+      const json = response.json.bind(response);
+      response.json = (body) => json(reshaped(originalUrl, body));
+      next();
+    });
+    const wipe = (_request, response) => void response.send(ran.push('wiped'));
+    app.use('/rows', express.Router().delete('/old', wipe), express().all('/older', wipe));
+    app.use(
+      '/rows/:id',
+      express.Router().all('/{*rest}', (_request, _response, next) => next()),
     );
     app.use('/redacted', (_request, response, next) => {
       const json = response.json.bind(response);
@@ -205,7 +261,11 @@ function configure(app) {
       next();
     });
   }
-  instance.delete('/rows/all', (_request, response) => void response.send(ran.push('all')));
+  for (const id of app.getHttpAdapter().getType() === 'fastify'
+    ? ['all', 'old', 'older']
+    : ['all']) {
+    instance.delete(`/rows/${id}`, (_request, response) => void response.send(ran.push('wiped')));
+  }
 }
 
 describe.each(ADAPTERS)("a route's tool on %s", (adapter) => {
@@ -243,19 +303,46 @@ describe.each(ADAPTERS)("a route's tool on %s", (adapter) => {
     });
   });
 
+  it.each([
+    ['nothing', { number: '4111', cents: 12.5 }],
+    ['deleting', { cents: 12.5 }],
+    ['spreading', { data: { number: '4111', cents: 12.5 } }],
+    ['serializing', { card_number: '4111', cents: 12.5 }],
+  ])(
+    'applies each mask once, and adds nothing, if the app does %s to the body',
+    async (how, data) => {
+      expect(dataOf(await wire.call('card', { how }))).toEqual(data);
+    },
+  );
+
+  it('keeps out of "output" what the app deletes from the body', async () => {
+    expect((await wire.call('row')).result.structuredContent).toEqual({ cents: 1 });
+  });
+
+  it('hides what a filter hides, and fails if a filter redirects', async () => {
+    const results = [(await wire.call('hidden')).result, (await wire.call('unknown')).result];
+    expect(results.map((result) => [result.isError, textOf(result)])).toEqual([
+      [true, expect.stringMatching(/^The request failed on the server\. Reference: \S+$/)],
+      [true, 'POST /unknown failed, with a redirect (302) to /login.'],
+    ]);
+  });
+
   it('has no body for a 204', async () => {
     const { result } = await wire.call('remove', { id: '1' });
     expect(textOf(result)).toBe('DELETE /rows/1 succeeded, and returned nothing.');
   });
 
-  it('never reaches a route that the app has put on its router itself', async () => {
-    const { result } = await wire.call('remove', { id: 'all' });
-    expect([result.isError, textOf(result), ran]).toEqual([
-      true,
-      expect.stringContaining('another route'),
-      [],
-    ]);
-  });
+  it.each(['all', 'old', 'older'])(
+    'never reaches /rows/%s, which the app has put on a router itself',
+    async (id) => {
+      const { result } = await wire.call('remove', { id });
+      expect([result.isError, textOf(result), ran]).toEqual([
+        true,
+        expect.stringContaining('another route'),
+        [],
+      ]);
+    },
+  );
 
   it("fails with a microservice's message", async () => {
     const { result } = await wire.call('remote');
@@ -402,6 +489,22 @@ describe.each(ADAPTERS)('an entry with no route in a controller, on %s', (adapte
     await expect(startApp({ adapter, controllers: [AdminController], ...setup })).rejects.toThrow(
       /AdminController\.dump: it has no route, so it would skip the middleware[^]*AdminController\.brief: /,
     );
+  });
+
+  it('fails the boot if the controller has no route at all', async () => {
+    @Controller('desk')
+    class DeskController {
+      @McpTool()
+      dump() {}
+    }
+    for (const setup of [
+      bound(DeskController),
+      { configure: (app) => app.use('/desk', mark('login')) },
+    ]) {
+      await expect(startApp({ adapter, controllers: [DeskController], ...setup })).rejects.toThrow(
+        'DeskController.dump: it has no route',
+      );
+    }
   });
 
   it.each([

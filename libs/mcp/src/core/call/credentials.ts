@@ -1,3 +1,4 @@
+import { unescape } from 'node:querystring';
 import { isObject, type MaybePromise } from '../protocol/json.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
 import type { McpPrincipal } from '../protocol/principal.js';
@@ -61,8 +62,11 @@ export function withoutSecrets(text: string, secrets: readonly string[] = []): s
 }
 
 function secretsIn(name: string, value: string): string[] {
-  if (name === 'cookie') return cookiesIn(value).map(([, each]) => each);
-  return SECRET_NAME.test(name) ? value.trim().split(/\s+/).slice(-1) : [];
+  if (name === 'cookie') return cookiesIn(value).flatMap(([, each]) => [each, unescape(each)]);
+  // Any other header, such as a tenant's id, holds what a result may rightly show.
+  return SECRET_NAME.test(name) || /sess|\bsid\b|sign/.test(name)
+    ? value.trim().split(/\s+/).slice(-1)
+    : [];
 }
 
 function mistake(given: string): Error {

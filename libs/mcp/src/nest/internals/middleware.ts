@@ -110,3 +110,22 @@ export function watchUse(adapter: AbstractHttpAdapter, listener: (path: string) 
     return use(...args);
   };
 }
+
+/** Tells `listener` all that the modules give to `forRoutes()`. */
+export function watchForRoutes(
+  adapter: AbstractHttpAdapter,
+  modules: ModulesContainer,
+  listener: (route: unknown) => void,
+): void {
+  const watch = (_module: Module, builder: Partial<MiddlewareBuilder>): void => {
+    const apply = builder.apply?.bind(builder);
+    if (!apply) return;
+    builder.apply = (...middleware) => {
+      const proxy = apply(...middleware);
+      const forRoutes = proxy.forRoutes.bind(proxy);
+      proxy.forRoutes = (...routes) => (routes.forEach(listener), forRoutes(...routes));
+      return proxy;
+    };
+  };
+  beforeInit(adapter, () => beforeConfigure(modules, watch));
+}

@@ -1,6 +1,11 @@
 import { RequestMethod } from '@nestjs/common';
-import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
-import { interceptMounting, type MountAt, watchUse } from '../internals/middleware.js';
+import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import {
+  interceptMounting,
+  type MountAt,
+  watchForRoutes,
+  watchUse,
+} from '../internals/middleware.js';
 
 type Middleware = (request: object, response: object, next: Next) => unknown;
 type Next = (error?: unknown) => void;
@@ -26,6 +31,8 @@ const watched = new WeakMap<AbstractHttpAdapter, AppMiddleware>();
  * that Nest's paths miss.
  */
 export class AppMiddleware {
+  /** All that was given to `forRoutes()`, among it the classes of controllers. */
+  readonly controllers = new Set<unknown>();
   readonly #mounted: MountedMiddleware[] = [];
   /** What `app.use()` has put on a path. */
   readonly #used: MountedMiddleware = { paths: [], coversBelow: true };
@@ -36,9 +43,10 @@ export class AppMiddleware {
   static watch(
     adapter: AbstractHttpAdapter,
     config: ApplicationConfig,
+    modules: ModulesContainer,
     endpointPath: () => string,
   ): AppMiddleware {
-    const middleware = watched.get(adapter) ?? new AppMiddleware(adapter, config);
+    const middleware = watched.get(adapter) ?? new AppMiddleware(adapter, config, modules);
     watched.set(adapter, middleware);
     middleware.#endpoints.push(endpointPath);
     return middleware;
@@ -52,9 +60,11 @@ export class AppMiddleware {
   private constructor(
     private readonly adapter: AbstractHttpAdapter,
     private readonly config: ApplicationConfig,
+    modules: ModulesContainer,
   ) {
     this.#isExpress = adapter.getType() === 'express';
     interceptMounting(adapter, (method, mountAt) => this.#recording(method, mountAt));
+    watchForRoutes(adapter, modules, (route) => this.controllers.add(route));
     watchUse(adapter, (path) => this.#used.paths.push(path));
   }
 

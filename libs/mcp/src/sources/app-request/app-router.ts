@@ -1,3 +1,4 @@
+import { BadRequestException } from '@nestjs/common';
 import type { AbstractHttpAdapter, HttpAdapterHost } from '@nestjs/core';
 import type { Invoker } from '../../core/call/binding.js';
 import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
@@ -66,6 +67,33 @@ export class AppRequest {
     this.close();
   }
 
+  /**
+   * Express tells a request each route that is about to get it, in any router or sub-app: once when
+   * the route matches, and again, with its parameters, where an error is caught. A route that takes
+   * an argument for a fixed part of its path is a rival. Any other may be there as middleware.
+   */
+  watchExpressRoutes(): void {
+    const { request } = this;
+    let current: { path?: unknown } | undefined;
+    const set = (route: typeof current): void => {
+      const isDispatched = route === current && typeof route?.path === 'string';
+      current = route;
+      if (!isDispatched) return;
+      const fixed = String(route?.path).toLowerCase().split('/');
+      const taken = Object.values(Object(request.params)).flat().join('/');
+      const isFixed = (value: string): boolean =>
+        !taken.includes(value) &&
+        value
+          .toLowerCase()
+          .split('/')
+          .some((part) => fixed.includes(part));
+      if (!Object.values(this.params).some(isFixed)) return;
+      this.closeAsStray();
+      throw new BadRequestException('The tool call was not run.');
+    };
+    Object.defineProperty(request, 'route', { get: () => current, set, configurable: true });
+  }
+
   /** Fastify has chosen its route by now, which may be one that Nest doesn't know. */
   adopt(request: FastifyRequest): void {
     this.request = request;
@@ -118,6 +146,8 @@ export class AppRouter {
     const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
     const http = memoryHttp({ ...plan, headers }, peer, maxBytes);
     const request = new AppRequest(http, plan.params, inheritsUser ? outer.user : undefined);
+    const isExpress = this.adapterHost.httpAdapter.getType() !== 'fastify';
+    if (isExpress && Object.keys(plan.params).length > 0) request.watchExpressRoutes();
     appRequests.set(http.request, request);
     hookRequest(http.request, hooks);
     const skipsLogin = exchange.principal !== undefined && !credentials;

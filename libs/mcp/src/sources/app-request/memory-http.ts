@@ -5,6 +5,7 @@ import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
+import { headerLines } from '../providers/shown-credentials.js';
 
 export interface RequestMessage {
   readonly method: string;
@@ -45,7 +46,7 @@ class MemorySocket extends Duplex {
   readonly authorized: boolean | undefined;
   readonly getPeerCertificate: Peer['getPeerCertificate'];
 
-  constructor(peer: Peer) {
+  constructor(private readonly peer: Peer) {
     super({ decodeStrings: false });
     this.remoteAddress = peer.remoteAddress;
     this.remotePort = peer.remotePort;
@@ -61,6 +62,10 @@ class MemorySocket extends Duplex {
 
   override _writev(_chunks: unknown, done: () => void): void {
     done();
+  }
+
+  address(): object {
+    return this.peer.address?.() ?? {};
   }
 
   setTimeout(): this {
@@ -134,10 +139,9 @@ function incoming({ method, url, headers, body }: RequestMessage, socket: Socket
   request.url = url;
   request.httpVersion = '1.1';
   request.httpVersionMajor = request.httpVersionMinor = 1;
-  request.headers = headers;
-  for (const [name, values = []] of Object.entries(headers)) {
-    for (const value of [values].flat()) request.rawHeaders.push(name, value);
-  }
+  const lines = headerLines(headers);
+  // Node's parser gives a request its headers in this way, which fills every view of them.
+  Reflect.get(request, '_addHeaderLines').call(request, lines, lines.length);
   if (body) request.push(body);
   request.push(null);
   request.complete = true;

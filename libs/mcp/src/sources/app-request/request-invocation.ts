@@ -6,9 +6,10 @@ import {
   UnauthorizedException,
 } from '@nestjs/common';
 import { AsyncResource } from 'node:async_hooks';
-import { EMPTY, isObservable } from 'rxjs';
+import { EMPTY, isObservable, tap } from 'rxjs';
 import type { AsyncScope, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
+import { clientFault } from '../../core/call/failure.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import type { HandlerCall, HandlerHooks, RunHandler } from '../../nest/internals/handler-hooks.js';
 import { isOwnError } from '../providers/filters.js';
@@ -146,7 +147,8 @@ export class RequestInvocation implements Invocation {
     let error: unknown;
     const runHandler = async (): Promise<unknown> => {
       const returned = await held.handler();
-      hasReturned = !isObservable(returned);
+      if (isObservable(returned)) return returned.pipe(tap(() => (hasReturned = true)));
+      hasReturned = true;
       return returned;
     };
     try {
@@ -197,10 +199,14 @@ export class RequestInvocation implements Invocation {
     if (isRedirect(answer)) {
       return new UnauthorizedException(`The app answered with ${describeRedirect(answer)}.`);
     }
+    const fault = faultIn(answer);
+    if (fault) return fault;
+    if (refusal !== undefined && !clientFault(refusal)) return refusal;
+    // A filter has reworded the guard's refusal, and may have hidden its message.
+    if (refusal !== undefined && answer.status < 300)
+      return new ForbiddenException('Forbidden resource');
     const ending = answer.cutShort ? 'closed the connection' : `answered with ${answer.status}`;
-    return (
-      faultIn(answer) ?? refusal ?? new Error(`The app ${ending} before the handler of ${line}.`)
-    );
+    return new Error(`The app ${ending} before the handler of ${line}.`, { cause: refusal });
   }
 }
 

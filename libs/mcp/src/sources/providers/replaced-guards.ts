@@ -1,4 +1,6 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
+import { isSet } from 'node:util/types';
+import { isLiteral } from '../../core/schema/dto-class.js';
 
 /** The methods that a subclass may override, while its login is still skipped. */
 const OWN_CHECKS = new Set(['constructor', 'canActivate', 'handleRequest']);
@@ -36,9 +38,10 @@ function wrap(prototype: Partial<CanActivate> | undefined, type: Function): void
   const login: Function = Object(prototype).canActivate;
   function canActivate(this: object, context: ExecutionContext, ...rest: unknown[]): unknown {
     const own = skipped.get(context)?.includes(type) ? overridesOf(this, type) : undefined;
-    // A subclass that only configures the login, or overrides a step of it, would lose that check.
-    const addsChecks = own?.some((name) => name !== 'constructor') || this.constructor === type;
-    if (!own || !addsChecks || !own.every((name) => OWN_CHECKS.has(name))) {
+    // A subclass that configures the login, or overrides a step of it, would lose that check.
+    const addsChecks = own?.some((name) => name !== 'constructor') && !hasSettings(this);
+    const isSkipped = addsChecks || this.constructor === type;
+    if (!own || !isSkipped || !own.every((name) => OWN_CHECKS.has(name))) {
       return login.call(this, context, ...rest);
     }
     if (!own.includes('handleRequest')) return true;
@@ -68,4 +71,16 @@ function overridesOf(guard: object, type: Function): string[] {
     names.push(...Object.getOwnPropertyNames(holder).filter((name) => name in type.prototype));
   }
   return names;
+}
+
+/** Passport's guard has `options`, which configure only the login. */
+function hasSettings(guard: object): boolean {
+  return Object.entries(guard).some(([name, value]) => name !== 'options' && isSetting(value));
+}
+
+/** Whether a guard's field is a setting, such as a role, and not a provider that it injects. */
+function isSetting(value: unknown): boolean {
+  if (typeof value !== 'object') return value !== undefined;
+  if (Array.isArray(value) || isSet(value)) return true;
+  return value !== null && isLiteral(value) && Object.keys(value).length > 0;
 }

@@ -1,7 +1,7 @@
 import { StreamableFile } from '@nestjs/common';
 import { isUtf8 } from 'node:buffer';
 import { UnusableResult } from '../../core/call/binding.js';
-import { FailedAfterChange } from '../../core/call/failure.js';
+import { clientFault, FailedAfterChange } from '../../core/call/failure.js';
 import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { wellFormed } from '../../core/protocol/json.js';
@@ -42,11 +42,18 @@ export function resultOf(
   const { answer, value, error, hasReturned } = outcome;
   const { status, cutShort } = answer;
   const isDownload = value instanceof StreamableFile;
-  const unsent = error === undefined && (body.error ?? (isDownload && value.getStream().errored));
-  if (unsent) return new UnusableResult(unsent);
+  const unsent = body.error ?? (isDownload && value.getStream().errored);
+  if (unsent && (error ?? unsent) === unsent) return new UnusableResult(unsent);
+  if (error !== undefined && isRedirect(answer)) {
+    throw new McpToolError(`${verb} ${path} failed, with ${describeRedirect(answer)}.`);
+  }
   if (status >= 400 || (cutShort && error !== undefined)) {
     const fault = faultIn(answer);
-    const cause = fault ?? error ?? new Error(`The route answered with ${status}.`);
+    // A filter that makes a 5xx of a 4xx has hidden its message.
+    const isLogged = error !== undefined && !clientFault(error);
+    const cause =
+      fault ??
+      (isLogged ? error : new Error(`The route answered with ${status}.`, { cause: error }));
     // A 4xx that the handler has written itself is its verdict.
     const isLate = rules.isWrite && hasReturned && (!fault || error !== undefined);
     throw isLate ? new FailedAfterChange(cause) : cause;
@@ -73,14 +80,14 @@ export function resultOf(
  * What `output` is to shape. That is the route's own value, with its classes and dates, unless the
  * app has sent something else.
  */
-function forOutput(answer: AppAnswer, returned: unknown, { value, masked }: MaskedBody): unknown {
+function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unknown {
   const text = answer.body.toString();
   const isScalar = ['number', 'boolean'].includes(typeof returned);
   if (text === '') return returned === null || returned === '' ? returned : undefined;
   if (!isJson(answer)) return isScalar && text === String(returned) ? returned : text;
-  const isUnchanged = value !== undefined && text === JSON.stringify(masked);
-  const data = isUnchanged ? value : parseLossless(text, Infinity, { values: Infinity });
-  noteSerialized(data, value);
+  const data =
+    text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
+  noteSerialized(data, body.value);
   // What a route returns is data, even if it has the shape of a protocol result.
   return isToolResult(data) ? { content: [], structuredContent: data } : data;
 }

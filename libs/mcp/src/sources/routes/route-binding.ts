@@ -99,7 +99,7 @@ class RouteTarget implements RequestTarget {
   enter({ args: [request, response] }: HandlerCall, all: NestInterceptor[]): NestInterceptor[] {
     const { declared, bound } = this.binding;
     supplyContext(declared.handler, Object(request), this.caller.context);
-    this.#masked = maskResponse(Object(response));
+    this.#masked = maskResponse(Object(response), bound.rules.hasOutput);
     return bound.rules.hasOutput ? watchSerializers(all) : all;
   }
 

@@ -17,7 +17,7 @@ import {
   type Host,
 } from '../../nest/discovery/source.js';
 import type { Module } from '../../nest/internals/container.js';
-import { requestMethodOf } from '../../nest/internals/metadata.js';
+import { PATH_METADATA, requestMethodOf } from '../../nest/internals/metadata.js';
 import { loadRouter, type NestRouter } from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
@@ -49,14 +49,16 @@ const ANNOTATIONS = new Map<string, McpToolAnnotations>([
   ['DELETE', REPLACES],
 ]);
 
+/** Stands for a route of a controller that has none. */
+const AT_CONTROLLER = (): void => {};
+Reflect.defineMetadata(PATH_METADATA, '/', AT_CONTROLLER);
+
 type Address = Pick<Route, 'verb' | 'path'>;
 
 /** Makes tools of routes. */
 export class RouteTools {
   #router: Promise<NestRouter> | undefined;
   #all: Address[] | undefined;
-  /** The routes that the app has put on Express itself, ahead of Nest's. */
-  #ofExpress: Address[] = [];
 
   constructor(
     private readonly modules: ModulesContainer,
@@ -74,7 +76,6 @@ export class RouteTools {
       for (const name of routeMethodsOf(type)) declareContextParameters(type, name);
     }
     AppRouter.prepare(adapter);
-    if (adapter.getType() === 'express') this.#ofExpress = expressRoutes(adapter.getInstance());
   }
 
   source(app: AppAccess): EntrySource {
@@ -96,13 +97,18 @@ export class RouteTools {
     { type, module }: Host,
     middleware: AppMiddleware | undefined,
   ): Promise<void> {
-    const mounted = module.controllers.has(type) ? (middleware?.routePaths ?? []) : [];
-    if (mounted.length === 0) return;
-    const routes = routesOf(type, module, await this.#loadRouter());
-    const covered = routes.find(({ path }) => mounted.some((each) => covers(each, path)));
-    if (!covered) return;
+    if (!middleware || !module.controllers.has(type)) return;
+    const mounted = middleware.routePaths;
+    if (mounted.length === 0 && !middleware.controllers.has(type)) return;
+    const router = await this.#loadRouter();
+    const own = routesOf(type, module, router).map(({ path }) => path);
+    const paths =
+      own.length > 0 ? own : router.addressOf({ type, method: AT_CONTROLLER }, module).paths;
+    const isCovered = (path: string): boolean => mounted.some((each) => covers(each, path));
+    const covered = middleware.controllers.has(type) ? paths[0] : paths.find(isCovered);
+    if (covered === undefined) return;
     throw new Error(
-      `it has no route, so it would skip the middleware that its controller has on ${covered.path}. ` +
+      `it has no route, so it would skip the middleware that its controller has on ${covered}. ` +
         'Give it a route, or move it to a provider and give it the guards that it needs.',
     );
   }
@@ -164,7 +170,7 @@ export class RouteTools {
         ...options.annotations,
       },
     };
-    this.#all ??= [...this.#ofExpress, ...allRoutes(this.modules, router)];
+    this.#all ??= allRoutes(this.modules, router);
     const rivals = rivalsOf(route, this.#all, router);
     const hasOutput = options.output !== undefined;
     const rules = {
@@ -227,16 +233,4 @@ function covers(mounted: string, path: string): boolean {
   const isPrefix = wanted.at(-1) === '*' && Boolean(wanted.pop());
   if (isPrefix ? segments.length < wanted.length : segments.length !== wanted.length) return false;
   return wanted.every((each, at) => each.startsWith(':') || each === segments[at]);
-}
-
-interface ExpressLayer {
-  readonly route?: { readonly path: unknown; readonly methods: object };
-}
-
-function expressRoutes(app: { router: { stack: ExpressLayer[] } }): Address[] {
-  return app.router.stack.flatMap(({ route }) => {
-    const verbs = Object.keys(route?.methods ?? {}).map((verb) => verb.toUpperCase());
-    const paths = [route?.path].flat().filter((path) => typeof path === 'string');
-    return paths.flatMap((path) => verbs.map((verb) => ({ verb, path })));
-  });
 }

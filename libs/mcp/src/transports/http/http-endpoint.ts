@@ -33,7 +33,7 @@ export class HttpEndpoint implements HttpSide {
       const { httpAdapter } = adapterHost;
       if (!httpAdapter) return;
       const path = (): string => endpointPath(options().path, config);
-      this.#middleware = AppMiddleware.watch(httpAdapter, config, path);
+      this.#middleware = AppMiddleware.watch(httpAdapter, config, modules, path);
       this.#login = new LoginMiddleware(httpAdapter, modules, {
         options,
         endpointPath: path,
