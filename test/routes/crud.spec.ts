@@ -1,4 +1,4 @@
-import { Controller, Get, Param, SetMetadata } from '@nestjs/common';
+import { Controller, Get, Post, SetMetadata } from '@nestjs/common';
 import { ApiOkResponse, ApiProperty } from '@nestjs/swagger';
 import { McpTool } from 'nest-mcp-server';
 import { as, auth } from '../auth/tokens.js';
@@ -76,7 +76,7 @@ describe.each(ADAPTERS)('a CRUD controller on %s', (adapter) => {
       },
     );
 
-    it("transforms once each way, and passes the official client's output check", async () => {
+    it('transforms once each way for the official client', async () => {
       service.reset();
       const requestInit = { headers: { 'x-user': 'ann' } };
       const client = await connect(officialClient(era), app.url, { requestInit });
@@ -86,9 +86,9 @@ describe.each(ADAPTERS)('a CRUD controller on %s', (adapter) => {
       await client.close();
       const createdAt = '1970-01-01T00:00:00.000Z';
       const note = { id: 4, title: '# T', text: '> x', owner: 'ann', createdAt };
-      expect(made.structuredContent).toEqual(note);
+      expect(JSON.parse(textOf(made))).toEqual(note);
       const list = [expect.objectContaining({ text: null }), expect.anything(), note];
-      expect(all.structuredContent).toEqual(era === 'modern' ? list : { result: list });
+      expect(JSON.parse(textOf(all))).toEqual(list);
     });
   });
 
@@ -114,17 +114,11 @@ describe.each(ADAPTERS)('a CRUD controller on %s', (adapter) => {
       },
       required: ['id'],
     });
-    expect(tools.update.outputSchema.properties).toEqual({
-      id: { type: ['number', 'null'] },
-      title: { type: ['string', 'null'] },
-      text: { type: ['string', 'null'] },
-      createdAt: { type: ['string', 'null'] },
-    });
     expect(tools.remove).toMatchObject({
       description: 'DELETE /notes/:id',
       annotations: { readOnlyHint: false, destructiveHint: true },
     });
-    expect(tools.remove.outputSchema).toBeUndefined();
+    expect(result.tools.filter(({ outputSchema }) => outputSchema)).toEqual([]);
   });
 
   it.each([
@@ -168,26 +162,25 @@ it.each(ADAPTERS)('opens only the public routes to an anonymous caller on %s', a
   expect(statuses).toEqual(ERAS.map(() => [200, 401, 200]));
 });
 
-it('takes the nulls of a database, of which Swagger was not told', async () => {
-  class Folder {
+it.each(ADAPTERS)('gives an answer that Swagger documents wrongly on %s', async (adapter) => {
+  class Payment {
+    @ApiProperty() amount!: number;
     @ApiProperty() closedAt!: Date;
-    @ApiProperty({ type: () => Folder }) parent!: object;
   }
-  @Controller('folders')
-  class FoldersController {
+  @Controller('payments')
+  class PaymentsController {
     @McpTool()
-    @Get(':name')
-    @ApiOkResponse({ type: Folder })
-    folder(@Param('name') name: string) {
-      return name === 'root' ? { closedAt: null, parent: null } : null;
+    @Post()
+    @ApiOkResponse({ type: Payment })
+    pay() {
+      return { amount: '12.50', closedAt: null };
     }
   }
-  const app = await startApp({ controllers: [FoldersController] });
-  const wire = new Wire(app.url, 'modern');
-  const root = await wire.call('folder', { name: 'root' });
-  const { result } = await wire.call('folder', { name: 'other' });
+  const app = await startApp({ adapter, controllers: [PaymentsController] });
+  const route = await rest(app, 'POST /payments');
+  const answer = await new Wire(app.url, 'modern').call('pay');
   await app.close();
-  expect(root.result.structuredContent).toEqual({ closedAt: null, parent: null });
-  expect([result.isError, textOf(result)]).toEqual([true, expect.stringContaining('was empty')]);
+  expect(dataOf(answer)).toEqual(route.data);
+  expect(answer.result.structuredContent).toBeUndefined();
   expect(app.logs.filter((line) => line.startsWith('error'))).toEqual([]);
 });
