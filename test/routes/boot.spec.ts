@@ -1,5 +1,4 @@
 import {
-  All,
   Body,
   Controller,
   createParamDecorator,
@@ -7,13 +6,11 @@ import {
   Next,
   Param,
   Post,
-  Redirect,
   Render,
   Sse,
   StandardSchemaValidationPipe,
   UploadedFile,
 } from '@nestjs/common';
-import { RouteConstraints, RouteSchema } from '@nestjs/platform-fastify';
 import { IsString } from 'class-validator';
 import { McpInput, McpResource, McpTool } from 'nest-mcp-server';
 import { z } from 'zod';
@@ -60,15 +57,9 @@ describe("a route that can't be a tool fails the boot", () => {
   it.each([
     ['takes the HTTP next', controller([tool, Get()], [[Next()]])],
     ['takes the HTTP file', controller([tool, Post()], [[UploadedFile()]])],
-    ['answers with a redirect', controller([tool, Get(), Redirect('/')])],
     ['answers with a rendered page', controller([tool, Get(), Render('page')])],
     ['answers with a stream of events', controller([tool, Sse()])],
-    ['on some hosts only', controller([tool, Get()], [], { host: 'admin.example.com' })],
-    ['@RouteConstraints()', controller([tool, Get(), RouteConstraints({ host: 'a' })])],
-    ['@RouteSchema()', controller([tool, Get(), RouteSchema({})])],
-    ['no one HTTP method', controller([tool, All()])],
-    ['/files/*path has a wildcard', controller([tool, Get('files/*path')])],
-    ['an optional part', controller([tool, Get('files{/:name}')])],
+    ['two parameters of one name', controller([tool, Get(':id/parts/:id')])],
     ['parameter 1 needs @Param()', controller([tool, Post()], [[undefined, WithId]])],
     ['parameter 1 needs @Param()', controller([tool, Post()], [[McpInput(), WithId]])],
     ['"input" lacks "id"', controller([McpTool(input()), Get(':id')])],

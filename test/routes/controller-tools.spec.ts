@@ -8,7 +8,7 @@ import {
   Injectable,
   Module,
   Post,
-  Redirect,
+  Render,
   SetMetadata,
   ValidationPipe,
 } from '@nestjs/common';
@@ -172,7 +172,7 @@ describe('@McpTools()', () => {
 
   it('opens only the property whose Swagger keywords are no JSON Schema', async () => {
     class Odd {
-      @ApiProperty({ pattern: '(' }) code!: string;
+      @ApiProperty({ pattern: '(' }) @IsString() code!: string;
       @IsString() name!: string;
       unmarked?: string;
     }
@@ -198,7 +198,7 @@ describe('the boot', () => {
     class LinksController {
       @McpTool()
       @Get()
-      @Redirect('/')
+      @Render('page')
       follow() {}
     }
     @Injectable()

@@ -107,8 +107,12 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
   });
 
   it('shows guards and handlers no object for a query value of unknown type', async () => {
-    const answer = await wire.call('books_anything', { a: { $ne: 1 }, b: null });
-    expect(dataOf(answer)).toEqual({ a: '{"$ne":1}' });
+    const { result } = await wire.call('books_anything', { a: { $ne: 1 } });
+    expect([result.isError, textOf(result)]).toEqual([
+      true,
+      expect.stringContaining('a: this route cannot read'),
+    ]);
+    expect(dataOf(await wire.call('books_anything', { a: 1, b: null }))).toEqual({ a: '1' });
   });
 
   it('runs no two-way @Transform() on a result, and still hides what its class hides', async () => {
@@ -211,7 +215,10 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
       title: { type: 'string' },
       marks: { type: 'array' },
     });
-    expect(properties('books_replace').id).toEqual({ type: 'integer' });
+    expect(properties('books_replace')).toMatchObject({
+      id: { type: 'string' },
+      body_id: { type: 'integer' },
+    });
     expect(properties('loans_borrow').to).toEqual({ type: 'string', format: 'date-time' });
     expect(tools.books_review.inputSchema).toMatchObject({
       properties: { id: { type: 'string' }, stars: {} },
@@ -220,7 +227,7 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
     expect(tools.books_remove.description).toBe('Books: remove (DELETE /books/:id)');
   });
 
-  it('warns once of what it left out, once of open types, and once of dropped properties', () => {
+  it('warns once of what it left out, and once of open types', () => {
     const warning = (start: string) => {
       const found = app.logs.filter((line) => line.startsWith(`warn: ${start}`));
       expect(found).toHaveLength(1);
@@ -230,7 +237,7 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
     expect(warning('@McpTools() left out')).toMatch(/- FilesController\.form: .*file/);
     expect(warning('These arguments')).toMatch(/BookChanges\.extras: .*@McpField/);
     expect(warning('These arguments')).toMatch(/BooksController\.create: .*Use a DTO class/);
-    expect(warning('No decorator declares')).toMatch(/:\n- BookChanges\.isbn\b/);
+    expect(warning('These arguments')).toMatch(/BookChanges\.isbn: .*@McpField/);
     expect(app.logs.join('\n')).not.toContain('Not applied');
   });
 });

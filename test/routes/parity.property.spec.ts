@@ -248,11 +248,7 @@ it.each(ADAPTERS)(
 
             expect(ran.splice(0)).toEqual(ranOverRest);
             expect(said).not.toContain('secret');
-            // An interceptor may answer a request that the route's pipe would have refused.
-            const isInvalid = said.startsWith('Invalid arguments') && ranOverRest.length === 0;
-            if (isInvalid) {
-              expect(each.title.length).toBeGreaterThan(6);
-            } else if (route.status === 204) {
+            if (route.status === 204) {
               expect([verdict, said]).toEqual([
                 'success',
                 expect.stringContaining('returned nothing'),
@@ -260,8 +256,9 @@ it.each(ADAPTERS)(
             } else if (route.status < 300) {
               expect([verdict, JSON.parse(said)]).toEqual(['success', withoutMasked(route.data)]);
             } else {
-              const message =
-                route.data.message ?? (typeof route.data === 'string' ? route.data : '');
+              const message = [
+                route.data.message ?? (typeof route.data === 'string' ? route.data : ''),
+              ].flat()[0];
               const isBeforeHandler = !/interceptor|pipe/i.test(message);
               expect(verdict).toBe(
                 isBeforeHandler && REFUSALS.includes(route.status) ? route.status : 'failure',

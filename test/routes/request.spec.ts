@@ -166,7 +166,6 @@ describe.each(ADAPTERS)("a route's tool on %s, under prefixes and URI versioning
     ['GET /api/v1/b2b/shops/s/files/a.txt', undefined, 'file', { name: 'a.txt' }],
     ['GET /api/v1/b2b/shops/s/files/..%2F..%2Fkey', undefined, 'file', { name: '../../key' }],
     ['GET /api/v1/b2b/shops/s/files/%3F%23%252F%C3%A9', undefined, 'file', { name: '?#%2Fé' }],
-    ['GET /api/v1/b2b/shops/s/files/%EF%BF%BD', undefined, 'file', { name: '\ud800' }],
     [
       'GET /api/v1/b2b/shops/s/files/a?owner=x%26y%3D',
       undefined,

@@ -8,9 +8,6 @@ const HEADINGS = {
     'These controllers share a name with another, so their tools take a prefix from their path. ' +
     'Give @McpTools() a "prefix", so that the names stay as controllers come and go',
   open: "These arguments of routes' tools are published with no type, and the routes' own pipes check them",
-  dropped:
-    'No decorator declares these properties, so a tool drops them though REST lets them through. ' +
-    'Give each a validator, or @McpField()',
 };
 
 type Topic = keyof typeof HEADINGS;

@@ -7,26 +7,36 @@ import { noGaps } from '../../core/schema/dto/lenient.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedParameters } from './documentation.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
-import { textEncodingOf } from './text-encoding.js';
-import { defined, type Parameter, type RouteValue, describeValue } from './value-schema.js';
+import { type TextEncoding, textEncodingOf } from './text-encoding.js';
+import {
+  defined,
+  describeValue,
+  type Parameter,
+  type RouteValue,
+  type Validating,
+  validatingOf,
+} from './value-schema.js';
 
 export type ArgumentPlace = 'param' | 'query' | 'body';
 
 /** One of a tool's arguments, and a place in the request where it goes. It may have several. */
-export interface Argument extends RouteValue {
+export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly name: string;
+  /** Its name in the request, if that differs: `id` for `body_id`. */
+  readonly key?: string;
+  /** If the caller leaves it out, it has the value of the path's parameter `key`. */
+  readonly defaultsToPath?: boolean;
   readonly place: ArgumentPlace;
   /** The argument is the body or the query itself, such as an array, and not one of its members. */
   readonly isWhole?: boolean;
-  /** The route expects the value as JSON inside a string. */
-  readonly isJsonText?: boolean;
-  /** Its schema allows anything, and still `null` stands for no value. */
+  /** `null` stands for no value, though the conversion of the arguments has kept it. */
   readonly dropsNull?: boolean;
 }
 
 const PLACES = { param: 'path', query: 'query', body: 'body' } as const;
 const DECORATORS = { param: '@Param', query: '@Query', body: '@Body' } as const;
 const LIST_OF_ANYTHING = { type: 'array', items: {} };
+const NOT_VALIDATED: Validating = { metatype: undefined, pipes: [] };
 export const UNKNOWN: RouteValue = {
   schema: undefined,
   notes: {},
@@ -44,7 +54,14 @@ export class ArgumentCollector {
   readonly #open = new Set<ArgumentPlace>();
   readonly #definitions: JsonObject = {};
 
-  constructor(private readonly handler: Handler) {}
+  constructor(
+    private readonly handler: Handler,
+    private readonly pipes: Parameter['pipes'],
+  ) {}
+
+  get hasOpenBody(): boolean {
+    return this.#open.has('body');
+  }
 
   read(place: ArgumentPlace): void {
     const documented = documentedParameters(this.handler, PLACES[place]);
@@ -52,13 +69,16 @@ export class ArgumentCollector {
       documented.findLast((each) => (each.name || undefined) === name);
     const parameters = this.handler.parameters.filter(({ metadata }) => metadata?.type === place);
     for (const parameter of parameters) {
-      const { data: name, metatype, schema: given } = parameter.metadata ?? {};
-      const value = this.#describeValue(parameter, about(name));
+      const { data: name, schema: given } = parameter.metadata ?? {};
+      const validating = validatingOf(parameter, this.pipes);
+      const value = this.#describeValue(parameter, validating, about(name));
       if (place === 'body' && isDeepStrictEqual(value.schema, LIST_OF_ANYTHING)) {
         this.#noteUnknown(name === undefined ? '@Body() items' : `@Body('${name}') items`);
       }
-      if (name === undefined)
-        this.#addWhole(value, place, documented.length > 0, given ?? metatype);
+      // A DTO's transforms run only in a pipe.
+      const hasPipe = this.pipes.length + parameter.pipes.length > 0;
+      const source = { ...validating, metatype: given ?? (hasPipe && validating.metatype) };
+      if (name === undefined) this.#addWhole(value, place, documented.length > 0, source);
       else this.add({ ...value, name, place });
     }
     // Swagger may document values that only a guard, or a handler with `@Req()`, reads.
@@ -66,7 +86,7 @@ export class ArgumentCollector {
       const { name } = each;
       const isNamed = typeof name === 'string' && name !== '';
       if (!isNamed && parameters.length > 0) continue;
-      const value = this.#describeValue(undefined, each);
+      const value = this.#describeValue(undefined, NOT_VALIDATED, each);
       if (isNamed) this.add({ ...value, name, place });
       else if (value.schema) this.#addWhole(value, place, true);
     }
@@ -121,10 +141,15 @@ export class ArgumentCollector {
     }
     const notes: JsonObject = Object.assign({}, ...places.map((each) => each.notes));
     const known = places.findLast(({ schema }) => schema && Object.keys(schema).length > 0);
-    if (known?.schema) return { ...this.#usable(name, known.schema), ...notes };
+    if (known?.schema) {
+      const schema = this.#usable(name, known.schema);
+      // A copy would lose what the schema's own identity says of `""`.
+      return Object.keys(notes).length > 0 ? { ...schema, ...notes } : schema;
+    }
     const isInPath = places.some(({ place }) => place === 'param');
     const isText = isInPath || places.every(({ place, schema }) => place === 'query' && !schema);
-    if (!isText && places.some(({ schema }) => !schema)) this.#noteUnknown(`@Body('${name}')`);
+    if (!isText && places.some(({ schema }) => !schema))
+      this.#noteUnknown(`@Body('${places.at(-1)?.key ?? name}')`);
     return { ...(isText && { type: 'string' }), ...notes };
   }
 
@@ -139,9 +164,13 @@ export class ArgumentCollector {
     }
   }
 
-  #describeValue(parameter: Parameter | undefined, documented?: JsonObject): RouteValue {
+  #describeValue(
+    parameter: Parameter | undefined,
+    validating: Validating,
+    documented?: JsonObject,
+  ): RouteValue {
     try {
-      return describeValue(parameter, documented, this.gaps);
+      return describeValue(parameter, validating, documented, this.gaps);
     } catch (error) {
       this.#note(messageOf(error));
       return UNKNOWN;
@@ -152,7 +181,7 @@ export class ArgumentCollector {
     value: RouteValue,
     place: ArgumentPlace,
     isDocumented: boolean,
-    source?: unknown,
+    source = NOT_VALIDATED,
   ): void {
     const schema = this.#hoisted(value.schema) ?? {};
     const { properties, required, additionalProperties } = schema;
@@ -186,7 +215,7 @@ export class ArgumentCollector {
 
   /** Moves a schema's `$defs` to the root of the input, which is where its references point. */
   #hoisted(schema: JsonObject | undefined): JsonObject | undefined {
-    if (!schema) return undefined;
+    if (!schema?.$defs && !schema?.$schema) return schema;
     const { $defs, $schema: _dialect, ...rest } = schema;
     for (const [name, definition] of Object.entries(isObject($defs) ? $defs : {})) {
       if (!isDeepStrictEqual((this.#definitions[name] ??= definition), definition)) {

@@ -1,7 +1,8 @@
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { compileInput } from '../../core/schema/compile/compile.js';
+import { compileInput, customInput } from '../../core/schema/compile/compile.js';
 import { type Gaps, noGaps } from '../../core/schema/dto/lenient.js';
-import { resultPruner } from '../../core/schema/json-schema/convert.js';
+import { argumentReader, resultPruner } from '../../core/schema/json-schema/convert.js';
+import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import type { McpSchema } from '../../core/schema/schema.js';
 import type { Handler } from '../providers/nest-binding.js';
 import {
@@ -11,6 +12,9 @@ import {
   UNKNOWN,
 } from './argument-collector.js';
 import type { Route } from './route.js';
+import type { Parameter } from './value-schema.js';
+
+const WILDCARD = { type: 'string', description: 'One or more segments of a path, such as a/b' };
 
 export interface Arguments {
   readonly list: readonly Argument[];
@@ -22,33 +26,78 @@ export interface Arguments {
   declared(args: JsonObject): JsonObject;
 }
 
-/** The route's path parameters, query and body as one flat object. `given` is the `input` option. */
-export function argumentsOf(handler: Handler, route: Route, given?: McpSchema): Arguments {
-  const collector = new ArgumentCollector(handler);
-  for (const name of route.paramNames) collector.add({ ...UNKNOWN, name, place: 'param' });
+/**
+ * The route's path parameters, query and body as one flat object. `given` is the `input` option, and
+ * `pipes` are those of the app, the controller and the method.
+ */
+export function argumentsOf(
+  handler: Handler,
+  route: Route,
+  given: McpSchema | undefined,
+  pipes: Parameter['pipes'],
+): Arguments {
+  const collector = new ArgumentCollector(handler, pipes);
+  for (const { name } of route.params) collector.add({ ...UNKNOWN, name, place: 'param' });
   for (const place of ['param', 'query', 'body'] as const) collector.read(place);
-  const found = [...collector.found.values()]
-    .filter(({ name, place }) => place !== 'param' || route.paramNames.includes(name))
-    .map((each) => (each.place === 'param' ? { ...each, isRequired: true } : each));
+  const found = alongPath(collector, route);
   const derived = given ? undefined : collector.publish(found);
   const input = given ?? derived?.input ?? {};
-  const { json } = compileInput(input);
-  const prune = resultPruner(json);
+  const json = derived?.input ?? compileInput(input).json;
+  const list = derived?.list ?? narrowed(found, json, collector.rest);
+  const prune = resultPruner(json, true);
+  // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
+  const keepsBlanks = route.verb === 'PUT';
+  const { convert } = argumentReader(() => json, { dropsUndeclared: false, keepsBlanks });
+  const isSent = (name: string): boolean =>
+    list.some((each) => each.name === name && each.place === 'body' && !each.defaultsToPath);
   return {
-    list: derived?.list ?? narrowed(found, json, collector.rest),
+    list: keepsBlanks ? list.map((each) => ({ ...each, dropsNull: !isSent(each.name) })) : list,
     others: derived?.others,
-    input,
+    input: customInput(json, (options) => ({
+      ...compileInput(input, options),
+      ...(derived && { validate: enforcedCheck(json) }),
+      ...((derived ?? keepsBlanks) && { convert }),
+    })),
     gaps: derived ? collector.gaps : noGaps(),
     declared: (args) => Object(prune(args)),
   };
 }
 
+/** Fits the arguments to the route's path, and renames a member of the body that has a name of it. */
+function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argument[] {
+  if (collector.hasOpenBody) {
+    for (const { name } of params) collector.add({ ...UNKNOWN, name, place: 'body', schema: {} });
+  }
+  const found = [...collector.found.values()];
+  return found.flatMap((argument): Argument[] => {
+    const { name, place, isWhole } = argument;
+    const param = params.find((each) => each.name === name);
+    if (place === 'param') {
+      const text = param?.isWildcard && { schema: WILDCARD, separator: '/' };
+      return param ? [{ ...argument, ...text, isRequired: !param.isOptional }] : [];
+    }
+    if (!param || place === 'query') return [argument];
+    let free = `body_${name}`;
+    while (found.some((each) => each.name === free)) free = `body_${free}`;
+    const renamed = { ...argument, name: free, key: name };
+    const isDeclared = !collector.hasOpenBody || Object.keys(argument.schema ?? {}).length > 0;
+    const namesRecord = ['PUT', 'PATCH'].includes(verb) && param.isLastSegment;
+    if (isWhole || !isDeclared || !namesRecord) return [renamed];
+    const about = argument.notes.description ?? argument.schema?.description;
+    const description = [about, `Default: the value of "${name}".`].filter(Boolean).join('\n');
+    const notes = { ...argument.notes, description };
+    return [{ ...renamed, notes, isRequired: false, defaultsToPath: true }];
+  });
+}
+
 /** Only what the `input` option declares goes into the request. */
 function narrowed(found: readonly Argument[], input: JsonObject, rest?: ArgumentPlace): Argument[] {
   const declared = isObject(input.properties) ? input.properties : {};
-  const absent = found.find(({ name, place }) => place === 'param' && !(name in declared));
+  const absent = found.find(
+    ({ name, place, isRequired }) => place === 'param' && isRequired && !(name in declared),
+  );
   if (absent) throw new Error(`its "input" lacks "${absent.name}", which is in the route's path.`);
-  return Object.entries(declared).flatMap(([name, given]) => {
+  const list = Object.entries(declared).flatMap(([name, given]) => {
     const schema = isObject(given) ? given : {};
     const known = found.filter((each) => each.name === name);
     // Where `input` declares a string, the caller writes the JSON itself.
@@ -59,4 +108,5 @@ function narrowed(found: readonly Argument[], input: JsonObject, rest?: Argument
     if (!rest) throw new Error(`its "input" has "${name}", which the route does not take.`);
     return { ...UNKNOWN, name, place: rest, schema };
   });
+  return [...list, ...found.filter((each) => each.defaultsToPath && !(each.name in declared))];
 }

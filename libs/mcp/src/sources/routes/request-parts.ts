@@ -1,16 +1,31 @@
+import { unescape } from 'node:querystring';
+import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { parseLossless } from '../../core/schema/json-schema/lossless.js';
+import { statedTypes } from '../../core/schema/json-types.js';
 import type { Argument } from './argument-collector.js';
 import type { Arguments } from './arguments.js';
-import { PATH_PARAM, type Route } from './route.js';
+import type { Route } from './route.js';
 
 /** A call's arguments as the request that a REST client would send. */
 export interface RequestParts {
   readonly path: string;
   readonly url: string;
+  /** The text of each path parameter that is given. */
   readonly params: Record<string, string>;
-  readonly query: JsonObject;
   readonly body: unknown;
+  /** Why the URL does not stand for the arguments, if it doesn't. */
+  readonly problem: string | undefined;
 }
+
+/** The texts for `false` and `true`. Under implicit conversion, only `''` becomes `false`. */
+const SPELLINGS = [
+  ['false', 'true'],
+  ['0', '1'],
+  ['', 'true'],
+] as const;
+
+type Spelling = (typeof SPELLINGS)[number];
 
 /** Guards run before validation, so this takes any arguments and never throws. */
 export function requestPartsOf(
@@ -19,116 +34,219 @@ export function requestPartsOf(
   args: JsonObject,
 ): RequestParts {
   const params: Record<string, string> = {};
-  const query: JsonObject = {};
-  const fields: JsonObject = {};
-  const hasBody = others === 'body' || list.some(({ place }) => place === 'body');
+  const problems: string[] = [];
+  const rest = Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
+  const fields: JsonObject = others === 'body' ? Object.fromEntries(rest) : {};
+  const query: JsonObject = others === 'query' ? untypedQuery(rest) : {};
+  const hasBody =
+    others === 'body' || list.some(({ place, isWhole }) => place === 'body' && !isWhole);
   let body: unknown = hasBody ? fields : undefined;
-  const rest =
-    others && Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
-  if (rest && others === 'body') Object.assign(fields, Object.fromEntries(rest));
-  else if (rest) Object.assign(query, untypedQuery(Object.fromEntries(rest)));
   for (const argument of list) {
-    const { name, place, isWhole, separator } = argument;
-    const given = Object.hasOwn(args, name) ? args[name] : undefined;
-    const isEncoded = argument.isJsonText && given !== undefined && given !== null;
-    const value = isEncoded ? JSON.stringify(given) : given;
-    if (place === 'param') {
-      params[name] = Array.isArray(value) ? value.map(textOf).join(separator) : textOf(value ?? '');
-    } else if (place === 'query' && isWhole) {
-      if (isObject(value)) Object.assign(query, { ...untypedQuery(value), ...query });
-    } else if (place === 'query') {
-      const isAbsent = [value ?? []].flat().length === 0;
-      if (!isAbsent) query[name] = queryValue(value, argument);
+    const { name, key = name, place, isWhole } = argument;
+    const given = Object.hasOwn(args, name) ? args[name] : defaultOf(argument, args);
+    if (given === undefined || (given === null && place !== 'body')) continue;
+    const value = argument.isJsonText && given !== null ? JSON.stringify(given) : given;
+    if (place === 'body') {
+      if (isWhole) body = value;
+      else fields[key] = value;
     } else if (isWhole) {
-      body = value;
-    } else if (value !== undefined) {
-      fields[name] = value;
+      if (isObject(value))
+        Object.assign(query, { ...untypedQuery(Object.entries(value)), ...query });
+    } else {
+      const { text, problem } = urlValue(value, argument);
+      if (problem) problems.push(`${name}: ${problem}`);
+      if (place === 'query') query[name] = text;
+      else params[name] = Array.isArray(text) ? text.join() : textOf(text);
     }
   }
-  const path = route.path.replaceAll(PATH_PARAM, (_param, name: string) =>
-    encodeURIComponent(params[name] ?? ''),
-  );
-  const search = Object.entries(query).flatMap(([name, value]) => pairsOf(name, value));
-  return {
-    path,
-    url: search.length > 0 ? `${path}?${search.join('&')}` : path,
-    params,
-    query,
-    body,
-  };
+  const path = pathOf(route, params);
+  const [url, lost] = withQuery(route, path, query);
+  if (lost !== undefined) problems.push(`${lost}: ${whyLost(query[lost])}`);
+  return { path, url, params, body, problem: problems[0] };
 }
 
-/** Why no request could bring these path parameters to the route's handler, if none could. */
+/** Why a call must be refused before its request is sent, if it must. */
 export function unreachable(
   route: Route,
   rivals: readonly RegExp[],
-  { path, params }: RequestParts,
+  { path, params, problem }: RequestParts,
 ): string | undefined {
-  const { paramNames, pattern } = route;
-  const blank = paramNames.find((name) => /^\.{0,2}$/.test(params[name] ?? ''));
-  if (blank) return `${blank}: must not be empty, "." or ".."`;
-  const [, ...reread] = pattern.exec(path) ?? [];
+  const form = formFor(route, params);
+  for (const { name, isWildcard, expression } of form?.slots ?? []) {
+    const text = textIn(params, name);
+    if (text === undefined) return `${name}: is required`;
+    if ((isWildcard ? text.split('/') : [text]).some((segment) => /^\.{0,2}$/.test(segment))) {
+      return `${name}: ${isWildcard ? 'a segment ' : ''}must not be empty, "." or ".."`;
+    }
+    if (wellFormed(text) !== text) return `${name}: ${whyLost(text)}`;
+    if (expression && !new RegExp(`^(?:${expression})$`).test(text)) {
+      return `${name}: must match ${expression}`;
+    }
+  }
+  // The router takes the first form that matches, and may split a segment in another way.
+  const [, ...reread] = form?.pattern.exec(path) ?? [];
   const isOurs =
-    paramNames.every((name, at) => reread[at] === encodeURIComponent(params[name] ?? '')) &&
+    form === route.forms.find(({ pattern }) => pattern.test(path)) &&
+    reread.every((text, at) => unescape(text) === params[form?.slots[at]?.name ?? '']) &&
     !rivals.some((rival) => rival.test(path) || rival.test(decodedPath(path)));
-  return isOurs ? undefined : `${paramNames.join(', ')}: must not lead to another route`;
+  const names = route.params.map(({ name }) => name).join(', ');
+  return isOurs || names === '' ? problem : `${names}: must not lead to another route`;
+}
+
+/** The shortest form of the route's path that has a place for each of `params`. */
+function formFor(
+  { forms }: Route,
+  params: Record<string, string>,
+): Route['forms'][number] | undefined {
+  return forms.findLast(({ slots }) =>
+    Object.keys(params).every((key) => slots.some(({ name }) => name === key)),
+  );
+}
+
+function pathOf(route: Route, params: Record<string, string>): string {
+  const texts = formFor(route, params)?.parts.map((part) => {
+    if (typeof part === 'string') return part;
+    // These signs stay as they are, so that middleware whose path has one of them matches.
+    const text = encoded(textIn(params, part.name) ?? '').replaceAll(
+      /%(2[46BC]|3[AD]|40)/g,
+      decodeURIComponent,
+    );
+    return part.isWildcard ? text.replaceAll('%2F', '/') : text;
+  });
+  return texts?.join('') ?? route.path;
+}
+
+function textIn(params: Record<string, string>, name: string): string | undefined {
+  return Object.hasOwn(params, name) ? params[name] : undefined;
 }
 
 /** Decodes all but slashes, which gives a path as a decorator has it and as Fastify matches it. */
-export function decodedPath(path: string): string {
-  return path
-    .split('/')
-    .map((segment) => segment.replaceAll(/(%(?!2F)[\dA-F]{2})+/g, decodeURIComponent))
-    .join('/');
+function decodedPath(path: string): string {
+  return path.replaceAll(/(%(?!2F)[\dA-F]{2})+/g, decodeURIComponent);
 }
 
-/** What a query parser would give for values of unknown type: strings, and lists of them. */
-function untypedQuery(values: JsonObject): JsonObject {
-  const given = Object.entries(values).filter(([, value]) => [value ?? []].flat().length > 0);
-  return Object.fromEntries(given.map(([name, value]) => [name, untypedText(value)]));
+/** The path's value, in the type that the body has for it. */
+function defaultOf({ defaultsToPath, key = '', schema = {} }: Argument, args: JsonObject): unknown {
+  if (!defaultsToPath || args[key] === undefined) return undefined;
+  const types = statedTypes(schema);
+  if (!types) return args[key];
+  const text = textOf(args[key]);
+  return types.includes('string') ? text : parseLossless(text, 0, { values: 0 });
 }
 
-function untypedText(value: unknown): string | string[] {
-  return Array.isArray(value) ? value.map(textOf) : textOf(value);
-}
-
-function queryValue(value: unknown, { schema, separator, dropsNull }: Argument): unknown {
-  if (dropsNull) return untypedText(value);
-  const { type = 'string', $ref, anyOf, oneOf } = schema ?? {};
-  const mayNest = $ref ?? anyOf ?? oneOf ?? [type].flat().some(isStructure);
+/** A value as a query parser would give it: a text, or a structure of texts. */
+function urlValue(
+  value: unknown,
+  { schema = { type: 'string' }, separator, convert }: Argument,
+): { text: unknown; problem?: string } {
+  const mayNest =
+    statedTypes(schema)?.some((type) => type === 'array' || type === 'object') ?? true;
   // A guard that expects a string must not be handed an object, which a database may read as a filter.
-  if (!mayNest) return textOf(value);
-  if (separator === undefined || !Array.isArray(value)) return withTextLeaves(value);
-  const items = value.map(textOf);
-  return items.some((item) => item.includes(separator)) ? items : items.join(separator);
+  if (!mayNest && typeof value === 'object') return { text: textOf(value) };
+  if (separator !== undefined && Array.isArray(value) && value.length > 0) {
+    const items = value.map(textOf);
+    const isSplit = items.some((item) => item.includes(separator));
+    return {
+      text: items.join(separator),
+      problem: isSplit ? `no item may contain "${separator}"` : undefined,
+    };
+  }
+  const [usual, ...others] = SPELLINGS.map((spelling) => withTextLeaves(value, spelling));
+  const hasBooleans = !isDeepStrictEqual(usual, others[0]);
+  if (
+    !convert ||
+    !hasBooleans ||
+    everyBoolean(value, convert(usual), (sent, read) => read !== !sent)
+  ) {
+    return { text: usual };
+  }
+  const text = others.find((each) => everyBoolean(value, convert(each), Object.is));
+  if (text !== undefined) return { text };
+  return { text: usual, problem: `the route reads no text in a URL as ${textOf(value)}` };
 }
 
-function isStructure(type: unknown): boolean {
-  return type === 'array' || type === 'object';
+/** Compares each boolean in `sent` with what stands in its place in `read`. */
+function everyBoolean(
+  sent: unknown,
+  read: unknown,
+  test: (sent: boolean, read: unknown) => boolean,
+): boolean {
+  if (typeof sent === 'boolean') return test(sent, read);
+  if (typeof sent !== 'object' || sent === null) return true;
+  return Object.entries(sent).every(([key, member]) =>
+    everyBoolean(member, Object(read)[key], test),
+  );
 }
 
-function withTextLeaves(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(withTextLeaves);
-  if (!isObject(value)) return textOf(value);
+function untypedQuery(entries: readonly [string, unknown][]): JsonObject {
+  return Object(withTextLeaves(Object.fromEntries(entries), SPELLINGS[0]));
+}
+
+function withTextLeaves(value: unknown, spelling: Spelling): unknown {
+  if (typeof value === 'boolean') return spelling[value ? 1 : 0];
+  if (Array.isArray(value)) return value.map((item) => withTextLeaves(item, spelling));
+  if (!isObject(value)) return value === null ? null : textOf(value);
   const members = Object.entries(value).filter(([, member]) => member !== null);
-  return Object.fromEntries(members.map(([key, member]) => [key, withTextLeaves(member)]));
+  return Object.fromEntries(
+    members.map(([key, member]) => [key, withTextLeaves(member, spelling)]),
+  );
 }
 
-function pairsOf(name: string, value: unknown): string[] {
+/** Gives the URL, and the name of a value that the app's own parser would not read back from it. */
+function withQuery(route: Route, path: string, query: JsonObject): [url: string, lost?: string] {
+  const entries = Object.entries(query);
+  if (entries.length === 0) return [path];
+  const attempt = (marksLists: boolean): [string, string?] => {
+    const pairs = entries.flatMap(([name, value]) => pairsOf(name, value, marksLists));
+    const url = `${path}?${pairs.join('&')}`;
+    try {
+      const read = Object(route.parseQuery(url));
+      return [url, entries.find(([name, value]) => !isCarried(value, read[name]))?.[0]];
+    } catch {
+      return [url, Object.keys(query).join(', ')];
+    }
+  };
+  // Only `tags[]=a` tells a list of one from a text, and only to a parser that reads brackets.
+  const marked = attempt(true);
+  return marked[1] === undefined ? marked : attempt(false);
+}
+
+function isCarried(sent: unknown, read: unknown): boolean {
+  if (sent === null || read === undefined) return false;
+  // The app's parser may convert a text, or split it at commas.
+  if (typeof sent !== 'object') return sent === [read].flat().map(textOf).join();
+  const holder = Array.isArray(sent) ? [read].flat() : Object(read);
+  return Object.entries(sent).every(([key, member]) => isCarried(member, holder[key]));
+}
+
+function whyLost(value: unknown): string {
+  if (Array.isArray(value) && value.length === 0)
+    return 'a URL cannot carry an empty list. Leave it out, or give an item';
+  return 'this route cannot read such a value from a URL';
+}
+
+function pairsOf(name: string, value: unknown, marksLists: boolean): string[] {
   if (Array.isArray(value)) {
+    const plain = marksLists && value.length === 1 ? `${name}[]` : name;
     return value.flatMap((item, at) =>
-      pairsOf(typeof item === 'string' ? name : `${name}[${at}]`, item),
+      pairsOf(typeof item === 'string' ? plain : `${name}[${at}]`, item, marksLists),
     );
   }
-  if (!isObject(value)) return [[name, value].map(encoded).join('=')];
-  return Object.entries(value).flatMap(([key, member]) => pairsOf(`${name}[${key}]`, member));
+  if (!isObject(value)) return [[name, textOf(value)].map(encoded).join('=')];
+  return Object.entries(value).flatMap(([key, member]) =>
+    pairsOf(`${name}[${key}]`, member, marksLists),
+  );
 }
 
-function encoded(value: unknown): string {
-  return encodeURIComponent(textOf(value));
+function encoded(text: string): string {
+  return encodeURIComponent(wellFormed(text));
 }
 
 /** Half of a surrogate pair can't be in a URL, and becomes the replacement character. */
+function wellFormed(text: string): string {
+  return Buffer.from(text).toString();
+}
+
 function textOf(value: unknown): string {
-  return Buffer.from(typeof value === 'string' ? value : JSON.stringify(value)).toString();
+  return typeof value === 'string' ? value : JSON.stringify(value);
 }

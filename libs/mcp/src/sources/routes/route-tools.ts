@@ -1,4 +1,4 @@
-import { RequestMethod, ValidationPipe } from '@nestjs/common';
+import { RequestMethod } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import type { McpToolAnnotations } from '../../core/catalog/entry-options.js';
 import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
@@ -23,7 +23,7 @@ import { type AppMiddleware, normalized } from '../../nest/middleware/app-middle
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import { AppRouter } from '../app-request/app-router.js';
 import type { AppAccess } from '../app-request/request-invocation.js';
-import type { Enhancers, Pipeline } from '../providers/enhancers.service.js';
+import type { Enhancers } from '../providers/enhancers.service.js';
 import { type Handler, NestBinding } from '../providers/nest-binding.js';
 import { handlerOf } from '../providers/provider-source.js';
 import { argumentsOf } from './arguments.js';
@@ -58,6 +58,7 @@ type Address = Pick<Route, 'verb' | 'path'>;
 /** Makes tools of routes. */
 export class RouteTools {
   #router: Promise<NestRouter> | undefined;
+  #adapter: AbstractHttpAdapter | undefined;
   #all: Address[] | undefined;
 
   constructor(
@@ -68,6 +69,7 @@ export class RouteTools {
 
   /** Call it before Nest registers the app's routes. */
   prepare(adapter: AbstractHttpAdapter): void {
+    this.#adapter = adapter;
     const exposing = [...this.modules.values()]
       .flatMap(({ controllers }) => [...controllers.keys()].filter(isClass))
       .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
@@ -147,7 +149,7 @@ export class RouteTools {
     }
     const isOfController = summary !== undefined;
     checkHandler(handler, module, isOfController);
-    const route = routeOf(handler, module, router, this.config);
+    const route = routeOf(handler, module, router, this.config, this.#adapter);
     if (!options.input && lacksMetadata({ prototype, methodName }) && needsDto(handler)) {
       // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
       report.fail(
@@ -156,7 +158,7 @@ export class RouteTools {
       );
     }
     const pipeline = this.enhancers.forRoute(own);
-    const args = argumentsOf(handler, route, options.input);
+    const args = argumentsOf(handler, route, options.input, pipeline.pipes);
     const line = `${route.verb} ${route.path}`;
     const tool = {
       ...options,
@@ -180,7 +182,6 @@ export class RouteTools {
       confirmsEmpty: isOfController,
     };
     report.warn('open', args.gaps.open);
-    if (!stripsUndecorated(handler, pipeline)) report.warn('dropped', args.gaps.undecorated);
     const declared = new NestBinding(handler, () => pipeline, this.enhancers);
     return {
       declaration: { kind, options: tool },
@@ -209,14 +210,6 @@ function checkHandler(
       `its parameter ${bare + 1} needs @Param(), @Query() or @Body(), as on any route.`,
     );
   }
-}
-
-/** With `whitelist`, REST drops a property that has no decorator, just as a tool does. */
-function stripsUndecorated({ parameters }: Handler, { pipes }: Pipeline): boolean {
-  return [...pipes, ...parameters.flatMap((each) => each.pipes)].some(
-    ({ instance }) =>
-      instance instanceof ValidationPipe && Reflect.get(instance, 'validatorOptions')?.whitelist,
-  );
 }
 
 /** Whether a route takes its body or query whole, and nothing else says what that holds. */

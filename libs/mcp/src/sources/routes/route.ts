@@ -1,32 +1,43 @@
+import { parse } from 'node:querystring';
 import { RequestMethod, type Type, VersioningType } from '@nestjs/common';
-import { type ApplicationConfig, MetadataScanner, type ModulesContainer } from '@nestjs/core';
+import {
+  type AbstractHttpAdapter,
+  type ApplicationConfig,
+  MetadataScanner,
+  type ModulesContainer,
+} from '@nestjs/core';
 import type { Handler } from '../providers/nest-binding.js';
 import type { Module } from '../../nest/internals/container.js';
 import { requestMethodOf, ROUTE_EXTRAS } from '../../nest/internals/metadata.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { NestRouter } from '../../nest/internals/router.js';
+import {
+  formsOf,
+  isMoreSpecific,
+  paramsOf,
+  type PathForm,
+  type PathParam,
+  patternOf,
+  strictPatternOf,
+} from './path-forms.js';
 
 /** How a request reaches a controller's method. */
 export interface Route {
-  /** The HTTP method, such as `GET`. */
+  /** The HTTP method, such as `GET`. It is `POST` for `@All()`. */
   readonly verb: string;
   /** The full path, such as `/api/v1/notes/:id`. If the route has several, this is the first. */
   readonly path: string;
-  readonly pattern: RegExp;
-  readonly paramNames: readonly string[];
+  readonly forms: readonly (PathForm & { readonly pattern: RegExp })[];
+  readonly params: readonly PathParam[];
   /** The header that selects the route's version, with no value for a neutral route. */
   readonly versionHeader: Readonly<Record<string, string | undefined>> | undefined;
+  /** What the app's own parser reads from the query of a URL. */
+  parseQuery(url: string): unknown;
 }
 
-export const PATH_PARAM = /:(\w+)/g;
-
 const OBSTACLES: readonly [key: string, reason: string][] = [
-  [ROUTE_EXTRAS.host, 'it is served on some hosts only, and a tool would be on all'],
-  [ROUTE_EXTRAS.redirect, 'it answers with a redirect'],
   [ROUTE_EXTRAS.render, 'it answers with a rendered page'],
   [ROUTE_EXTRAS.sse, 'it answers with a stream of events'],
-  [ROUTE_EXTRAS.fastifyConstraints, "only Fastify's router checks its @RouteConstraints()"],
-  [ROUTE_EXTRAS.fastifySchema, "only Fastify's router applies its @RouteSchema()"],
 ];
 
 /** Throws if a call could not stand for a request to this route. */
@@ -35,28 +46,29 @@ export function routeOf(
   module: Module,
   router: NestRouter,
   config: ApplicationConfig,
+  adapter: AbstractHttpAdapter | undefined,
 ): Route {
   const { type, method } = handler;
   const metadata = (key: string): object | undefined =>
     Reflect.getMetadata(key, method) ?? Reflect.getMetadata(key, type);
   const [, obstacle] = OBSTACLES.find(([key]) => metadata(key) !== undefined) ?? [];
   if (obstacle) throw new CannotBeTool(obstacle);
-  const verb = verbOf(method);
-  if (verb === 'ALL') throw new CannotBeTool('@All() gives its guards no one HTTP method to see');
-
+  const verb = verbOf(method) === 'ALL' ? 'POST' : verbOf(method);
   const { paths, version } = router.addressOf(handler, module);
   const [path = '/'] = paths;
-  if (/[*{}()?\\"]|::/.test(path)) {
-    throw new CannotBeTool(`its path ${path} has a wildcard, a pattern or an optional part`);
+  const forms = formsOf(path);
+  const params = paramsOf(forms);
+  if (new Set(params.map(({ name }) => name)).size < params.length) {
+    throw new CannotBeTool(`its path ${path} has two parameters of one name`);
   }
-  const paramNames = Array.from(path.matchAll(PATH_PARAM), ([param]) => param.slice(1));
   const [first] = [version].flat();
   return {
     verb,
     path,
-    pattern: router.pathPattern(path),
-    paramNames,
+    forms: forms.map((form) => ({ ...form, pattern: patternOf(form, router) })),
+    params,
     versionHeader: versionHeader(config, typeof first === 'string' ? first : undefined),
+    parseQuery: (url) => parseQuery(adapter, verb, url),
   };
 }
 
@@ -99,11 +111,25 @@ export function rivalsOf(
   others: readonly Pick<Route, 'verb' | 'path'>[],
   router: NestRouter,
 ): RegExp[] {
+  const verbs = [route.verb, 'ALL', route.verb === 'HEAD' && 'GET'];
   return others
-    .filter(({ verb, path }) => [route.verb, 'ALL'].includes(verb) && route.pattern.test(path))
-    .filter(({ path }) => !/[*(?]|::/.test(path))
-    .map(({ path }) => router.pathPattern(path))
-    .filter((pattern) => !pattern.test(route.path));
+    .filter(({ verb }) => verbs.includes(verb))
+    .flatMap(({ path }) => formsOf(path))
+    .filter((form) => route.forms.every((own) => isMoreSpecific(form, own)))
+    .map((form) => strictPatternOf(form, router));
+}
+
+function parseQuery(
+  adapter: AbstractHttpAdapter | undefined,
+  method: string,
+  url: string,
+): unknown {
+  const app = adapter?.getInstance();
+  const search = url.slice(url.indexOf('?') + 1);
+  if (adapter?.getType() === 'express') return app.get('query parser fn')?.(search);
+  // `findRoute` finds no route that has a constraint, such as a version in a header.
+  const parser = app?.initialConfig?.routerOptions?.querystringParser ?? parse;
+  return app?.findRoute?.({ method, url })?.searchParams ?? parser(search);
 }
 
 function verbOf(method: object): string {

@@ -1,6 +1,7 @@
 // A DTO's `@Transform`, or Zod's `preprocess`, may parse a structure out of a string. It is an opaque
 // function, so it is tried on samples to learn which string it wants.
 import { isDeepStrictEqual } from 'node:util';
+import { plainToInstance } from 'class-transformer';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
 import { carriedSchema } from '../../core/schema/dto/carried-schema.js';
@@ -10,11 +11,15 @@ import { statedTypes } from '../../core/schema/json-types.js';
 import { pathTo } from '../../core/schema/problems.js';
 import type { DtoClass, StandardSchema } from '../../core/schema/schema.js';
 import { isStandardSchema, standardValidator } from '../../core/schema/standard-schema.js';
+import type { Validating } from './value-schema.js';
 
-/** How a structure is sent to a route that expects it in a string. */
+/** How a value is sent to a route that expects it as text. */
 export interface TextEncoding {
+  /** The route expects the value as JSON inside a string. */
   readonly isJsonText?: boolean;
   readonly separator?: string;
+  /** What the route's `ValidationPipe` makes of the text. */
+  readonly convert?: (text: unknown) => unknown;
 }
 
 type Sample = JsonObject | unknown[];
@@ -24,6 +29,28 @@ type Sample = JsonObject | unknown[];
  * so there it is encoded only if the route needs that.
  */
 export function textEncodingOf(
+  { metatype, pipes }: Validating,
+  name: string,
+  schema: JsonObject,
+  isInUrl: boolean,
+): TextEncoding {
+  const encoding = structureEncoding(metatype, name, schema, isInUrl);
+  const pipe = pipes.find(({ transform }) => transform);
+  if (!pipe || !isDtoClass(metatype)) return encoding;
+  const key = exposureOf.input(metatype).keyOf(name);
+  const convert = (text: unknown): unknown => {
+    try {
+      const type: new () => object = metatype;
+      return Reflect.get(plainToInstance(type, { [name]: text }, pipe.transformOptions), key);
+    } catch {
+      // The transform may need other properties, and then nothing is known of its result.
+      return undefined;
+    }
+  };
+  return { ...encoding, convert };
+}
+
+function structureEncoding(
   source: unknown,
   name: string,
   schema: JsonObject,

@@ -7,12 +7,15 @@ import {
   ParseFloatPipe,
   ParseIntPipe,
   ParseUUIDPipe,
+  ValidationPipe,
 } from '@nestjs/common';
-import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
 import { enumValues } from '../../core/schema/dto/built-ins.js';
 import { carriedSchema } from '../../core/schema/dto/carried-schema.js';
 import { describeDto, type Gaps } from '../../core/schema/dto/lenient.js';
+import type { PipeOptions } from '../../core/schema/dto/piped.js';
+import { enforce } from '../../core/schema/json-schema/enforced.js';
 import type { StandardSchema } from '../../core/schema/schema.js';
 import { makePortable } from '../../core/schema/json-schema/portable.js';
 import { isStandardSchema, standardJson } from '../../core/schema/standard-schema.js';
@@ -33,6 +36,12 @@ export interface RouteValue {
   readonly separator: string | undefined;
 }
 
+/** The class of a parameter, and the options of each `ValidationPipe` that checks it as one. */
+export interface Validating {
+  readonly metatype: unknown;
+  readonly pipes: readonly PipeOptions[];
+}
+
 const DATE = { type: 'string', format: 'date-time' };
 
 const PARSERS = new Map<Function, (pipe: object, gaps: Gaps) => JsonObject>([
@@ -43,7 +52,10 @@ const PARSERS = new Map<Function, (pipe: object, gaps: Gaps) => JsonObject>([
   // This pipe takes a date with or without a time, and no one format allows both.
   [ParseDatePipe, () => ({ type: 'string', description: 'An ISO 8601 date or time' })],
   [ParseEnumPipe, (pipe) => choiceOf(enumValues(Reflect.get(pipe, 'enumType')))],
-  [ParseArrayPipe, (pipe, gaps) => listOf(schemaOfType(optionsOf(pipe).items, gaps))],
+  [
+    ParseArrayPipe,
+    (pipe, gaps) => listOf(schemaOfType(optionsOf(pipe).items, gaps, [optionsOf(pipe)])),
+  ],
 ]);
 
 const PRIMITIVES = new Map<unknown, JsonObject>([
@@ -61,10 +73,11 @@ const PRIMITIVES = new Map<unknown, JsonObject>([
  */
 export function describeValue(
   parameter: Parameter | undefined,
+  { metatype, pipes: validating }: Validating,
   documented: JsonObject | undefined,
   gaps: Gaps,
 ): RouteValue {
-  const { type: place, data: name, metatype, schema: given } = parameter?.metadata ?? {};
+  const { type: place, data: name, schema: given } = parameter?.metadata ?? {};
   const pipes = parameter?.pipes.flatMap(({ instance }) => instance ?? []) ?? [];
   const [parser, parsed] = parserAmong(pipes, gaps) ?? [];
   const fallback = pipes.find((pipe) => pipe instanceof DefaultValuePipe);
@@ -74,20 +87,48 @@ export function describeValue(
   const schema =
     (standard && standardSchemaOf(standard, 'A parameter', gaps)) ??
     parsed ??
-    (!isText && isDtoClass(metatype) ? schemaOfType(metatype, gaps) : undefined) ??
+    (!isText && isDtoClass(metatype) ? schemaOfType(metatype, gaps, validating) : undefined) ??
     (documented && documentedSchema(documented, gaps)) ??
     emitted ??
     PRIMITIVES.get(metatype);
   const { optional, default: lazyDefault, separator } = optionsOf(parser);
   const isDemanded = parser ? !optional && !lazyDefault : documented?.required === true;
+  const isRequired = isDemanded && !fallback;
+  // Only a parser's demands are sure: nothing holds a caller to Swagger's.
+  const keywords = pick(parsed ?? {}, ['enum', 'format']);
   return {
-    schema,
+    schema: parsed && schema ? enforce(schema, { isRequired, keywords }) : schema,
     notes: defined({
       description: documented?.description,
       default: fallback && toJson(Reflect.get(fallback, 'defaultValue')),
     }),
-    isRequired: isDemanded && !fallback,
+    isRequired,
     separator: parser instanceof ParseArrayPipe ? textOr(separator, ',') : undefined,
+  };
+}
+
+/** `outer` has the pipes of the app, the controller and the method. */
+export function validatingOf(
+  parameter: Parameter | undefined,
+  outer: Parameter['pipes'],
+): Validating {
+  const declared = parameter?.metadata?.metatype;
+  const pipes = (parameter ? [...outer, ...parameter.pipes] : []).flatMap(({ instance }) =>
+    instance instanceof ValidationPipe ? [instance] : [],
+  );
+  const typeOf = (pipe: object): unknown => Reflect.get(pipe, 'expectedType') ?? declared;
+  const metatype = pipes.map(typeOf).findLast((type) => type !== declared) ?? declared;
+  return {
+    metatype,
+    pipes: pipes
+      .filter((pipe) => typeOf(pipe) === metatype)
+      .map((pipe) => {
+        const options: PipeOptions = { ...Reflect.get(pipe, 'validatorOptions') };
+        // A pipe that was given any option of the validator hands on what it has converted, too.
+        const transform =
+          Reflect.get(pipe, 'isTransformEnabled') || Object.keys(options).length > 1;
+        return { ...options, transform, transformOptions: Reflect.get(pipe, 'transformOptions') };
+      }),
   };
 }
 
@@ -114,12 +155,16 @@ function documentedSchema(documented: JsonObject, gaps: Gaps): JsonObject | unde
   return isArray ? listOf(item) : item;
 }
 
-function schemaOfType(type: unknown, gaps: Gaps): JsonObject | undefined {
+function schemaOfType(
+  type: unknown,
+  gaps: Gaps,
+  pipes: readonly PipeOptions[] = [],
+): JsonObject | undefined {
   if (!isDtoClass(type)) return PRIMITIVES.get(type);
   const carried = carriedSchema(type);
   return isStandardSchema(carried)
     ? standardSchemaOf(carried, type.name, gaps)
-    : describeDto(type, gaps);
+    : describeDto(type, gaps, pipes);
 }
 
 function standardSchemaOf(schema: StandardSchema, owner: string, gaps: Gaps): JsonObject {

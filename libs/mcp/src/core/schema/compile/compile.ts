@@ -25,8 +25,22 @@ import { isStandardSchema, standardJson, standardValidator } from '../standard-s
 import { toJson } from '../to-json.js';
 import { withZodRewrites } from './zod-rewrites.js';
 
+const customInputs = new WeakMap<object, (options: SchemaOptions) => InputSchema>();
+
+/** Gives an input that reads as `json`, and that `compileInput` prepares with `compile`. */
+export function customInput(
+  json: JsonObject,
+  compile: (options: SchemaOptions) => InputSchema,
+): JsonObject {
+  const input = { ...json };
+  customInputs.set(input, compile);
+  return input;
+}
+
 /** Prepares the schema of what a client sends. Throws on a developer's mistake. */
 export function compileInput(given: McpSchema, options: SchemaOptions = {}): InputSchema {
+  const custom = customInputs.get(given);
+  if (custom) return custom(options);
   const source = carriedSchema(given);
   if (isStandardSchema(source)) return standardInput(source);
   if (isJsonSchema(source)) return plainInput(source);

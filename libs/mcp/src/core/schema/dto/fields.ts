@@ -30,9 +30,12 @@ export const fieldsOf: Readonly<Record<Direction, (type: DtoClass) => readonly F
 };
 
 /** `valueOf` says what a property holds. */
-export function inputFields(type: DtoClass, valueOf: typeof valueTypeOf): readonly Field[] {
+export function inputFields(
+  type: DtoClass,
+  valueOf: typeof valueTypeOf,
+  properties = propertiesOf(type),
+): readonly Field[] {
   const [first, second] = [construct(type), construct(type)];
-  const properties = propertiesOf(type);
   const [undecorated] = properties.length === 0 ? Object.keys(first) : [];
   if (undecorated !== undefined) {
     throw new Error(

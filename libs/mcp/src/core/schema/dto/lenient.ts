@@ -2,10 +2,12 @@
 import type { JsonObject } from '../../protocol/json.js';
 import { messageOf } from '../../protocol/rules.js';
 import type { DtoClass } from '../schema.js';
-import { exposureOf } from '../exposure.js';
+import { enforce } from '../json-schema/enforced.js';
+import { memoize } from '../memoize.js';
 import { type Field, inputFields } from './fields.js';
 import { filterKeywords, isAnnotation } from './keywords.js';
-import { propertiesOf, type Property } from './properties.js';
+import { ownKeysOf, type PipedDto, pipedDto, type PipeOptions } from './piped.js';
+import type { Property } from './properties.js';
 import { type Leniency, publishDto } from './publish.js';
 import { UNDOCUMENTED } from './swagger.js';
 import { type ValueType, valueTypeOf } from './value-type.js';
@@ -14,39 +16,44 @@ import { type ValueType, valueTypeOf } from './value-type.js';
 export interface Gaps {
   /** A sentence for each value of unknown type, which names the decorator to add. */
   readonly open: Set<string>;
-  /** The properties that an instance or a `@Transform()` shows, and that nothing declares. */
-  readonly undecorated: Set<string>;
 }
 
 export function noGaps(): Gaps {
-  return { open: new Set(), undecorated: new Set() };
+  return { open: new Set() };
 }
 
 const NO_EVIDENCE = { validators: [], written: {}, documented: UNDOCUMENTED };
 const ANY_VALUE: ValueType = { kind: 'json', types: [], ...NO_EVIDENCE };
 
-/** The JSON Schema of an input DTO, with all that is known of it. The rest goes into `gaps`. */
-export function describeDto(type: DtoClass, gaps: Gaps): JsonObject {
-  const leniency: Leniency = {
-    fieldsOf: (each) => lenientFields(each, gaps),
-    describeOpaque(each, cause) {
-      gaps.open.add(cause.message);
-      // A class such as a decimal or an id has a JSON form of its own, which may be no object.
-      if ('toJSON' in each.prototype) return {};
-      const properties = Object.fromEntries(ownKeysOf(each).map((key) => [key, {}]));
-      return { type: 'object', properties, additionalProperties: true };
-    },
-  };
-  return publishDto(type, 'input', leniency);
+/**
+ * The JSON Schema of an input DTO, with all that is known of it. The rest goes into `gaps`. `pipes`
+ * has the options of each `ValidationPipe` that checks the DTO.
+ */
+export function describeDto(type: DtoClass, gaps: Gaps, pipes: readonly PipeOptions[]): JsonObject {
+  return publishDto(type, 'input', leniencyOf(gaps, pipes));
 }
 
-function lenientFields(type: DtoClass, gaps: Gaps): readonly Field[] {
-  const declared = propertiesOf(type).map(({ key }) => key);
-  if (declared.length === 0) return [];
-  const exposure = exposureOf.input(type);
-  for (const key of [...ownKeysOf(type), ...exposure.transformed]) {
-    if (!declared.includes(key) && exposure.shows(key)) gaps.undecorated.add(`${type.name}.${key}`);
-  }
+function leniencyOf(gaps: Gaps, pipes: readonly PipeOptions[]): Leniency {
+  const viewOf = memoize((type: DtoClass) => pipedDto(type, pipes));
+  return {
+    fieldsOf: (type) => lenientFields(type, viewOf(type), gaps),
+    describeOpaque(type, cause) {
+      // A class such as a decimal or an id has a JSON form of its own, which may be no object.
+      const hasOwnJson = 'toJSON' in type.prototype;
+      if (!hasOwnJson && viewOf(type).strips) return { type: 'object', properties: {} };
+      gaps.open.add(cause.message);
+      if (hasOwnJson) return {};
+      const properties = Object.fromEntries(ownKeysOf(type).map((key) => [key, {}]));
+      return { type: 'object', properties, additionalProperties: true };
+    },
+    // Without `@ValidateNested()`, a pipe neither checks nor strips what is inside a property.
+    inside: ({ property }) => leniencyOf(gaps, property.nested ? pipes : []),
+    mark: (schema, type, field) => enforce(schema, viewOf(type).enforcedOf(field)),
+  };
+}
+
+function lenientFields(type: DtoClass, piped: PipedDto, gaps: Gaps): readonly Field[] {
+  if (piped.properties.length === 0) return [];
   const open = new Set<string>();
   const valueOf = (property: Property, isTransformed: boolean): ValueType => {
     try {
@@ -57,11 +64,11 @@ function lenientFields(type: DtoClass, gaps: Gaps): readonly Field[] {
       return openValue(property);
     }
   };
-  return inputFields(type, valueOf).map((field) =>
-    open.has(field.property.key) && field.property.validators.length === 0
-      ? { ...field, isOptional: true }
-      : field,
-  );
+  return inputFields(type, valueOf, piped.properties).map((field) => {
+    const { key, validators } = field.property;
+    const isOptional = piped.mayLack(key) || (open.has(key) && validators.length === 0);
+    return isOptional ? { ...field, isOptional } : field;
+  });
 }
 
 /** Swagger says "string" of JSON in a string. The nested class describes what is inside it. */
@@ -83,13 +90,4 @@ function openValue({ design, validators, nested, documented, written }: Property
     return { kind: 'array', types: ['array'], item: ANY_VALUE, ...described };
   }
   return { kind: 'json', types: nested && !seemsList ? ['object'] : [], ...described };
-}
-
-/** An instance shows a property that has an initializer, or that is compiled as a class field. */
-function ownKeysOf(type: DtoClass): string[] {
-  try {
-    return Object.keys(new type());
-  } catch {
-    return [];
-  }
 }

@@ -3,6 +3,7 @@ import {
   ValidationTypes,
   type MetadataStorage,
   type ValidatorConstraintInterface,
+  type ValidatorOptions,
 } from 'class-validator';
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import type { DtoClass } from '../schema.js';
@@ -48,10 +49,13 @@ const DELEGATION =
 
 export const NO_VALIDATION: Validation = toValidation([]);
 
-/** Gathers what `validate()` would apply to an instance of `type`, when given no groups. */
-export function validationsOf(type: DtoClass): Map<string, Validation> {
+/** Gathers what `validate()` would apply to an instance of `type`, when given `options`. */
+export function validationsOf(
+  type: DtoClass,
+  options: ValidatorOptions = {},
+): Map<string, Validation> {
   const byProperty = new Map<string, ValidationMetadata[]>();
-  for (const metadata of metadataOf(type)) {
+  for (const metadata of metadataOf(type, options)) {
     const earlier = byProperty.get(metadata.propertyName);
     if (earlier) earlier.push(metadata);
     else byProperty.set(metadata.propertyName, [metadata]);
@@ -71,11 +75,22 @@ export function metadataByClass(): ReadonlyMap<DtoClass, ValidationMetadata[]> |
   return byClass instanceof Map ? byClass : undefined;
 }
 
-function metadataOf(type: DtoClass): ValidationMetadata[] {
+function metadataOf(
+  type: DtoClass,
+  { always = false, strictGroups = false, groups }: ValidatorOptions,
+): ValidationMetadata[] {
   // The storage's private map is preferred, because the public lookup scans every class in the app,
   // which would make boot time quadratic.
   const byClass = metadataByClass();
-  if (!byClass) return getMetadataStorage().getTargetValidationMetadatas(type, '', false, false);
+  if (!byClass || strictGroups || groups?.length) {
+    return getMetadataStorage().getTargetValidationMetadatas(
+      type,
+      '',
+      always,
+      strictGroups,
+      groups,
+    );
+  }
   const lineage = lineageOf(type).map((owner): ValidationMetadata[] => byClass.get(owner) ?? []);
   const own = lineage.pop() ?? [];
   const isOverridden = ({ propertyName, type: kind }: ValidationMetadata): boolean =>

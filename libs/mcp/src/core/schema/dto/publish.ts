@@ -19,6 +19,10 @@ export interface Leniency {
   fieldsOf(type: DtoClass): readonly Field[];
   /** The schema of a class that has no fields. */
   describeOpaque(type: DtoClass, cause: Error): JsonObject;
+  /** What applies to the classes inside a field. */
+  inside(field: Field): Leniency;
+  /** Notes on a field's schema what is checked of it. */
+  mark(schema: JsonObject, type: DtoClass, field: Field): void;
 }
 
 /** The JSON Schema of a DTO. Only a recursive class goes under `$defs`. */
@@ -41,7 +45,7 @@ class Publisher {
 
   constructor(
     private readonly direction: Direction,
-    private readonly leniency?: Leniency,
+    private leniency?: Leniency,
   ) {}
 
   dto(type: DtoClass, label: string, mayBeEmpty = false): JsonObject {
@@ -90,9 +94,13 @@ class Publisher {
   }
 
   private field(type: DtoClass, field: Field): JsonObject {
+    const { leniency } = this;
+    this.leniency = leniency?.inside(field);
     const schema = mergeKeywords([this.value(field.value, field), { default: field.default }]);
+    this.leniency = leniency;
     const published = field.isNullable ? orNull(schema) : schema;
     if (this.direction === 'output') return published;
+    leniency?.mark(published, type, field);
     if (exposureOf.input(type).transformerOf(field.property.key)) markRewritten(published);
     if (field.isOptional) {
       const canBeEmpty = takesEmptyText(type, field);

@@ -12,6 +12,8 @@ interface ConversionOptions {
   /** Whether a string is read as JSON where the schema rules out a string. */
   readonly parsesText: boolean;
   readonly dropsUndeclared: boolean;
+  /** Whether `null` and `""` stay where they would be read as "not given". */
+  readonly keepsBlanks?: boolean;
 }
 
 const DEFAULT_DEPTH = 64;
@@ -32,7 +34,7 @@ export interface ArgumentReader extends Pick<InputSchema, 'convert' | 'undeclare
  */
 export function argumentReader(
   schemaOf: () => JsonObject,
-  { dropsUndeclared }: Pick<ConversionOptions, 'dropsUndeclared'>,
+  reading: Omit<ConversionOptions, 'parsesText'>,
 ): ArgumentReader {
   const outline = lazyOutline(schemaOf);
   const converter =
@@ -41,7 +43,7 @@ export function argumentReader(
       new Conversion(options, maxDepth, maxValues).object(args, outline(), 1);
   const convertAll = converter({ parsesText: true, dropsUndeclared: false });
   return {
-    convert: converter({ parsesText: true, dropsUndeclared }),
+    convert: converter({ ...reading, parsesText: true }),
     undeclared: (...sent) => undeclaredIn(convertAll(...sent), outline()),
     sizeFirst: (validate) => (args) => {
       const problem = oversizedIn(args, outline());
@@ -51,13 +53,17 @@ export function argumentReader(
 }
 
 /** Removes from a result the properties that its schema does not declare. */
-export function resultPruner(schema: JsonObject): (result: unknown) => unknown {
+export function resultPruner(
+  schema: JsonObject,
+  keepsBlanks = false,
+): (result: unknown) => unknown {
   const outline = lazyOutline(() => schema);
-  return (result) => pruned(result, outline());
+  return (result) => pruned(result, outline(), keepsBlanks);
 }
 
-export function pruned(json: unknown, outline: Outline): unknown {
-  return new Conversion({ parsesText: false, dropsUndeclared: true }).value(json, outline, 0);
+export function pruned(json: unknown, outline: Outline, keepsBlanks = false): unknown {
+  const options = { parsesText: false, dropsUndeclared: true, keepsBlanks };
+  return new Conversion(options).value(json, outline, 0);
 }
 
 /**
@@ -133,6 +139,7 @@ class Conversion implements Allowance {
 
   // A model that must fill in every property sends `null` or `""` for one that it has no use for.
   private standsForNothing(value: unknown, outline: Outline): boolean {
+    if (this.options.keepsBlanks) return false;
     if (value === null) return !outline.types.includes('null');
     return value === '' && this.options.parsesText && !outline.takesEmptyText;
   }
