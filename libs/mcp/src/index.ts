@@ -1,3 +1,4 @@
+export type { McpCredentials } from './core/call/credentials.js';
 export type { McpAuthOptions } from './nest/options/auth-options.js';
 export type { McpVerifier } from './nest/options/verifier.js';
 export type { McpBackplane } from './core/backplane/backplane.js';

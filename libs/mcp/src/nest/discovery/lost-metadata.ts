@@ -31,7 +31,7 @@ export function withLostMetadata(method: Method, history: ReadonlySet<Function>)
 
 /** Nest's router reads only what the method itself has, so it would skip what `restored` adds. */
 export function checkNothingLost(method: Method, restored: Method): void {
-  const keys: unknown[] = method === restored ? [] : Reflect.getMetadataKeys(restored);
+  const keys: (string | symbol)[] = method === restored ? [] : Reflect.getMetadataKeys(restored);
   const lost = keys
     .filter((key) => !isKnownToBeHarmless(key) && !isTrackingMark(key))
     .find(

@@ -139,7 +139,7 @@ export class AppRouter {
     { request: outer, exchange, credentials }: Invoker,
     hooks: HandlerHooks,
     { inheritsUser, maxBytes }: { inheritsUser: boolean; maxBytes: number },
-  ): Promise<{ request: AppRequest; send(): void }> {
+  ): Promise<{ request: AppRequest; send: () => void }> {
     const dispatch = (this.#dispatch ??= await this.#dispatcher());
     const given = credentials ? await credentials.replaceIn(outer.headers) : outer.headers;
     const headers = headersFor(plan, given);
