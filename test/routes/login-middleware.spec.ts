@@ -4,7 +4,6 @@ import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { McpModule, McpTool, McpTools } from 'nest-mcp-server';
 import { as, auth } from '../auth/tokens.js';
 import { ADAPTERS, type RunningApp, startApp } from '../support/app.js';
-import { eventually } from '../support/eventually.js';
 import { http, textOf, Wire } from '../support/wire.js';
 import { CardLogin, LibraryModule } from './library.fixture.js';
 import { binding, mark, trace } from './middleware.fixture.js';
@@ -47,7 +46,7 @@ describe.each(ADAPTERS)('an app that logs users in by middleware, on %s', (adapt
     );
   });
 
-  it('has the log name the option when a login for all routes refuses the endpoint itself', async () => {
+  it('lets a login for all routes refuse the endpoint itself when the options do not name it', async () => {
     app = await startApp({
       adapter,
       imports: [binding((consumer) => consumer.apply(login).forRoutes('*'))],
@@ -56,11 +55,6 @@ describe.each(ADAPTERS)('an app that logs users in by middleware, on %s', (adapt
     });
     expect((await rest(app, 'GET /mcp/other')).status).toBe(401);
     expect(await statusOf('now', as('ann'))).toBe(401);
-    await eventually(() =>
-      expect(app.logs.join('\n')).toMatch(
-        /Middleware of POST \/mcp .*"auth.replacesMiddleware".* apply: login\./,
-      ),
-    );
   });
 
   it('skips it for a verified caller alone, who still faces the guards', async () => {

@@ -1,6 +1,6 @@
 import type { McpContext } from '../core/call/context.js';
 import { type Exchange, standInRequest, userOf } from '../core/call/exchange.js';
-import { logError } from '../core/call/log.js';
+import { logError, warnOnce } from '../core/call/log.js';
 import type { JsonObject } from '../core/protocol/json.js';
 import { reparseJson } from '../core/protocol/parse-json.js';
 import type { McpPrincipal } from '../core/protocol/principal.js';
@@ -60,7 +60,6 @@ export interface Owner {
 
 /** A running server: inject it to add entries, announce changes, or answer a message yourself. */
 export class McpServer {
-  readonly #warned = new Set<string>();
   /** @internal */
   readonly owner: Owner;
 
@@ -199,18 +198,16 @@ export class McpServer {
   #warnIfUnheard(era: McpEra, hook: 'onListen' | 'onSubscribe'): void {
     if (!this.owner.engine) return;
     const { options, log } = this.owner.engine.runtime;
-    if (options[hook] || options.serverless || !serves(options, era) || this.#warned.has(hook))
-      return;
-    this.#warned.add(hook);
-    log.warn(`Clients of the ${era} era can't get this notice. Set "${hook}" to true.`);
+    if (options[hook] || options.serverless || !serves(options, era)) return;
+    warnOnce(log, `Clients of the ${era} era can't get this notice. Set "${hook}" to true.`);
   }
 
   /** Only a principal has a tenant, and the app's own login gives none. */
   #warnIfTenantless(tenant: string | undefined): void {
     const { options, log } = this.owner.engine?.runtime ?? {};
-    if (tenant === undefined || !log || options?.auth || this.#warned.has('tenant')) return;
-    this.#warned.add('tenant');
-    log.warn(
+    if (tenant === undefined || !log || options?.auth) return;
+    warnOnce(
+      log,
       'A notice for a tenant reaches no HTTP client here, since only "auth" gives a caller one. ' +
         'Leave "tenant" out, or give "auth" a verifier that names it.',
     );

@@ -3,6 +3,7 @@ import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { Agent, globalAgent, request } from 'node:https';
 import { isIP, type LookupFunction } from 'node:net';
 import { finished } from 'node:stream/promises';
+import { readBytes } from '../core/protocol/bytes.js';
 import { isPublicAddress } from './public-address.js';
 
 /** Why a fetch gave no answer. */
@@ -150,17 +151,12 @@ const publicLookup: LookupFunction = (hostname, options, callback) => {
 };
 
 async function read(incoming: IncomingMessage, maxBytes: number): Promise<GuardedResponse> {
-  const chunks: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of maxBytes > 0 ? incoming : []) {
-    bytes += chunk.length;
-    if (bytes > maxBytes) throw new FetchError('size', `its answer is over ${maxBytes} bytes`);
-    chunks.push(chunk);
-  }
+  const tooLarge = (): Error => new FetchError('size', `its answer is over ${maxBytes} bytes`);
+  const body = await readBytes(maxBytes > 0 ? incoming : [], maxBytes, tooLarge);
   // A connection goes back to its pool at the end of the body. One that is still sending is closed.
   if (incoming.complete) await finished(incoming.resume());
   const { statusCode: status = 0, headers } = incoming;
-  return { status, headers, body: Buffer.concat(chunks) };
+  return { status, headers, body };
 }
 
 function notPublic(): FetchError {

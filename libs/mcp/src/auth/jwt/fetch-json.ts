@@ -1,7 +1,9 @@
+import { readBytes } from '../../core/protocol/bytes.js';
 import { isObject } from '../../core/protocol/json.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 
 const MAX_BYTES = 2 ** 20;
+const tooLarge = (): Error => new Error('its answer is over 1 MiB');
 
 /**
  * Fetches a JSON object from an authorization server, following no redirect. A failure is a plain
@@ -14,7 +16,9 @@ export async function fetchJson(
   try {
     const headers = { accept: 'application/json, application/jwk-set+json', ...init.headers };
     const response = await fetch(url, { ...init, headers, redirect: 'manual' });
-    if (response.status === 200) return parseObject(await readText(response));
+    if (response.status === 200) {
+      return parseObject(await readBytes(response.body ?? [], MAX_BYTES, tooLarge));
+    }
     await response.body?.cancel();
     throw new Error(`it answered with status ${response.status}`);
   } catch (error) {
@@ -29,20 +33,9 @@ export function reasonOf(error: unknown): string {
   return error.cause ? reasonOf(error.cause) : String(error.message || error.code);
 }
 
-async function readText({ body }: Response): Promise<string> {
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const chunk of body ?? []) {
-    bytes += chunk.length;
-    if (bytes > MAX_BYTES) throw new Error('its answer is over 1 MiB');
-    chunks.push(chunk);
-  }
-  return new TextDecoder().decode(Buffer.concat(chunks));
-}
-
-function parseObject(text: string): JsonObject {
+function parseObject(bytes: Buffer): JsonObject {
   try {
-    const value: unknown = JSON.parse(text);
+    const value: unknown = JSON.parse(new TextDecoder().decode(bytes));
     if (isObject(value)) return value;
   } catch {
     // The parser's error is dropped, because its message quotes the text, which may hold a token.

@@ -1,4 +1,5 @@
 import { Logger } from '@nestjs/common';
+import { SingleFlight } from '../../core/call/single-flight.js';
 import type { McpVerifier } from '../../nest/options/verifier.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
@@ -47,7 +48,7 @@ export function introspectionVerifier(options: IntrospectionVerifierOptions): Mc
   const introspect = is.withPlace('introspectionVerifier', () => introspector(options));
   const { toPrincipal, cacheMs = 30_000, cacheSize = 10_000 } = options;
   const log = new Logger('introspectionVerifier');
-  const pending = new Map<string, Promise<VerifiedToken | undefined>>();
+  const pending = new SingleFlight<VerifiedToken | undefined>();
   // Only active tokens are cached, so that a flood of invented tokens can't evict valid ones.
   const cache = new TokenCache<{ verified: VerifiedToken; askedAt: number }>(
     cacheSize,
@@ -67,8 +68,7 @@ export function introspectionVerifier(options: IntrospectionVerifierOptions): Mc
   return (token, request) => {
     const known = cache.get(token);
     if (known) return known.verified.principalFor(token, request, toPrincipal);
-    const lookup = pending.get(token) ?? lookUp(token).finally(() => pending.delete(token));
-    pending.set(token, lookup);
+    const lookup = pending.run(token, () => lookUp(token));
     return lookup.then((verified) => verified?.principalFor(token, request, toPrincipal));
   };
 }

@@ -1,5 +1,6 @@
 import { Logger } from '@nestjs/common';
 import { decodeJwt, decodeProtectedHeader } from 'jose';
+import { warnOnce } from '../../core/call/log.js';
 import type { McpVerifier } from '../../nest/options/verifier.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
@@ -62,7 +63,6 @@ export function jwtVerifier(options: JwtVerifierOptions): McpVerifier {
   const issuers = is.withPlace('jwtVerifier', () => trustedIssuers(options));
   const { toPrincipal, cacheSize = 10_000, clockSkewMs = 5000 } = options;
   const log = new Logger('jwtVerifier');
-  const warnOfSlash = slashWarning(issuers, log);
   const cache = new TokenCache<{ verified: VerifiedToken; keys: KeySet }>(
     cacheSize,
     ({ verified, keys }) => Math.min(verified.expiry, keys.trustedUntil),
@@ -75,7 +75,7 @@ export function jwtVerifier(options: JwtVerifierOptions): McpVerifier {
       return rejectToken(log, 'it is not a JWT with an "iss"');
     const { source, tenant } = sourceOf(issuer, claimed, issuers) ?? {};
     if (!source) {
-      warnOfSlash(issuer);
+      warnOfSlash(issuer, issuers, log);
       const tid = typeof claimed.tid === 'string' ? ` with the "tid" ${quote(claimed.tid)}` : '';
       return rejectToken(log, `it is from ${quote(issuer)}${tid}, which "issuer" does not name`);
     }
@@ -144,20 +144,9 @@ function sourceOf(
   return undefined;
 }
 
-/**
- * Warns once of an issuer that differs by a final slash. That is the commonest reason for every
- * token to be rejected, and the 401 can't say so.
- */
-function slashWarning(issuers: Map<string, IssuerKeys>, log: Logger): (rejected: string) => void {
-  const nearMisses = new Set(
-    Array.from(issuers.keys(), (issuer) =>
-      issuer.endsWith('/') ? issuer.slice(0, -1) : `${issuer}/`,
-    ),
-  );
-  return (rejected) => {
-    if (!nearMisses.delete(rejected)) return;
-    log.warn(
-      `Refused a token from "${rejected}", which differs from "issuer" by a final slash. The two must be equal.`,
-    );
-  };
+/** A final slash is the commonest reason for every token to be rejected, and a 401 can't say so. */
+function warnOfSlash(rejected: string, issuers: Map<string, IssuerKeys>, log: Logger): void {
+  if (!issuers.has(rejected.endsWith('/') ? rejected.slice(0, -1) : `${rejected}/`)) return;
+  const problem = 'differs from "issuer" by a final slash. The two must be equal.';
+  warnOnce(log, `Refused a token from "${rejected}", which ${problem}`);
 }

@@ -1,25 +1,23 @@
-/** Remembers what was learnt about recent tokens. When full, it forgets the oldest. */
-export class TokenCache<T> {
-  private readonly entries = new Map<string, T>();
+import { LRUCache } from 'lru-cache';
 
-  /** @param expiryOf is asked on every read, since an entry's life can be cut short. */
+/** An LRU cache whose entries may expire earlier than was known when they were added. */
+export class TokenCache<T extends object> {
+  readonly #entries: LRUCache<string, T> | undefined;
+
   constructor(
-    private readonly size: number,
+    size: number,
     private readonly expiryOf: (entry: T) => number,
-  ) {}
+  ) {
+    // With `max`, the cache would allocate all of its slots at once.
+    if (size > 0) this.#entries = new LRUCache({ maxSize: size, sizeCalculation: () => 1 });
+  }
 
   get(token: string): T | undefined {
-    const entry = this.entries.get(token);
-    if (entry === undefined || Date.now() < this.expiryOf(entry)) return entry;
-    this.entries.delete(token);
-    return undefined;
+    const entry = this.#entries?.get(token);
+    return entry && Date.now() < this.expiryOf(entry) ? entry : undefined;
   }
 
   set(token: string, entry: T): void {
-    this.entries.set(token, entry);
-    for (const oldest of this.entries.keys()) {
-      if (this.entries.size <= this.size) break;
-      this.entries.delete(oldest);
-    }
+    this.#entries?.set(token, entry);
   }
 }

@@ -1,7 +1,7 @@
 import { isObject } from '../protocol/json.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
 import { digest } from '../protocol/seal.js';
-import type { Log } from './log.js';
+import { type Log, warnOnce } from './log.js';
 
 /** Where apps keep a user's id. The order is fixed, because stored owners were derived by it. */
 const ID_FIELDS = ['id', 'sub', 'userId', '_id'];
@@ -51,15 +51,14 @@ export function identifier(
   callerOf: ((request: McpRequest) => unknown) | undefined,
   log: Log,
 ): Identify {
-  let hasWarned = false;
   return (request) => {
     const caller = callerOf ? chosenBy(callerOf, request) : byId(request.user);
-    if (caller === undefined && request.user && !hasWarned) {
-      hasWarned = true;
+    if (caller === undefined && request.user) {
       const cause = callerOf
         ? '"callerOf" gave nothing for a request that has a user'
         : `req.user has none of ${ID_FIELDS.join(', ')}`;
-      log.warn(
+      warnOnce(
+        log,
         `A caller could not be identified: ${cause}. What such a caller starts has no owner, so ` +
           'anyone who learns its id can use it. Have the option "callerOf" give the id of the user.',
       );

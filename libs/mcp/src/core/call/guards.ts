@@ -4,7 +4,7 @@ import { quote } from '../protocol/json.js';
 import type { Binding, Permit, RequestFields } from './binding.js';
 import type { Call } from './call.js';
 import { clientFault } from './failure.js';
-import type { Log } from './log.js';
+import { warnOnce } from './log.js';
 
 /** Clients act on these, and throw on any other status, such as the 404 of a mistyped id. */
 const ABOUT_ACCESS = [401, 403, 429];
@@ -68,17 +68,15 @@ function refusalFor(error: unknown, call: Call, { isForModel }: RequestFields): 
   return new Refusal(401, message, { challenge: {} });
 }
 
-const warned = new WeakSet<Log>();
-
 /** Without this warning the client would log in again and again, with nothing to show why. */
 function warnOfLoginGuard({ hooks: { log }, message }: Call): void {
-  if (warned.has(log)) return;
-  warned.add(log);
   const { name } = message.params;
   const asked = quote(typeof name === 'string' ? name : message.method);
-  log.warn(
+  warnOnce(
+    log,
     `A guard or middleware answered 401 for ${asked} to a caller who was already verified. If it ` +
       'is the app\'s login, have "auth.credentials" give what it wants. If it does nothing but log ' +
       'users in, you may name it in "auth.replacesGuards" or "auth.replacesMiddleware" instead.',
+    warnOfLoginGuard,
   );
 }

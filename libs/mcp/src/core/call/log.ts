@@ -11,6 +11,16 @@ export interface Log {
   debug(message: string): void;
 }
 
+const warned = new WeakMap<Log, Set<unknown>>();
+
+/** Warns once for each log and key. No client may choose the key, since all keys are kept. */
+export function warnOnce(log: Log, message: string, key: unknown = message): void {
+  const keys = warned.get(log) ?? new Set();
+  if (keys.has(key)) return;
+  warned.set(log, keys.add(key));
+  log.warn(message);
+}
+
 /** The credentials in an `Authorization` header, without their scheme. */
 export function credentialsIn(headers: Headers | undefined): string | undefined {
   const header = headers?.authorization;

@@ -1,11 +1,18 @@
+import { LRUCache } from 'lru-cache';
 import { type JsonObject, quote } from '../protocol/json.js';
 import type { Entry } from './entry.js';
 import { Listing, pageOf } from './listing.js';
 
-/** Keys may stem from a client's choices, so the number of kept editions is bounded. */
-const MAX_EDITIONS = 64;
+/** A client's choices shape the keys, so caches are bounded. `max` would allocate every slot. */
+const EDITIONS = { maxSize: 64, sizeCalculation: () => 1 };
 
 let revisions = 0;
+
+interface Cache<T> {
+  get(key: string): T | undefined;
+  set(key: string, value: T): unknown;
+  clear(): void;
+}
 
 /** One way to present a list. A key names those who get the same; without one, nothing is kept. */
 export interface Edition<E> {
@@ -27,8 +34,8 @@ interface Item<E> {
 export class EntryList<E extends Entry> {
   readonly #entries = new Map<string, E>();
   readonly #aliases = new Map<string, E>();
-  readonly #items = new Map<string, readonly Item<E>[]>();
-  readonly #pages = new Map<string, Map<number, string>>();
+  readonly #items: Cache<readonly Item<E>[]> = new LRUCache(EDITIONS);
+  readonly #pages: Cache<Map<number, string>> = new LRUCache(EDITIONS);
   readonly #subsets = new Map<unknown, readonly E[]>();
   #toolsets: Map<string, E[]> | undefined;
   /** Only the last is kept, since there may be a list for each of many tenants. */
@@ -149,13 +156,9 @@ export class EntryList<E extends Entry> {
   }
 }
 
-function kept<T>(cache: Map<string, T>, key: string | undefined, make: () => T): T {
+function kept<T extends object>(cache: Cache<T>, key: string | undefined, make: () => T): T {
   if (key === undefined) return make();
-  const known = cache.get(key);
-  if (known) return known;
-  const [oldest] = cache.keys();
-  if (oldest !== undefined && cache.size >= MAX_EDITIONS) cache.delete(oldest);
-  const made = make();
-  cache.set(key, made);
-  return made;
+  const value = cache.get(key) ?? make();
+  cache.set(key, value);
+  return value;
 }

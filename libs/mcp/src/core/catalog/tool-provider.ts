@@ -3,6 +3,7 @@ import type { Call } from '../call/call.js';
 import { verifiedCaller } from '../call/caller.js';
 import { toProtocolError } from '../call/failure.js';
 import { tryGuards } from '../call/guards.js';
+import { warnOnce } from '../call/log.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import type { McpPrincipal } from '../protocol/principal.js';
 import type { SchemaOptions } from '../schema/schema.js';
@@ -43,8 +44,6 @@ export interface ToolBuilder {
 
 /** Builds the tools of a tenant or a caller, and keeps them. */
 export class ToolProvider {
-  #hasWarned = false;
-
   constructor(
     private readonly source: ProviderSource,
     private readonly catalog: ToolBuilder,
@@ -139,9 +138,9 @@ export class ToolProvider {
   }
 
   #warnIfTenantless({ hooks }: Call, { invocation }: Permit): undefined {
-    if (this.source.by !== 'tenant' || !invocation.request.user || this.#hasWarned) return;
-    this.#hasWarned = true;
-    hooks.log.warn(
+    if (this.source.by !== 'tenant' || !invocation.request.user) return;
+    warnOnce(
+      hooks.log,
       `${this.place} gives no tools to a caller with no "principal.tenant". Have the verifier ` +
         `give one, or use by: 'caller' where the app's own guards log the user in.`,
     );

@@ -1,4 +1,4 @@
-import type { Log } from '../call/log.js';
+import { type Log, warnOnce } from '../call/log.js';
 import { inputProperties, requiredProperties } from '../catalog/entry.js';
 import { leftOutResult, saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
@@ -13,8 +13,6 @@ const SETS_THE_SIZE = /^fields$|limit|size|per_?page|count|^(take|first|top|max)
 
 /** Keeps a tool's result within `maxResultChars`, without ever cutting its JSON. */
 export class ResultBudget {
-  readonly #warned = new WeakSet<ToolEntry>();
-
   constructor(
     private readonly defaultChars: number | undefined,
     private readonly log: Log,
@@ -36,11 +34,11 @@ export class ResultBudget {
   }
 
   #warn(tool: ToolEntry, chars: number): void {
-    if (this.#warned.has(tool)) return;
-    this.#warned.add(tool);
-    this.log.warn(
+    warnOnce(
+      this.log,
       `${tool.place} gave a result of ${figure(chars)} characters, which hosts may cut or refuse. ` +
         'Page it, or set "maxResultChars" and "fields".',
+      `large result of ${tool.place}`,
     );
   }
 }

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import type { JsonObject } from '../protocol/json.js';
 
 /** Remembers what `compute` gives for a key, for as long as the key lives. */
@@ -22,16 +23,9 @@ const MAX_TEXTS = 256;
 export function memoizeByText<Value extends object>(
   compute: (json: JsonObject) => Value,
 ): (json: JsonObject) => Value {
-  const recent = new Map<string, Value>();
-  return (json) => {
-    const text = JSON.stringify(json);
-    const value = recent.get(text) ?? compute(JSON.parse(text));
-    recent.delete(text);
-    recent.set(text, value);
-    for (const oldest of recent.keys()) {
-      if (recent.size <= MAX_TEXTS) break;
-      recent.delete(oldest);
-    }
-    return value;
-  };
+  const recent = new LRUCache<string, Value>({
+    max: MAX_TEXTS,
+    memoMethod: (text) => compute(JSON.parse(text)),
+  });
+  return (json) => recent.memo(JSON.stringify(json));
 }

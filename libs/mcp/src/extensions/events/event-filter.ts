@@ -1,14 +1,12 @@
 import { clientFault, toProtocolError } from '../../core/call/failure.js';
 import type { Limits } from '../../core/call/limits.js';
+import { warnOnce } from '../../core/call/log.js';
 import { invalidParams, type McpProtocolError } from '../../core/protocol/errors.js';
 import { listProblems } from '../../core/schema/problems.js';
 import type { Verdict } from '../../core/schema/schema.js';
 import type { LogEntry } from './event-log.js';
 import type { EventUse } from './event-request.js';
 import { forbidden, type Occurrence } from './wire.js';
-
-/** The events whose method has been seen to return nothing. */
-const warned = new WeakSet<object>();
 
 /** Validates a subscriber's arguments inside `around`, and gives the input of the event's method. */
 export async function inputOf(use: EventUse, { problems }: Limits): Promise<unknown> {
@@ -48,9 +46,8 @@ export async function agrees(use: EventUse, input: unknown, { text }: LogEntry):
 
 /** A method with an empty body would otherwise withhold every event in silence. */
 function warnOfNoVerdict({ call, event }: EventUse): void {
-  if (warned.has(event)) return;
-  warned.add(event);
-  call.hooks.log.warn(
+  warnOnce(
+    call.hooks.log,
     `${event.place} returned nothing, so the event was withheld. Return true to send it, or false.`,
   );
 }

@@ -1,4 +1,5 @@
 import { Records, type Store } from '../../core/backplane/store.js';
+import { SingleFlight } from '../../core/call/single-flight.js';
 import { McpProtocolError } from '../../core/protocol/errors.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import type { Dialect } from './dialect.js';
@@ -13,7 +14,7 @@ const UNANSWERED = { perCaller: 10, perHost: 200, withinMs: 60_000 };
 /** Makes sure that an endpoint wants a caller's events, so that nobody can aim them at a victim. */
 export class WebhookVerifier {
   readonly #verified: Records<object>;
-  readonly #running = new Map<string, Promise<FailureCategory | undefined>>();
+  readonly #running = new SingleFlight<FailureCategory | undefined>();
 
   constructor(
     private readonly store: Store,
@@ -24,11 +25,7 @@ export class WebhookVerifier {
 
   async verify(caller: string, to: Destination, id: string, dialect: Dialect): Promise<void> {
     const key = digest(JSON.stringify([caller, to.url]));
-    const running =
-      this.#running.get(key) ??
-      this.#challengeOnce(key, caller, to, id).finally(() => this.#running.delete(key));
-    this.#running.set(key, running);
-    const reason = await running;
+    const reason = await this.#running.run(key, () => this.#challengeOnce(key, caller, to, id));
     if (!reason) return;
     throw new McpProtocolError(
       dialect.callbackErrorCode,

@@ -1,5 +1,5 @@
-import { isUtf8 } from 'node:buffer';
 import { parseDocument } from 'yaml';
+import { decodeText } from '../../core/protocol/bytes.js';
 import { isObject, quote } from '../../core/protocol/json.js';
 import type { Frontmatter } from './skill.js';
 
@@ -9,8 +9,9 @@ const MAX_DESCRIPTION = 1024;
 
 /** Reads the frontmatter of the SKILL.md in `folder`, and holds it to the Agent Skills format. */
 export function frontmatterOf(bytes: Buffer, folder: string): Frontmatter {
-  if (!isUtf8(bytes)) throw new Error('it is not UTF-8. Save it in that encoding.');
-  const yaml = BLOCK.exec(new TextDecoder().decode(bytes).replaceAll('\r\n', '\n'))?.[1];
+  const text = decodeText(bytes);
+  if (text === undefined) throw new Error('it is not UTF-8. Save it in that encoding.');
+  const yaml = BLOCK.exec(text.replaceAll('\r\n', '\n'))?.[1];
   if (yaml === undefined) {
     throw new Error('it must begin with YAML frontmatter between two lines of "---".');
   }

@@ -1,5 +1,6 @@
 import { PART_KIND } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
+import { SingleFlight } from '../../core/call/single-flight.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { digest } from '../../core/protocol/seal.js';
 import type { TaskRuntime } from './task-runtime.js';
@@ -61,7 +62,7 @@ export function bytesOfParts(task: Task): number {
 /** Keeps the large values of tasks, so that a poll or a renewal moves only a small record. */
 export class TaskParts {
   /** A part never changes, so all who want it at the same time share one read. */
-  readonly #reads = new Map<string, Promise<string | undefined>>();
+  readonly #reads = new SingleFlight<string | undefined>();
 
   constructor(private readonly runtime: Pick<TaskRuntime, 'store'>) {}
 
@@ -101,13 +102,8 @@ export class TaskParts {
   }
 
   #read(id: string): Promise<string | undefined> {
-    const read =
-      this.#reads.get(id) ??
-      this.runtime.store
-        .attempt((backplane) => backplane.get(this.#key(id)))
-        .finally(() => this.#reads.delete(id));
-    this.#reads.set(id, read);
-    return read;
+    const { store } = this.runtime;
+    return this.#reads.run(id, () => store.attempt((backplane) => backplane.get(this.#key(id))));
   }
 
   #key(id: string): string {

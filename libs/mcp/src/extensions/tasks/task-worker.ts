@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { warnOnce } from '../../core/call/log.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import { Call } from '../../core/call/call.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
@@ -33,7 +34,6 @@ export type WorkerRuntime = Pick<
 export class TaskWorker {
   readonly #rounds = new Set<TaskRound>();
   readonly #work = new Set<Promise<unknown>>();
-  readonly #unknownTools = new Set<string>();
   #state: 'open' | 'closing' | 'closed' = 'open';
 
   constructor(
@@ -182,10 +182,7 @@ export class TaskWorker {
 
   /** During a deploy, the tool may be known only to newer workers. */
   #defer(tool: string): 'later' {
-    if (!this.#unknownTools.has(tool)) {
-      this.#unknownTools.add(tool);
-      this.runtime.log.warn(`Tasks of ${quote(tool)} wait for a worker that has that tool.`);
-    }
+    warnOnce(this.runtime.log, `Tasks of ${quote(tool)} wait for a worker that has that tool.`);
     return 'later';
   }
 }

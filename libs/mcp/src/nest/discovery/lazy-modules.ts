@@ -1,5 +1,5 @@
 import type { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
-import type { Log } from '../../core/call/log.js';
+import { type Log, warnOnce } from '../../core/call/log.js';
 import { declaredMethods } from './declared-methods.js';
 
 /**
@@ -13,16 +13,14 @@ export function warnOfLazyEntries(
   log: Log,
 ): void {
   const atBoot = new Set(modules.values());
-  const warned = new Set<object>();
   const load = loader.load.bind(loader);
   loader.load = async (...args) => {
     const loaded = await load(...args);
     const later = [...modules.values()].filter((module) => !atBoot.has(module));
-    const found = declaredMethods(later).filter(({ prototype }) => !warned.has(prototype));
-    for (const { prototype } of found) warned.add(prototype);
-    if (found.length > 0) {
-      log.warn(
-        `Not served, because their module was loaded lazily: ${found.map(({ place }) => place).join(', ')}. ` +
+    for (const { place } of declaredMethods(later)) {
+      warnOnce(
+        log,
+        `Not served, because their module was loaded lazily: ${place}. ` +
           'Import that module at boot, or declare the entry in one that is, and load the rest in its handler.',
       );
     }

@@ -3,14 +3,14 @@ import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
 import { interceptApplying } from '../internals/middleware.js';
 import type { McpModuleOptions } from '../options/module-options.js';
 import { endpointTest } from './endpoint-test.js';
-import { LoginWarning, type WatchedEndpoint } from './login-warning.js';
 
 /** The middleware that each stand-in was made for. With several servers, stand-ins are nested. */
 const originals = new WeakMap<Function, Function>();
 
 type Next = () => void;
 
-interface LoginHost extends WatchedEndpoint {
+interface LoginHost {
+  readonly endpointPath: () => string;
   readonly options: () => Pick<McpModuleOptions, 'auth'> | undefined;
   /** Called before any middleware is mounted, if the options replace some. */
   readonly onReplacing: () => void;
@@ -28,22 +28,16 @@ export class LoginMiddleware {
 
   /** Must be made before the app is initialized. The options are read when that happens. */
   constructor(adapter: AbstractHttpAdapter, modules: ModulesContainer, host: LoginHost) {
-    const warning = new LoginWarning(adapter, host);
     interceptApplying(adapter, modules, () => {
       // The options are checked later, at the boot.
       const auth = host.options()?.auth;
-      if (!auth) return undefined;
-      const replaced = Array.isArray(auth.replacesMiddleware) ? auth.replacesMiddleware : [];
-      if (replaced.length > 0) {
-        host.onReplacing();
-        this.#isForEndpoint = endpointTest(adapter, host.endpointPath());
-      }
+      const replaced = auth && auth.replacesMiddleware;
+      if (!Array.isArray(replaced) || replaced.length === 0) return undefined;
+      host.onReplacing();
+      this.#isForEndpoint = endpointTest(adapter, host.endpointPath());
       return (middleware) => {
         const original = originals.get(middleware) ?? middleware;
-        if (!replaced.includes(original)) {
-          warning.suspect(original);
-          return middleware;
-        }
+        if (!replaced.includes(original)) return middleware;
         const standIn = this.#standInFor(middleware);
         originals.set(standIn, original);
         return standIn;

@@ -1,18 +1,18 @@
-import { isUtf8 } from 'node:buffer';
 import { readFile, stat } from 'node:fs/promises';
+import { decodeText } from '../../core/protocol/bytes.js';
 import { messageOf, withPlace } from '../../core/protocol/rules.js';
 import { assertContract, type McpContract } from '../contract/document/contract.js';
 
 export async function readContract(path: string): Promise<McpContract> {
   await checkIsFile(path, 'Write it with "nest-mcp-server describe --out".');
-  const bytes = await readFile(path);
+  const text = decodeText(await readFile(path));
   return withPlace(path, () => {
-    if (!isUtf8(bytes) || bytes.includes(0)) {
+    if (text === undefined || text.includes('\0')) {
       throw new Error(
         `it is not UTF-8. Write it with "describe --out": PowerShell's ">" saves UTF-16.`,
       );
     }
-    const value = parse(new TextDecoder().decode(bytes));
+    const value = parse(text);
     assertContract(value);
     return value;
   });

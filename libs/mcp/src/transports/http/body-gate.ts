@@ -1,7 +1,7 @@
 import type { BearerGuard } from '../../auth/bearer.guard.js';
 import { type Holder, UNKNOWN_CALLERS } from '../../core/call/budget.js';
 import { verifiedCaller } from '../../core/call/caller.js';
-import type { Log } from '../../core/call/log.js';
+import { type Log, warnOnce } from '../../core/call/log.js';
 import { Refusal, tryLater } from '../../core/protocol/errors.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 
@@ -34,13 +34,12 @@ export class BodyGate {
    * that inspects bodies has not seen this one, but later requests will be.
    */
   overruled(): Refusal {
-    if (!this.#needsMiddleware) {
-      this.log.warn(
-        "A token was refused ahead of the app's middleware and accepted behind it, so from here " +
-          'on large bodies are read before their token is checked. To keep that check, have ' +
-          '"auth.verifier" depend on the request\'s own headers alone.',
-      );
-    }
+    warnOnce(
+      this.log,
+      "A token was refused ahead of the app's middleware and accepted behind it, so from here " +
+        'on large bodies are read before their token is checked. To keep that check, have ' +
+        '"auth.verifier" depend on the request\'s own headers alone.',
+    );
     this.#needsMiddleware = true;
     return tryLater(503, 'The body was not read. Try again with the same token.');
   }

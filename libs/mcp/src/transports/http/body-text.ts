@@ -1,5 +1,6 @@
-import { constants, isUtf8 } from 'node:buffer';
+import { constants } from 'node:buffer';
 import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
+import { decodeText } from '../../core/protocol/bytes.js';
 import { ErrorCode, Refusal } from '../../core/protocol/errors.js';
 import { isObject, quote } from '../../core/protocol/json.js';
 
@@ -32,18 +33,12 @@ export function decompress(bytes: Buffer, encoding: string, max: number): Buffer
 }
 
 export function decode(bytes: Buffer, charset: string): string {
-  if (charset === 'utf-8' && isUtf8(bytes)) return bytes.toString();
-  let decoder: InstanceType<typeof TextDecoder>;
-  try {
-    decoder = new TextDecoder(charset, { fatal: true });
-  } catch {
+  const text = decodeText(bytes, charset);
+  if (text !== undefined) return text;
+  if (decodeText(Buffer.of(), charset) === undefined) {
     throw new Refusal(415, `The charset ${quote(charset)} is not supported. Send UTF-8.`);
   }
-  try {
-    return decoder.decode(bytes);
-  } catch {
-    throw unreadable(`The body is not valid ${charset} text.`);
-  }
+  throw unreadable(`The body is not valid ${charset} text.`);
 }
 
 export function tooLarge(max: number): Refusal {

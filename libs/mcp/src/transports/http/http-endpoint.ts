@@ -37,7 +37,6 @@ export class HttpEndpoint implements HttpSide {
       this.#login = new LoginMiddleware(httpAdapter, modules, {
         options,
         endpointPath: path,
-        isAnswering: (response) => this.#controller?.isAnswering(response) === true,
         onReplacing: () => this.#mount.precedeMiddleware(),
       });
     });

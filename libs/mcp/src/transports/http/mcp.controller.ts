@@ -116,10 +116,6 @@ export class McpController {
     return response.writableEnded;
   }
 
-  isAnswering(response: ServerResponse): boolean {
-    return this.#responses.isOpen(response);
-  }
-
   async close(): Promise<void> {
     this.bodies.close();
     await this.#responses.close();

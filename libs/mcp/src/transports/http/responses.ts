@@ -35,10 +35,6 @@ export class Responses {
     return channel;
   }
 
-  isOpen(response: ServerResponse): boolean {
-    return this.#open.has(response);
-  }
-
   /** Sends the reply to `message`, or a refusal if the reply does not fit in `limits.heldBytes`. */
   end(channel: HttpChannel, wanted: Reply, message: unknown): void {
     if (!channel.isOpen) return;

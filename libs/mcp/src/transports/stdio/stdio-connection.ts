@@ -1,6 +1,6 @@
-import { isUtf8 } from 'node:buffer';
 import { setMaxListeners } from 'node:events';
 import type { Connection, Exchange, Reply } from '../../core/call/exchange.js';
+import { decodeText } from '../../core/protocol/bytes.js';
 import { ErrorCode, Refusal } from '../../core/protocol/errors.js';
 import { isObject } from '../../core/protocol/json.js';
 import { readMessage, isOneWay } from '../../core/protocol/message.js';
@@ -80,10 +80,10 @@ export class StdioConnection {
       throw new Refusal(413, `A line is longer than ${bodyBytes} bytes (limits.bodyBytes).`, {
         limit: 'bodyBytes',
       });
-    if (!isUtf8(line)) {
+    const text = decodeText(line);
+    if (text === undefined) {
       throw new Refusal(400, 'A line is not valid UTF-8 text.', { code: ErrorCode.ParseError });
     }
-    const text = line.toString();
     return text.trim() === '' ? undefined : parseJson(text, depth, values);
   }
 

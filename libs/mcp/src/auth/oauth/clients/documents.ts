@@ -1,3 +1,4 @@
+import { SingleFlight } from '../../../core/call/single-flight.js';
 import { isObject } from '../../../core/protocol/json.js';
 import { FetchError, guardedFetch, type GuardedResponse } from '../../../outbound/guarded-fetch.js';
 import { TokenCache } from '../../jwt/token-cache.js';
@@ -25,7 +26,7 @@ const refuse = (why: string): OAuthError =>
 
 /** Clients whose id is the URL of their metadata. */
 export class Documents {
-  readonly #fetching = new Map<string, Promise<Client>>();
+  readonly #fetching = new SingleFlight<Client>();
   readonly #cache = new TokenCache<{ client: Client; until: number }>(
     CACHE_SIZE,
     ({ until }) => until,
@@ -38,7 +39,7 @@ export class Documents {
     const cached = this.#cache.get(url);
     if (cached) return cached.client;
     try {
-      return await (this.#fetching.get(url) ?? this.#start(url));
+      return await this.#fetching.run(url, () => this.#start(url));
     } catch (error) {
       if (!kept) throw error;
       this.#cache.set(url, { client: kept, until: Date.now() + RETRY_MS });
@@ -55,9 +56,7 @@ export class Documents {
     }
     if (this.#fetching.size >= MAX_FETCHES)
       throw unavailable('Too many documents are being fetched.');
-    const fetching = this.#fetch(url).finally(() => this.#fetching.delete(url));
-    this.#fetching.set(url, fetching);
-    return fetching;
+    return this.#fetch(url);
   }
 
   async #fetch(url: string): Promise<Client> {

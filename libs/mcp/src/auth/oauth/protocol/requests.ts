@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { readBytes } from '../../../core/protocol/bytes.js';
 import { isObject } from '../../../core/protocol/json.js';
 import { invalidRequest } from './oauth-error.js';
 
@@ -61,17 +62,16 @@ async function readBody(
     const parsed: unknown = Reflect.get(request, 'body') ?? '';
     return Buffer.isBuffer(parsed) ? parsed.toString() : parsed;
   }
+  const tooLarge = (): Error => invalidRequest(`The body is over ${MAX_BODY_BYTES} bytes.`, 413);
   let timer: NodeJS.Timeout | undefined;
-  return new Promise<string>((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let bytes = 0;
+  const bytes = await new Promise<Buffer>((resolve, reject) => {
     timer = setTimeout(() => reject(invalidRequest('The body came too slowly.', 408)), withinMs);
-    request.on('data', (chunk: Buffer) => {
-      bytes += chunk.length;
-      if (bytes <= MAX_BODY_BYTES) chunks.push(chunk);
-      else reject(invalidRequest(`The body is over ${MAX_BODY_BYTES} bytes.`, 413));
-    });
-    request.on('end', () => resolve(new TextDecoder().decode(Buffer.concat(chunks))));
     request.on('error', () => reject(invalidRequest('The body was cut short.')));
+    // The request outlives a refusal, which is yet to be sent on its socket.
+    const chunks = request.iterator({ destroyOnReturn: false });
+    readBytes(chunks, MAX_BODY_BYTES, tooLarge)
+      .then(resolve, reject)
+      .finally(() => request.resume());
   }).finally(() => clearTimeout(timer));
+  return new TextDecoder().decode(bytes);
 }

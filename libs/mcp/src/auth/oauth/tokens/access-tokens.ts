@@ -1,3 +1,4 @@
+import { SingleFlight } from '../../../core/call/single-flight.js';
 import type { MaybePromise } from '../../../core/protocol/json.js';
 import type { McpPrincipal } from '../../../core/protocol/principal.js';
 import { TokenCache } from '../../jwt/token-cache.js';
@@ -21,7 +22,7 @@ interface Known {
 export class AccessTokens {
   readonly #cache: TokenCache<Known>;
   /** A busy token's calls share one read, when the cache has let it go. */
-  readonly #reading = new Map<string, Promise<Known | undefined>>();
+  #reading = new SingleFlight<Known | undefined>();
   #generation = 0;
 
   /** `mayRemember` says that every process which shares the store hears of a revocation. */
@@ -40,7 +41,8 @@ export class AccessTokens {
   verify(token: string): MaybePromise<McpPrincipal | undefined> {
     const known = this.#cache.get(token);
     if (known) return this.#withUser(known);
-    const reading = this.mayRemember ? this.#readShared(token) : this.#read(token);
+    const start = (): Promise<Known | undefined> => this.#read(token);
+    const reading = this.mayRemember ? this.#reading.run(token, start) : start();
     return reading.then((read) => read && this.#withUser(read));
   }
 
@@ -57,14 +59,7 @@ export class AccessTokens {
   /** Forgets every token, even one that is being read from the store at this moment. */
   forget(): void {
     this.#generation++;
-    this.#reading.clear();
-  }
-
-  #readShared(token: string): Promise<Known | undefined> {
-    const reading =
-      this.#reading.get(token) ?? this.#read(token).finally(() => this.#reading.delete(token));
-    this.#reading.set(token, reading);
-    return reading;
+    this.#reading = new SingleFlight();
   }
 
   async #read(token: string): Promise<Known | undefined> {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { SingleFlight } from '../../../core/call/single-flight.js';
 import type { McpPrincipal } from '../../../core/protocol/principal.js';
 import type { Grants, UpstreamTokens } from '../grants/grants.js';
 import { OAuthError, unavailable } from '../protocol/oauth-error.js';
@@ -17,7 +18,7 @@ const signInAgain = (): OAuthError =>
 /** Gives tools the provider's access token of a grant. */
 export class KeptTokens {
   readonly #locks: SealedRecords<Expiring>;
-  readonly #refreshing = new Map<string, Promise<string>>();
+  readonly #refreshing = new SingleFlight<string>();
 
   constructor(
     private readonly client: UpstreamClient,
@@ -33,11 +34,7 @@ export class KeptTokens {
     const grant = await this.grants.read(id);
     if (grant?.subject !== principal.subject) throw signInAgain();
     if (grant.upstream && isUsable(grant.upstream)) return grant.upstream.accessToken;
-    const refreshing =
-      this.#refreshing.get(id) ??
-      this.#underLock(id, grant.upstream).finally(() => this.#refreshing.delete(id));
-    this.#refreshing.set(id, refreshing);
-    return refreshing;
+    return this.#refreshing.run(id, () => this.#underLock(id, grant.upstream));
   }
 
   /** Only one replica refreshes, since a provider may revoke a refresh token that is used twice. */

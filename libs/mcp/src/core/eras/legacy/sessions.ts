@@ -1,6 +1,8 @@
+import { LRUCache } from 'lru-cache';
 import type { Call } from '../../call/call.js';
 import { ownerOf } from '../../call/caller.js';
 import type { Session } from '../../call/exchange.js';
+import { warnOnce } from '../../call/log.js';
 import type { McpClient } from '../../protocol/client.js';
 import { Refusal } from '../../protocol/errors.js';
 import { randomId, type Seal } from '../../protocol/seal.js';
@@ -22,10 +24,9 @@ const OPEN_SESSIONS = 1000;
 export class Sessions {
   readonly #seal: Seal;
   readonly #kept: readonly KeptCapability[];
-  readonly #opened = new Map<string, Session>();
+  readonly #opened = new LRUCache<string, Session>({ max: OPEN_SESSIONS });
   /** The caller that each open session's owner digest was last seen to stand for. */
   readonly #callers = new WeakMap<Session, string>();
-  #hasExplainedLoss = false;
 
   constructor(
     private readonly runtime: Pick<
@@ -56,7 +57,6 @@ export class Sessions {
       const text = this.#seal.open(sealed);
       if (text === undefined) this.#explainLostSession();
       session = text === undefined ? undefined : decodeSession(text, this.#kept);
-      if (this.#opened.size >= OPEN_SESSIONS) this.#opened.clear();
       if (session) this.#opened.set(sealed, session);
     }
     if (!session || session.expiresAt <= Date.now()) throw unknownSession();
@@ -104,9 +104,9 @@ export class Sessions {
 
   #explainLostSession(): void {
     const { options, log } = this.runtime;
-    if (options.secret !== undefined || this.#hasExplainedLoss) return;
-    this.#hasExplainedLoss = true;
-    log.warn(
+    if (options.secret !== undefined) return;
+    warnOnce(
+      log,
       'A client got 404 for a session id that this process did not issue. Set "secret", so that ' +
         'sessions outlive a restart, or "serverless" if the platform sends ids of its own.',
     );

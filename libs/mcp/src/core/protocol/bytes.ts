@@ -1,0 +1,26 @@
+/** Reads a body to its end. As soon as it is over `maxBytes`, throws what `tooLarge` gives. */
+export async function readBytes(
+  body: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
+  maxBytes: number,
+  tooLarge: () => Error,
+): Promise<Buffer> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of body) {
+    size += chunk.length;
+    if (size > maxBytes) throw tooLarge();
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks, size);
+}
+
+const UTF_8 = new TextDecoder('utf-8', { fatal: true });
+
+/** The text without its byte order mark. Undefined if the charset is unknown, or not the bytes'. */
+export function decodeText(bytes: Uint8Array, charset = 'utf-8'): string | undefined {
+  try {
+    return (charset === 'utf-8' ? UTF_8 : new TextDecoder(charset, { fatal: true })).decode(bytes);
+  } catch {
+    return undefined;
+  }
+}
