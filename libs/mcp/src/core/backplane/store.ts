@@ -93,15 +93,32 @@ export class Store {
 
 type Change<T> = (record: T | undefined) => MaybePromise<T | undefined>;
 
+/** Only a store whose `swap` is faulty loses so many times in a row. */
+const MAX_SWAPS = 1000;
+
+export type KeyValueStore = Pick<McpBackplane, 'get' | 'set' | 'swap' | 'delete'>;
+
+/** Where records are kept, and as what text: the backplane, or the OAuth server's sealed store. */
+export interface RecordSpace {
+  key(kind: string, id: string): string;
+  attempt<T>(operation: (store: KeyValueStore) => Promise<T>): Promise<T>;
+  /** Used in place of plain JSON. `parse` throws if it must, and gives nothing for what has expired. */
+  readonly format?: {
+    stringify(record: object, key: string): string;
+    parse<T>(text: string, key: string): (T & { v: number }) | undefined;
+  };
+}
+
 /**
  * Records of one kind, each stored as JSON with its format version in `v`. They are written at
- * `version`, and a record of any earlier version must fit the type `T` too.
+ * `version`, and a record of any earlier version must fit the type `T` too. Reading a record that
+ * doesn't open throws, so it is never taken for an absent one.
  */
 export class Records<T extends object> {
   readonly #updates = new KeyedMutex();
 
   constructor(
-    private readonly store: Store,
+    private readonly store: RecordSpace,
     private readonly kind: string,
     private readonly ttlOf: (record: T) => number,
     private readonly version = FORMAT_VERSION,
@@ -109,7 +126,7 @@ export class Records<T extends object> {
 
   async read(id: string): Promise<T | undefined> {
     const key = this.store.key(this.kind, id);
-    return this.#decode(await this.store.attempt((backplane) => backplane.get(key)));
+    return this.#decode(await this.store.attempt((backplane) => backplane.get(key)), key);
   }
 
   /** Whether there is a record, of whatever version. */
@@ -121,7 +138,7 @@ export class Records<T extends object> {
   write(id: string, record: T): Promise<void> {
     const key = this.store.key(this.kind, id);
     const ttlMs = wholeMs(this.ttlOf(record));
-    return this.store.attempt((backplane) => backplane.set(key, this.#encode(record), ttlMs));
+    return this.store.attempt((backplane) => backplane.set(key, this.#encode(record, key), ttlMs));
   }
 
   /**
@@ -139,25 +156,31 @@ export class Records<T extends object> {
 
   async #update(id: string, change: Change<T>): Promise<T | undefined> {
     const key = this.store.key(this.kind, id);
-    for (;;) {
+    for (let swaps = 0; swaps < MAX_SWAPS; swaps++) {
       const before = await this.store.attempt((backplane) => backplane.get(key));
-      const record = await change(this.#decode(before));
+      const record = await change(this.#decode(before, key));
       if (!record) return undefined;
-      const [text, ttlMs] = [this.#encode(record), wholeMs(this.ttlOf(record))];
+      const [text, ttlMs] = [this.#encode(record, key), wholeMs(this.ttlOf(record))];
       if (await this.store.attempt((backplane) => backplane.swap(key, before, text, ttlMs))) {
         return record;
       }
     }
+    const failure = new Error(`swap() gave false ${MAX_SWAPS} times.`);
+    return this.store.attempt(() => Promise.reject(failure));
   }
 
-  #encode(record: T): string {
-    return JSON.stringify({ ...record, v: this.version });
+  #encode(record: T, key: string): string {
+    const versioned = { ...record, v: this.version };
+    return this.store.format?.stringify(versioned, key) ?? JSON.stringify(versioned);
   }
 
-  #decode(text: string | undefined): T | undefined {
+  #decode(text: string | undefined, key: string): T | undefined {
     if (text === undefined) return undefined;
-    const record: T & { v: number } = JSON.parse(text);
-    if (record.v <= this.version) return record;
+    const { format } = this.store;
+    const record: (T & { v: number }) | undefined = format
+      ? format.parse<T>(text, key)
+      : JSON.parse(text);
+    if (record === undefined || record.v <= this.version) return record;
     // During a deploy, another replica can serve it.
     throw tryLater(503, `The "${this.kind}" record was stored by a newer release.`);
   }
