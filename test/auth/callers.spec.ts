@@ -1,7 +1,7 @@
 import { Injectable, UseGuards } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import { McpContext, type McpModuleOptions, McpTool } from 'nest-mcp-server';
-import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
+import { digest, Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { type RunningApp, startApp } from '../support/app.js';
 import { textOf, Wire } from '../support/wire.js';
 import { accept, TaskClient } from '../tasks/client.js';
@@ -65,7 +65,7 @@ async function start(userOf: (name: string) => unknown, options: Partial<McpModu
 }
 
 const as = (name?: string) => new TaskClient(app.url, name);
-const warnings = () => app.logs.filter((line) => line.includes('could not be identified'));
+const warnings = () => app.logs.filter((line) => /^warn: .*could not be identified/.test(line));
 const stateOf = async (client: Wire) => (await client.call('ask', {})).result.requestState;
 const retry = (client: Wire, requestState: string) =>
   client.request('tools/call', {
@@ -82,6 +82,17 @@ it.each<[string, (name: string) => unknown, Partial<McpModuleOptions>?]>([
   ['_id', (name) => ({ _id: new ObjectId(name) }), {}],
   ['_id, beside an id that is a method', (name) => ({ id() {}, _id: name }), {}],
   ['callerOf', (email) => ({ email }), { callerOf: ({ user }: any) => user?.email }],
+  ['a text', (name) => name, {}],
+  ['tenantId', (tenantId) => ({ id: 1, tenantId }), {}],
+  ['org_id', (org_id) => ({ sub: 'admin', org_id }), {}],
+  ['an entity in `tenant`', (id) => ({ id: 1, tenant: { id, name: 'Acme' } }), {}],
+  ['an ObjectId in `organization`', (hex) => ({ id: 1, organization: new ObjectId(hex) }), {}],
+  ['having a tenant', (name) => ({ id: 1, tenantId: name === 'ann' ? null : 7 }), {}],
+  [
+    'the tenant from callerOf',
+    (shop) => ({ id: 1, shop }),
+    { callerOf: ({ user }: any) => ({ id: user.id, tenant: user.shop }) },
+  ],
   [
     'callerOf, although the id is the same',
     (org) => ({ id: 1, org }),
@@ -112,13 +123,26 @@ it.each<[string, (name: string) => unknown, Partial<McpModuleOptions>?]>([
 it.each([
   ['has no id', {}, 'req.user has none of id, sub, userId, _id'],
   ['`callerOf` does not name', { callerOf: () => undefined }, '"callerOf" gave nothing'],
-])('a user who %s gets one warning, and an anonymous caller none', async (_, options, cause) => {
+])('a user who %s starts nothing that needs an owner', async (_, options, cause) => {
   await start((email) => ({ email }), options);
-  await as().request('tools/list');
-  expect(warnings()).toEqual([]);
-  await as('ann').start('report');
-  await as('bob').start('report');
+  expect(await as().resultOf(await as().start('report'))).toBe('private');
+  const headers = { authorization: 'Bearer ann' };
+  const legacy = await Wire.connect(app.url, 'legacy', { headers });
+  for (const { error } of [await as('ann').call('report'), await as('ann').call('ask')]) {
+    expect(error.message).toMatch(new RegExp(`${cause}.*"callerOf"`));
+  }
+  expect((await legacy.call('ask')).error.message).toContain('"callerOf"');
+  expect(textOf((await legacy.call('statement')).result)).toBe('private');
   expect(warnings()).toEqual([expect.stringContaining(cause)]);
+});
+
+it('request state of 0.2, whose owner had no tenant, still opens for that user', async () => {
+  await start((name) => ({ id: name === 'ann' ? 1 : 2, tenantId: 'acme' }));
+  const [seal, binding] = [new Seal([SECRET], 'test', 'request state'), '["tools/call","ask",{}]'];
+  const fields = JSON.parse(seal.open(await stateOf(as('ann')), binding)!);
+  const released = seal.seal(JSON.stringify({ ...fields, owner: digest('{"user":1}') }), binding);
+  expect(textOf((await retry(as('ann'), released)).result)).toBe('accept');
+  expect((await retry(as('bob'), released)).error.code).toBe(-32602);
 });
 
 it.each<[string, any]>([

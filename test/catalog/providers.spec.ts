@@ -186,9 +186,7 @@ describe("a tenant's own tools", () => {
 
   it('are none for a caller with no tenant, and the log says why', async () => {
     expect(await listed(member())).toEqual(['status']);
-    expect(app.logs.join()).toContain(
-      'Custom.tools gives no tools to a caller with no "principal.tenant"',
-    );
+    expect(app.logs.join()).toContain('Custom.tools gives no tools to a caller with no tenant');
   });
 });
 

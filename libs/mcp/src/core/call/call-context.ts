@@ -132,6 +132,7 @@ export class CallContext extends McpContext {
   #ask<T>(key: string, makeQuestion: () => Question<T>): Promise<T> {
     return this.#withInput((input) => {
       const question = makeQuestion();
+      this.#call.login.requireOwner();
       const missing = question.needs.find((need) => !supports(this.client, need));
       if (missing) throw this.#call.hooks.lacks(missing);
       return input.ask(key, question);

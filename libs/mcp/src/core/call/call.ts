@@ -10,7 +10,7 @@ import { randomId } from '../protocol/seal.js';
 import type { Version } from '../protocol/versions.js';
 import type { SchemaOptions } from '../schema/schema.js';
 import type { AsyncScope, Binding, Invocation, Invoker, Permit, RequestFields } from './binding.js';
-import type { Identify } from './caller.js';
+import type { CallerOption } from './caller.js';
 import { CallContext } from './call-context.js';
 import type { McpContext } from './context.js';
 import { Credentials, type McpCredentials, withoutSecrets } from './credentials.js';
@@ -37,7 +37,7 @@ export interface AppHooks {
   readonly log: Log;
   readonly schemaOptions: SchemaOptions;
   readonly around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
-  readonly identify: Identify;
+  readonly callerOf?: CallerOption;
   readonly credentials?: McpCredentials;
 }
 
@@ -77,7 +77,7 @@ export class Call implements Invoker {
     readonly negotiated: Negotiated,
     readonly hooks: EraHooks,
   ) {
-    this.login = new Login(this, hooks.identify);
+    this.login = new Login(this);
     const { principal } = exchange;
     this.credentials =
       principal && hooks.credentials && new Credentials(hooks.credentials, principal);
@@ -174,9 +174,14 @@ export class Call implements Invoker {
     this.login.identifyBy(permit);
   }
 
-  /** Who owns whatever the call leaves behind, such as a session. Known once the guards have run. */
+  /** The caller's key. Without a token, it is known once the guards have run. */
   get caller(): string | undefined {
-    return this.login.caller;
+    return this.login.caller?.key;
+  }
+
+  /** The caller's tenant, from its token or from `req.user`. It is known when the caller is. */
+  get tenant(): string | undefined {
+    return this.login.caller?.tenant;
   }
 
   get request(): McpRequest {

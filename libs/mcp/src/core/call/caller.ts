@@ -1,21 +1,61 @@
 import { isObject } from '../protocol/json.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
 import { digest } from '../protocol/seal.js';
-import { type Log, warnOnce } from './log.js';
 
 /** Where apps keep a user's id. The order is fixed, because stored owners were derived by it. */
 const ID_FIELDS = ['id', 'sub', 'userId', '_id'];
 
-/** Names the caller whom the app's own guards or middleware have logged in, if there is one. */
-export type Identify = (request: McpRequest) => string | undefined;
+/** Where apps keep a user's tenant: its id, or an entity that has one. This order is fixed too. */
+const TENANT_FIELDS = [
+  ...['tenantId', 'tenant_id', 'tenant', 'tid'],
+  ...['organizationId', 'organization_id', 'organization'],
+  ...['organisationId', 'organisation_id', 'organisation'],
+  ...['orgId', 'org_id', 'org'],
+  ...['workspaceId', 'workspace_id', 'workspace'],
+  ...['companyId', 'company_id'],
+];
 
-export function verifiedCaller({ issuer, tenant, subject }: McpPrincipal): string {
-  return JSON.stringify([issuer, tenant, subject]);
+/** Who is making a call. Owners, quotas, provided tools and audiences all go by it. */
+export interface Caller {
+  /** Differs between any two callers, also between namesakes in two tenants. */
+  readonly key: string;
+  /** The key under which 0.2 stored what this caller owns, if that was another. */
+  readonly formerKey: string | undefined;
+  readonly subject: string;
+  readonly tenant: string | undefined;
 }
 
-/** A caller as it is stored with what it owns, such as a session: a digest, which hides its id. */
-export function ownerOf(caller: string | undefined): string | undefined {
-  return caller && digest(caller);
+/** The option `callerOf`. */
+export type CallerOption = (request: McpRequest) => unknown;
+
+type StoredPrincipal = Omit<McpPrincipal, 'expiresAt'>;
+
+export function callerOfToken(principal: StoredPrincipal): Caller {
+  const { issuer, subject } = principal;
+  const tenant = principal.tenant ?? tenantOf(principal.user);
+  const keyIn = (within: string | undefined): string => JSON.stringify([issuer, within, subject]);
+  const formerKey = tenant === principal.tenant ? undefined : keyIn(undefined);
+  return { key: keyIn(tenant), formerKey, subject, tenant };
+}
+
+/** The caller whom the app's own guards or middleware have logged in, if it has an id. */
+export function callerOfRequest(request: McpRequest, callerOf?: CallerOption): Caller | undefined {
+  const { user } = request;
+  const { id, tenant } = callerOf
+    ? chosenBy(callerOf, request)
+    : { id: isObject(user) ? idOf(user) : nameIn(user), tenant: tenantOf(user) };
+  if (id === undefined) return undefined;
+  const key = `{"user":${id},"tenant":${JSON.stringify(tenant ?? null)}}`;
+  return { key, formerKey: `{"user":${id}}`, subject: textOf(id), tenant };
+}
+
+/** A caller's key as it is stored with what it owns, such as a session: a digest hides the id. */
+export function ownerOf(key: string | undefined): string | undefined {
+  return key && digest(key);
+}
+
+export function isOwner(caller: Caller | undefined, owner: string): boolean {
+  return owner === ownerOf(caller?.key) || owner === ownerOf(caller?.formerKey);
 }
 
 /** Callers as the app names them. With no `tenant`, it means this subject in every tenant. */
@@ -26,77 +66,81 @@ export interface NamedCaller {
   readonly grant?: string;
 }
 
-/**
- * Whether a caller is among those that the app has named. One whom the app's own guards logged in
- * has no principal, so its id is compared with the subject.
- */
 export function matchesCaller(
   { subject, tenant, grant }: NamedCaller,
-  principal: Pick<McpPrincipal, 'subject' | 'tenant' | 'claims'> | undefined,
-  caller?: string,
+  caller: Partial<Pick<Caller, 'subject' | 'tenant'>> | undefined,
+  principal: Pick<McpPrincipal, 'claims'> | undefined,
 ): boolean {
-  if (!principal) return caller === callerWith(subject) || caller === `{"user":${subject}}`;
-  if (grant !== undefined && (principal.claims?.grant_id ?? grant) !== grant) return false;
-  return principal.subject === subject && (tenant === undefined || principal.tenant === tenant);
+  if (caller?.subject !== subject) return false;
+  if (grant !== undefined && (principal?.claims?.grant_id ?? grant) !== grant) return false;
+  // The app may know the tenant of a user whose `req.user` does not show it.
+  return tenant === undefined || caller.tenant === tenant || (!principal && !caller.tenant);
 }
 
-/** The id, as text, of a caller whom the app's own guards logged in. */
-export function idOfCaller(caller: string): string {
-  const { user }: { user: unknown } = JSON.parse(caller);
-  return typeof user === 'string' ? user : JSON.stringify(user);
+/** Why a user who is logged in has no caller, and what to do about it. */
+export function whyUnidentified(callerOf: CallerOption | undefined): string {
+  const cause = callerOf
+    ? '"callerOf" gave nothing for a request that has a user'
+    : `req.user has none of ${ID_FIELDS.join(', ')}`;
+  return (
+    `A caller could not be identified: ${cause}. Such a caller can have no session, question, ` +
+    'task or webhook. Have the option "callerOf" give the id of the user.'
+  );
 }
 
-/** `callerOf` is the app's option. Where it is given, it alone decides. */
-export function identifier(
-  callerOf: ((request: McpRequest) => unknown) | undefined,
-  log: Log,
-): Identify {
-  return (request) => {
-    const caller = callerOf ? chosenBy(callerOf, request) : byId(request.user);
-    if (caller === undefined && request.user) {
-      const cause = callerOf
-        ? '"callerOf" gave nothing for a request that has a user'
-        : `req.user has none of ${ID_FIELDS.join(', ')}`;
-      warnOnce(
-        log,
-        `A caller could not be identified: ${cause}. What such a caller starts has no owner, so ` +
-          'anyone who learns its id can use it. Have the option "callerOf" give the id of the user.',
-      );
-    }
-    return caller;
-  };
-}
-
-function byId(user: unknown): string | undefined {
-  if (!isObject(user)) return undefined;
-  for (const field of ID_FIELDS) {
-    const caller = callerWith(user[field]);
-    if (caller) return caller;
-  }
-  return undefined;
-}
-
-function chosenBy(
-  callerOf: (request: McpRequest) => unknown,
-  request: McpRequest,
-): string | undefined {
-  let id: unknown;
+/** The `id` is JSON, as `nameIn` gives it. */
+function chosenBy(callerOf: CallerOption, request: McpRequest): { id?: string; tenant?: string } {
+  let chosen: unknown;
   try {
-    id = callerOf(request);
+    chosen = callerOf(request);
   } catch (cause) {
     throw new Error('"callerOf" threw. For a request with no login, it must return undefined.', {
       cause,
     });
   }
-  if (id === undefined || id === null || id === '') return undefined;
-  if (id instanceof Promise) id.catch(() => {});
-  const caller = callerWith(id);
-  if (!caller) throw new Error('"callerOf" must return a string, a number or undefined, at once.');
-  return caller;
+  if (chosen instanceof Promise) chosen.catch(() => {});
+  const pair = isObject(chosen) && Object.hasOwn(chosen, 'id') ? chosen : undefined;
+  const given = pair ? pair.id : chosen;
+  if (given === undefined || given === null || given === '') return {};
+  const id = jsonOf(given);
+  if (id) return { id, tenant: tenantOf(pair ? { tenant: pair.tenant } : request.user) };
+  throw new Error('"callerOf" must return an id, { id, tenant } or undefined, at once.');
+}
+
+function idOf(holder: Record<string, unknown>): string | undefined {
+  for (const field of ID_FIELDS) {
+    const id = jsonOf(holder[field]);
+    if (id) return id;
+  }
+  return undefined;
+}
+
+function tenantOf(user: unknown): string | undefined {
+  if (!isObject(user)) return undefined;
+  for (const field of TENANT_FIELDS) {
+    const value = user[field];
+    if (value === undefined || value === null) continue;
+    // An ObjectId has an `id` too, but its JSON is the name by which the app knows it.
+    const name = nameIn(value) ?? (isObject(value) ? idOf(value) : undefined);
+    if (name) return textOf(name);
+  }
+  return undefined;
+}
+
+/** The JSON of a text, a number, or an object that stands for a text, such as an ObjectId. */
+function nameIn(value: unknown): string | undefined {
+  const plain = isObject(value) && typeof value.toJSON === 'function' ? value.toJSON() : value;
+  const isName =
+    typeof plain === 'string' || typeof plain === 'number' || typeof plain === 'bigint';
+  return isName && plain !== '' ? jsonOf(plain) : undefined;
 }
 
 /** An id with no JSON of its own, such as a method or NaN, would make all users one caller. */
-function callerWith(id: unknown): string | undefined {
+function jsonOf(id: unknown): string | undefined {
   const json: string | undefined = JSON.stringify(typeof id === 'bigint' ? String(id) : id);
-  return json === undefined || json === 'null' || json === '{}' ? undefined : `{"user":${json}}`;
+  return json === 'null' || json === '{}' ? undefined : json;
+}
+
+function textOf(json: string): string {
+  return json.startsWith('"') ? JSON.parse(json) : json;
 }

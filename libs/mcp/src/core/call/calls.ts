@@ -117,7 +117,8 @@ export class Calls {
   /** Ends the streams of the callers that are named. */
   disconnect(named: NamedCaller): void {
     for (const call of this.#streams.calls) {
-      if (!matchesCaller(named, call.exchange.principal, this.#streams.callerOf(call))) continue;
+      if (this.#streams.callerOf(call) === undefined) continue;
+      if (!matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
       call.stop(new Revocation('The caller was disconnected.'));
     }
   }
@@ -205,6 +206,6 @@ function holdBytes(call: Call, { holdsBytes }: Plan): (() => void) | undefined {
   };
 }
 
-function chargeCaller({ caller, exchange }: Call): void {
-  if (caller) exchange.account?.assignTo({ caller, tenant: exchange.principal?.tenant });
+function chargeCaller({ caller, tenant, exchange }: Call): void {
+  if (caller) exchange.account?.assignTo({ caller, tenant });
 }

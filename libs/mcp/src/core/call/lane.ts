@@ -7,6 +7,7 @@ import { Tally } from './tally.js';
 export class Lane {
   /** Each call's caller, from when it has been admitted as one. */
   readonly #callers = new Map<Call, string | undefined>();
+  readonly #tenants = new WeakMap<Call, string | undefined>();
   readonly #shares = { perCaller: new Tally(), perTenant: new Tally() };
 
   constructor(
@@ -58,13 +59,15 @@ export class Lane {
     const { caller } = call;
     if (caller === undefined || this.#callers.get(call) !== undefined) return;
     const { perCaller, perTenant } = this.limits;
+    const tenant = perTenant === Infinity ? undefined : call.tenant;
     if (this.#shares.perCaller.of(caller) >= perCaller) {
       throw overLimit(429, 'perCaller', `You have ${perCaller} ${this.label}`);
     }
-    if (this.#shares.perTenant.of(this.#tenantOf(call)) >= perTenant) {
+    if (this.#shares.perTenant.of(tenant) >= perTenant) {
       throw overLimit(429, 'perTenant', `Your tenant has ${perTenant} ${this.label}`);
     }
     this.#callers.set(call, caller);
+    if (tenant !== undefined) this.#tenants.set(call, tenant);
     this.#count(call, caller, 1);
   }
 
@@ -76,10 +79,6 @@ export class Lane {
 
   #count(call: Call, caller: string, change: number): void {
     this.#shares.perCaller.add(caller, change);
-    this.#shares.perTenant.add(this.#tenantOf(call), change);
-  }
-
-  #tenantOf({ exchange }: Call): string | undefined {
-    return this.limits.perTenant === Infinity ? undefined : exchange.principal?.tenant;
+    this.#shares.perTenant.add(this.#tenants.get(call), change);
   }
 }

@@ -1,51 +1,97 @@
-import { inScope, type Invoker, type Permit } from './binding.js';
-import { type Identify, verifiedCaller } from './caller.js';
+import { ErrorCode, McpProtocolError } from '../protocol/errors.js';
+import type { McpRequest } from '../protocol/principal.js';
+import { type Binding, inScope, type Permit, type RequestFields } from './binding.js';
+import type { Call } from './call.js';
+import {
+  type Caller,
+  callerOfRequest,
+  callerOfToken,
+  isOwner,
+  ownerOf,
+  whyUnidentified,
+} from './caller.js';
+import { tryGuards } from './guards.js';
 
-/** Who is making one call: by its verified token, or else by the app's guards and middleware. */
+/**
+ * Decides who is making one call: by its verified token, or else by the app's guards and
+ * middleware. Nothing else reads an id or a tenant from a principal or from `req.user`.
+ */
 export class Login {
   /** The permit whose request says who is calling. */
   #permit: Permit | undefined;
-  #caller: string | undefined;
+  #caller: Caller | undefined;
   #userBeforeEntry: unknown;
 
-  constructor(
-    private readonly call: Pick<Invoker, 'exchange' | 'request'>,
-    private readonly identify: Identify,
-  ) {}
+  constructor(private readonly call: Call) {}
 
-  /** The `req.user` that the app's guards or middleware set. */
-  get user(): unknown {
-    return (this.#permit?.invocation ?? this.call.exchange).request?.user;
+  /** The request as the guards that logged the caller in have left it. */
+  get request(): McpRequest | undefined {
+    return (this.#permit?.invocation ?? this.call.exchange).request;
   }
 
-  get caller(): string | undefined {
+  get caller(): Caller | undefined {
     return (this.#caller ??= this.callerUnder(this.#permit));
   }
 
-  /** Who was logged in, as by middleware, before the last entry's own guards changed `req.user`. */
-  get callerBeforeEntry(): string | undefined {
-    const user = this.#userBeforeEntry;
-    if (!user || user === this.user) return undefined;
-    return this.identify(Object.create(this.call.request, { user: { value: user } }));
+  /** A user is logged in, but has no id that tells them from the other users. */
+  get isUnidentified(): boolean {
+    return Boolean(this.request?.user) && !this.caller;
   }
 
   /** Who is calling, by the verified token or else by what this permit's guards found. */
-  callerUnder(permit: Permit | undefined): string | undefined {
-    const { exchange } = this.call;
-    if (exchange.principal) return verifiedCaller(exchange.principal);
+  callerUnder(permit: Permit | undefined): Caller | undefined {
+    const { exchange, hooks } = this.call;
+    if (exchange.principal) return callerOfToken(exchange.principal);
     const { request } = permit?.invocation ?? exchange;
-    return request && inScope(permit?.scope, () => this.identify(request));
+    return request && inScope(permit?.scope, () => callerOfRequest(request, hooks.callerOf));
   }
 
-  /** Notes the user for `callerBeforeEntry`. Call it before an entry's guards run. */
+  /**
+   * The owner to store with what the call leaves behind. An anonymous caller has none. A user with
+   * no id is refused, since what that user left behind would be open to everyone.
+   */
+  requireOwner(): string | undefined {
+    const { hooks, exchange } = this.call;
+    if (!this.isUnidentified || exchange.connection) return ownerOf(this.caller?.key);
+    throw new McpProtocolError(ErrorCode.InternalError, whyUnidentified(hooks.callerOf));
+  }
+
+  /**
+   * Whether the caller is that owner, now or under the guards of `binding`, which named the owner.
+   * Since then a public entry may have skipped the login, or an entry's guard changed the user.
+   */
+  async owns(
+    owner: string,
+    binding: Binding | undefined,
+    bodyOf: () => Promise<RequestFields['body']> = async () => ({}),
+  ): Promise<boolean> {
+    if (isOwner(this.caller, owner)) return true;
+    if (this.call.exchange.principal) return false;
+    if (isOwner(this.#callerBeforeEntry, owner)) return true;
+    if (!binding?.guarded) return false;
+    const permit = await tryGuards(this.call, binding, { body: await bodyOf() });
+    if (!permit || !isOwner(this.callerUnder(permit), owner)) return false;
+    if (!this.caller) this.identifyBy(permit);
+    return true;
+  }
+
+  /** Call it before an entry's guards run, since they may change the user. */
   rememberUser(): void {
-    this.#userBeforeEntry = this.user;
+    this.#userBeforeEntry = this.request?.user;
   }
 
   /** Takes the caller from a permit. Guards that set no user don't undo an earlier login. */
   identifyBy(permit: Permit): void {
     if (this.#permit?.invocation.request.user && !permit.invocation.request.user) return;
     this.#permit = permit;
-    this.#caller = undefined;
+    // No guard changes who a token stands for.
+    if (!this.call.exchange.principal) this.#caller = undefined;
+  }
+
+  get #callerBeforeEntry(): Caller | undefined {
+    const user = this.#userBeforeEntry;
+    if (!user || user === this.request?.user) return undefined;
+    const { request, hooks } = this.call;
+    return callerOfRequest(Object.create(request, { user: { value: user } }), hooks.callerOf);
   }
 }

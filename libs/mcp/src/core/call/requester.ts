@@ -30,7 +30,7 @@ export interface AccessCheck {
 export function requesterOf(call: Call, trace: Record<string, string> | undefined): Requester {
   const { principal, request } = call.exchange;
   const { client, meta } = call.negotiated;
-  const { user } = call.login;
+  const user = call.login.request?.user;
   const app = toJson({ principal, user: user === userOf(principal) ? undefined : user });
   const token = credentialsIn(request?.headers);
   const tokens = token && token.length >= DISTINCTIVE_LENGTH ? [token] : [];

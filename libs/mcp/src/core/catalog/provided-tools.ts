@@ -79,7 +79,7 @@ export class ProvidedTools {
   }
 
   #peek(provider: ToolProvider): ToolList | undefined {
-    const list = this.#peeked.get(provider) ?? provider.peek(this.call.exchange.principal);
+    const list = this.#peeked.get(provider) ?? provider.peek(this.call);
     this.#peeked.set(provider, list);
     return list;
   }

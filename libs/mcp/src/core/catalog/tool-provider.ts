@@ -1,11 +1,11 @@
 import { type Binding, inScope, type Invocation, type Permit } from '../call/binding.js';
 import type { Call } from '../call/call.js';
-import { verifiedCaller } from '../call/caller.js';
+import type { Caller } from '../call/caller.js';
 import { toProtocolError } from '../call/failure.js';
 import { tryGuards } from '../call/guards.js';
 import { warnOnce } from '../call/log.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
-import type { McpPrincipal } from '../protocol/principal.js';
+import type { McpContext } from '../call/context.js';
 import type { SchemaOptions } from '../schema/schema.js';
 import type { EntryList } from './entry-list.js';
 import type { ToolOptions } from './entry-options.js';
@@ -17,7 +17,7 @@ const DEFAULT_TTL_MS = 60_000;
 
 /** Options of `@McpToolProvider`. */
 export interface McpToolProviderOptions {
-  /** Who shares what the method gives: all callers with one `principal.tenant`, or one caller. */
+  /** Who shares what the method gives: all callers of one tenant, or one caller. */
   by: 'tenant' | 'caller';
   /** How long its tools are kept, unless `notifyListChanged` drops them. Default: one minute. */
   ttlMs?: number;
@@ -60,8 +60,8 @@ export class ToolProvider {
   }
 
   /** The tools that are kept for a verified caller. It does not say that the guards let them in. */
-  peek(principal: McpPrincipal | undefined): ToolList | undefined {
-    const key = principal && this.#keyOf(principal, () => verifiedCaller(principal));
+  peek(call: Call): ToolList | undefined {
+    const key = call.exchange.principal && this.#keyOf(call, call.login.caller);
     return key === undefined ? undefined : this.cache.peek(key);
   }
 
@@ -69,10 +69,10 @@ export class ToolProvider {
   async load(call: Call): Promise<ToolList | undefined> {
     const permit = await tryGuards(call, this.source.binding, { body: {} });
     if (!permit) return undefined;
-    const { principal } = call.exchange;
-    const key = this.#keyOf(principal, () => call.login.callerUnder(permit));
+    const caller = call.login.callerUnder(permit);
+    const key = this.#keyOf(call, caller);
     if (key === undefined) return this.#warnIfTenantless(call, permit);
-    const owner = { key, tenant: principal?.tenant, ttlMs: this.source.ttlMs ?? DEFAULT_TTL_MS };
+    const owner = { key, tenant: caller?.tenant, ttlMs: this.source.ttlMs ?? DEFAULT_TTL_MS };
     return this.cache.get(owner, call, () =>
       inScope(permit.scope, () => this.#build(call, permit.invocation)),
     );
@@ -84,25 +84,25 @@ export class ToolProvider {
    */
   async findInBackground(call: Call, name: string): Promise<ToolEntry | undefined> {
     const fields = { body: {}, isolation: 'aside' } as const;
-    const kept = this.peek(call.exchange.principal)?.get(name);
+    const kept = this.peek(call)?.get(name);
     return kept ?? (await this.#build(call, call.begin(this.source.binding, fields))).get(name);
   }
 
-  #keyOf(
-    principal: McpPrincipal | undefined,
-    callerOf: () => string | undefined,
-  ): string | undefined {
+  #keyOf({ exchange }: Call, caller: Caller | undefined): string | undefined {
     const { by, place } = this.source;
-    const owner = by === 'caller' ? callerOf() : principal?.tenant;
-    return owner ? JSON.stringify([place, principal?.issuer, owner]) : undefined;
+    const owner = by === 'caller' ? caller?.key : caller?.tenant;
+    return owner ? JSON.stringify([place, exchange.principal?.issuer, owner]) : undefined;
   }
 
   async #build(call: Call, invocation: Invocation): Promise<ToolList> {
     const { context } = invocation;
     const list = this.catalog.newList('tools');
+    let hasReturned = false;
+    const lent =
+      this.source.by === 'tenant' ? lend(context, () => hasReturned, this.place) : context;
     try {
       const given = await call.run(
-        () => invocation.callMethod(this.source.methodName, [context]),
+        () => invocation.callMethod(this.source.methodName, [lent]),
         context,
       );
       if (!Array.isArray(given)) throw new Error('It must return a list of tools.');
@@ -110,6 +110,8 @@ export class ToolProvider {
       return list;
     } catch (error) {
       throw toProtocolError(call.explain(error, this.place));
+    } finally {
+      hasReturned = true;
     }
   }
 
@@ -131,18 +133,65 @@ export class ToolProvider {
       }
       list.add(tool, label, tool.options.aliases);
     } catch (error) {
-      const { tenant } = call.exchange.principal ?? {};
+      const { tenant } = call;
       const whose = tenant === undefined ? '' : ` for the tenant ${quote(tenant)}`;
       call.report(`${place} gave ${label}${whose}, which is left out`, error);
     }
   }
 
   #warnIfTenantless({ hooks }: Call, { invocation }: Permit): undefined {
-    if (this.source.by !== 'tenant' || !invocation.request.user) return;
+    if (!invocation.request.user) return;
+    const missing = this.source.by === 'tenant' ? 'tenant' : 'id';
     warnOnce(
       hooks.log,
-      `${this.place} gives no tools to a caller with no "principal.tenant". Have the verifier ` +
-        `give one, or use by: 'caller' where the app's own guards log the user in.`,
+      `${this.place} gives no tools to a caller with no ${missing}. Have the verifier or ` +
+        '"callerOf" give one.',
     );
   }
+}
+
+/** The members of a context that lead to the caller, and those that a whole tenant shares. */
+const LEADS_TO_CALLER: readonly PropertyKey[] = [
+  'principal',
+  'request',
+  'user',
+  'claims',
+  'headers',
+];
+const SHARED_BY_TENANT: readonly PropertyKey[] = ['principal', 'tenant', 'tenantId', 'issuer'];
+
+/**
+ * A tenant's tools outlive the request that built them, and serve other users. So a handler that
+ * kept the method's `ctx`, or the principal or user in it, must not find the first caller there.
+ */
+function lend<T extends McpContext | JsonObject>(
+  value: T,
+  isOver: () => boolean,
+  place: string,
+): T {
+  const check = (key: PropertyKey): void => {
+    if (!isOver() || SHARED_BY_TENANT.includes(key)) return;
+    throw new Error(
+      `A handler read "${String(key)}" from the ctx of ${place}, which is that of the tenant's ` +
+        "first caller. Use the handler's own second parameter.",
+    );
+  };
+  // The target is a blank, since a proxy must give the very members of a frozen one.
+  return new Proxy<T>(Object.create(Object.getPrototypeOf(value)), {
+    get(_blank, key) {
+      check(key);
+      const member: unknown = Reflect.get(value, key);
+      if (LEADS_TO_CALLER.includes(key) && isObject(member)) return lend(member, isOver, place);
+      const isMethod = typeof member === 'function' && key !== 'constructor';
+      return isMethod ? (...args: unknown[]) => (check(key), member.apply(value, args)) : member;
+    },
+    set: (_blank, key, member) => (check(key), Reflect.set(value, key, member)),
+    has: (_blank, key) => key in value,
+    ownKeys: () => Reflect.ownKeys(value),
+    getOwnPropertyDescriptor(_blank, key) {
+      check(key);
+      const found = Reflect.getOwnPropertyDescriptor(value, key);
+      return found && { ...found, configurable: true };
+    },
+  });
 }

@@ -47,9 +47,9 @@ function bytesIn(texts: readonly string[]): number {
 /** A subscriber on the call's stream, which leaves when the call stops. */
 export function subscriberOn(call: Call, notices: Notices, subscriptionId?: RequestId): Subscriber {
   if (call.reason) throw call.reason;
-  const { channel, principal } = call.exchange;
+  const { channel } = call.exchange;
   const send = (text: string): void => channel.send({ kind: 'notice', text });
-  const subscriber = new Subscriber(send, principal?.tenant, subscriptionId);
+  const subscriber = new Subscriber(send, call.tenant, subscriptionId);
   call.onStop(() => notices.remove(subscriber));
   return subscriber;
 }

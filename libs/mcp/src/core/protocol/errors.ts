@@ -1,3 +1,5 @@
+import { isNativeError } from 'node:util/types';
+
 export const ErrorCode = {
   ParseError: -32700,
   InvalidRequest: -32600,
@@ -12,6 +14,10 @@ export const ErrorCode = {
 /** A failure whose message is meant for the model: a tool's result gets `isError`. */
 export class McpToolError extends Error {
   override readonly name = 'McpToolError';
+
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    return super[Symbol.hasInstance](value) || (this === McpToolError && isCopyOf(this, value));
+  }
 }
 
 /** A JSON-RPC error, sent to the client as it is. */
@@ -25,6 +31,16 @@ export class McpProtocolError extends Error {
   ) {
     super(message);
   }
+
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    return super[Symbol.hasInstance](value) || (this === McpProtocolError && isCopyOf(this, value));
+  }
+}
+
+/** A library of the app may have its own copy of this package, and so its own error classes. */
+function isCopyOf(type: Function, value: unknown): boolean {
+  const name = type === McpToolError ? 'McpToolError' : 'McpProtocolError';
+  return isNativeError(value) && Object.getOwnPropertyDescriptor(value, 'name')?.value === name;
 }
 
 /** What a `WWW-Authenticate` header tells the client. */

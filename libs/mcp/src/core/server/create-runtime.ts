@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { getHeapStatistics } from 'node:v8';
 import { Bus, type CoreEvents, type EventBus } from '../backplane/bus.js';
-import { identifier } from '../call/caller.js';
 import { CacheHints } from '../methods/cache-hints.js';
 import { MemoryBackplane } from '../backplane/memory-backplane.js';
 import { Store } from '../backplane/store.js';
@@ -70,7 +69,7 @@ export function createRuntime(
       log,
       schemaOptions,
       around: options.around,
-      identify: identifier(options.callerOf, log),
+      callerOf: options.callerOf,
       credentials: options.auth ? options.auth.credentials : undefined,
     },
     catalog,

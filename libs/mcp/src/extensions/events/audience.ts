@@ -1,5 +1,4 @@
 import type { Call } from '../../core/call/call.js';
-import { idOfCaller } from '../../core/call/caller.js';
 import { isObject } from '../../core/protocol/json.js';
 
 /** Whom an event may reach. A `subject` without a `tenant` is a caller who has no tenant. */
@@ -14,11 +13,8 @@ export interface Recipient {
   readonly tenant?: string;
 }
 
-/** A caller whom the app's own guards logged in has its id as its subject, and no tenant. */
-export function recipientOf(call: Call): Recipient {
-  const { principal } = call.exchange;
-  if (principal) return { subject: principal.subject, tenant: principal.tenant };
-  return { subject: call.caller && idOfCaller(call.caller) };
+export function recipientOf({ login: { caller } }: Call): Recipient {
+  return { subject: caller?.subject, tenant: caller?.tenant };
 }
 
 /**

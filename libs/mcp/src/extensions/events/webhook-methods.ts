@@ -38,7 +38,7 @@ export class WebhookMethods {
     this.#verifier = new WebhookVerifier(runtime.store, sender);
     runtime.bus.on('caller-disconnected', (named) => {
       for (const call of this.#subscribing.keys()) {
-        if (matchesCaller(named, call.exchange.principal, call.caller))
+        if (matchesCaller(named, call.login.caller, call.exchange.principal))
           this.#subscribing.set(call, true);
       }
     });
@@ -47,13 +47,14 @@ export class WebhookMethods {
   async subscribe(use: EventUse): Promise<MethodResult> {
     const { call } = use;
     const { params } = call.message;
-    const key = this.#keyOf(use);
+    const fresh = this.#keyOf(use);
     const destination = destinationOf(objectParam(params, 'delivery'));
     this.sender.check(destination);
     const ttlMs = this.#grant(params.ttlMs);
     this.#subscribing.set(call, false);
     try {
       await inputOf(use, this.runtime.limits);
+      const key = { ...fresh, id: (await this.#formerOf(use))?.id ?? fresh.id };
       return { result: await this.#save(use, key, destination, ttlMs) };
     } finally {
       this.#subscribing.delete(call);
@@ -61,7 +62,7 @@ export class WebhookMethods {
   }
 
   async unsubscribe(use: EventUse): Promise<MethodResult> {
-    const webhook = await this.webhooks.read(this.#keyOf(use).id);
+    const webhook = (await this.webhooks.read(this.#keyOf(use).id)) ?? (await this.#formerOf(use));
     if (webhook) await this.webhooks.end(webhook);
     else if (!DIALECTS[dialectNameOf(use.call.negotiated.client)].mayUnsubscribeTwice) {
       const data = { kind: 'subscription' };
@@ -103,7 +104,7 @@ export class WebhookMethods {
       webhook = await webhooks.save(key, ttlMs, (current) => {
         if (!current) return { ...key, ...granted, ...fresh };
         const isIdle = !current.lease && current.position === live?.position;
-        return { ...current, ...granted, position: isIdle ? position : current.position };
+        return { ...current, ...key, ...granted, position: isIdle ? position : current.position };
       });
     } catch (error) {
       if (!(await webhooks.read(key.id))) await webhooks.release(key);
@@ -123,21 +124,21 @@ export class WebhookMethods {
   }
 
   #keyOf({ call, event }: EventUse): WebhookKey {
-    const { caller, message } = call;
-    if (caller === undefined) {
+    const [owner, { caller }] = [call.login.requireOwner(), call];
+    if (owner === undefined || caller === undefined) {
       const reason = 'A webhook needs a caller who is signed in.';
       if (!this.runtime.options.auth) throw forbidden(reason);
       throw new Refusal(401, reason, { challenge: {} });
     }
     if (!event.delivery.includes('webhook')) throw unsupportedMode('webhook');
-    const url = stringParam(objectParam(message.params, 'delivery'), 'url', 'delivery');
-    const parts = [caller, url, event.key, objectParam(message.params, 'arguments')];
-    return {
-      id: `sub_${digest(canonicalJson(parts))}`,
-      event: event.key,
-      owner: digest(caller),
-      recipient: recipientOf(call),
-    };
+    return { id: idOf(caller, call, event), event: event.key, owner, recipient: recipientOf(call) };
+  }
+
+  /** The subscription as 0.2 stored it, when a user's tenant was no part of its id. */
+  async #formerOf({ call, event }: EventUse): Promise<Webhook | undefined> {
+    const { formerKey, tenant } = call.login.caller ?? {};
+    const former = formerKey && (await this.webhooks.read(idOf(formerKey, call, event)));
+    return former && (former.recipient.tenant ?? tenant) === tenant ? former : undefined;
   }
 
   /** `null` asks for no expiry, and gets the longest grant: guards run only at a refresh. */
@@ -147,6 +148,12 @@ export class WebhookMethods {
     }
     return Math.max(Math.floor(Math.min(asked ?? Infinity, this.maxTtlMs)), MIN_TTL_MS);
   }
+}
+
+function idOf(callerKey: string, { message: { params } }: Call, event: EventUse['event']): string {
+  const url = stringParam(objectParam(params, 'delivery'), 'url', 'delivery');
+  const parts = [callerKey, url, event.key, objectParam(params, 'arguments')];
+  return `sub_${digest(canonicalJson(parts))}`;
 }
 
 function destinationOf(delivery: JsonObject): Destination {

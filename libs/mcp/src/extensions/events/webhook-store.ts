@@ -103,7 +103,7 @@ export class WebhookStore {
     for (const id of await this.runner.index.members(subjectTopic(named.subject))) {
       const webhook = await this.read(id);
       const principal = webhook && this.open(webhook)?.requester.principal;
-      if (!webhook || (principal && !matchesCaller(named, principal))) continue;
+      if (!webhook || !matchesCaller(named, webhook.recipient, principal)) continue;
       await this.end(webhook, forbidden('Access revoked'));
     }
   }

@@ -1,13 +1,10 @@
 import type { Call } from '../../core/call/call.js';
-import { ownerOf } from '../../core/call/caller.js';
-import { tryGuards } from '../../core/call/guards.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
-import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { CatalogView } from '../../core/catalog/view.js';
 import type { Method } from '../../core/methods/method.js';
 import { supports } from '../../core/protocol/client.js';
 import { invalidParams } from '../../core/protocol/errors.js';
-import { quote } from '../../core/protocol/json.js';
+import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { detailOf } from './task-detail.js';
 import type { TaskQueue } from './task-queue.js';
@@ -79,25 +76,11 @@ export class TaskMethods {
         ? view.catalog.tools.get(task.tool)
         : await view.provided?.findFrom(task.provider, task.tool);
     if (tool && !view.sees(tool)) return undefined;
-    const mayUse =
-      !task.owner ||
-      task.owner === ownerOf(call.caller) ||
-      task.owner === ownerOf(await this.#callerByGuardsOf(tool, call, task));
-    if (!mayUse) return undefined;
+    // The owner was named after the tool's own guards, which may read the call's arguments.
+    const argsOf = async (): Promise<JsonObject> =>
+      isLive(task) ? this.tasks.value(task, 'args', call) : {};
+    if (task.owner && !(await call.login.owns(task.owner, tool?.binding, argsOf))) return undefined;
     this.runtime.scopes.check(call.exchange, tool?.scopes ?? task.scopes);
     return task;
-  }
-
-  /** A task's owner was named after its tool's own guards, which may log the user in or add an id. */
-  async #callerByGuardsOf(
-    tool: ToolEntry | undefined,
-    call: Call,
-    task: Task,
-  ): Promise<string | undefined> {
-    if (!tool?.binding.guarded || call.exchange.principal) return undefined;
-    const permit = await tryGuards(call, tool.binding, {
-      body: isLive(task) ? await this.tasks.value(task, 'args', call) : {},
-    });
-    return permit && call.login.callerUnder(permit);
   }
 }

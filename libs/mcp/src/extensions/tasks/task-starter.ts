@@ -1,4 +1,3 @@
-import { ownerOf } from '../../core/call/caller.js';
 import { isInputRequired } from '../../core/call/interruption.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { Replay } from '../../core/eras/modern/replay.js';
@@ -40,6 +39,8 @@ export class TaskStarter {
       if (task === 'optional') return runNow(use);
       return orToolFailure(use, () => Promise.reject(call.hooks.lacks(TASKS)));
     }
+    // A tool that detaches by itself must be refused before it has done any work.
+    call.login.requireOwner();
     if (detach !== 'manual') {
       return orToolFailure(use, async () => {
         await call.run(() => validatedInput(use, this.runtime.limits));
@@ -63,7 +64,7 @@ export class TaskStarter {
     const { limits, options } = this.runtime;
     const transcript = await replay.transcript();
     const now = Date.now();
-    const tenant = call.exchange.principal?.tenant;
+    const { tenant } = call;
     const fresh: LiveTask = {
       // A resent round has the same call id. The app may share that id, but not the task's.
       id: this.#seal.sign(transcript.callId),
@@ -71,7 +72,7 @@ export class TaskStarter {
       tool: tool.key,
       provider: tool.provider,
       scopes: tool.scopes,
-      owner: ownerOf(call.caller),
+      owner: call.login.requireOwner(),
       tenant: tenant === undefined ? undefined : digest(tenant),
       createdAt: now,
       updatedAt: now,

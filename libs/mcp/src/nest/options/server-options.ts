@@ -88,9 +88,12 @@ export interface McpServerOptions {
   /**
    * Names the caller whom the app's own guards logged in, and who then owns the sessions, request
    * state and tasks that they start. Gives `undefined` for a request with no login. A verified token
-   * comes first. Default: the `id`, `sub`, `userId` or `_id` of `req.user`.
+   * comes first. Default: the `id`, `sub`, `userId` or `_id` of `req.user`. Unless it gives
+   * `{ id, tenant }`, the tenant is a usual field of `req.user`, such as `tenantId` or `orgId`.
    */
-  callerOf?(request: McpRequest): string | number | undefined;
+  callerOf?(
+    request: McpRequest,
+  ): string | number | { id: string | number | undefined; tenant?: string | number } | undefined;
   /**
    * At least 32 characters. Seals session ids and request state. In a list, the first seals and
    * all open. Default: random, so neither outlives the process.

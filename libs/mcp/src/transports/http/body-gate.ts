@@ -1,6 +1,6 @@
 import type { BearerGuard } from '../../auth/bearer.guard.js';
 import { type Holder, UNKNOWN_CALLERS } from '../../core/call/budget.js';
-import { verifiedCaller } from '../../core/call/caller.js';
+import { callerOfToken } from '../../core/call/caller.js';
 import { type Log, warnOnce } from '../../core/call/log.js';
 import { Refusal, tryLater } from '../../core/protocol/errors.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
@@ -23,7 +23,8 @@ export class BodyGate {
     try {
       const principal = await this.bearer.precheck(request);
       if (!principal) return UNKNOWN_CALLERS;
-      return { caller: verifiedCaller(principal), tenant: principal.tenant };
+      const { key, tenant } = callerOfToken(principal);
+      return { caller: key, tenant };
     } catch (error) {
       return error instanceof Refusal && error.status < 500 ? undefined : UNKNOWN_CALLERS;
     }

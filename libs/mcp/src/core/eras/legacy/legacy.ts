@@ -179,8 +179,8 @@ function initialize(
       if (call.exchange.inBatch) throw new Refusal(400, '"initialize" cannot be part of a batch.');
       stringParam(params, 'protocolVersion');
       const client = readClient(params.clientInfo, objectParam(params, 'capabilities'));
-      const hasSession = !isServerless(options, call.exchange);
-      if (hasSession) sessions.start(call, version, client);
+      const hasSession =
+        !isServerless(options, call.exchange) && sessions.start(call, version, client);
       const can = {
         listChanged: hasSession,
         subscribe: hasSession && Boolean(onSubscribe),

@@ -1,5 +1,6 @@
 import type { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
+import { isOwner } from '../../call/caller.js';
 import type { Session, StreamEvent } from '../../call/exchange.js';
 import { cancellation } from '../../call/interruption.js';
 import { every } from '../../call/timers.js';
@@ -16,7 +17,6 @@ import {
   formatEventId,
   parseEventId,
   streamKey,
-  streamOwner,
   type StreamRecord,
   streamRecords,
 } from './stream-record.js';
@@ -66,7 +66,7 @@ export class Resumption {
       listens: true,
       run: async () => {
         const found = await this.#records.read(key);
-        const record = found?.owner && found.owner !== streamOwner(call) ? undefined : found;
+        const record = found?.owner && !isOwner(call.login.caller, found.owner) ? undefined : found;
         if (record?.state === 'ended' && record.text === undefined) throw nothingToResume();
         if (call.reason) throw call.reason;
         const reader = this.#readerFor(call, key, last);

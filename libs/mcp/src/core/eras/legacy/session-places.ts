@@ -84,7 +84,7 @@ export class SessionPlaces {
     }
   }
 
-  #sharesOf({ caller, exchange }: Call, { owner }: Session): Share[] {
+  #sharesOf({ caller, tenant }: Call, { owner }: Session): Share[] {
     const { sessionRecords, heldBytes } = this.limits;
     const one = { places: Math.ceil(sessionRecords / 10), bytes: heldBytes / 32 };
     const many = { places: Math.ceil(sessionRecords / 2), bytes: heldBytes / 16 };
@@ -94,7 +94,6 @@ export class SessionPlaces {
       return this.isProtected() ? [{ ...many, pool: '.unknown', status: 503, holder }] : [];
     }
     const own: Share = { ...one, pool: `.caller.${known}`, status: 429, holder: 'You have' };
-    const tenant = exchange.principal?.tenant;
     if (tenant === undefined) return [own];
     const pool = `.tenant.${digest(tenant)}`;
     return [own, { ...many, pool, status: 429, holder: 'Your tenant has' }];

@@ -95,7 +95,7 @@ export class SessionRecords {
   }
 
   async subscribe(call: Call, session: Session, uri: string): Promise<void> {
-    const tenant = call.exchange.principal?.tenant;
+    const { tenant } = call;
     await this.#places.take('subscriptions', call, session, this.#ttlMs);
     let before = 0;
     const record = await this.#subscriptions.update(session.id, (old) => {

@@ -147,7 +147,7 @@ export class SessionStreams {
     // With no session there is no stream to deliver on.
     if (!session) return;
     await this.records[subscribed ? 'subscribe' : 'unsubscribe'](call, session, uri);
-    const tenant = call.exchange.principal?.tenant;
+    const { tenant } = call;
     const change = { session: session.id, uri, subscribed, tenant };
     await this.runtime.bus.emit('subscription-changed', change);
   }
@@ -157,7 +157,7 @@ export class SessionStreams {
     const { call, barred } = stream;
     const { tenant, uris = [] } = (await this.records.subscriptionsOf(session)) ?? {};
     for (const uri of uris) barred.add(uri);
-    if (tenant !== undefined && tenant !== call.exchange.principal?.tenant) return;
+    if (tenant !== undefined && tenant !== call.tenant) return;
     stream.countBytes(uris);
     const allowed: string[] = [];
     for (const uri of uris) if (await this.#mayHear(call, view, uri)) allowed.push(uri);

@@ -1,13 +1,12 @@
 import { LRUCache } from 'lru-cache';
 import type { Call } from '../../call/call.js';
-import { ownerOf } from '../../call/caller.js';
+import { isOwner, whyUnidentified } from '../../call/caller.js';
 import type { Session } from '../../call/exchange.js';
 import { warnOnce } from '../../call/log.js';
 import type { McpClient } from '../../protocol/client.js';
 import { Refusal } from '../../protocol/errors.js';
 import { randomId, type Seal } from '../../protocol/seal.js';
 import type { Version } from '../../protocol/versions.js';
-import { tryGuards } from '../../call/guards.js';
 import type { Runtime } from '../../methods/runtime.js';
 import {
   CORE_CAPABILITIES,
@@ -42,13 +41,21 @@ export class Sessions {
     bus.on('session-ended', ({ session }) => calls.cancelAll(session));
   }
 
-  /** Gives the new session to the client: as a sealed id, or on its connection. */
-  start({ caller, exchange }: Call, version: Version, client: McpClient): void {
-    const owner = ownerOf(caller);
+  /**
+   * Gives the new session to the client: as a sealed id, or on its connection. A user with no id
+   * gets no session, since anyone could use it, and is served as a serverless app would.
+   */
+  start({ login, exchange, hooks }: Call, version: Version, client: McpClient): boolean {
+    if (login.isUnidentified && !exchange.connection) {
+      warnOnce(hooks.log, whyUnidentified(hooks.callerOf));
+      return false;
+    }
+    const owner = login.requireOwner();
     const expiresAt = Date.now() + this.runtime.limits.sessionMs;
     const text = encodeSession({ id: randomId(), version, client, owner, expiresAt }, this.#kept);
     if (exchange.connection) exchange.connection.session = decodeSession(text, this.#kept);
     else exchange.channel.setHeader('Mcp-Session-Id', this.#seal.seal(text));
+    return true;
   }
 
   open(sealed: string): Session {
@@ -66,11 +73,9 @@ export class Sessions {
   /** Checks that an authorized call may use its session, and brings in the session's log level. */
   async admit(call: Call, session: Session): Promise<void> {
     const { options } = this.runtime;
-    const isOwner =
-      !session.owner ||
-      this.#isOwner(session, call.caller) ||
-      (await this.#isOwnerAtLogin(call, session));
-    if (!isOwner) throw unknownSession();
+    const { caller } = call;
+    const isKnown = caller !== undefined && this.#callers.get(session) === caller;
+    if (session.owner && !isKnown) await this.#checkOwner(call, session, session.owner);
     if (await this.records.hasEnded(session.id)) throw unknownSession();
     const renewal = this.records.touch(call, session);
     if (renewal) await renewal;
@@ -85,21 +90,14 @@ export class Sessions {
     await this.records.forget(call, session);
   }
 
-  /**
-   * The handshake named the owner after the global guards alone. Since then a public entry may have
-   * skipped the login guard, or an entry's own guard may have given the user another id.
-   */
-  async #isOwnerAtLogin(call: Call, session: Session): Promise<boolean> {
+  /** The handshake named the owner after the global guards alone. */
+  async #checkOwner(call: Call, session: Session, owner: string): Promise<void> {
     const { fallback, log } = this.runtime;
-    if (call.exchange.principal) return false;
-    if (this.#isOwner(session, call.login.callerBeforeEntry)) return true;
-    const permit = await tryGuards(call, fallback, { body: {} });
-    if (permit && this.#isOwner(session, call.login.callerUnder(permit))) {
-      if (call.caller === undefined) call.login.identifyBy(permit);
-      return true;
+    if (call.caller && isOwner(call.login.caller, owner)) this.#callers.set(session, call.caller);
+    else if (!(await call.login.owns(owner, fallback))) {
+      log.debug('A session was refused to another caller than its owner (see "callerOf").');
+      throw unknownSession();
     }
-    log.debug('A session was refused to another caller than its owner (see "callerOf").');
-    return false;
   }
 
   #explainLostSession(): void {
@@ -110,14 +108,6 @@ export class Sessions {
       'A client got 404 for a session id that this process did not issue. Set "secret", so that ' +
         'sessions outlive a restart, or "serverless" if the platform sends ids of its own.',
     );
-  }
-
-  #isOwner(session: Session, caller: string | undefined): boolean {
-    if (caller === undefined) return false;
-    if (this.#callers.get(session) === caller) return true;
-    if (ownerOf(caller) !== session.owner) return false;
-    this.#callers.set(session, caller);
-    return true;
   }
 }
 

@@ -1,5 +1,5 @@
 import type { Call } from '../../call/call.js';
-import { ownerOf } from '../../call/caller.js';
+import { isOwner } from '../../call/caller.js';
 import { isInputRequired } from '../../call/interruption.js';
 import type { MethodResult } from '../../call/plan.js';
 import { invalidParams } from '../../protocol/errors.js';
@@ -84,7 +84,7 @@ export class Rounds {
     const { questions } = replay;
     const state: RequestState = {
       v: 1,
-      owner: ownerOf(call.caller),
+      owner: call.login.requireOwner(),
       anonymous: call.caller === undefined || undefined,
       expiresAt: Date.now() + this.runtime.limits.requestStateMs,
       asked: questions.map((question) => [question.key, question.digest]),
@@ -107,7 +107,7 @@ function pastOf(call: Call, state: RequestState | undefined): Partial<Transcript
   if (params.requestState === undefined || params.requestState === null) {
     return { answers: Object.entries(responses).map(([key, value]) => [key, { value }]) };
   }
-  if (!state || !isOwner(call, state)) {
+  if (!state || !mayContinue(call, state)) {
     throw invalidParams('"requestState" is altered, expired or not of this call. Start over.');
   }
   const fresh = state.asked
@@ -116,9 +116,9 @@ function pastOf(call: Call, state: RequestState | undefined): Partial<Transcript
   return { ...state, answers: [...state.answers, ...fresh] };
 }
 
-function isOwner(call: Call, { owner, anonymous }: RequestState): boolean {
-  if (owner === undefined && !anonymous) return call.exchange.principal === undefined;
-  return owner === ownerOf(call.caller);
+function mayContinue(call: Call, { owner, anonymous }: RequestState): boolean {
+  if (owner !== undefined) return isOwner(call.login.caller, owner);
+  return anonymous ? call.caller === undefined : call.exchange.principal === undefined;
 }
 
 /** State opens only for the same method, entry and arguments. */
