@@ -9,6 +9,7 @@ const LAYERS = [
   'core/protocol/',
   'core/schema/',
   'core/uri-template/',
+  'core/limits/',
   'core/call/',
   'core/catalog/',
   'core/backplane/',

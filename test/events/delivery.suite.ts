@@ -46,7 +46,7 @@ describeWith('redis-server', 'events in Redis', () => {
     }
     for (const key of keys.filter((each) => !each.includes('event-queue'))) {
       expect(await client.pttl(key)).not.toBe(-1);
-      expect(key).toMatch(/^[\w:.-]+$/);
+      expect(key).toMatch(/^[\w:.{}-]+$/);
     }
   });
 

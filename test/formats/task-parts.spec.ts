@@ -85,8 +85,8 @@ describeWith('redis-server', 'a stored task', () => {
     expect(await stored(await ann.start('own'))).toMatchObject({ v: 2, provider: 'Saved.drafts' });
   });
 
-  it('is dropped by the entry that a ledger has for it', async () => {
-    await boot({ taskBytes: 40_000 });
+  it('counts by its entry in a size index, and outlasts that entry', async () => {
+    await boot({ taskBytes: 20_000 });
     const { completed, ledger } = samples;
     for (const record of [completed, completed.part]) await store(record);
     await redis.client.hset(`${ledger.key}:bytes`, ledger.bytes);
@@ -98,7 +98,7 @@ describeWith('redis-server', 'a stored task', () => {
     expect((await ann.call('greet', { name: 'Bo' })).status).toBe(503);
     setClock(700_000);
     await ann.start('greet', { name: 'Bo' });
-    expect(await redis.client.exists(completed.key, completed.part.key)).toBe(0);
+    expect(await redis.client.exists(completed.key, completed.part.key)).toBe(2);
   });
 
   it('is written as version 2, with parts only for its large values', async () => {

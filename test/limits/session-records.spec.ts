@@ -61,7 +61,7 @@ describe('what legacy sessions store', () => {
   });
 
   it("counts the bytes of a caller's subscriptions over all its sessions", async () => {
-    await start({ heldBytes: 4 * MIB });
+    await start({ heldBytes: 2 * MIB });
     const params = { uri: `notes://${'x'.repeat(60_000)}` };
     const long = (wire: Wire) => wire.request('resources/subscribe', params);
     const [a, b, c] = [await session('/a'), await session('/a'), await session('/a')];

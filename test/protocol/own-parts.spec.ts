@@ -9,19 +9,19 @@ class Reports {
 }
 
 const withoutLedgers = () =>
-  Object.assign(new MemoryBackplane(1e6), { weigh: undefined, readLedger: undefined });
+  Object.assign(new MemoryBackplane(1e6), { countSlots: undefined, setSize: undefined });
 const start = async () => ({ async enqueue() {}, async close() {} });
 
 it.each<[string, object, string]>([
   [
     'a backplane',
     { backplane: withoutLedgers() },
-    'McpBackplane lacks methods. Implement: weigh, readLedger.',
+    'McpBackplane lacks methods. Implement: countSlots, setSize.',
   ],
   [
     "a runner's backplane",
     { tasks: { start, backplane: withoutLedgers() } },
-    'McpBackplane lacks methods. Implement: weigh, readLedger.',
+    'McpBackplane lacks methods. Implement: countSlots, setSize.',
   ],
   ["a runner's queue", { tasks: { start } }, 'McpTaskQueue lacks methods. Implement: backlog.'],
   [

@@ -54,45 +54,37 @@ function contract(connect: () => Promise<McpBackplane[]>) {
       return (await Promise.all(all)).filter(Boolean).length;
     };
     expect(await race((each, name) => each.swap('a:race', undefined, name, HOUR))).toBe(1);
-    expect(await race((each, name) => each.claim('pool:race', name, 7, HOUR))).toBe(7);
+    expect(await race((each, name) => each.acquireSlot('pool:race', name, 7, HOUR))).toBe(7);
   });
 
   it('renews a place for its member, and frees it on release or expiry', async () => {
-    const claim = (member: string, ttlMs = HOUR) => other.claim('pool:two', member, 2, ttlMs);
+    const claim = (member: string, ttlMs = HOUR) => other.acquireSlot('pool:two', member, 2, ttlMs);
     expect([await claim('a'), await claim('b'), await claim('c')]).toEqual([true, true, false]);
     expect(await claim('a', Number.MAX_SAFE_INTEGER)).toBe(true);
-    await one.release('pool:two', 'b');
-    await one.release('pool:two', 'stranger');
+    await one.releaseSlot('pool:two', 'b');
+    await one.releaseSlot('pool:two', 'stranger');
     expect(await claim('c', 30)).toBe(true);
     await eventually(async () => expect(await claim('d')).toBe(true));
     expect(await claim('e')).toBe(false);
   });
 
   it('counts the places of a pool that have not expired', async () => {
-    await one.claim('pool:count', 'a', 9, HOUR);
-    await one.claim('pool:count', 'b', 9, 1);
-    await eventually(async () => expect(await other.count!('pool:count')).toBe(1));
+    await one.acquireSlot('pool:count', 'a', 9, HOUR);
+    await one.acquireSlot('pool:count', 'b', 9, 1);
+    await eventually(async () => expect(await other.countSlots('pool:count')).toBe(1));
   });
 
-  it('sums a ledger, lists it by due time, and forgets what has long been due', async () => {
-    const now = Date.now();
-    const weigh = (member: string, bytes: number, inMs: number) =>
-      one.weigh('ledger:a', { member, bytes, dueAt: now + inMs }, HOUR);
-    await weigh('late', 2 ** 40, 30);
-    await weigh('gone', 5, 20);
-    await weigh('moved', 7, 40);
-    expect(await weigh('moved', 1, 10)).toBe(2 ** 40 + 6);
-    await weigh('gone', 0, 0);
-    await weigh('stale', 100, -2 * HOUR);
-    await eventually(async () => expect(await weigh('last', 2, 50)).toBe(2 ** 40 + 3));
-    expect(await other.readLedger('ledger:a', 2)).toEqual({
-      bytes: 2 ** 40 + 3,
-      first: [
-        { member: 'moved', bytes: 1, dueAt: now + 10 },
-        { member: 'late', bytes: 2 ** 40, dueAt: now + 30 },
-      ],
-    });
-    expect(await other.readLedger('ledger:none', 2)).toEqual({ bytes: 0, first: [] });
+  it('sums the sizes in an index, and forgets those that have expired', async () => {
+    await one.setSize('ledger:a', 'large', 2 ** 40, HOUR);
+    await one.setSize('ledger:a', 'gone', 5, HOUR);
+    await one.setSize('ledger:a', 'changed', 7, HOUR);
+    expect(await other.setSize('ledger:a', 'changed', 1, HOUR)).toBe(2 ** 40 + 6);
+    await one.setSize('ledger:a', 'gone', 0, 1);
+    await one.setSize('ledger:a', 'brief', 100, 1);
+    await eventually(async () =>
+      expect(await other.setSize('ledger:a', 'last', 2, HOUR)).toBe(2 ** 40 + 3),
+    );
+    expect(await other.setSize('ledger:none', 'none', 0, 1)).toBe(0);
   });
 
   it("delivers a topic's messages in order, once to each of its subscribers", async () => {
@@ -111,7 +103,7 @@ describe('the backplane of one process', () => {
   contract(async () => [backplane, backplane]);
 
   it('refuses new keys of a kind that is full, and takes those of another', async () => {
-    const small = new MemoryBackplane(2000);
+    const small = new MemoryBackplane(1000);
     await small.set('task:1', 'x'.repeat(800), HOUR);
     await expect(small.set('task:2', 'x', HOUR)).rejects.toThrow('limits.heldBytes');
     await expect(small.set('level:0', '語'.repeat(400), HOUR)).rejects.toThrow('full');

@@ -4,6 +4,7 @@ import { accept } from './client.js';
 import type { Runner } from './use-runner.js';
 
 const KB = 1000;
+const HOUR = 3_600_000;
 
 /** A telemetry option that lets the test read the gauges and the refusals. */
 export function meter() {
@@ -43,7 +44,7 @@ export function sharesContract(runner: Runner) {
       const reply = await client.call('wait', { name: 'bulky' });
       if (reply.status !== 200) return { ids, ...reply };
       ids.push(reply.result.taskId);
-      await client.resultOf(reply.result.taskId);
+      await client.until(reply.result.taskId, { status: expect.stringMatching(/ed$/) });
     }
     throw new Error('No task was refused.');
   }
@@ -67,32 +68,31 @@ export function sharesContract(runner: Runner) {
     stream.drop();
   });
 
-  it('is refused only to the caller whose ended tasks fill its share, and until Retry-After', async () => {
+  it('is refused only to the caller whose ended tasks fill its share, until they expire', async () => {
     const { telemetry, refusals } = meter();
-    const { ann, as, logs } = await runner.boot({ telemetry, limits: { taskBytes: 2000 * KB } });
+    const { ann, as } = await runner.boot({ telemetry, limits: { taskBytes: 2000 * KB } });
     const { ids, status, error, headers } = await fill(ann);
-    expect([ids.length, status, refusals]).toEqual([3, 429, ['taskBytes']]);
-    expect(error.message).toContain('limits.taskBytes');
+    expect([ids.length, status, refusals]).toEqual([4, 429, ['taskBytes']]);
+    expect([error.message, headers['retry-after']]).toEqual([
+      expect.stringContaining('limits.taskBytes'),
+      '60',
+    ]);
     expect(await as('bo').resultOf(await as('bo').start('greet', { name: 'Bo' }))).toMatch('Bo');
 
-    const waitMs = Number(headers['retry-after']) * 1000;
-    advanceClock(waitMs - 20_000);
+    advanceClock(23 * HOUR);
     expect((await ann.call('greet', { name: 'Ann' })).status).toBe(429);
     expect((await ann.task(ids[0]!)).status).toBe('completed');
-    advanceClock(waitMs);
+    advanceClock(25 * HOUR);
     await ann.start('greet', { name: 'Ann' });
-    expect((await ann.task(ids[0]!)).error.code).toBe(-32602);
-    expect((await ann.task(ids[1]!)).status).toBe('completed');
-    expect(logs.join('\n')).toContain('Ended tasks are dropped before their time');
   });
 
-  it('is refused to all once ended tasks fill the server, and until Retry-After', async () => {
-    const { as } = await runner.boot({ limits: { taskBytes: 2000 * KB } });
-    for (const subject of ['a', 'b', 'c']) expect((await fill(as(subject))).status).toBe(429);
-    const { status, headers } = await fill(as('d'));
-    expect(status).toBe(503);
-    advanceClock(Number(headers['retry-after']) * 1000);
-    await as('e').start('greet', { name: 'Ed' });
+  it('keeps an unread result for its day, however much others store', async () => {
+    const { ann, as } = await runner.boot({ limits: { taskBytes: 2000 * KB } });
+    const id = await ann.start('greet', { name: 'Ann' });
+    await ann.until(id, 'completed');
+    advanceClock(11 * 60_000);
+    for (const subject of 'abcdefgh') expect((await fill(as(subject))).status).toBe(429);
+    expect(await ann.resultOf(id)).toBe('Hello, Ann!');
   });
 
   it("fails where its result would overfill its caller's share, however many run at once", async () => {
@@ -105,8 +105,8 @@ export function sharesContract(runner: Runner) {
       ids.map((id) => ann.until(id, { status: expect.stringMatching(/ed$/) })),
     );
     expect(ends.find(({ error }) => error).error.message).toContain('limits.taskBytes');
-    expect(ends.filter(({ result }) => result)).toHaveLength(4);
-    await eventually(async () => expect(await usage('taskBytes')).toBeLessThan(500 * KB));
+    expect(ends.filter(({ result }) => result)).toHaveLength(6);
+    await eventually(async () => expect(await usage('taskBytes')).toBeLessThan(667 * KB));
   });
 
   it.each([
@@ -145,7 +145,7 @@ export function sharesContract(runner: Runner) {
     expect((await ask('acme/c')).status).toBe(200);
 
     await fill(as('bulk/a'));
-    expect((await fill(as('bulk/b'))).error.message).toMatch(/^Your tenant has no room/);
+    expect((await fill(as('bulk/b'))).error.message).toMatch(/^Your tenant has its share/);
     expect((await ask('other/b')).status).toBe(200);
     expect(refusals).toEqual(['perTenant', 'taskBytes', 'taskBytes']);
   });

@@ -1,6 +1,6 @@
-import { Tally } from '../call/tally.js';
-import type { LedgerEntry, McpBackplane } from './backplane.js';
-import { MemoryLedger } from './memory-ledger.js';
+import { Tally } from '../limits/tally.js';
+import type { McpBackplane } from './backplane.js';
+import { ExpiringSets } from './expiring-sets.js';
 import { PART_KIND } from './store.js';
 
 /** What a map entry costs beyond its text. */
@@ -18,8 +18,7 @@ export class MemoryBackplane implements McpBackplane {
   readonly shared = false;
   readonly #subscribers = new Map<string, ((message: string) => void)[]>();
   readonly #items = new Map<string, Item>();
-  readonly #pools = new Map<string, Map<string, number>>();
-  readonly #ledgers = new Map<string, MemoryLedger>();
+  readonly #counters = new ExpiringSets();
   readonly #bytesByKind = new Tally();
   #nextSweep = 0;
 
@@ -57,37 +56,24 @@ export class MemoryBackplane implements McpBackplane {
     this.#remove(key);
   }
 
-  async claim(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
-    this.#sweep();
-    const members = this.#pools.get(pool) ?? new Map<string, number>();
-    if (!members.has(member) && members.size >= size && !dropOldest(members)) return false;
-    members.delete(member);
-    this.#pools.set(pool, members.set(member, Date.now() + ttlMs));
+  async acquireSlot(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
+    const counters = this.#counters;
+    if (counters.total(pool) >= size && counters.timeLeft(pool, member) <= 0) return false;
+    counters.set(pool, member, 1, ttlMs);
     return true;
   }
 
-  async release(pool: string, member: string): Promise<void> {
-    const members = this.#pools.get(pool);
-    if (members?.delete(member) && members.size === 0) this.#pools.delete(pool);
+  async releaseSlot(pool: string, member: string): Promise<void> {
+    this.#counters.delete(pool, member);
   }
 
-  async count(pool: string): Promise<number> {
-    this.#sweep();
-    return this.#pools.get(pool)?.size ?? 0;
+  async countSlots(pool: string): Promise<number> {
+    return this.#counters.total(pool);
   }
 
-  async weigh(name: string, entry: LedgerEntry, keptMs: number): Promise<number> {
-    this.#sweep();
-    const ledger = this.#ledgers.get(name) ?? new MemoryLedger(keptMs);
-    this.#ledgers.set(name, ledger);
-    ledger.put(entry);
-    return ledger.bytes;
-  }
-
-  async readLedger(name: string, count: number): Promise<{ bytes: number; first: LedgerEntry[] }> {
-    this.#sweep();
-    const ledger = this.#ledgers.get(name);
-    return { bytes: ledger?.bytes ?? 0, first: ledger?.first(count) ?? [] };
+  async setSize(index: string, member: string, bytes: number, ttlMs: number): Promise<number> {
+    this.#counters.set(index, member, bytes, ttlMs);
+    return this.#counters.total(index);
   }
 
   async close(): Promise<void> {
@@ -104,10 +90,8 @@ export class MemoryBackplane implements McpBackplane {
     const old = this.#items.get(key);
     const bytes = sizeOf(key, value);
     const growth = bytes - (old?.bytes ?? 0);
-    // New keys may fill only half, which leaves room for a stored record to grow.
-    const max = old ? this.maxBytesPerKind : this.maxBytesPerKind / 2;
     const kind = kindOf(key);
-    const isFull = growth > 0 && this.#bytesByKind.of(kind) + growth > max;
+    const isFull = growth > 0 && this.#bytesByKind.of(kind) + growth > this.maxBytesPerKind;
     if (isFull && kind !== PART_KIND) {
       throw new Error(`The in-process store of "${kind}" is full (limits.heldBytes).`);
     }
@@ -125,21 +109,7 @@ export class MemoryBackplane implements McpBackplane {
     if (now < this.#nextSweep) return;
     this.#nextSweep = now + SWEEP_INTERVAL_MS;
     for (const [key, { expiresAt }] of this.#items) if (expiresAt <= now) this.#remove(key);
-    for (const [pool, members] of this.#pools) {
-      for (const [member, expiresAt] of members) if (expiresAt <= now) members.delete(member);
-      if (members.size === 0) this.#pools.delete(pool);
-    }
-    for (const [name, ledger] of this.#ledgers) {
-      ledger.sweep(now);
-      if (ledger.bytes === 0) this.#ledgers.delete(name);
-    }
   }
-}
-
-/** Frees the place that was claimed first, if it has expired since the last sweep. */
-function dropOldest(members: Map<string, number>): boolean {
-  const [oldest] = members;
-  return oldest !== undefined && oldest[1] <= Date.now() && members.delete(oldest[0]);
 }
 
 function kindOf(key: string): string {

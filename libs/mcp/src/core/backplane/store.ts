@@ -3,17 +3,17 @@ import type { Log } from '../call/log.js';
 import { tryLater } from '../protocol/errors.js';
 import type { MaybePromise } from '../protocol/json.js';
 import { checkMethods } from '../protocol/rules.js';
-import type { LedgerEntry, McpBackplane } from './backplane.js';
+import type { McpBackplane } from './backplane.js';
 import { KeyedMutex } from './keyed-mutex.js';
 
 /** The version of every published event, and of each kind of record that states no other. */
 export const FORMAT_VERSION = 1;
 
-/** A pool or a ledger holds only ids and numbers, so its version is in its key. */
+/** A pool of slots or an index of sizes holds only ids and numbers, so its version is in its key. */
 const POOL_VERSION = 1;
-const LEDGER_VERSION = 1;
+const SIZE_INDEX_VERSION = 1;
 
-/** The kind of key that holds a large value of a record. Its owner bounds these with a ledger. */
+/** The kind of key that holds a large value of a record. Its owner bounds these with a quota. */
 export const PART_KIND = 'part';
 
 const BACKPLANE_METHODS = [
@@ -23,11 +23,10 @@ const BACKPLANE_METHODS = [
   'set',
   'swap',
   'delete',
-  'claim',
-  'release',
-  'count',
-  'weigh',
-  'readLedger',
+  'acquireSlot',
+  'releaseSlot',
+  'countSlots',
+  'setSize',
   'close',
 ] as const;
 
@@ -59,31 +58,22 @@ export class Store {
     }
   }
 
-  claim(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
+  acquireSlot(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
     const key = this.#poolKey(pool);
-    return this.attempt((backplane) => backplane.claim(key, member, size, wholeMs(ttlMs)));
+    return this.attempt((backplane) => backplane.acquireSlot(key, member, size, wholeMs(ttlMs)));
   }
 
-  release(pool: string, member: string): Promise<void> {
-    return this.attempt((backplane) => backplane.release(this.#poolKey(pool), member));
+  releaseSlot(pool: string, member: string): Promise<void> {
+    return this.attempt((backplane) => backplane.releaseSlot(this.#poolKey(pool), member));
   }
 
-  count(pool: string): Promise<number> {
-    return this.attempt((backplane) => backplane.count(this.#poolKey(pool)));
+  countSlots(pool: string): Promise<number> {
+    return this.attempt((backplane) => backplane.countSlots(this.#poolKey(pool)));
   }
 
-  weigh(ledger: string, entry: LedgerEntry, keptMs: number): Promise<number> {
-    const key = this.#ledgerKey(ledger);
-    return this.attempt((backplane) => backplane.weigh(key, entry, wholeMs(keptMs)));
-  }
-
-  readLedger(ledger: string, count: number): Promise<{ bytes: number; first: LedgerEntry[] }> {
-    const key = this.#ledgerKey(ledger);
-    return this.attempt((backplane) => backplane.readLedger(key, count));
-  }
-
-  #ledgerKey(ledger: string): string {
-    return this.key('ledger', `v${LEDGER_VERSION}.${ledger}`);
+  setSize(index: string, member: string, bytes: number, ttlMs: number): Promise<number> {
+    const key = this.key('ledger', `v${SIZE_INDEX_VERSION}.${index}`);
+    return this.attempt((backplane) => backplane.setSize(key, member, bytes, wholeMs(ttlMs)));
   }
 
   #poolKey(pool: string): string {

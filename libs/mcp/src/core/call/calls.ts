@@ -1,14 +1,20 @@
+import { type Holder, LocalQuota, NOBODY } from '../limits/quota.js';
 import { shuttingDown } from '../protocol/errors.js';
 import type { RequestId } from '../protocol/message.js';
 import type { Call } from './call.js';
 import { matchesCaller, type NamedCaller } from './caller.js';
 import { cancellation, Revocation, shutdown, timeout } from './interruption.js';
-import { Lane } from './lane.js';
 import type { Limits } from './limits.js';
 import { after, MAX_DELAY_MS } from './timers.js';
 import type { Plan } from './plan.js';
 import { SetMap } from './set-map.js';
 import type { Usage } from './usage.js';
+
+/** Calls of one kind. Each is held by nobody until its caller is known. */
+interface Lane {
+  readonly quota: LocalQuota;
+  readonly holders: Map<Call, Holder>;
+}
 
 /** Everything that this process is serving: counts it, times it, and stops it. */
 export class Calls {
@@ -26,24 +32,31 @@ export class Calls {
     private readonly limits: Limits,
     usage: Pick<Usage, 'offerLimit'>,
   ) {
-    this.#requests = new Lane('calls in flight', limits, 'inFlight');
-    this.#streams = new Lane('open streams', limits, 'streams');
-    this.#oneWay = new Lane('notifications in flight', limits, 'inFlight');
-    this.#background = new Lane('calls in the background', limits);
-    usage.offerLimit('inFlight', limits.inFlight, () => this.#requests.size);
-    usage.offerLimit('streams', limits.streams, () => this.#streams.size);
+    const { perCaller, perTenant } = limits;
+    const lane = (unit: string, limit: 'inFlight' | 'streams', max = limits[limit]): Lane => ({
+      quota: new LocalQuota({ limit, unit, max, perCaller, perTenant }),
+      holders: new Map(),
+    });
+    this.#requests = lane('calls in flight', 'inFlight');
+    this.#streams = lane('open streams', 'streams');
+    this.#oneWay = lane('notifications in flight', 'inFlight');
+    this.#background = lane('calls in the background', 'inFlight', Infinity);
+    usage.offerLimit('inFlight', limits.inFlight, () => this.inFlight);
+    usage.offerLimit('streams', limits.streams, () => this.streams);
     for (const share of ['perCaller', 'perTenant'] as const) {
-      const read = (): number => Math.max(this.#requests.most(share), this.#streams.most(share));
+      const level = share === 'perCaller' ? 'caller' : 'tenant';
+      const read = (): number =>
+        Math.max(this.#requests.quota.largest(level), this.#streams.quota.largest(level));
       if (Number.isFinite(limits[share])) usage.offerLimit(share, limits[share], read);
     }
   }
 
   get inFlight(): number {
-    return this.#requests.size;
+    return this.#requests.quota.held;
   }
 
   get streams(): number {
-    return this.#streams.size;
+    return this.#streams.quota.held;
   }
 
   get closing(): boolean {
@@ -52,7 +65,7 @@ export class Calls {
 
   /**
    * Settles as `work` does, or rejects as soon as the call is stopped. `work` calls `admit` once
-   * the caller is authorized. A call keeps its place until `work` settles, stopped or not.
+   * the caller is authorized. A call keeps its slot until `work` settles, stopped or not.
    */
   run<T>(call: Call, plan: Plan, work: (admit: () => void) => Promise<T>): Promise<T> {
     const lane = this.#enter(call, plan);
@@ -67,7 +80,7 @@ export class Calls {
     const stopClock = this.#startClock(call, plan, () => admitted);
 
     const admit = (): void => {
-      lane.admit(call);
+      assignToCaller(lane, call);
       if (!call.exchange.principal) chargeCaller(call);
       admitted = true;
     };
@@ -108,7 +121,7 @@ export class Calls {
   /** Stops the calls and streams of one session or connection. */
   cancelAll(idScope: string): void {
     for (const call of this.#byIdScope.of(idScope)) {
-      if (call.message.kind === 'request' || this.#streams.has(call)) {
+      if (call.message.kind === 'request' || this.#streams.holders.has(call)) {
         call.stop(cancellation('The session ended.'));
       }
     }
@@ -116,9 +129,8 @@ export class Calls {
 
   /** Ends the streams of the callers that are named. */
   disconnect(named: NamedCaller): void {
-    for (const call of this.#streams.calls) {
-      if (this.#streams.callerOf(call) === undefined) continue;
-      if (!matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
+    for (const [call, { caller }] of [...this.#streams.holders]) {
+      if (!caller || !matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
       call.stop(new Revocation('The caller was disconnected.'));
     }
   }
@@ -130,7 +142,7 @@ export class Calls {
   async close(lastArrival?: Promise<unknown>): Promise<void> {
     this.#closing = true;
     const stopAll = (...lanes: Lane[]): void => {
-      for (const call of lanes.flatMap(({ calls }) => calls)) call.stop(shutdown());
+      for (const call of lanes.flatMap(({ holders }) => [...holders.keys()])) call.stop(shutdown());
     };
     let deadline: NodeJS.Timeout | undefined;
     const timeUp = new Promise((resolve) => {
@@ -150,7 +162,11 @@ export class Calls {
   #enter(call: Call, plan: Plan): Lane {
     const lane = this.#laneFor(call, plan);
     if (this.#refusing && lane !== this.#oneWay) throw shuttingDown();
-    lane.enter(call);
+    // A verified caller is counted at once, so that calls waiting in a slow guard count too.
+    const holder = call.exchange.principal && lane !== this.#background ? holderOf(call) : NOBODY;
+    const shortage = lane.quota.take(1, holder);
+    if (shortage) throw lane.quota.refusal(shortage, holder);
+    lane.holders.set(call, holder);
     const { idScope } = call;
     if (idScope) this.#byIdScope.add(idScope, call);
     return lane;
@@ -163,7 +179,8 @@ export class Calls {
   }
 
   #leave(lane: Lane, call: Call): void {
-    lane.leave(call);
+    lane.quota.count(-1, lane.holders.get(call) ?? NOBODY);
+    lane.holders.delete(call);
     const { idScope } = call;
     if (idScope) this.#byIdScope.delete(idScope, call);
   }
@@ -206,6 +223,17 @@ function holdBytes(call: Call, { holdsBytes }: Plan): (() => void) | undefined {
   };
 }
 
-function chargeCaller({ caller, tenant, exchange }: Call): void {
-  if (caller) exchange.account?.assignTo({ caller, tenant });
+function chargeCaller(call: Call): void {
+  if (call.caller) call.exchange.account?.assignTo(holderOf(call));
+}
+
+function assignToCaller({ quota, holders }: Lane, call: Call): void {
+  if (holders.get(call) !== NOBODY || !call.caller) return;
+  const holder = holderOf(call);
+  quota.move(1, NOBODY, holder);
+  holders.set(call, holder);
+}
+
+export function holderOf({ caller, tenant }: Call): Holder {
+  return caller ? { caller, tenant } : NOBODY;
 }

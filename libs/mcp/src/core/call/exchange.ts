@@ -1,4 +1,4 @@
-import type { ByteAccount } from './budget.js';
+import type { ByteAccount } from '../limits/byte-account.js';
 import type { McpClient } from '../protocol/client.js';
 import type { McpProtocolError } from '../protocol/errors.js';
 import type { Headers } from '../protocol/mirrored-headers.js';

@@ -2,7 +2,7 @@ import type { CoreEvents, EventBus } from '../backplane/bus.js';
 import type { Notices } from '../backplane/notices.js';
 import type { Store } from '../backplane/store.js';
 import type { Binding } from '../call/binding.js';
-import type { Budget } from '../call/budget.js';
+import type { MemoryQuota } from '../limits/byte-account.js';
 import type { AppHooks } from '../call/call.js';
 import type { Calls } from '../call/calls.js';
 import type { Limits } from '../call/limits.js';
@@ -39,7 +39,7 @@ export interface Runtime extends Framework {
   readonly scopes: ScopePolicy;
   readonly cacheHints: CacheHints;
   readonly calls: Calls;
-  readonly budget: Budget;
+  readonly budget: MemoryQuota;
   readonly usage: Usage;
   readonly store: Store;
   readonly bus: EventBus<CoreEvents>;

@@ -4,7 +4,7 @@ import { Bus, type CoreEvents, type EventBus } from '../backplane/bus.js';
 import { CacheHints } from '../methods/cache-hints.js';
 import { MemoryBackplane } from '../backplane/memory-backplane.js';
 import { Store } from '../backplane/store.js';
-import { Budget } from '../call/budget.js';
+import { MemoryQuota } from '../limits/byte-account.js';
 import { Calls } from '../call/calls.js';
 import { defaultsFor } from '../call/limits.js';
 import type { ServerOptions } from '../methods/options.js';
@@ -45,7 +45,7 @@ export function createRuntime(
   const telemetry = options.telemetry && failSafe(options.telemetry, log);
   const usage = new Usage(log, (limit) => telemetry?.refused(namespace, limit));
   const calls = new Calls(limits, usage);
-  const budget = new Budget(limits.heldBytes);
+  const budget = new MemoryQuota(limits.heldBytes);
   usage.offerLimit('heldBytes', budget.max, () => budget.held);
   const coreBus: EventBus<CoreEvents> = bus;
   coreBus.on('cancelled', ({ peer, id }) => calls.cancel(peer, id));

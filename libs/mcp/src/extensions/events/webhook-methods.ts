@@ -95,8 +95,8 @@ export class WebhookMethods {
 
     let webhook: Webhook;
     try {
-      // A place is never shortened, because a refresh that fails leaves the longer grant standing.
-      await webhooks.claim(key, Math.max(ttlMs, (live?.expiresAt ?? 0) - Date.now()));
+      // A slot is never shortened, because a refresh that fails leaves the longer grant standing.
+      await webhooks.acquire(key, sealed, Math.max(ttlMs, (live?.expiresAt ?? 0) - Date.now()));
       if (!live) await this.#verifier.verify(key.owner, destination, key.id, DIALECTS[dialect]);
       if (call.reason) throw call.reason;
       const granted = { revision: event.revision, dialect, sealed, expiresAt: Date.now() + ttlMs };

@@ -1,5 +1,7 @@
 import { Records } from '../../core/backplane/store.js';
 import { matchesCaller, type NamedCaller } from '../../core/call/caller.js';
+import type { Holder } from '../../core/limits/quota.js';
+import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
@@ -12,14 +14,18 @@ import { errorJson, EventErrorCode, forbidden } from './wire.js';
 
 /** Bounds what a client can put into a record, so that one caller can't fill the store. */
 const MAX_CHOSEN_LENGTH = 4096;
+/** What a subscription costs beyond its sealed part: its other fields, and its index entries. */
+const OVERHEAD_BYTES = 1024;
 
 /** What is known of a subscription before it is stored. */
 export type WebhookKey = Pick<Webhook, 'id' | 'event' | 'owner' | 'recipient'>;
 
-/** Keeps webhook subscriptions, their places in the limits, and the index that finds them. */
+/** Keeps webhook subscriptions, their quotas, and the index that finds them. */
 export class WebhookStore {
   readonly #records: Records<Webhook>;
   readonly #seal: Seal;
+  readonly #slots: SharedQuota;
+  readonly #sizes: SharedQuota;
 
   constructor(
     private readonly runtime: Pick<Runtime, 'store' | 'limits' | 'log' | 'sealFor'>,
@@ -31,6 +37,19 @@ export class WebhookStore {
       ({ expiresAt }) => expiresAt - Date.now(),
     );
     this.#seal = runtime.sealFor('webhook');
+    const { perCaller, perTenant, heldBytes } = runtime.limits;
+    this.#slots = new SharedQuota(runtime.store, 'webhooks', {
+      limit: 'perCaller',
+      unit: 'webhook subscriptions',
+      max: Infinity,
+      perCaller,
+      perTenant,
+    });
+    this.#sizes = new SharedQuota(runtime.store, 'webhooks', {
+      limit: 'heldBytes',
+      unit: 'bytes of webhook subscriptions',
+      max: heldBytes / 2,
+    });
   }
 
   async read(id: string): Promise<Webhook | undefined> {
@@ -52,23 +71,28 @@ export class WebhookStore {
     );
   }
 
-  /** Takes or renews its places in the caller's and the tenant's limits. */
-  async claim(key: WebhookKey, ttlMs: number): Promise<void> {
-    const { store, limits } = this.runtime;
-    for (const [limit, pool] of this.#poolsOf(key)) {
-      const max = limits[limit];
-      if (await store.claim(pool, key.id, max, ttlMs)) continue;
-      const holder = limit === 'perCaller' ? 'You have' : 'Your tenant has';
-      throw new Refusal(200, `${holder} ${max} webhook subscriptions (limits.${limit}).`, {
+  /** Takes or renews its part of the quotas. */
+  async acquire(key: WebhookKey, sealed: string, ttlMs: number): Promise<void> {
+    try {
+      await this.#slots.acquireSlot(holderOf(key), key.id, ttlMs);
+      await this.#sizes.acquireSize(holderOf(key), key.id, sealed.length + OVERHEAD_BYTES, ttlMs);
+    } catch (error) {
+      if (!(error instanceof Refusal) || !error.details.limit) throw error;
+      const { limit } = error.details;
+      const max =
+        limit === 'perCaller' || limit === 'perTenant' ? this.runtime.limits[limit] : undefined;
+      const data = { limit: 'subscriptions', max };
+      throw new Refusal(200, error.message, {
         code: EventErrorCode.ResourceExhausted,
-        data: { limit: 'subscriptions', max },
+        data,
         limit,
       });
     }
   }
 
   async release(key: WebhookKey): Promise<void> {
-    for (const [, pool] of this.#poolsOf(key)) await this.runtime.store.release(pool, key.id);
+    await this.#slots.releaseSlot(holderOf(key), key.id);
+    await this.#sizes.setSize(holderOf(key), key.id, 0, 0);
   }
 
   /** Creates or refreshes a subscription, and has it look at the log. */
@@ -149,12 +173,10 @@ export class WebhookStore {
     await this.end(webhook);
     return undefined;
   }
+}
 
-  #poolsOf({ owner, recipient: { tenant } }: WebhookKey): ['perCaller' | 'perTenant', string][] {
-    const own: ['perCaller', string] = ['perCaller', `webhooks.${owner}`];
-    if (tenant === undefined || this.runtime.limits.perTenant === Infinity) return [own];
-    return [own, ['perTenant', `webhooks.tenant.${digest(tenant)}`]];
-  }
+export function holderOf({ owner, recipient: { tenant } }: WebhookKey): Holder {
+  return { caller: owner, tenant: tenant && digest(tenant) };
 }
 
 function unlessExpired(webhook: Webhook | undefined): Webhook | undefined {

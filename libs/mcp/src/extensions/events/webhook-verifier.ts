@@ -48,7 +48,7 @@ export class WebhookVerifier {
     ]);
     const member = randomId();
     for (const [pool, max] of pools) {
-      if (await this.store.claim(pool, member, max, UNANSWERED.withinMs)) continue;
+      if (await this.store.acquireSlot(pool, member, max, UNANSWERED.withinMs)) continue;
       throw new McpProtocolError(
         EventErrorCode.ResourceExhausted,
         "The callback's host has left too many challenges unanswered. Try again in a minute.",
@@ -58,7 +58,7 @@ export class WebhookVerifier {
     const failure = await this.sender.challenge(to, id);
     if (failure) return failure;
     await this.#verified.write(key, {});
-    for (const pool of pools.keys()) await this.store.release(pool, member);
+    for (const pool of pools.keys()) await this.store.releaseSlot(pool, member);
     return undefined;
   }
 }

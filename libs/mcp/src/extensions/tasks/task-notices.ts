@@ -4,10 +4,10 @@ import type { TaskRuntime } from './task-runtime.js';
 import { notice, type Subscriber } from '../../core/backplane/notices.js';
 import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
 import { detailBytesOf, detailOf } from './task-detail.js';
-import { TaskMemory } from './task-memory.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
 import type { TaskQueue } from './task-queue.js';
 import type { TaskStore } from './task-store.js';
-import { isLive, type Task, timeLeft } from './task.js';
+import { holderOf, isLive, type Task, timeLeft } from './task.js';
 
 const RETRY_MS = 250;
 
@@ -49,9 +49,9 @@ export class TaskNotices {
       const task = await this.tasks.read(id);
       this.#watch(id, task);
       if (!task) return;
-      const memory = new TaskMemory(budget, task);
-      if (!memory.growTo(detailBytesOf(task))) continue;
-      const detail = await detailOf(task, this.tasks).finally(() => memory.release());
+      const memory = new ByteAccount(budget, holderOf(task));
+      if (!memory.setSize(detailBytesOf(task))) continue;
+      const detail = await detailOf(task, this.tasks).finally(() => memory.give());
       const status = notice('notifications/tasks', detail);
       if (!subscriber) notices.deliver(topic, status);
       else if (isWanted()) subscriber.deliver(status);

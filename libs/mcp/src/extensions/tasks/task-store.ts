@@ -1,38 +1,64 @@
 import { Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
+import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
+import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
-import { changedValues, storedParts, split, TaskParts } from './task-parts.js';
-import { TaskPlaces } from './task-places.js';
-import { TaskRoom } from './task-room.js';
+import { bytesOfParts, changedValues, storedParts, split, TaskParts } from './task-parts.js';
 import type { TaskRuntime } from './task-runtime.js';
-import { isLive, lapsed, type LiveTask, storageTime, type Task, type TaskValues } from './task.js';
+import {
+  holderOf,
+  isLive,
+  lapsed,
+  type LiveTask,
+  storageTime,
+  type Task,
+  type TaskValues,
+  timeLeft,
+} from './task.js';
 
 /** Version 2 added `parts`, `provider` and `tenant`. All are optional, so version 1 reads as it is. */
 const TASK_VERSION = 2;
+/** What a task costs beyond its text: its key, and its entries in the quotas. */
+const OVERHEAD_BYTES = 512;
 
 /** Keeps tasks in the backplane. Every change is atomic, and none touches a task that has ended. */
 export class TaskStore {
   readonly #records: Records<Task>;
   readonly #parts: TaskParts;
-  readonly #places: TaskPlaces;
-  readonly #room: TaskRoom;
+  readonly #slots: SharedQuota;
+  readonly #sizes: SharedQuota;
   #leasesHoldUntil = 0;
 
   constructor(
-    private readonly runtime: Pick<TaskRuntime, 'limits' | 'store' | 'bus' | 'log' | 'usage'>,
+    private readonly runtime: Pick<
+      TaskRuntime,
+      'limits' | 'store' | 'bus' | 'usage' | 'isProtected'
+    >,
   ) {
     this.#records = new Records(runtime.store, 'task', storageTime, TASK_VERSION);
     this.#parts = new TaskParts(runtime);
-    this.#places = new TaskPlaces(runtime);
-    this.#room = new TaskRoom(runtime, (id) => this.#erase(id));
+    const { tasks, taskBytes, perCaller, perTenant } = runtime.limits;
+    this.#slots = new SharedQuota(runtime.store, 'tasks', {
+      limit: 'tasks',
+      unit: 'live tasks',
+      max: tasks,
+      perCaller,
+      perTenant,
+    });
+    this.#sizes = new SharedQuota(runtime.store, 'tasks', {
+      limit: 'taskBytes',
+      unit: 'bytes of stored tasks',
+      max: taskBytes,
+      retryAfterMs: 60_000,
+    });
     // No worker could renew during an outage, so each gets the time to show that it lives.
     runtime.bus.on('back', () => (this.#leasesHoldUntil = Date.now() + runtime.limits.leaseMs));
   }
 
   offerGauges(): void {
     const { usage, limits } = this.runtime;
-    usage.offerLimit('tasks', limits.tasks, () => this.#places.count());
-    usage.offerLimit('taskBytes', limits.taskBytes, () => this.#room.used());
+    usage.offerLimit('tasks', limits.tasks, () => this.#slots.countSlots());
+    usage.offerLimit('taskBytes', limits.taskBytes, () => this.#sizes.totalSize());
   }
 
   /** Gives the task without its large values, which `value` fetches. */
@@ -60,8 +86,9 @@ export class TaskStore {
     if (twin) return twin;
     const { task, texts } = split(whole);
     try {
-      await this.#places.take(task);
-      await this.#room.admit(task);
+      await this.#slots.acquireSlot(this.#holderOf(task), task.id, timeLeft(task));
+      // A new task must leave room for the results of those that are running.
+      await this.#sizes.acquireSize(...this.#sizeOf(task), true);
       await this.#parts.write({ task, texts });
       await this.#records.update(task.id, (stored) => {
         twin = stored;
@@ -71,7 +98,7 @@ export class TaskStore {
       await this.#recount(task, texts.keys());
       throw error;
     }
-    // A twin that has already ended freed its places before they were taken here.
+    // The same request created this task earlier. If it has ended, release the quota that we took.
     if (twin) await this.#recount(task, texts.keys());
     return twin ?? task;
   }
@@ -92,8 +119,8 @@ export class TaskStore {
       last = { before, changesSize: !isLive(whole) || changedValues(whole, before).length > 0 };
       const next = split(whole, before);
       if (next.texts.size === 0) return next.task;
-      await this.#room.grow(next.task).catch(async (error: unknown) => {
-        await this.#room.note(before);
+      await this.#sizes.acquireSize(...this.#sizeOf(next.task)).catch(async (error: unknown) => {
+        await this.#sizes.setSize(...this.#sizeOf(before));
         throw error;
       });
       for (const part of next.texts.keys()) written.add(part);
@@ -117,8 +144,8 @@ export class TaskStore {
   /** Brings the limits in line with a stored task, and deletes the parts that it has no use for. */
   async #count(task: Task, parts: Iterable<string>): Promise<void> {
     await Promise.all([
-      isLive(task) || this.#places.free(task),
-      this.#room.note(task),
+      isLive(task) || this.#slots.releaseSlot(this.#holderOf(task), task.id),
+      this.#sizes.setSize(...this.#sizeOf(task)),
       this.#parts.sweep(parts, task),
     ]);
   }
@@ -129,18 +156,19 @@ export class TaskStore {
     if (stored === 'unknown') return;
     if (stored) return this.#count(stored, parts);
     await Promise.all([
-      this.#places.free(task),
-      this.#room.forget(task),
+      this.#slots.releaseSlot(this.#holderOf(task), task.id),
+      this.#sizes.setSize(this.#holderOf(task), task.id, 0, 0),
       this.#parts.sweep(parts, undefined),
     ]);
   }
 
-  async #erase(id: string): Promise<Task | undefined> {
-    const task = await this.#records.read(id);
-    if (!task) return undefined;
-    await this.#records.delete(id);
-    await this.#parts.sweep(storedParts(task).map(idOf), undefined);
-    return task;
+  #sizeOf(task: Task): [holder: Holder, id: string, bytes: number, ttlMs: number] {
+    const bytes = Buffer.byteLength(JSON.stringify(task)) + bytesOfParts(task) + OVERHEAD_BYTES;
+    return [this.#holderOf(task), task.id, bytes, storageTime(task)];
+  }
+
+  #holderOf(task: Task): Holder {
+    return holderOf(task, this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY);
   }
 }
 

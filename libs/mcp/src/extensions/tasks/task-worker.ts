@@ -10,7 +10,7 @@ import { growthOf } from '../../core/call/parsed-size.js';
 import { quote } from '../../core/protocol/json.js';
 import { randomId } from '../../core/protocol/seal.js';
 import { type Requester, standInFor } from '../../core/call/requester.js';
-import { TaskMemory } from './task-memory.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
 import { bytesOfParts, MissingPart } from './task-parts.js';
 import type { TaskRuntime } from './task-runtime.js';
 import { STORE_RETRY_MS, TaskRound } from './task-round.js';
@@ -18,6 +18,7 @@ import type { TaskStore } from './task-store.js';
 import {
   ended,
   failure,
+  holderOf,
   isLive,
   isUnclaimed,
   type LiveTask,
@@ -70,11 +71,11 @@ export class TaskWorker {
     if (this.#state !== 'open') return 'later';
     const offered = await this.tasks.read(id);
     if (!isLive(offered) || offered.status !== 'working') return 'done';
-    const memory = new TaskMemory(this.runtime.budget, offered);
-    return this.#claimAndPlay(offered, memory).finally(() => memory.release());
+    const memory = new ByteAccount(this.runtime.budget, holderOf(offered));
+    return this.#claimAndPlay(offered, memory).finally(() => memory.give());
   }
 
-  async #claimAndPlay(offered: LiveTask, memory: TaskMemory): Promise<'done' | 'later'> {
+  async #claimAndPlay(offered: LiveTask, memory: ByteAccount): Promise<'done' | 'later'> {
     const { id } = offered;
     const { tools, providers } = this.runtime.catalog;
     const provider = providers.find(({ place }) => place === offered.provider);
@@ -83,10 +84,10 @@ export class TaskWorker {
     // Someone holds it. If they have died, their lease will have lapsed when it is offered again.
     if (!isUnclaimed(offered)) return 'later';
     const textBytes = bytesOfParts(offered);
-    if (!memory.growTo(textBytes)) return this.#waitForRoom();
+    if (!memory.setSize(textBytes)) return this.#waitForRoom();
     // The input is fetched before the claim, so that a failure to fetch it costs no attempt.
     const input = await this.#inputOf(offered);
-    if (!memory.growTo(textBytes + growthOf(input))) return this.#waitForRoom();
+    if (!memory.setSize(textBytes + growthOf(input))) return this.#waitForRoom();
     const tool = provider
       ? await this.#providedTool(provider, offered.tool, input.requester)
       : declared;

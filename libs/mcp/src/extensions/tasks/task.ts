@@ -1,3 +1,4 @@
+import { type Holder, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { ErrorCode } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { OpenQuestion, Transcript } from '../../core/eras/modern/replay.js';
@@ -170,9 +171,9 @@ export function storageTime(task: Task): number {
   return timeLeft(task) + (isLive(task) ? Math.min(task.ttlMs, GRACE_MS) : 0);
 }
 
-/** The longest that a task which was given this time is stored. */
-export function longestStorage(taskMs: number): number {
-  return taskMs + 2 * Math.min(taskMs, GRACE_MS);
+/** A task's shares are apart from those of its caller's requests, since these names are digests. */
+export function holderOf({ owner, tenant }: Task, anonymous = UNKNOWN_CALLERS): Holder {
+  return owner ? { caller: owner, tenant } : anonymous;
 }
 
 export function summaryOf(task: Task): JsonObject {

@@ -1,8 +1,8 @@
 import type { Redis } from 'ioredis';
-import type { LedgerEntry, McpBackplane } from '../../core/backplane/backplane.js';
+import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { withPlace, checkOptions } from '../../core/protocol/rules.js';
 import { RedisClientPair } from './client-pair.js';
-import { CLAIM, COUNT, NEEDS, READ_LEDGER, SWAP, WEIGH } from './scripts.js';
+import { ACQUIRE_SLOT, COUNT, NEEDS, SET_SIZE, SWAP } from './scripts.js';
 import {
   BACKPLANE_RULES,
   type RedisBackplaneOptions,
@@ -72,29 +72,26 @@ export class RedisBackplane implements McpBackplane {
     await this.#open.write((redis) => redis.del(this.#key(key)));
   }
 
-  claim(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
-    return this.#script(CLAIM, pool, member, size, ttlMs);
+  acquireSlot(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
+    return this.#script(ACQUIRE_SLOT, pool, member, size, ttlMs);
   }
 
-  async release(pool: string, member: string): Promise<void> {
+  async releaseSlot(pool: string, member: string): Promise<void> {
     await this.#open.write((redis) => redis.zrem(this.#key(pool), member));
   }
 
-  async count(pool: string): Promise<number> {
+  async countSlots(pool: string): Promise<number> {
     return Number(await this.#send((redis) => redis.eval(COUNT, 1, this.#key(pool))));
   }
 
   /** A count need not survive a failover, so this waits for no replica. */
-  async weigh(ledger: string, entry: LedgerEntry, keptMs: number): Promise<number> {
-    const args = [entry.member, entry.bytes, entry.dueAt, Date.now(), keptMs];
-    return Number(await this.#onLedger(WEIGH, ledger, ...args));
-  }
-
-  async readLedger(
-    ledger: string,
-    count: number,
-  ): Promise<{ bytes: number; first: LedgerEntry[] }> {
-    return JSON.parse(String(await this.#onLedger(READ_LEDGER, ledger, count)));
+  async setSize(index: string, member: string, bytes: number, ttlMs: number): Promise<number> {
+    const total = await this.#send((redis) => {
+      // The hash tag keeps the two keys together, even behind a proxy that shards.
+      const keys = ['due', 'bytes'].map((name) => this.#key(`{${index}}:${name}`));
+      return redis.eval(SET_SIZE, keys.length, ...keys, member, bytes, ttlMs, Date.now());
+    });
+    return Number(total);
   }
 
   async close(): Promise<void> {
@@ -129,14 +126,6 @@ export class RedisBackplane implements McpBackplane {
 
   async #script(lua: string, key: string, ...args: (string | number)[]): Promise<boolean> {
     return (await this.#open.write((redis) => redis.eval(lua, 1, this.#key(key), ...args))) === 1;
-  }
-
-  /** The hash tag keeps a ledger's two keys together, even behind a proxy that shards. */
-  #onLedger(lua: string, ledger: string, ...args: (string | number)[]): Promise<unknown> {
-    return this.#send((redis) => {
-      const keys = ['due', 'bytes'].map((name) => this.#key(`{${ledger}}:${name}`));
-      return redis.eval(lua, keys.length, ...keys, ...args);
-    });
   }
 
   #key(key: string): string {

@@ -7,7 +7,7 @@ redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 1`;
 
 /** A pool is a sorted set of members by expiry, on Redis's clock. Arguments: member, size, ttl. */
-export const CLAIM = `
+export const ACQUIRE_SLOT = `
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
@@ -23,43 +23,31 @@ local time = redis.call('TIME')
 return redis.call('ZCOUNT', KEYS[1], time[1] * 1000 + math.floor(time[2] / 1000) + 1, '+inf')`;
 
 /**
- * A ledger is a sorted set of members by due time, and a hash of their bytes with the sum under the
- * empty name. Arguments: member, bytes, due time, the time now, and how long a due member is kept.
+ * A size index is a sorted set of members by expiry, and a hash of their bytes with the sum under
+ * the empty name. Arguments: member, bytes, ttl, and the time now.
  */
-export const WEIGH = `
+export const SET_SIZE = `
 local function put(member, bytes)
   local old = redis.call('HGET', KEYS[2], member) or 0
   local total = redis.call('HINCRBY', KEYS[2], '', bytes - old)
   if bytes > 0 then
     redis.call('HSET', KEYS[2], member, bytes)
-    redis.call('ZADD', KEYS[1], ARGV[3], member)
+    redis.call('ZADD', KEYS[1], ARGV[4] + ARGV[3], member)
   else
     redis.call('HDEL', KEYS[2], member)
     redis.call('ZREM', KEYS[1], member)
   end
   return total
 end
-local stale = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[4] - ARGV[5], 'LIMIT', 0, 10)
+local stale = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[4], 'LIMIT', 0, 1000)
 for _, member in ipairs(stale) do put(member, 0) end
 local total = put(ARGV[1], tonumber(ARGV[2]))
-local ttl = math.max(ARGV[3] - ARGV[4], 0) + ARGV[5]
 if total <= 0 then
   redis.call('DEL', KEYS[1], KEYS[2])
-elseif redis.call('PTTL', KEYS[2]) < ttl then
-  for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ttl) end
+elseif redis.call('PTTL', KEYS[2]) < tonumber(ARGV[3]) then
+  for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[3]) end
 end
 return total`;
-
-/** Gives the JSON text of a ledger's total and its first members. Its argument is their number. */
-export const READ_LEDGER = `
-local first, due = {}, redis.call('ZRANGE', KEYS[1], 0, ARGV[1] - 1, 'WITHSCORES')
-for i = 1, #due, 2 do
-  local bytes = redis.call('HGET', KEYS[2], due[i]) or 0
-  local entry = '{"member":%s,"bytes":%s,"dueAt":%s}'
-  table.insert(first, entry:format(cjson.encode(due[i]), bytes, due[i + 1]))
-end
-local total = redis.call('HGET', KEYS[2], '') or 0
-return '{"bytes":' .. total .. ',"first":[' .. table.concat(first, ',') .. ']}'`;
 
 /** All that the backplane and these scripts ask of Redis. */
 export const NEEDS: RedisNeeds = {

@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import type { ByteAccount } from '../../core/call/budget.js';
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { after } from '../../core/call/timers.js';
 import { unsentBytes } from './buffered-response.js';
 

@@ -1,5 +1,5 @@
 import type { BearerGuard } from '../../auth/bearer.guard.js';
-import { type Holder, UNKNOWN_CALLERS } from '../../core/call/budget.js';
+import { type Holder, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { callerOfToken } from '../../core/call/caller.js';
 import { type Log, warnOnce } from '../../core/call/log.js';
 import { Refusal, tryLater } from '../../core/protocol/errors.js';

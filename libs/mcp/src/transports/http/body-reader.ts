@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
-import { ByteAccount, UNKNOWN_CALLERS } from '../../core/call/budget.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
+import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { after } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Refusal, shuttingDown } from '../../core/protocol/errors.js';

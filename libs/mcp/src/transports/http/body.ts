@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import { ByteAccount, type Budget } from '../../core/call/budget.js';
+import { ByteAccount, type MemoryQuota } from '../../core/limits/byte-account.js';
 import { growthOf, MAX_GROWTH } from '../../core/call/parsed-size.js';
 import { isObject } from '../../core/protocol/json.js';
 
@@ -26,7 +26,7 @@ export interface Body {
 export function countedBody(
   value: unknown,
   size: number,
-  budget: Budget,
+  budget: MemoryQuota,
   response: ServerResponse,
 ): Body {
   if (budget.isSmall(size * MAX_GROWTH)) return { value };

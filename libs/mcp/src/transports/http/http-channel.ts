@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import type { ByteAccount } from '../../core/call/budget.js';
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import type { Channel, Reply, StreamEvent } from '../../core/call/exchange.js';
 import { every } from '../../core/call/timers.js';
 import { logError } from '../../core/call/log.js';

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { finished } from 'node:stream';
 import type { ProtectedResource } from '../../auth/protected-resource.js';
-import type { ByteAccount } from '../../core/call/budget.js';
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import type { Reply } from '../../core/call/exchange.js';
 import { after } from '../../core/call/timers.js';
 import { Refusal } from '../../core/protocol/errors.js';

@@ -22,7 +22,7 @@ export class AnswerRelay {
     if (!store.backplane.shared || typeof id !== 'string' || !QUESTION_ID.test(id)) return;
     const key = `${session}.${id}`;
     const isSmall = JSON.stringify(response).length <= MAX_STORED_LENGTH;
-    if (isSmall && (await store.claim('answer', key, limits.inFlight, this.#ttlMs))) {
+    if (isSmall && (await store.acquireSlot('answer', key, limits.inFlight, this.#ttlMs))) {
       await this.#records.write(key, { response });
     }
     await bus.emit('answered', { session, response });

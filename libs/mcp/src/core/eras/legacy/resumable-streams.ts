@@ -6,7 +6,9 @@ import { directStream, type CallStream } from '../../call/call-stream.js';
 import type { RequestId } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
 import type { Runtime } from '../../methods/runtime.js';
-import { KeptResults } from './kept-results.js';
+import { holderOf } from '../../call/calls.js';
+import { ByteAccount } from '../../limits/byte-account.js';
+import { EvictingQuota } from '../../limits/evicting-quota.js';
 import {
   COME_BACK,
   LAST_POSITION,
@@ -26,14 +28,11 @@ const RECORD_OVERHEAD_BYTES = 256;
 export class ResumableStreams {
   readonly streaming = new Map<string, ResumableStream>();
   readonly records: Records<StreamRecord>;
-  readonly #kept: KeptResults;
+  readonly #kept: EvictingQuota;
 
   constructor(readonly runtime: Pick<Runtime, 'limits' | 'store' | 'bus' | 'budget'>) {
     this.records = streamRecords(runtime);
-    this.#kept = new KeptResults(
-      runtime.budget,
-      (key) => void this.records.delete(key).catch(() => {}),
-    );
+    this.#kept = new EvictingQuota(runtime.limits.heldBytes / 8, runtime.limits.resumeMs);
     runtime.bus.on('stream-resumed', ({ stream, after }) =>
       this.streaming.get(stream)?.resumed(after),
     );
@@ -59,9 +58,13 @@ export class ResumableStreams {
   async keep(key: string, text: string | undefined, call: Call): Promise<void> {
     const owner = streamOwner(call);
     const bytes = RECORD_OVERHEAD_BYTES + Buffer.byteLength(text ?? '');
-    const expiresAt = Date.now() + this.runtime.limits.resumeMs;
-    if (!this.#kept.add(key, { bytes, expiresAt, owner: call.caller }))
-      return this.records.delete(key);
+    const account = new ByteAccount(this.runtime.budget);
+    this.#kept.dropExpired();
+    if (bytes > this.#kept.max || !account.take(bytes)) return this.records.delete(key);
+    this.#kept.add(bytes, holderOf(call), (isEarly) => {
+      account.give();
+      if (isEarly) this.records.delete(key).catch(() => {});
+    });
     return this.records.write(key, { state: 'ended', text, owner });
   }
 }

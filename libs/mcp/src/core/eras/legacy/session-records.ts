@@ -1,14 +1,19 @@
 import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
+import { ownerOf } from '../../call/caller.js';
 import type { Session } from '../../call/exchange.js';
+import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../limits/quota.js';
+import { SharedQuota } from '../../limits/shared-quota.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { Refusal } from '../../protocol/errors.js';
 import type { McpLogLevel } from '../../protocol/log-level.js';
+import { digest } from '../../protocol/seal.js';
 import { checkSubscriptions } from '../open-stream.js';
-import { SessionPlaces } from './session-places.js';
 
 /** Forgetting that a session was renewed costs only an early renewal. */
 const REMEMBERED_RENEWALS = 20_000;
+/** A record of up to this size is covered by its slot. */
+const FREE_BYTES = 512;
 
 export interface Subscriptions {
   readonly tenant?: string;
@@ -20,7 +25,8 @@ export class SessionRecords {
   /** How often a session that is in use has its records renewed. */
   readonly renewalMs: number;
   readonly #ttlMs: number;
-  readonly #places: SessionPlaces;
+  readonly #slots: Record<'ended' | 'level' | 'subscriptions', SharedQuota>;
+  readonly #sizes: SharedQuota;
   readonly #ended: Records<{ expiresAt: number }>;
   readonly #levels: Records<{ level: McpLogLevel }>;
   readonly #subscriptions: Records<Subscriptions>;
@@ -33,13 +39,35 @@ export class SessionRecords {
       'options' | 'limits' | 'store' | 'usage' | 'isProtected'
     >,
   ) {
-    const { store, limits, usage, isProtected } = runtime;
+    const { store, limits, usage } = runtime;
     this.renewalMs = limits.idleSessionMs / 8;
     // The time between renewals is added, so that no record expires before it has been idle.
     const ttlMs = Math.min(limits.sessionMs, limits.idleSessionMs + this.renewalMs);
     this.#ttlMs = ttlMs;
-    this.#places = new SessionPlaces(store, limits, isProtected);
-    usage.offerLimit('sessionRecords', limits.sessionRecords, () => this.#places.most());
+    // A guess, since nobody knows when a session will end.
+    const retryAfterMs = Math.min(ttlMs, 60_000);
+    const slots = (kind: string): SharedQuota =>
+      new SharedQuota(store, kind, {
+        limit: 'sessionRecords',
+        unit: `sessions with a stored "${kind}" record`,
+        max: limits.sessionRecords,
+        callerParts: 10,
+        retryAfterMs,
+      });
+    this.#slots = {
+      ended: slots('ended'),
+      level: slots('level'),
+      subscriptions: slots('subscriptions'),
+    };
+    this.#sizes = new SharedQuota(store, 'subscriptions', {
+      limit: 'heldBytes',
+      unit: 'bytes of stored subscriptions',
+      max: limits.heldBytes / 4,
+      retryAfterMs,
+    });
+    usage.offerLimit('sessionRecords', limits.sessionRecords, async () =>
+      Math.max(...(await Promise.all(Object.values(this.#slots).map((each) => each.countSlots())))),
+    );
     this.#ended = new Records(store, 'ended', ({ expiresAt }) => expiresAt - Date.now());
     this.#levels = new Records(store, 'level', () => ttlMs);
     // An empty record expires at once, which unlike a delete can't undo another writer's change.
@@ -56,29 +84,30 @@ export class SessionRecords {
   /** This record can't expire when idle, or the session would open again. */
   async markEnded(call: Call, session: Session): Promise<void> {
     const { id, expiresAt } = session;
-    await this.#places.take('ended', call, session, expiresAt - Date.now()).catch((error) => {
-      const limit = error instanceof Refusal && error.details.limit;
-      if (!limit) throw error;
-      // The specification has 405 for a server that does not let a client end its session.
-      const message = 'No more sessions can be ended for now (limits.sessionRecords).';
-      throw new Refusal(405, message, { headers: { Allow: 'GET, POST' }, limit });
-    });
+    await this.#slots.ended
+      .acquireSlot(this.#holderOf(call, session), session.id, expiresAt - Date.now())
+      .catch((error) => {
+        const limit = error instanceof Refusal && error.details.limit;
+        if (!limit) throw error;
+        // The specification has 405 for a server that does not let a client end its session.
+        const message = 'No more sessions can be ended for now (limits.sessionRecords).';
+        throw new Refusal(405, message, { headers: { Allow: 'GET, POST' }, limit });
+      });
     await this.#ended.write(id, { expiresAt });
   }
 
   /** Frees what an ended session had stored. */
   async forget(call: Call, session: Session): Promise<void> {
     const { onLogLevelSet, onSubscribe } = this.runtime.options;
+    const holder = this.#holderOf(call, session);
     if (onLogLevelSet) {
       await this.#levels.delete(session.id);
-      await this.#places.free('level', call, session);
+      await this.#slots.level.releaseSlot(holder, session.id);
     }
     if (!onSubscribe) return;
-    // A record that can't be read is deleted all the same.
-    const size = sizeOf(await this.subscriptionsOf(session.id).catch(() => undefined));
     await this.#subscriptions.delete(session.id);
-    await this.#places.free('subscriptions', call, session);
-    await this.#places.resize(call, session, [size, 0], this.#ttlMs);
+    await this.#slots.subscriptions.releaseSlot(holder, session.id);
+    await this.#sizes.setSize(holder, session.id, 0, 0);
   }
 
   async logLevelOf(id: string): Promise<McpLogLevel | undefined> {
@@ -86,7 +115,7 @@ export class SessionRecords {
   }
 
   async setLogLevel(call: Call, session: Session, level: McpLogLevel): Promise<void> {
-    await this.#places.take('level', call, session, this.#ttlMs);
+    await this.#slots.level.acquireSlot(this.#holderOf(call, session), session.id, this.#ttlMs);
     await this.#levels.write(session.id, { level });
   }
 
@@ -96,10 +125,9 @@ export class SessionRecords {
 
   async subscribe(call: Call, session: Session, uri: string): Promise<void> {
     const { tenant } = call;
-    await this.#places.take('subscriptions', call, session, this.#ttlMs);
-    let before = 0;
+    const holder = this.#holderOf(call, session);
+    await this.#slots.subscriptions.acquireSlot(holder, session.id, this.#ttlMs);
     const record = await this.#subscriptions.update(session.id, (old) => {
-      before = sizeOf(old);
       // What one tenant was allowed to follow says nothing about another.
       const kept = old && (old.tenant === undefined || old.tenant === tenant) ? old.uris : [];
       const uris = [...kept.filter((each) => each !== uri), uri];
@@ -107,8 +135,9 @@ export class SessionRecords {
       return { tenant, uris };
     });
     // The size is known only once the change is made, so one that does not fit is taken back.
-    await this.#places
-      .resize(call, session, [before, sizeOf(record)], this.#ttlMs)
+    if (sizeOf(record) === 0) return;
+    await this.#sizes
+      .acquireSize(holder, session.id, sizeOf(record), this.#ttlMs)
       .catch(async (error: unknown) => {
         await this.unsubscribe(call, session, uri);
         throw error;
@@ -116,13 +145,13 @@ export class SessionRecords {
   }
 
   async unsubscribe(call: Call, session: Session, uri: string): Promise<void> {
-    let before = 0;
-    const record = await this.#subscriptions.update(session.id, (old) => {
-      before = sizeOf(old);
-      return old && { ...old, uris: old.uris.filter((each) => each !== uri) };
-    });
-    await this.#places.resize(call, session, [before, sizeOf(record)], this.#ttlMs);
-    if (record?.uris.length === 0) await this.#places.free('subscriptions', call, session);
+    const record = await this.#subscriptions.update(
+      session.id,
+      (old) => old && { ...old, uris: old.uris.filter((each) => each !== uri) },
+    );
+    const holder = this.#holderOf(call, session);
+    await this.#sizes.setSize(holder, session.id, sizeOf(record), this.#ttlMs);
+    if (record?.uris.length === 0) await this.#slots.subscriptions.releaseSlot(holder, session.id);
   }
 
   /** Notes that a session is in use, which keeps its records from expiring. Never rejects. */
@@ -145,13 +174,19 @@ export class SessionRecords {
     const { onLogLevelSet, onSubscribe } = this.runtime.options;
     const level = onLogLevelSet && (await this.#levels.update(session.id, (same) => same));
     const record = onSubscribe && (await this.#subscriptions.update(session.id, (same) => same));
-    if (level) await this.#places.take('level', call, session, this.#ttlMs);
+    const holder = this.#holderOf(call, session);
+    if (level) await this.#slots.level.acquireSlot(holder, session.id, this.#ttlMs);
     if (!record?.uris.length) return;
-    await this.#places.take('subscriptions', call, session, this.#ttlMs);
-    await this.#places.resize(call, session, [0, sizeOf(record)], this.#ttlMs);
+    await this.#slots.subscriptions.acquireSlot(holder, session.id, this.#ttlMs);
+    await this.#sizes.setSize(holder, session.id, sizeOf(record), this.#ttlMs);
+  }
+
+  #holderOf({ caller, tenant }: Call, { owner = ownerOf(caller) }: Session): Holder {
+    if (!owner) return this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY;
+    return { caller: `caller.${owner}`, tenant: tenant && digest(tenant) };
   }
 }
 
 function sizeOf(record: Subscriptions | undefined): number {
-  return record ? Buffer.byteLength(JSON.stringify(record.uris)) : 0;
+  return Math.max(Buffer.byteLength(JSON.stringify(record?.uris ?? [])) - FREE_BYTES, 0);
 }

@@ -1,0 +1,119 @@
+import { overLimit, type Refusal } from '../protocol/errors.js';
+import { Tally } from './tally.js';
+
+/** Who holds something. What has neither a caller nor a tenant counts only against the server. */
+export interface Holder {
+  readonly caller?: string;
+  readonly tenant?: string;
+}
+
+export const NOBODY: Holder = {};
+
+/** On a server with a login, all callers who are not logged in count as one tenant. */
+export const UNKNOWN_CALLERS: Holder = { tenant: '\0' };
+
+export type Level = 'caller' | 'tenant' | 'server';
+
+export interface QuotaOptions {
+  /** The key in `limits` that a refusal names. */
+  readonly limit: string;
+  /** What is counted, in the plural, such as `open streams`. */
+  readonly unit: string;
+  readonly max: number;
+  /** A finite number replaces the default share. */
+  readonly perCaller?: number;
+  readonly perTenant?: number;
+  /** A caller's default share is one of this many parts. Default: 3. */
+  readonly callerParts?: number;
+  readonly retryAfterMs?: number;
+}
+
+/**
+ * Divides a limit among callers and tenants. By default a caller gets a third, and a tenant half,
+ * of what all others leave free. So shares shrink as the server fills, and some room is left for
+ * whoever comes next. `LocalQuota` and `SharedQuota` do the counting.
+ */
+export abstract class Quota {
+  readonly max: number;
+
+  constructor(private readonly options: QuotaOptions) {
+    this.max = options.max;
+  }
+
+  /** The most that may be held at a level, while all others leave `room` free. */
+  shareOf(level: Level, room = this.max): number {
+    if (level === 'server') return this.max;
+    const parts = level === 'caller' ? (this.options.callerParts ?? 3) : 2;
+    return this.#fixedShare(level) ?? Math.ceil(room / parts);
+  }
+
+  refusal(level: Level, holder: Holder): Refusal {
+    const { limit, unit, retryAfterMs } = this.options;
+    const fixed = this.#fixedShare(level);
+    const option = level === 'caller' ? 'perCaller' : 'perTenant';
+    const isKnown = level !== 'server' && holder !== UNKNOWN_CALLERS;
+    const reason = {
+      caller: `You have ${fixed ?? 'your share of the'} ${unit}`,
+      tenant: isKnown
+        ? `Your tenant has ${fixed ?? 'its share of the'} ${unit}`
+        : `Callers who are not logged in have their share of the ${unit}`,
+      server: `The server has room for no more than ${this.max} ${unit}`,
+    }[level];
+    return overLimit(isKnown ? 429 : 503, fixed ? option : limit, reason, retryAfterMs);
+  }
+
+  #fixedShare(level: Level): number | undefined {
+    if (level === 'server') return undefined;
+    const share = level === 'caller' ? this.options.perCaller : this.options.perTenant;
+    return share === Infinity ? undefined : share;
+  }
+}
+
+/** A quota that is counted in this process. */
+export class LocalQuota extends Quota {
+  readonly #tallies = { caller: new Tally(), tenant: new Tally() };
+  #held = 0;
+
+  get held(): number {
+    return this.#held;
+  }
+
+  /** What the busiest caller or tenant holds. */
+  largest(level: 'caller' | 'tenant'): number {
+    return this.#tallies[level].largest;
+  }
+
+  /** Takes `amount`, or gives the level that has no room for it. */
+  take(amount: number, holder: Holder, own = 0): Level | undefined {
+    const free = this.max - this.#held;
+    if (amount > free) return 'server';
+    for (const level of ['caller', 'tenant'] as const) {
+      const held = this.#tallies[level].of(holder[level]);
+      // A holder's only request, which holds `own`, may take all that is free.
+      if (this.isNegligible(held - own)) continue;
+      if (held + amount > this.shareOf(level, held + free)) return level;
+    }
+    this.count(amount, holder);
+    return undefined;
+  }
+
+  /** Adds to what a holder has, or subtracts from it, with no check. */
+  count(change: number, { caller, tenant }: Holder): void {
+    this.#held += change;
+    this.#tallies.caller.add(caller, change);
+    this.#tallies.tenant.add(tenant, change);
+  }
+
+  /** Gives what is held to another holder, or throws a refusal and leaves it where it was. */
+  move(amount: number, from: Holder, to: Holder): void {
+    this.count(-amount, from);
+    const level = this.take(amount, to);
+    if (!level) return;
+    this.count(amount, from);
+    throw this.refusal(level, to);
+  }
+
+  protected isNegligible(amount: number): boolean {
+    return amount <= 0;
+  }
+}
