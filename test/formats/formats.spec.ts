@@ -212,14 +212,15 @@ describeWith('redis-server', 'a stored format', () => {
     });
   });
 
-  it('of a task and its job is written as in the samples, the task at version 2', async () => {
+  it('of a task and its job is written as in the samples, the task at version 3', async () => {
     const id = await modern.start('wait', { name: 'claimed' });
     await probe.seen('started claimed');
     const [text, number] = [expect.any(String), expect.any(Number)];
     const { value } = tasks.claimed;
     expect(JSON.parse((await redis.client.get(`mcp:task:samples:${id}`))!)).toEqual({
       ...value,
-      v: 2,
+      v: 3,
+      requester: expect.stringMatching(/^v1\./),
       id,
       createdAt: number,
       updatedAt: number,
@@ -247,7 +248,7 @@ describeWith('redis-server', 'a stored format', () => {
     it('a record gives 503, and is neither run nor overwritten', async () => {
       const records = [tasks.queued, sessions.subscriptions, sessions.endedStream];
       const values = () => redis.client.mget(records.map(({ key }) => key));
-      for (const record of records) await store(record, record === tasks.queued ? 3 : 2);
+      for (const record of records) await store(record, record === tasks.queued ? 4 : 2);
       const before = await values();
       await enqueue();
       const taskId = tasks.queued.value.id;

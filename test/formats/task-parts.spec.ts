@@ -17,6 +17,8 @@ const samples = JSON.parse(readFileSync('test/formats/v2/task-parts.json', 'utf8
 const noted = JSON.parse(readFileSync('test/formats/v1/task-note.json', 'utf8'));
 /** The queued task of version 1, for a tool that a provider gave. */
 const provided = JSON.parse(readFileSync('test/formats/v2/task-provider.json', 'utf8'));
+/** A queued task whose caller is sealed, with a date, a header and a guard's field. */
+const sealed = JSON.parse(readFileSync('test/formats/v3/task-sealed.json', 'utf8'));
 const LARGE = 'x'.repeat(50_000);
 
 describeWith('redis-server', 'a stored task', () => {
@@ -53,6 +55,18 @@ describeWith('redis-server', 'a stored task', () => {
     expect((await ann.task(completed.value.id)).result).toEqual(tasks.completed.value.result);
   });
 
+  it('of version 3 runs as the caller that is sealed in it', async () => {
+    await boot();
+    await store(sealed);
+    await queueJob(redis.client);
+    const { request } = await probe.seen('started queued');
+    expect(request).toMatchObject({
+      user: { id: 'ann', since: new Date(0) },
+      headers: { 'x-region': 'eu' },
+      shop: 7,
+    });
+  });
+
   it('ends its result with its note on ignored arguments', async () => {
     await boot();
     await store(noted);
@@ -82,7 +96,7 @@ describeWith('redis-server', 'a stored task', () => {
     await store(provided);
     await queueJob(redis.client);
     expect(await ann.resultOf(provided.value.id)).toBe('queued from tools');
-    expect(await stored(await ann.start('own'))).toMatchObject({ v: 2, provider: 'Saved.drafts' });
+    expect(await stored(await ann.start('own'))).toMatchObject({ v: 3, provider: 'Saved.drafts' });
   });
 
   it('counts by its entry in a size index, and outlasts that entry', async () => {
@@ -101,7 +115,7 @@ describeWith('redis-server', 'a stored task', () => {
     expect(await redis.client.exists(completed.key, completed.part.key)).toBe(2);
   });
 
-  it('is written as version 2, with parts only for its large values', async () => {
+  it('is written as version 3, with parts only for its large values', async () => {
     await boot({ perTenant: 5 });
     const acme = new TaskClient(app.url, tokenOf('acme/bo'));
     const ids = [
@@ -111,16 +125,16 @@ describeWith('redis-server', 'a stored task', () => {
     ];
     const formats = async () =>
       (await Promise.all(ids.map(stored))).map(({ v, parts = {} }) => [v, ...Object.keys(parts)]);
-    expect(await formats()).toEqual([[2], [2, 'args'], [2]]);
+    expect(await formats()).toEqual([[3], [3, 'args'], [3]]);
     probe.finish('small', LARGE);
     for (const name of ['large', 'counted']) probe.finish(name);
-    await eventually(async () => expect(await formats()).toEqual([[2, 'result'], [2], [2]]));
+    await eventually(async () => expect(await formats()).toEqual([[3, 'result'], [3], [3]]));
     expect(Object.keys(await stored(ids[0]!)).toSorted()).toEqual(
       Object.keys(samples.completed.value).toSorted(),
     );
   });
 
-  it('of version 1 becomes version 2 with its first change, and keeps its large values', async () => {
+  it('of version 1 becomes version 3 with its first change, and keeps its large values', async () => {
     await boot();
     const args = { name: 'queued', padding: LARGE };
     await store({ ...tasks.queued, value: { ...tasks.queued.value, args } });
@@ -128,7 +142,7 @@ describeWith('redis-server', 'a stored task', () => {
     const { id } = tasks.queued.value;
     (await probe.seen('started queued')).progress({ progress: 1 });
     await ann.until(id, { statusMessage: '1' });
-    expect(await stored(id)).toMatchObject({ v: 2, args });
+    expect(await stored(id)).toMatchObject({ v: 3, args });
     probe.finish('queued');
     expect(await ann.resultOf(id)).toBe('done');
   });

@@ -11,6 +11,8 @@ export function useRunner(adapter: Adapter, tasks: () => McpTaskRunner | undefin
   const apps: RunningApp[] = [];
 
   async function boot({ limits, ...options }: Partial<McpModuleOptions> = {}) {
+    const queue = tasks();
+    runner.isQueue = queue !== undefined;
     const app = await startApp({
       adapter,
       providers: jobs(probe),
@@ -18,7 +20,7 @@ export function useRunner(adapter: Adapter, tasks: () => McpTaskRunner | undefin
         name: `server ${apps.length}`,
         secret: SECRET,
         auth: AUTH,
-        tasks: tasks(),
+        tasks: queue,
         around: (ctx, next) => tenantStorage.run(ctx.principal?.subject, next),
         limits: { shutdownMs: 0, ...limits },
         ...options,
@@ -31,7 +33,12 @@ export function useRunner(adapter: Adapter, tasks: () => McpTaskRunner | undefin
     return Object.assign(app, { as, ann: as('ann') });
   }
 
-  const runner = { probe, boot, app: undefined! as Awaited<ReturnType<typeof boot>> };
+  const runner = {
+    probe,
+    boot,
+    isQueue: false,
+    app: undefined! as Awaited<ReturnType<typeof boot>>,
+  };
   beforeAll(async () => void (runner.app = await boot()));
   afterAll(() => Promise.all(apps.map((app) => app.close())));
   return runner;

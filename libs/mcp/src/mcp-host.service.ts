@@ -17,6 +17,7 @@ import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.
 import { withPlace } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
+import { asyncStoresIn } from './sources/providers/async-stores.js';
 import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
@@ -163,6 +164,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     const framework = {
       log: this.#logger,
       schemaOptions: this.enhancers.schemaOptions,
+      asyncStores: asyncStoresIn([...this.modules.values()]),
       checkEntry: (entry: McpEntryOptions) => this.#checkScopes(entry, options),
       ...(await endpointBindings(options.decorators ?? [], this.enhancers)),
     };

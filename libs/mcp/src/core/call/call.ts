@@ -32,11 +32,18 @@ export interface Negotiated {
   readonly logLevel?: McpLogLevel;
 }
 
+/** One of the app's `AsyncLocalStorage` objects. `name` is that of its provider. */
+export interface AsyncStore {
+  readonly name: string;
+  isOpen(): boolean;
+}
+
 /** What a call needs from the app, in either era. */
 export interface AppHooks {
   readonly log: Log;
   readonly schemaOptions: SchemaOptions;
   readonly around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
+  readonly asyncStores: readonly AsyncStore[];
   readonly callerOf?: CallerOption;
   readonly credentials?: McpCredentials;
 }

@@ -85,7 +85,10 @@ export class ToolProvider {
   async findInBackground(call: Call, name: string): Promise<ToolEntry | undefined> {
     const fields = { body: {}, isolation: 'aside' } as const;
     const kept = this.peek(call)?.get(name);
-    return kept ?? (await this.#build(call, call.begin(this.source.binding, fields))).get(name);
+    if (kept) return kept;
+    const invocation = call.begin(this.source.binding, fields);
+    if (call.credentials) await invocation.prepare();
+    return (await this.#build(call, invocation)).get(name);
   }
 
   #keyOf({ exchange }: Call, caller: Caller | undefined): string | undefined {

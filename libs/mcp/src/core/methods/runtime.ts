@@ -3,7 +3,7 @@ import type { Notices } from '../backplane/notices.js';
 import type { Store } from '../backplane/store.js';
 import type { Binding } from '../call/binding.js';
 import type { MemoryQuota } from '../limits/byte-account.js';
-import type { AppHooks } from '../call/call.js';
+import type { AppHooks, AsyncStore } from '../call/call.js';
 import type { Calls } from '../call/calls.js';
 import type { Limits } from '../call/limits.js';
 import type { Log } from '../call/log.js';
@@ -24,6 +24,7 @@ export interface Framework {
   readonly endpoint: Binding;
   /** The app's global guards with the endpoint's metadata, for a request that uses no entry. */
   readonly fallback: Binding;
+  readonly asyncStores?: readonly AsyncStore[];
   /** Throws for an entry that the app can't serve as it is declared. */
   readonly checkEntry?: (options: McpEntryOptions) => void;
 }

@@ -69,6 +69,7 @@ export function createRuntime(
       log,
       schemaOptions,
       around: options.around,
+      asyncStores: framework.asyncStores ?? [],
       callerOf: options.callerOf,
       credentials: options.auth ? options.auth.credentials : undefined,
     },

@@ -68,8 +68,12 @@ export class Dispatcher {
     traced: Partial<Operation>,
   ): Promise<T> {
     const [use] = plan.uses ?? [];
-    const work = async (): Promise<MethodResult | undefined> =>
-      plan.run(use && call.begin(use.entry.binding, use));
+    const work = async (): Promise<MethodResult | undefined> => {
+      const invocation = use && call.begin(use.entry.binding, use);
+      // No store holds the app's credential, so the app is asked for it again.
+      if (call.credentials) await invocation?.prepare();
+      return plan.run(invocation);
+    };
     const run = (): Promise<T> =>
       this.#run(call, { ...plan, inBackground: true }, work, conclusion);
     const { telemetry } = this.runtime.options;

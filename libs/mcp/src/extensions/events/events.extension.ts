@@ -1,4 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
+import { checkStoresCarried } from '../../core/call/requester.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Origin } from '../../core/catalog/entry.js';
 import { methodNotFound } from '../../core/eras/era.js';
@@ -76,6 +77,8 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     checkCatalog() {
       const [first] = list.values();
       if (first && !events.runner) checkInProcess(first, runtime);
+      const hooked = [...list.values()].find(({ delivery }) => delivery.includes('webhook'));
+      if (hooked) checkStoresCarried(`${hooked.place}: for a webhook, it`, runtime.appHooks);
     },
     async start(server) {
       if (list.size === 0) return;

@@ -1,7 +1,7 @@
-import { Call } from '../../core/call/call.js';
+import type { Call } from '../../core/call/call.js';
 import { Interruption } from '../../core/call/interruption.js';
 import { EMPTY } from '../../core/call/plan.js';
-import { type AccessCheck, standInFor, STILL_HAS_ACCESS } from '../../core/call/requester.js';
+import { type AccessCheck, BackgroundCall, STILL_HAS_ACCESS } from '../../core/call/requester.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import { orProtocolError, planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
@@ -29,10 +29,8 @@ export async function verdictOn(
   server: StartedServer,
   { limits, options: { auth } }: Pick<Runtime, 'limits' | 'options'>,
 ): Promise<WebhookVerdict> {
-  const { exchange, negotiated } = standInFor(requester);
   const params = { name: event.key, arguments: args };
-  const message = { kind: 'request', method: DELIVER_METHOD, params } as const;
-  const call = new Call(message, exchange, negotiated, server.hooks);
+  const call = new BackgroundCall({ method: DELIVER_METHOD, params }, requester, server.hooks);
   let verdict: WebhookVerdict = 'failed';
 
   const plan = planFor(event, { body: args }, async (invocation) => {

@@ -1,9 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Invocation } from '../../core/call/binding.js';
-import type { MethodResult, Plan } from '../../core/call/plan.js';
+import { inScope, type Invocation } from '../../core/call/binding.js';
+import { type MethodResult, type Plan, resultJson } from '../../core/call/plan.js';
 import type { Conclusion } from '../../core/server/dispatcher.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import { Call } from '../../core/call/call.js';
 import {
   cancellation,
   Interruption,
@@ -20,7 +19,7 @@ import { Replay } from '../../core/eras/modern/replay.js';
 import type { TaskRuntime } from './task-runtime.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import { planFor } from '../../core/methods/run-handler.js';
-import { standInFor } from '../../core/call/requester.js';
+import { BackgroundCall } from '../../core/call/requester.js';
 import type { TaskStore } from './task-store.js';
 import {
   abandoned,
@@ -45,7 +44,7 @@ interface RoundEnd extends McpOutcome {
 }
 
 /** One claimed round of a task: a call whose progress and outcome go to the store. */
-export class TaskRound extends Call {
+export class TaskRound extends BackgroundCall {
   #statusMessage: string | undefined;
   #asked: Pick<LiveTask, 'transcript' | 'questions'> | undefined;
   #renewing = false;
@@ -57,12 +56,16 @@ export class TaskRound extends Call {
     private readonly given: RoundInput,
     private readonly tool: ToolEntry,
     private readonly tasks: TaskStore,
-    private readonly runtime: Pick<TaskRuntime, 'limits' | 'store' | 'usage'>,
+    private readonly runtime: Pick<TaskRuntime, 'limits' | 'store' | 'usage' | 'callers'>,
     private readonly server: StartedServer,
   ) {
-    const { exchange, negotiated } = standInFor(given.requester);
     const params = { name: task.tool, arguments: given.args };
-    super({ kind: 'request', method: 'tools/call', params }, exchange, negotiated, server.hooks);
+    super(
+      { method: 'tools/call', params },
+      given.requester,
+      server.hooks,
+      runtime.callers.live(task.id),
+    );
   }
 
   /** Resolves when the outcome is stored, or `giveUp` says to stop trying. Never rejects. */
@@ -70,14 +73,11 @@ export class TaskRound extends Call {
     const renewal = every(this.runtime.limits.leaseMs / 3, () => void this.renew());
     const traced = { meta: this.given.requester.trace ?? {}, inTask: true };
     const conclusion: Conclusion<RoundEnd> = {
-      succeeded: (given) => (given ? completed(given) : this.#waiting()),
+      succeeded: (given) => (given ? completed(this.#redacted(given.result)) : this.#waiting()),
       failed: (error) => this.#failed(error),
     };
-    const end = await this.server.dispatcher.runInBackground(
-      this,
-      this.#plan(),
-      conclusion,
-      traced,
+    const end = await inScope(this.runtime.callers.live(this.task.id)?.scope, () =>
+      this.server.dispatcher.runInBackground(this, this.#plan(), conclusion, traced),
     );
     this.finish({ status: 200 });
     await this.#save(end, giveUp);
@@ -88,7 +88,8 @@ export class TaskRound extends Call {
   override progress({ progress, total, message }: McpProgress): void {
     if (!this.live) return;
     const count = total === undefined ? `${progress}` : `${progress} of ${total}`;
-    this.#statusMessage = typeof message === 'string' ? asStatusMessage(message) : count;
+    this.#statusMessage =
+      typeof message === 'string' ? asStatusMessage(this.redact(message)) : count;
     void this.renew();
   }
 
@@ -134,6 +135,11 @@ export class TaskRound extends Call {
     }
   }
 
+  /** The app's credential must reach neither the store nor the client. */
+  #redacted(result: MethodResult['result']): MethodResult['result'] {
+    return this.credentials ? this.redact(resultJson({ result })) : result;
+  }
+
   #waiting(): RoundEnd {
     const status = 'input_required';
     return {
@@ -149,7 +155,7 @@ export class TaskRound extends Call {
 
   #failed(error: unknown): RoundEnd {
     if (error instanceof McpProtocolError) {
-      const { code, message } = error;
+      const [{ code }, message] = [error, this.redact(error.message)];
       try {
         return ending({ status: 'failed', error: { code, message, data: toJson(error.data) } });
       } catch {
@@ -204,7 +210,7 @@ export class TaskRound extends Call {
   }
 }
 
-function completed({ result }: MethodResult): RoundEnd {
+function completed(result: MethodResult['result']): RoundEnd {
   const fields = typeof result === 'string' ? JSON.parse(result) : result;
   return ending({ status: 'completed', result: { ...fields, resultType: 'complete' } });
 }

@@ -2,6 +2,7 @@ import type { EventBus } from '../../core/backplane/bus.js';
 import type { Limits } from '../../core/call/limits.js';
 import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { Runtime } from '../../core/methods/runtime.js';
+import type { TaskCallers } from './task-callers.js';
 
 /** `McpLimits` says what each one means. */
 export const TASK_LIMITS = {
@@ -25,4 +26,5 @@ interface TaskEvents {
 export interface TaskRuntime extends Omit<Runtime, 'limits' | 'bus'> {
   readonly limits: Limits & typeof TASK_LIMITS;
   readonly bus: EventBus<TaskEvents>;
+  readonly callers: TaskCallers;
 }

@@ -9,12 +9,11 @@ import {
 } from '../../core/methods/tools.js';
 import { supports } from '../../core/protocol/client.js';
 import { digest, type Seal } from '../../core/protocol/seal.js';
-import { requesterOf } from '../../core/call/requester.js';
 import type { TaskQueue } from './task-queue.js';
 import { TaskRound } from './task-round.js';
 import type { TaskRuntime, TaskToolOptions } from './task-runtime.js';
 import type { TaskStore } from './task-store.js';
-import { type LiveTask, summaryOf, withdrawn } from './task.js';
+import { isLive, type LiveTask, summaryOf, withdrawn } from './task.js';
 import { TASKS } from './wire.js';
 
 /** Turns a call of a tool that has the option `task` into a task. */
@@ -22,7 +21,7 @@ export class TaskStarter {
   readonly #seal: Seal;
 
   constructor(
-    private readonly runtime: Pick<TaskRuntime, 'options' | 'limits' | 'sealFor'>,
+    private readonly runtime: Pick<TaskRuntime, 'limits' | 'sealFor' | 'callers'>,
     private readonly tasks: TaskStore,
     private readonly queue: TaskQueue,
   ) {
@@ -61,13 +60,14 @@ export class TaskStarter {
   }
 
   async #create({ call, tool, args, note }: ToolUse, replay: Replay): Promise<MethodResult> {
-    const { limits, options } = this.runtime;
+    const { limits, callers } = this.runtime;
     const transcript = await replay.transcript();
     const now = Date.now();
     const { tenant } = call;
+    // A resent round has the same call id. The app may share that id, but not the task's.
+    const id = this.#seal.sign(transcript.callId);
     const fresh: LiveTask = {
-      // A resent round has the same call id. The app may share that id, but not the task's.
-      id: this.#seal.sign(transcript.callId),
+      id,
       status: 'working',
       tool: tool.key,
       provider: tool.provider,
@@ -79,7 +79,7 @@ export class TaskStarter {
       ttlMs: limits.taskMs,
       args,
       note,
-      requester: requesterOf(call, options.telemetry?.carrier()),
+      requester: callers.seal(call, id),
       transcript,
       idempotent: tool.options.annotations?.idempotentHint === true,
       round: 1,
@@ -88,6 +88,7 @@ export class TaskStarter {
       questions: [],
     };
     const task = await this.tasks.create(fresh);
+    if (isLive(task)) callers.keep(call, id, limits.taskMs);
     try {
       await this.queue.offer(task);
     } catch (error) {

@@ -16,8 +16,8 @@ import {
   timeLeft,
 } from './task.js';
 
-/** Version 2 added `parts`, `provider` and `tenant`. All are optional, so version 1 reads as it is. */
-const TASK_VERSION = 2;
+/** Version 2 added `parts`, `provider` and `tenant`, all optional. Version 3 seals `requester`. */
+const TASK_VERSION = 3;
 /** What a task costs beyond its text: its key, and its entries in the quotas. */
 const OVERHEAD_BYTES = 512;
 
@@ -32,7 +32,7 @@ export class TaskStore {
   constructor(
     private readonly runtime: Pick<
       TaskRuntime,
-      'limits' | 'store' | 'bus' | 'usage' | 'isProtected'
+      'limits' | 'store' | 'bus' | 'usage' | 'isProtected' | 'callers'
     >,
   ) {
     this.#records = new Records(runtime.store, 'task', storageTime, TASK_VERSION);
@@ -134,6 +134,7 @@ export class TaskStore {
       if (written.size > 0) await this.#recount(before, written);
       return undefined;
     }
+    if (!isLive(task)) this.runtime.callers.forget(id);
     if (changesSize) await this.#count(task, [...written, ...storedParts(before).map(idOf)]);
     if (visibleStateOf(task) !== visibleStateOf(before)) {
       this.runtime.bus.announce('task-changed', { task: id });

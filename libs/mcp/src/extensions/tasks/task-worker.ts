@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { warnOnce } from '../../core/call/log.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import { Call } from '../../core/call/call.js';
+import { inScope } from '../../core/call/binding.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ToolProvider } from '../../core/catalog/tool-provider.js';
 import { cancellation } from '../../core/call/interruption.js';
@@ -9,7 +9,7 @@ import { after } from '../../core/call/timers.js';
 import { growthOf } from '../../core/call/parsed-size.js';
 import { quote } from '../../core/protocol/json.js';
 import { randomId } from '../../core/protocol/seal.js';
-import { type Requester, standInFor } from '../../core/call/requester.js';
+import { BackgroundCall, type Requester } from '../../core/call/requester.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { bytesOfParts, MissingPart } from './task-parts.js';
 import type { TaskRuntime } from './task-runtime.js';
@@ -28,7 +28,7 @@ import {
 
 export type WorkerRuntime = Pick<
   TaskRuntime,
-  'log' | 'limits' | 'store' | 'bus' | 'catalog' | 'calls' | 'budget' | 'usage'
+  'log' | 'limits' | 'store' | 'bus' | 'catalog' | 'calls' | 'budget' | 'usage' | 'callers'
 >;
 
 /** Claims and runs the rounds that a runner offers to this process. */
@@ -88,9 +88,7 @@ export class TaskWorker {
     // The input is fetched before the claim, so that a failure to fetch it costs no attempt.
     const input = await this.#inputOf(offered);
     if (!memory.setSize(textBytes + growthOf(input))) return this.#waitForRoom();
-    const tool = provider
-      ? await this.#providedTool(provider, offered.tool, input.requester)
-      : declared;
+    const tool = provider ? await this.#providedTool(provider, offered, input.requester) : declared;
     if (!tool) return this.#failWithoutTool(id);
     const task = await this.#claim(offered);
     if (!isLive(task)) return 'later';
@@ -109,14 +107,16 @@ export class TaskWorker {
   /** Asks the provider in the name of the task's caller, within a call's time. */
   #providedTool(
     provider: ToolProvider,
-    name: string,
+    { id, tool: name }: LiveTask,
     requester: Requester,
   ): Promise<ToolEntry | undefined> {
-    const { exchange, negotiated } = standInFor(requester);
-    const message = { kind: 'request', method: 'tools/call', params: { name } } as const;
-    const call = new Call(message, exchange, negotiated, this.server.hooks);
+    const live = this.runtime.callers.live(id);
+    const message = { method: 'tools/call', params: { name } };
+    const call = new BackgroundCall(message, requester, this.server.hooks, live);
     const plan = { inBackground: true, run: () => undefined };
-    return this.runtime.calls.run(call, plan, () => provider.findInBackground(call, name));
+    return this.runtime.calls.run(call, plan, () =>
+      inScope(live?.scope, () => provider.findInBackground(call, name)),
+    );
   }
 
   /** Every worker would get the same answer from the provider, so waiting for another is no use. */
@@ -130,16 +130,18 @@ export class TaskWorker {
 
   async #inputOf(task: LiveTask): Promise<RoundInput> {
     try {
-      const [args, requester, transcript] = await Promise.all([
+      const [args, stored, transcript] = await Promise.all([
         this.tasks.value(task, 'args'),
         this.tasks.value(task, 'requester'),
         this.tasks.value(task, 'transcript'),
       ]);
+      const requester = this.runtime.callers.open(stored, task.id);
+      if (!requester) throw new MissingPart();
       return { args, requester, transcript };
     } catch (error) {
       if (!(error instanceof MissingPart)) throw error;
       // A round that still waits has not replaced its parts, so the store has lost one.
-      const lost = failure("The store has lost the task's input.");
+      const lost = failure(`The store has lost the task's input, or no "secret" opens it.`);
       await this.tasks.change(task.id, (live) =>
         isUnclaimed(live) && live.round === task.round ? ended(live, lost) : undefined,
       );

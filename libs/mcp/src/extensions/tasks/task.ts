@@ -15,7 +15,8 @@ const STATUS_MESSAGE_LENGTH = 2000;
 /** What a task holds that may be large. */
 export interface TaskValues {
   readonly args: JsonObject;
-  readonly requester: Requester;
+  /** Sealed to the task's id, since version 3. */
+  readonly requester: Requester | string;
   readonly transcript: Transcript;
   readonly questions: readonly OpenQuestion[];
   readonly result: JsonObject;
@@ -23,7 +24,9 @@ export interface TaskValues {
 }
 
 /** What a worker needs to run a round. */
-export type RoundInput = Pick<TaskValues, 'args' | 'requester' | 'transcript'>;
+export type RoundInput = Pick<TaskValues, 'args' | 'transcript'> & {
+  readonly requester: Requester;
+};
 
 /** Points at a value that is stored under a key of its own. */
 export interface Part {

@@ -1,4 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
+import { checkStoresCarried } from '../../core/call/requester.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { offeredIf } from '../../core/eras/modern/modern.js';
 import type { ServerOptions } from '../../core/methods/options.js';
@@ -7,6 +8,7 @@ import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
 import { IN_PROCESS } from './in-process-runner.js';
 import type { McpTaskRunner } from './runner.js';
+import { TaskCallers } from './task-callers.js';
 import { TaskMethods } from './task-methods.js';
 import { TaskNotices, taskTopic } from './task-notices.js';
 import { TaskQueue } from './task-queue.js';
@@ -34,6 +36,7 @@ export function tasksExtension(
     ...core,
     limits: { ...core.limits, tasks, taskBytes, taskMs },
     bus: core.busFor(),
+    callers: new TaskCallers(core, runner === undefined),
   };
   const store = new TaskStore(runtime);
   const queue = new TaskQueue(runtime, store, runner ?? IN_PROCESS);
@@ -57,6 +60,11 @@ export function tasksExtension(
         'tasks/update': offeredIf(mayHaveTasks, methods.update),
         'tasks/cancel': offeredIf(mayHaveTasks, methods.cancel),
       },
+    },
+    checkCatalog() {
+      // With a shared backplane, a later round may run on another replica.
+      const [first] = runner || shared ? tools.where(isTaskTool) : [];
+      if (first) checkStoresCarried(`${first.place}: its task`, core.appHooks);
     },
     nameParams: TASK_NAME_PARAMS,
     listenTopics: {
