@@ -95,9 +95,9 @@ describe('the samples', () => {
     await expect(emitter.emitAsync('order.shipped', { id: '8' })).rejects.toThrow('"to" must be');
   });
 
-  it('report the progress of an export to a client without tasks, and cancel it', async () => {
+  it('report the progress of an export, and cancel it', async () => {
     const providers = [sample('guide/long-work/exports.service.ts').ExportsService];
-    const client = await clientOf({ imports: [mcp()], providers }, { tasks: false });
+    const client = await clientOf({ imports: [mcp()], providers });
     const controller = new AbortController();
     const onProgress = () => controller.abort(new Error('Enough.'));
 

@@ -5,10 +5,8 @@ import { jsonCharset, readAccept } from '../../libs/mcp/src/transports/http/medi
 import { cursorAt, offsetOf } from '../../libs/mcp/src/core/protocol/cursor.js';
 import { McpProtocolError } from '../../libs/mcp/src/core/protocol/errors.js';
 import { readMessage } from '../../libs/mcp/src/core/protocol/message.js';
-import {
-  checkStandardHeaders,
-  encodeHeader,
-} from '../../libs/mcp/src/core/protocol/mirrored-headers.js';
+import { checkStandardHeaders } from '../../libs/mcp/src/core/protocol/mirrored-headers.js';
+import { encodeHeader } from '../../libs/mcp/src/tooling/client/modern.js';
 import { parseJson } from '../../libs/mcp/src/core/protocol/parse-json.js';
 import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { linesOf } from '../../libs/mcp/src/transports/stdio/lines.js';

@@ -13,6 +13,7 @@ import {
   McpToolProvider,
 } from 'nest-mcp-server';
 import { createTestClient, McpTestError } from 'nest-mcp-server/testing';
+import { once } from 'node:events';
 import { ERAS } from '../support/app.js';
 import { deferred } from '../support/deferred.js';
 import { askName, AUTH, bearer, fillIn, LiveFixture } from './live.fixture.js';
@@ -21,6 +22,8 @@ import { HOOKS } from './setup.js';
 class RegionDto {
   @McpField({ header: 'Region' }) @IsString() region!: string;
 }
+
+const reject = (reason: unknown) => Promise.reject(reason);
 
 const keyGuard = { canActivate: (context: any) => context.getArgs()[0].headers['x-key'] === 'k' };
 
@@ -49,6 +52,12 @@ class Extras {
   @McpTool({ description: 'Holds as a task.', task: 'required' })
   holdLater(@McpInput('key') key: string, ctx: McpContext) {
     return this.live.hold(key, ctx);
+  }
+
+  @McpTool({ description: 'Reports as a task, until it is stopped.', task: 'required' })
+  async reportLater(@McpInput('message') message: string, ctx: McpContext) {
+    ctx.progress({ progress: 3, total: 12, message: message || undefined });
+    await once(ctx.signal, 'abort');
   }
 
   @McpTool({ description: 'Never asks the same thing twice.' })
@@ -90,7 +99,7 @@ describe.each(['server', 'express', 'fastify'])('a test client given the %s', (k
 
     it('lists every page, reads, and completes', async () => {
       const client = await connect();
-      expect(await client.listTools()).toHaveLength(15);
+      expect(await client.listTools()).toHaveLength(16);
       expect(await client.listResources()).toMatchObject([{ uri: 'forms://greeting' }]);
       expect(await client.listResourceTemplates()).toMatchObject([{ uriTemplate: 'notes://{id}' }]);
       expect(await client.listPrompts()).toMatchObject([{ name: 'greet' }]);
@@ -131,6 +140,18 @@ describe.each(['server', 'express', 'fastify'])('a test client given the %s', (k
     });
 
     if (kind !== 'server') {
+      it('passes the middleware as a principal, whom no other request can be', async () => {
+        const principal = { subject: 'ada', scopes: ['secrets'] };
+        const ada = await connect({ principal, ...bearer('bad') });
+        const large = { padding: 'x'.repeat(300_000) };
+        expect((await ada.callTool('whoami', large)).text).toBe('ada');
+        const blocked = await connect({ principal, headers: { 'x-block': '1' } });
+        await expect(blocked.callTool('whoami')).rejects.toMatchObject({ status: 451 });
+        const bob = await connect({ principal: { subject: 'bob' } });
+        await expect(bob.callTool('whoami')).rejects.toMatchObject({ status: 403 });
+        await expect((await connect()).callTool('whoami')).rejects.toMatchObject({ status: 401 });
+      });
+
       it('meets the middleware and the verifier, with no port', async () => {
         const blocked = await connect({ headers: { 'x-block': '1' } });
         await expect(blocked.listTools()).rejects.toMatchObject({
@@ -228,6 +249,18 @@ describe.each(['server', 'express', 'fastify'])('a test client given the %s', (k
     await expect(plain.callTool('holdLater', first.args)).rejects.toMatchObject({ code: -32021 });
   });
 
+  it.each([
+    ['', { progress: 3, total: 12 }],
+    ['March', { progress: 1, message: 'March' }],
+  ])("gives a task's status message %j to onProgress", async (message, expected) => {
+    const [client, controller] = [await createTestClient(target), new AbortController()];
+    const options = { signal: controller.signal, onProgress: (seen) => controller.abort(seen) };
+    await expect(client.callTool('reportLater', { message }, options)).rejects.toEqual(expected);
+    const task = await client.startTask('reportLater', { message }, { onProgress: reject });
+    await expect(task.result()).rejects.toEqual(expected);
+    await task.cancel();
+  });
+
   it('gives up on a handler that never stops asking, and says why it might', async () => {
     const client = await createTestClient(target, { onElicit: () => ({ action: 'cancel' }) });
     await expect(client.callTool('fickle')).rejects.toThrow('ctx.memo()');
@@ -277,7 +310,6 @@ describe('createTestClient', () => {
     await expect(createTestClient(app)).rejects.toThrow('several');
     await expect(createTestClient(app, { id: 'c' })).rejects.toThrow('with the id "c"');
     await expect(createTestClient(app, { id: 'b' })).rejects.toThrow('/b/:shop');
-    await expect(createTestClient(app, { id: 'b', principal: {} })).rejects.toThrow('verifier');
     const client = await createTestClient(app, { id: 'b', path: '/b/north' });
     expect((await client.callTool('where')).text).toBe('/b/north');
     await app.close();

@@ -74,13 +74,7 @@ export function checkParamHeader(
   }
 }
 
-/** The form in which a client sends `text` as a header. */
-export function encodeHeader(text: string): string {
-  const isSafe = PLAIN.test(text) && text === text.trim() && !isEncoded(text);
-  return isSafe ? text : `${OPENING}${Buffer.from(text).toString('base64')}${CLOSING}`;
-}
-
-export function valueAt(args: JsonObject, path: readonly string[]): unknown {
+function valueAt(args: JsonObject, path: readonly string[]): unknown {
   return path.reduce<unknown>(
     (value, key) => (isObject(value) && Object.hasOwn(value, key) ? value[key] : undefined),
     args,

@@ -3,12 +3,18 @@ import * as is from '../../core/protocol/rules.js';
 import { serves } from '../../core/protocol/versions.js';
 import { McpServer } from '../../nest/mcp-server.js';
 import { getMcpServerToken } from '../../nest/tokens.js';
-import { httpTransport } from './http-transport.js';
-import { LegacyClient } from './legacy-client.js';
-import { type TestTransport, memoryTransport } from './transport.js';
-import { ModernClient } from './modern-client.js';
+import { LegacyClient } from '../client/legacy.js';
+import { ModernClient } from '../client/modern.js';
+import type { Transport } from '../client/request.js';
 import { McpTestClient } from './test-client.js';
-import { type McpTestClientOptions, principalOf } from './test-options.js';
+import {
+  answer,
+  capabilitiesOf,
+  CLIENT_INFO,
+  type McpTestClientOptions,
+  principalOf,
+} from './test-options.js';
+import { httpTransport, memoryTransport } from './transport.js';
 
 const RULES: is.OptionRules<McpTestClientOptions> = {
   era: is.oneOf('legacy', 'modern'),
@@ -27,7 +33,8 @@ const RULES: is.OptionRules<McpTestClientOptions> = {
 
 /**
  * A client for tests, which needs no port. Its requests pass the same guards, scopes and validation
- * as a real client's. Given the `INestApplication`, they also pass its middleware and the verifier.
+ * as a real client's. Given the `INestApplication`, they also pass its middleware, and
+ * the verifier unless there is a `principal`.
  * A testing module or an app is initialized if it is not yet.
  */
 export async function createTestClient(
@@ -45,11 +52,25 @@ export async function createTestClient(
   const transport = appTransport ?? memoryTransport(engine, principalOf(options.principal));
   const { catalog, options: served } = engine.runtime;
   const era = options.era ?? (serves(served, 'modern') ? 'modern' : 'legacy');
-  const eraClient =
-    era === 'legacy'
-      ? new LegacyClient(transport, options)
-      : new ModernClient(transport, options, catalog);
-  return new McpTestClient(era, eraClient);
+  const { onLog, logLevel = 'debug' } = options;
+  const headers = Object.fromEntries(
+    Object.entries(options.headers ?? {}).map(([name, value]) => [name.toLowerCase(), value]),
+  );
+  const client = new (era === 'legacy' ? LegacyClient : ModernClient)({
+    transport: (request) => transport({ ...request, headers: { ...request.headers, ...headers } }),
+    info: CLIENT_INFO,
+    capabilities: capabilitiesOf(options, era),
+    answer: (request) => answer(request, options),
+    onLog,
+    logLevel: onLog && logLevel,
+    // A `tools/list` would give the schemas too, but guards would count it.
+    schemaOf(method, name) {
+      if (method === 'tools/call') return catalog.tools.get(name)?.input?.json;
+      const events = catalog.lists.flatMap((list) => list.where(({ kind }) => kind === 'event'));
+      return events.find(({ key }) => key === name)?.input?.json;
+    },
+  });
+  return new McpTestClient(era, client);
 }
 
 function serverOf(target: McpServer | INestApplicationContext, id: string | undefined): McpServer {
@@ -73,13 +94,7 @@ async function transportTo(
   app: INestApplication,
   server: McpServer,
   options: McpTestClientOptions,
-): Promise<TestTransport> {
-  if (options.principal) {
-    throw new Error(
-      'createTestClient: in an app the verifier decides who is calling. Send a token in "headers", ' +
-        'or pass app.get(McpServer) with "principal".',
-    );
-  }
+): Promise<Transport> {
   await app.init();
   await server.owner.ready();
   const adapter = app.getHttpAdapter();
@@ -88,5 +103,5 @@ async function transportTo(
   if (path === undefined || (options.path === undefined && path.includes('/:'))) {
     throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
   }
-  return httpTransport(app.getHttpServer(), path);
+  return httpTransport(app.getHttpServer(), path, principalOf(options.principal));
 }

@@ -1,32 +1,61 @@
 import type {
+  McpContent,
   McpPromptResult,
   McpResourceInfo,
   McpResourceResult,
   McpToolResult,
 } from '../../core/protocol/content.js';
+import { Meta } from '../../core/protocol/client.js';
 import type { McpListenFilter } from '../../nest/options/server-options.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpEra } from '../../core/protocol/versions.js';
-import { answerAll, type InputRequest } from './answers.js';
-import type { McpTestListener } from './listener.js';
-import type { EraClient } from './era-client.js';
-import { unlessAborted } from './pending-request.js';
-import { promptResultOf, resourceResultOf, toolResultOf, type WithText } from './results.js';
-import { type McpTestSubscription, subscribe } from './subscription.js';
+import type { Client } from '../client/client.js';
+import { LegacyClient } from '../client/legacy.js';
+import { McpTestError, type McpTestEvent, type TaskState } from '../client/request.js';
+import { callTool, followTask, openStream, subscribe, type ToolEnd } from '../client/streams.js';
 import type { McpTestCallOptions } from './test-options.js';
-import { McpTestTask } from './test-task.js';
 
-/** A handler that never stops asking should fail its test, not hang it. */
-const MAX_ROUNDS = 50;
+const POLL_MS = 20;
 
 type Listed<Fields> = JsonObject & { name: string; title?: string; description?: string } & Fields;
 type Complete<Result> = Result & { resultType?: 'complete' };
-type ToolEnd = Complete<McpToolResult> | { resultType: 'task'; taskId: string };
 
-interface InputRequired {
-  resultType: 'input_required';
-  inputRequests?: Record<string, InputRequest>;
-  requestState?: string;
+/** `text` joins the result's text, a line for each block. It is not enumerable, so `toEqual` skips it. */
+type WithText<Result> = Result & { readonly text: string };
+
+/** A change notice, such as `notifications/resources/updated` with its `uri`. */
+export interface McpTestNotice {
+  method: string;
+  params: JsonObject;
+}
+
+/** An open subscription of a test client. Notices wait in it until they are asked for. */
+export interface McpTestListener {
+  /** What the server agreed to send. */
+  readonly filter: McpListenFilter;
+  /** The next notice, or `undefined` once the subscription has ended. */
+  next(): Promise<McpTestNotice | undefined>;
+  close(): Promise<void>;
+}
+
+/** A test client's subscription to an event. Events wait in it until they are asked for. */
+export interface McpTestSubscription {
+  /**
+   * The next event, or `undefined` once the subscription has ended. Rejects if the event's method
+   * failed, or the server terminated the subscription.
+   */
+  next(): Promise<McpTestEvent | undefined>;
+  close(): Promise<void>;
+}
+
+/** A task that a test client has started. */
+export interface McpTestTask {
+  readonly id: string;
+  /** Its state at this moment. */
+  get(): Promise<TaskState>;
+  cancel(): Promise<void>;
+  /** Answers its questions and waits for its result. Rejects if it fails or is cancelled. */
+  result(): Promise<WithText<McpToolResult>>;
 }
 
 /**
@@ -35,39 +64,39 @@ interface InputRequired {
  */
 export class McpTestClient {
   readonly era: McpEra;
-  readonly #eraClient: EraClient;
+  readonly #client: Client;
 
   /** @internal */
-  constructor(era: McpEra, eraClient: EraClient) {
+  constructor(era: McpEra, client: Client) {
     this.era = era;
-    this.#eraClient = eraClient;
+    this.#client = client;
   }
 
   /** The tools of every page. */
   listTools(): Promise<Listed<{ inputSchema: JsonObject; outputSchema?: JsonObject }>[]> {
-    return this.#eraClient.list('tools/list', 'tools');
+    return this.#client.list('tools/list', 'tools');
   }
 
   /** The resources of every page. */
   listResources(): Promise<McpResourceInfo[]> {
-    return this.#eraClient.list('resources/list', 'resources');
+    return this.#client.list('resources/list', 'resources');
   }
 
   /** The resource templates of every page. */
   listResourceTemplates(): Promise<Listed<{ uriTemplate: string }>[]> {
-    return this.#eraClient.list('resources/templates/list', 'resourceTemplates');
+    return this.#client.list('resources/templates/list', 'resourceTemplates');
   }
 
   /** The prompts of every page. */
   listPrompts(): Promise<Listed<{ arguments?: Listed<{ required?: boolean }>[] }>[]> {
-    return this.#eraClient.list('prompts/list', 'prompts');
+    return this.#client.list('prompts/list', 'prompts');
   }
 
   /** The events of every page. */
   listEvents(): Promise<
     Listed<{ delivery: string[]; inputSchema: JsonObject; payloadSchema: JsonObject }>[]
   > {
-    return this.#eraClient.list('events/list', 'events');
+    return this.#client.list('events/list', 'events');
   }
 
   /** Calls a tool, answers its questions, and waits for it if it goes on as a task. */
@@ -76,18 +105,7 @@ export class McpTestClient {
     args: object = {},
     options: McpTestCallOptions = {},
   ): Promise<WithText<McpToolResult>> {
-    const end = await this.#call(name, args, options);
-    if (end.resultType !== 'task') return toolResultOf(end);
-    const task = new McpTestTask(end.taskId, this.#eraClient);
-    const { signal } = options;
-    try {
-      return await (signal ? unlessAborted(task.result(), signal) : task.result());
-    } catch (error) {
-      // The task is cancelled here, because the test never got its id. A failure to cancel is
-      // ignored, so that the test sees the original error.
-      await task.cancel().catch(() => {});
-      throw error;
-    }
+    return toolResultOf(await callTool(this.#client, { name, arguments: args }, options));
   }
 
   /** Calls a tool that runs as a task, and gives the task without waiting for it. */
@@ -97,9 +115,19 @@ export class McpTestClient {
     options: McpTestCallOptions = {},
   ): Promise<McpTestTask> {
     if (this.era === 'legacy') throw new Error('Only a client of the modern era gets tasks.');
-    const end = await this.#call(name, args, options);
-    if (end.resultType === 'task') return new McpTestTask(end.taskId, this.#eraClient);
-    throw new Error(`${name} started no task. It answered: ${toolResultOf(end).text}`);
+    const client = this.#client;
+    const end = await client.call<ToolEnd>('tools/call', { name, arguments: args }, options);
+    if (end.resultType !== 'task') {
+      throw new Error(`${name} started no task. It answered: ${toolResultOf(end).text}`);
+    }
+    const { taskId } = end;
+    const { onProgress } = options;
+    return {
+      id: taskId,
+      get: () => client.request('tasks/get', { taskId }),
+      cancel: async () => void (await client.request('tasks/cancel', { taskId })),
+      result: async () => toolResultOf(await followTask(client, taskId, { onProgress })),
+    };
   }
 
   /** Reads a resource, and answers its questions. */
@@ -108,7 +136,8 @@ export class McpTestClient {
     options: McpTestCallOptions = {},
   ): Promise<WithText<McpResourceResult>> {
     type Read = Complete<McpResourceResult>;
-    return resourceResultOf(await this.#rounds<Read>('resources/read', { uri }, options));
+    const result = await this.#client.call<Read>('resources/read', { uri }, options);
+    return plain(result, result.contents);
   }
 
   /** Gets a prompt, and answers its questions. */
@@ -119,7 +148,9 @@ export class McpTestClient {
   ): Promise<WithText<McpPromptResult>> {
     const params = { name, arguments: args };
     type Got = Complete<McpPromptResult>;
-    return promptResultOf(await this.#rounds<Got>('prompts/get', params, options));
+    const result = await this.#client.call<Got>('prompts/get', params, options);
+    const blocks = result.messages.map(({ content }) => content);
+    return plain(result, blocks);
   }
 
   /** Completes `argument` of a prompt or a template from `value`. `known` holds the other arguments. */
@@ -135,20 +166,42 @@ export class McpTestClient {
         : { type: 'ref/resource', uri: entry.template };
     const params = { ref, argument: { name: argument, value }, context: { arguments: known } };
     type Completed = { completion: { values: string[] } };
-    return (await this.#eraClient.request<Completed>('completion/complete', params)).completion;
+    return (await this.#client.request<Completed>('completion/complete', params)).completion;
   }
 
   /**
    * Subscribes to change notices in the way of the client's era. Once it resolves, no notice can be
    * missed.
    */
-  listen(filter: McpListenFilter): Promise<McpTestListener> {
-    return this.#eraClient.listen(filter);
+  async listen(notifications: McpListenFilter): Promise<McpTestListener> {
+    const stream = await (this.#client instanceof LegacyClient
+      ? this.#client.listen(notifications)
+      : openStream(this.#client, 'subscriptions/listen', { notifications }));
+    const next = async (): Promise<McpTestNotice | undefined> => {
+      const message = await stream.next();
+      const { _meta, ...params }: JsonObject = { ...message?.params };
+      return message && { method: message.method, params };
+    };
+    return { ...stream, next };
   }
 
   /** Subscribes to an event, with these arguments. Once it resolves, no event can be missed. */
-  subscribe(name: string, args: object = {}): Promise<McpTestSubscription> {
-    return subscribe(this.#eraClient, { name, arguments: args });
+  async subscribe(name: string, args: object = {}): Promise<McpTestSubscription> {
+    const stream = await subscribe(this.#client, { name, arguments: args }, { pollMs: POLL_MS });
+    const read = async (): Promise<McpTestEvent | undefined> => {
+      const message = await stream.next();
+      if (!message) return undefined;
+      const { method, params } = message;
+      if (method === 'notifications/events/error' || method === 'notifications/events/terminated') {
+        throw new McpTestError(params.error);
+      }
+      if (method !== 'notifications/events/event') return read();
+      const { eventId, timestamp, data } = params;
+      return { eventId, name, timestamp, data };
+    };
+    // Two readers take turns, so that they get the events in the order in which they asked.
+    let last: ReturnType<typeof read> = Promise.resolve(undefined);
+    return { next: () => (last = last.then(read, read)), close: stream.close };
   }
 
   /** Sends one request of any method, and gives its result as it is on the wire. */
@@ -157,41 +210,29 @@ export class McpTestClient {
     params: object = {},
     options?: McpTestCallOptions,
   ): Promise<Result> {
-    return this.#eraClient.request(method, { ...params }, options);
+    return this.#client.request(method, { ...params }, options);
   }
 
   /** Cancels its calls, and ends its subscriptions and its session. */
   close(): Promise<void> {
-    return this.#eraClient.close();
-  }
-
-  #call(name: string, args: object, options: McpTestCallOptions): Promise<ToolEnd> {
-    return this.#rounds<ToolEnd>('tools/call', { name, arguments: args }, options);
-  }
-
-  async #rounds<Result extends { resultType?: string }>(
-    method: string,
-    params: JsonObject,
-    options: McpTestCallOptions,
-  ): Promise<Result> {
-    const eraClient = this.#eraClient;
-    const signal = AbortSignal.any([eraClient.closed, options.signal ?? []].flat());
-    let retry = {};
-    for (let round = 0; round < MAX_ROUNDS; round++) {
-      const sent = { ...params, ...retry };
-      const result = await eraClient.request<Result | InputRequired>(method, sent, options);
-      if (!needsInput(result)) return result;
-      const { inputRequests = {}, requestState } = result;
-      const answers = answerAll(inputRequests, eraClient.options);
-      retry = { requestState, inputResponses: await unlessAborted(answers, signal) };
-    }
-    throw new Error(
-      `The handler still asks after ${MAX_ROUNDS} rounds. A question whose text changes from one ` +
-        'round to the next is asked again: put what varies into ctx.memo().',
-    );
+    return this.#client.close();
   }
 }
 
-function needsInput(result: { resultType?: string }): result is InputRequired {
-  return result.resultType === 'input_required';
+function toolResultOf(result: McpToolResult): WithText<McpToolResult> {
+  return plain(result, result.content);
+}
+
+/** Drops what the modern era adds to a result, so that one assertion holds in both eras. */
+function plain<Result extends { _meta?: JsonObject }>(
+  result: Result,
+  blocks: readonly (McpContent | McpResourceResult['contents'][number])[],
+): WithText<Result> {
+  const text = blocks.flatMap((block) => ('text' in block ? block.text : [])).join('\n');
+  const copy = { ...result, text };
+  const { [Meta.ServerInfo]: _identity, ...meta } = result._meta ?? {};
+  for (const key of ['resultType', 'ttlMs', 'cacheScope', '_meta'])
+    Reflect.deleteProperty(copy, key);
+  if (Object.keys(meta).length > 0) copy._meta = meta;
+  return Object.defineProperty(copy, 'text', { enumerable: false });
 }

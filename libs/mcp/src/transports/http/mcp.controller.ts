@@ -1,10 +1,10 @@
 import type { CanActivate } from '@nestjs/common';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { type Admission, BearerGuard } from '../../auth/bearer.guard.js';
+import { type Admission, BearerGuard, testCallerOf } from '../../auth/bearer.guard.js';
 import { ProtectedResource } from '../../auth/protected-resource.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
-import type { Exchange, Reply } from '../../core/call/exchange.js';
+import { type Exchange, type Reply, userOf } from '../../core/call/exchange.js';
 import { withoutProxy } from '../../core/call/failure.js';
 import { executionContext } from '../../nest/internals/execution.js';
 import { notAllowed } from '../../core/eras/legacy/legacy.js';
@@ -133,7 +133,8 @@ export class McpController {
         channel.setHeader(name, value);
     }
 
-    const admission: Admission = {};
+    const admission: Admission = { principal: testCallerOf(request) };
+    if (admission.principal) request.user = userOf(admission.principal);
     const context = executionContext(TARGET, [request, response, admission]);
     for (const guard of this.#guards) {
       const verdict = guard.canActivate(context);
@@ -172,7 +173,7 @@ export class McpController {
   }
 
   async #reverify(request: McpRequest, response: object): Promise<McpPrincipal | undefined> {
-    const admission: Admission = {};
+    const admission: Admission = { principal: testCallerOf(request) };
     await this.#bearer?.canActivate(executionContext(TARGET, [request, response, admission]));
     return admission.principal;
   }

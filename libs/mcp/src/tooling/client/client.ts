@@ -1,0 +1,164 @@
+import type { McpProgress } from '../../core/protocol/input.js';
+import type { JsonObject } from '../../core/protocol/json.js';
+import type { McpLogLevel } from '../../core/protocol/log-level.js';
+import {
+  type InputRequest,
+  refusalIn,
+  type ServerMessage,
+  type TaskState,
+  type Transport,
+  type TransportRequest,
+  type TransportResponse,
+  unlessAborted,
+} from './request.js';
+
+/** A handler that never stops asking should fail its call, not hang it. */
+const MAX_ROUNDS = 50;
+
+/** Options of one call. The client's own options are their defaults. */
+export interface CallOptions {
+  readonly transport?: Transport;
+  readonly signal?: AbortSignal;
+  readonly meta?: Readonly<JsonObject>;
+  readonly answer?: (request: InputRequest) => Promise<object>;
+  /** Says whether the questions are asked again, after the server has refused a round's answers. */
+  readonly asksAgain?: (error: unknown) => boolean;
+  readonly onProgress?: (progress: McpProgress) => unknown;
+  readonly onLog?: (message: { level: McpLogLevel; data: unknown }) => unknown;
+  readonly onTask?: (task: TaskState) => void;
+  /** Gets the notifications that are neither progress nor log messages. */
+  readonly onNotice?: (message: ServerMessage) => void;
+}
+
+export interface ClientOptions extends CallOptions {
+  readonly transport: Transport;
+  readonly info: { name: string; version: string };
+  readonly capabilities: JsonObject;
+  readonly logLevel?: McpLogLevel;
+  /** The input schema of a tool or an event, which says what arguments go into headers. */
+  readonly schemaOf?: (method: string, name: string) => JsonObject | undefined;
+}
+
+interface InputRequired {
+  resultType: 'input_required';
+  inputRequests?: Record<string, InputRequest>;
+  requestState?: string;
+}
+
+/** What a client does alike in both eras. */
+export abstract class Client {
+  readonly #closing = new AbortController();
+  readonly #open = new Set<Promise<unknown>>();
+  #lastId = 0;
+
+  constructor(protected readonly options: ClientOptions) {}
+
+  /** Sends one request, and gives its result unchanged. */
+  abstract request<Result>(
+    method: string,
+    params: JsonObject,
+    options?: CallOptions,
+  ): Promise<Result>;
+
+  /** Sends a request, and sends it again with the answers for as long as the server asks. */
+  async call<Result extends { resultType?: string }>(
+    method: string,
+    params: JsonObject,
+    options: CallOptions,
+  ): Promise<Result> {
+    let result = await this.request<Result | InputRequired>(method, params, options);
+    for (let round = 1; needsInput(result); round++) {
+      if (round === MAX_ROUNDS) {
+        throw new Error(
+          `The handler still asks after ${MAX_ROUNDS} rounds. A question whose text changes from ` +
+            'one round to the next is asked again: put what varies into ctx.memo().',
+        );
+      }
+      const { inputRequests = {}, requestState }: InputRequired = result;
+      const inputResponses = await this.answerAll(inputRequests, options);
+      try {
+        result = await this.request(method, { ...params, requestState, inputResponses }, options);
+      } catch (error) {
+        if (!options.asksAgain?.(error)) throw error;
+      }
+    }
+    return result;
+  }
+
+  /** The items under `key` of every page of a list. */
+  async list<Item, Key extends string>(method: string, key: Key): Promise<Item[]> {
+    type Page = Record<Key, Item[]> & { nextCursor?: string };
+    const items: Item[] = [];
+    let cursor: string | undefined;
+    do {
+      const page: Page = await this.request(method, { cursor });
+      items.push(...page[key]);
+      cursor = page.nextCursor;
+    } while (cursor !== undefined);
+    return items;
+  }
+
+  async answerAll(asked: Record<string, InputRequest>, options: CallOptions): Promise<JsonObject> {
+    const { answer } = { ...this.options, ...options };
+    const answers = Object.entries(asked).map(async ([key, each]) => [key, await answer?.(each)]);
+    return Object.fromEntries(await unlessAborted(Promise.all(answers), this.signalOf(options)));
+  }
+
+  /** Aborts when the call is cancelled or the client is closed. */
+  signalOf({ signal }: CallOptions): AbortSignal {
+    return AbortSignal.any([this.#closing.signal, signal ?? []].flat());
+  }
+
+  /** Cancels the running requests, and waits until the server has seen that. */
+  async close(): Promise<void> {
+    this.#closing.abort(new Error('The test client is closed.'));
+    await Promise.allSettled(this.#open);
+  }
+
+  /** Throws if the response is a refusal. */
+  protected async send(
+    request: TransportRequest,
+    { transport = this.options.transport }: CallOptions = {},
+  ): Promise<TransportResponse> {
+    const headers = {
+      accept: 'application/json, text/event-stream',
+      ...(request.body !== undefined && { 'content-type': 'application/json' }),
+      ...request.headers,
+    };
+    const sent = transport({ ...request, headers });
+    this.#open.add(sent);
+    const response = await sent.finally(() => {
+      this.#open.delete(sent);
+      request.signal?.throwIfAborted();
+    });
+    if (response.status >= 300) throw refusalIn(response);
+    return response;
+  }
+
+  /** `envelope` is what the era adds to `_meta`. */
+  protected build(
+    method: string,
+    params: JsonObject,
+    { onProgress, meta }: CallOptions,
+    envelope?: JsonObject,
+  ): { id: number; body: string } {
+    const id = ++this.#lastId;
+    const progress = onProgress && { progressToken: id };
+    const _meta = { ...envelope, ...progress, ...meta, ...Object(params._meta) };
+    const body = JSON.stringify({ jsonrpc: '2.0', id, method, params: { ...params, _meta } });
+    return { id, body };
+  }
+
+  /** Gives a notification to its callback. */
+  protected async report(message: ServerMessage, options: CallOptions): Promise<unknown> {
+    const { onProgress, onLog, onNotice } = { ...this.options, ...options };
+    if (message.method === 'notifications/message') return onLog?.(message.params);
+    if (message.method !== 'notifications/progress') return onNotice?.(message);
+    const { progressToken: _token, ...progress } = message.params;
+    return onProgress?.(progress);
+  }
+}
+
+function needsInput(result: { resultType?: string }): result is InputRequired {
+  return result.resultType === 'input_required';
+}

@@ -1,0 +1,163 @@
+// What a client follows over time: change notices, events and tasks.
+import type { McpToolResult } from '../../core/protocol/content.js';
+import type { JsonObject } from '../../core/protocol/json.js';
+import type { CallOptions, Client } from './client.js';
+import {
+  Code,
+  type ListenFilter,
+  type McpTestEvent,
+  McpTestError,
+  pause,
+  type ServerMessage,
+  type TaskState,
+} from './request.js';
+
+/** An open subscription. Messages wait in it until they are asked for. */
+export interface Stream {
+  /** The change notices that the server agreed to send. */
+  readonly filter: ListenFilter;
+  /** The next message, or `undefined` after the end. It has one reader at a time. */
+  readonly next: () => Promise<ServerMessage | undefined>;
+  readonly close: () => Promise<void>;
+}
+
+/** Hands items over in order, whether they or their readers come first. */
+export class Queue<Item> {
+  readonly #pipe = new TransformStream<Item, Item>();
+  readonly #reader = this.#pipe.readable.getReader();
+  readonly #writer = this.#pipe.writable.getWriter();
+  readonly push = (item: Item): void => void this.#writer.write(item);
+  readonly end = (): void => void this.#writer.close();
+  readonly next = async (): Promise<Item | undefined> => (await this.#reader.read()).value;
+}
+
+/** Sends a request that stays open. Resolves at its first message, which says that it is active. */
+export function openStream(
+  client: Client,
+  method: string,
+  params: JsonObject,
+  options: CallOptions = {},
+): Promise<Stream> {
+  const messages = new Queue<ServerMessage>();
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, options.signal ?? []].flat());
+  return new Promise((resolve, reject) => {
+    const close = async (): Promise<void> => {
+      stop.abort();
+      await ended;
+    };
+    const onNotice = (message: ServerMessage): void => {
+      const isAck = message.method === 'notifications/subscriptions/acknowledged';
+      if (!isAck) messages.push(message);
+      resolve({ filter: isAck ? message.params.notifications : {}, next: messages.next, close });
+    };
+    const ended = client
+      .request(method, params, { ...options, signal, onNotice })
+      .then(() => reject(new Error(`The server ended ${method} at once.`)), reject)
+      .finally(messages.end);
+  });
+}
+
+/** Opens a stream of events. Where the server has none, polls give the same messages. */
+export async function subscribe(
+  client: Client,
+  params: JsonObject,
+  options: CallOptions & { pollMs?: number },
+): Promise<Stream> {
+  try {
+    return await openStream(client, 'events/stream', params, options);
+  } catch (error) {
+    if (!(error instanceof McpTestError) || error.code !== Code.Unsupported) throw error;
+  }
+  type Page = { events: McpTestEvent[]; cursor: string; truncated: boolean; nextPollMs: number };
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, client.signalOf(options)]);
+  const poll = (cursor: unknown): Promise<Page> =>
+    client.request('events/poll', { ...params, cursor, maxEvents: 1 }, options);
+  let page = await poll(params.cursor);
+  let isActive = false;
+  const next = async (): Promise<ServerMessage | undefined> => {
+    while (!signal.aborted) {
+      const { cursor, truncated, events, nextPollMs } = page;
+      if (!isActive) {
+        isActive = true;
+        return { method: 'notifications/events/active', params: { cursor, truncated } };
+      }
+      const event = events.shift();
+      if (event) return { method: 'notifications/events/event', params: { ...event, cursor } };
+      page = await poll(cursor);
+      isActive = !page.truncated;
+      if (page.events.length === 0) await pause(options.pollMs ?? nextPollMs, signal);
+    }
+    return undefined;
+  };
+  return { filter: {}, next, close: async () => stop.abort() };
+}
+
+/** Answers a task's questions and gives its result. It polls only if it can't listen. */
+export async function followTask(
+  client: Client,
+  taskId: string,
+  options: CallOptions,
+): Promise<McpToolResult> {
+  const get = (): Promise<TaskState> => client.request('tasks/get', { taskId }, options);
+  const listening = { notifications: { taskIds: [taskId] } };
+  const stream = await openStream(client, 'subscriptions/listen', listening, options).catch(
+    () => undefined,
+  );
+  const messages: string[] = [];
+  try {
+    for (;;) {
+      const notice = stream?.filter.taskIds?.length ? await stream.next() : undefined;
+      // A notice may be older than the last answer, so questions are always read anew.
+      const isTold =
+        notice?.method === 'notifications/tasks' && notice.params.status !== 'input_required';
+      const task = isTold ? notice.params : await get();
+      options.onTask?.(task);
+      if (task.status === 'completed') return task.result;
+      if (task.status === 'failed') throw new McpTestError(task.error);
+      if (task.status === 'cancelled') throw new Error('The task was cancelled.');
+      const message = task.statusMessage;
+      if (message !== undefined && message !== messages.at(-1)) {
+        // A task has only a status message, which is a count if its handler gave no message.
+        const [, progress, total] = /^([\d.]+)(?: of ([\d.]+))?$/.exec(message) ?? [];
+        messages.push(message);
+        await options.onProgress?.(
+          progress
+            ? { progress: Number(progress), ...(total && { total: Number(total) }) }
+            : { progress: messages.length, message },
+        );
+      }
+      if (task.status === 'input_required') {
+        const inputResponses = await client.answerAll(task.inputRequests, options);
+        await client.request('tasks/update', { taskId, inputResponses }, options);
+      } else if (!notice) await pause(task.pollIntervalMs ?? 1000, client.signalOf(options));
+    }
+  } finally {
+    await stream?.close();
+  }
+}
+
+/** What a call's last round gives: a result, or the task that the call goes on as. */
+export type ToolEnd =
+  (McpToolResult & { resultType?: 'complete' }) | { resultType: 'task'; taskId: string };
+
+/** Calls a tool, answers its questions, and waits for it if it goes on as a task. */
+export async function callTool(
+  client: Client,
+  params: JsonObject,
+  options: CallOptions,
+): Promise<McpToolResult> {
+  const end = await client.call<ToolEnd>('tools/call', params, options);
+  if (end.resultType !== 'task') return end;
+  const { taskId } = end;
+  try {
+    return await followTask(client, taskId, options);
+  } catch (error) {
+    // A task outlives its requests, so it has to be told to stop. A failure to do so is ignored, so
+    // that the caller sees the original error.
+    const { transport } = options;
+    await client.request('tasks/cancel', { taskId }, { transport }).catch(() => {});
+    throw error;
+  }
+}
