@@ -2,6 +2,7 @@ import { Module } from '@nestjs/common';
 import { OrdersView } from './apps/orders.view.js';
 import { OrderEvents } from './events/order.events.js';
 import { CancelOrderTool } from './input/cancel-order.tool.js';
+import { ReportsTools } from './long-work/reports.tools.js';
 import { OrdersService } from './orders/orders.service.js';
 import { ApologyPrompt } from './prompts/apology.prompt.js';
 import { OrderResources } from './resources/order.resources.js';
@@ -15,6 +16,7 @@ import { OrderTools } from './tools/order.tools.js';
     OrdersService,
     OrderTools,
     CancelOrderTool,
+    ReportsTools,
     OrdersView,
     OrderResources,
     ApologyPrompt,

@@ -1,14 +1,28 @@
 import { Injectable } from '@nestjs/common';
-import { IsInt, IsOptional, IsString, Max, MaxLength, Min } from 'class-validator';
+import { Type } from 'class-transformer';
+import {
+  ArrayMaxSize,
+  ArrayMinSize,
+  IsArray,
+  IsInt,
+  IsOptional,
+  IsString,
+  Matches,
+  Max,
+  MaxLength,
+  Min,
+  ValidateNested,
+} from 'class-validator';
 import { McpField, McpTool } from 'nest-mcp-server';
 import { Order } from '../orders/order.js';
 import { OrdersService } from '../orders/orders.service.js';
 
 export class FindOrdersDto {
-  @McpField({ description: "Part of the customer's name; empty for all orders" })
+  @McpField({ description: "Part of the customer's name; leave it out for all orders" })
+  @IsOptional()
   @IsString()
   @MaxLength(80)
-  customer!: string;
+  customer?: string;
 
   @IsOptional()
   @IsInt()
@@ -17,12 +31,11 @@ export class FindOrdersDto {
   limit?: number = 20;
 }
 
-export class PlaceOrderDto {
-  @IsString()
-  @MaxLength(80)
-  customer!: string;
+const NOT_BLANK = { message: '$property must not be blank' };
 
+export class OrderLineDto {
   @IsString()
+  @Matches(/\S/, NOT_BLANK)
   @MaxLength(80)
   product!: string;
 
@@ -30,6 +43,28 @@ export class PlaceOrderDto {
   @Min(1)
   @Max(1000)
   quantity!: number;
+}
+
+export class PlaceOrderDto extends OrderLineDto {
+  @IsString()
+  @Matches(/\S/, NOT_BLANK)
+  @MaxLength(80)
+  customer!: string;
+}
+
+export class PlaceOrdersDto {
+  @IsString()
+  @Matches(/\S/, NOT_BLANK)
+  @MaxLength(80)
+  customer!: string;
+
+  @McpField({ description: 'One line for each product' })
+  @IsArray()
+  @ArrayMinSize(1)
+  @ArrayMaxSize(20)
+  @ValidateNested({ each: true })
+  @Type(() => OrderLineDto)
+  lines!: OrderLineDto[];
 }
 
 /** Plain tools. Each DTO is both the published schema and the validation. */
@@ -46,7 +81,7 @@ export class OrderTools {
     ui: 'ui://orders/view.html',
     scopes: ['orders:read'],
   })
-  find({ customer, limit }: FindOrdersDto): Order[] {
+  find({ customer = '', limit }: FindOrdersDto): Order[] {
     const matches = (order: Order): boolean =>
       order.customer.toLowerCase().includes(customer.toLowerCase());
     return this.orders.all().filter(matches).slice(0, limit);
@@ -61,5 +96,16 @@ export class OrderTools {
   })
   place({ customer, product, quantity }: PlaceOrderDto): Order {
     return this.orders.place({ customer, product, quantity });
+  }
+
+  @McpTool({
+    name: 'place_orders',
+    description: 'Places one order for each of `lines`, all for the same customer.',
+    output: [Order],
+    annotations: { destructiveHint: false },
+    scopes: ['orders:write'],
+  })
+  placeAll({ customer, lines }: PlaceOrdersDto): Order[] {
+    return lines.map(({ product, quantity }) => this.orders.place({ customer, product, quantity }));
   }
 }

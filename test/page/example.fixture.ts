@@ -1,6 +1,7 @@
 // The example, with a few more entries for what an order desk has no need of.
-import { Injectable } from '@nestjs/common';
+import { Controller, Get, Injectable, Query, Redirect } from '@nestjs/common';
 import { McpContext, McpInput, McpResource, McpTool } from 'nest-mcp-server';
+import { McpOAuth } from 'nest-mcp-server/oauth';
 import { once } from 'node:events';
 import { z } from 'zod';
 import { AppModule } from '../../src/app.module.js';
@@ -82,6 +83,47 @@ const PAYMENT = z.discriminatedUnion('by', [
   z.object({ by: z.literal('card'), last4: z.string() }),
 ]);
 
+const EXTRAS = {
+  type: 'object',
+  properties: {
+    extras: {
+      type: 'array',
+      minItems: 1,
+      items: {
+        anyOf: [
+          { const: 'r', title: 'Ribbon' },
+          { const: 'b', title: 'Bow' },
+          { const: 't', title: 'Tag' },
+        ],
+      },
+    },
+  },
+  required: ['extras'],
+} as const;
+
+const MARKDOWN = `Weighs **loose** goods by \`kilos\`, as in net_weight_now.
+
+- See [the scales](https://scales.example/)
+- Never [this](javascript:alert) or ![that](https://scales.example/a.png) or <b>bold</b>`;
+
+const PART = z.object({
+  name: z.string(),
+  get parts() {
+    return z.array(PART).optional();
+  },
+});
+
+@Controller('login')
+export class Login {
+  constructor(private readonly oauth: McpOAuth) {}
+
+  @Get()
+  @Redirect()
+  async logIn(@Query('request') request: string) {
+    return { url: await this.oauth.signIn(request, 'clerk') };
+  }
+}
+
 /** Entries that are awkward for a page. */
 @Injectable()
 export class Counter {
@@ -93,6 +135,23 @@ export class Counter {
       maxTokens: 20,
     });
     return { wrapping, card: card.content };
+  }
+
+  @McpTool({ name: 'decorate', description: 'Asks for several choices, and for a code.' })
+  async decorate(ctx: McpContext) {
+    const chosen = await ctx.elicit('extras', { message: 'Which extras?', schema: EXTRAS });
+    const schema = z.object({ code: z.string().refine((code) => code !== 'old', 'has expired') });
+    return [chosen, await ctx.elicit('code', { message: 'Your code?', schema })];
+  }
+
+  @McpTool({ name: 'weigh', description: MARKDOWN, input: z.object({ kilos: z.number() }) })
+  weigh(@McpInput() input) {
+    return input;
+  }
+
+  @McpTool({ name: 'build', description: 'Takes a tree.', input: z.object({ part: PART }) })
+  build(@McpInput() input) {
+    return input;
   }
 
   @McpTool({ name: 'pay', description: 'Takes a union, and gives nothing.', input: PAYMENT })

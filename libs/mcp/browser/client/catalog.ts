@@ -1,15 +1,10 @@
 import { isStringArray, type JsonObject } from '../../src/core/protocol/json.js';
 import { type EntryNotes, NOTES_KEY } from '../../src/tooling/page/wire.js';
-import { objectOf, objectsIn, textOf } from '../text.js';
-import type { Connection } from './connection.js';
-import { type Endpoint, ServerError } from './endpoint.js';
-import { connectLegacy } from './legacy.js';
-import { connectModern } from './modern.js';
+import { objectOf, textOf } from '../text.js';
+import { type About, type Endpoint, ServerError } from './endpoint.js';
 
 export const KINDS = ['tool', 'resource', 'prompt', 'skill', 'event'] as const;
 export type Kind = (typeof KINDS)[number];
-
-const UNSUPPORTED_VERSION = -32022;
 
 interface List {
   readonly kind: Kind;
@@ -34,55 +29,49 @@ export interface Entry extends EntryNotes {
   /** What any other client's list says of it. */
   readonly listed: JsonObject;
   readonly bytes: number;
+  /** A tool that only an app's view may call, and that a host keeps from its model. */
+  readonly isAppOnly: boolean;
 }
 
 /** All that the endpoint shows to one caller. */
 export interface Catalog {
-  readonly connection: Connection;
+  readonly about: About;
   readonly entries: readonly Entry[];
   /** The lists that the server answered with an error, as when a template's `list` throws. */
-  readonly failures: readonly { readonly method: string; readonly error: ServerError }[];
+  readonly failures: readonly { readonly method: string; readonly message: string }[];
 }
 
 export async function loadCatalog(endpoint: Endpoint): Promise<Catalog> {
-  const connection = await connectModern(endpoint).catch((error: unknown) => {
-    const isOlder = error instanceof ServerError && error.details.code === UNSUPPORTED_VERSION;
-    return isOlder ? connectLegacy(endpoint) : Promise.reject(error);
-  });
-  const { extensions, ...core } = connection.capabilities;
+  const about = await endpoint.discover();
+  const client = await endpoint.client();
+  const { extensions, ...core } = about.capabilities;
   const offers = (kind: Kind): boolean =>
     `${kind}s` in core || `io.modelcontextprotocol/${kind}s` in objectOf(extensions);
   const entries: Entry[] = [];
   const failures = [];
-  for (const list of LISTS.filter(({ kind }) => offers(kind))) {
+  for (const { kind, method, field } of LISTS.filter((list) => offers(list.kind))) {
     try {
-      for await (const entry of entriesOf(list, connection)) entries.push(entry);
+      const listed = await client.list<JsonObject, string>(method, field);
+      for (const each of listed) entries.push(entryOf(kind, each));
     } catch (error) {
       if (!(error instanceof ServerError) || error.status === 401) throw error;
-      failures.push({ method: list.method, error });
+      failures.push({ method, message: error.message });
     }
   }
-  return { connection, entries, failures };
-}
-
-async function* entriesOf(
-  { kind, method, field }: List,
-  connection: Connection,
-): AsyncGenerator<Entry> {
-  let cursor: unknown;
-  do {
-    const page = await connection.request({ method, params: { cursor } });
-    for (const each of objectsIn(page[field])) yield entryOf(kind, each);
-    cursor = page.nextCursor;
-  } while (cursor);
+  for (const { kind, key, listed } of entries) {
+    endpoint.schemas.set(`${kind}/${key}`, objectOf(listed.inputSchema));
+  }
+  return { about, entries, failures };
 }
 
 function entryOf(kind: Kind, { _meta, ...members }: JsonObject): Entry {
   const { [NOTES_KEY]: notes, ...meta } = objectOf(_meta);
   const { toolset, isDefault, scopes, warnings } = objectOf(notes);
   const listed = Object.keys(meta).length > 0 ? { ...members, _meta: meta } : members;
+  const { visibility } = objectOf(meta.ui);
   return {
     kind,
+    isAppOnly: isStringArray(visibility) && !visibility.includes('model'),
     key: textOf(members.uriTemplate ?? members.uri ?? members.name),
     description: textOf(members.description ?? objectOf(members.frontmatter).description),
     listed,

@@ -1,102 +1,168 @@
-import { isObject, type JsonObject } from '../../src/core/protocol/json.js';
+import { Meta } from '../../src/core/protocol/client.js';
+import type { JsonObject } from '../../src/core/protocol/json.js';
+import { MODERN, NEWEST_LEGACY } from '../../src/core/protocol/versions.js';
+import type { Client, ClientOptions } from '../../src/tooling/client/client.js';
+import { LegacyClient } from '../../src/tooling/client/legacy.js';
+import { ModernClient } from '../../src/tooling/client/modern.js';
+import {
+  Code,
+  McpTestError as ServerError,
+  readBody,
+  type Transport,
+  type TransportRequest,
+} from '../../src/tooling/client/request.js';
 import { NOTES_HEADER } from '../../src/tooling/page/wire.js';
 import { objectOf, textOf } from '../text.js';
+
+export { ServerError };
+
+/** The user answers questions, and can stand in for a model and for an app's view. */
+const CAPABILITIES = {
+  elicitation: { form: {}, url: {} },
+  sampling: {},
+  extensions: {
+    'io.modelcontextprotocol/tasks': {},
+    'io.modelcontextprotocol/events': {},
+    'io.modelcontextprotocol/ui': { mimeTypes: ['text/html;profile=mcp-app'] },
+  },
+};
 
 /** One message on the wire, as the raw exchange shows it. */
 export interface Traffic {
   readonly direction: 'sent' | 'received';
-  /** The request line or the status, and the headers. An event in a stream has none. */
+  /** The request line or the status, and the headers. A later event of a stream has none. */
   readonly head: string;
-  readonly body: unknown;
+  readonly body: string;
 }
 
-export interface Post {
-  readonly headers?: Readonly<Record<string, string>>;
-  readonly signal?: AbortSignal;
-  readonly onTraffic?: (traffic: Traffic) => void;
-  /** Gets each notification and request that the server sends before its answer. */
-  readonly onMessage?: (message: JsonObject) => void;
+/** A bearer token, which lives in this object and nowhere else. */
+export interface Credentials {
+  token: string;
+  /** Replaces a token that the server has refused, and says whether it could. */
+  readonly renew?: (refused: string) => Promise<boolean>;
+  readonly revoke?: () => Promise<void>;
 }
 
-/** An error that the server answered with. */
-export class ServerError extends Error {
-  constructor(
-    readonly status: number,
-    readonly details: JsonObject,
-  ) {
-    super(textOf(details.message) || `The server answered with HTTP ${status}.`);
-  }
+/** What a server says of itself. */
+export interface About {
+  readonly version: string;
+  readonly info: JsonObject;
+  readonly instructions: string;
+  readonly capabilities: JsonObject;
 }
 
-/** Posts JSON-RPC messages. The token lives in this object and nowhere else. */
+/** The server as one caller reaches it, in whichever era it speaks. */
 export class Endpoint {
-  readonly #token: string | undefined;
+  /** The input schemas of the listed tools and events, by kind and name. */
+  readonly schemas = new Map<string, JsonObject>();
+  readonly #modern: ModernClient;
+  readonly #legacy: LegacyClient;
+  #isLegacy = false;
 
   constructor(
     private readonly url: URL,
-    token: string | undefined,
+    private readonly credentials: Credentials | undefined,
+    /** Called when a stream has found that the server was away. */
+    readonly onReconnect: () => void,
   ) {
-    this.#token = token;
+    const options: ClientOptions = {
+      transport: this.transport(() => {}, { [NOTES_HEADER]: '1' }),
+      info: { name: 'nest-mcp-server-page', version: '1' },
+      capabilities: CAPABILITIES,
+      logLevel: 'debug',
+      schemaOf: (method, name) =>
+        this.schemas.get(`${method === 'tools/call' ? 'tool' : 'event'}/${name}`),
+    };
+    this.#modern = new ModernClient(options);
+    this.#legacy = new LegacyClient(options);
   }
 
-  /** Gives the result of a request, and an empty one for any other message. */
-  async post(message: JsonObject, post: Post): Promise<{ result: JsonObject; headers: Headers }> {
-    const response = await this.#send({ jsonrpc: '2.0', ...message }, post);
-    const { status, ok, headers } = response;
-    let head = [`HTTP ${status}`, ...linesOf(headers)].join('\n');
-    for await (const body of messagesIn(response)) {
-      post.onTraffic?.({ direction: 'received', head, body });
-      head = '';
-      const { method, error, result } = objectOf(body);
-      if (isObject(result)) return { result, headers };
-      if (!ok || isObject(error))
-        throw new ServerError(status, objectOf(isObject(error) ? error : body));
-      if (method) post.onMessage?.(objectOf(body));
+  async discover(): Promise<About> {
+    try {
+      const found = await this.#modern.request<JsonObject>('server/discover', {});
+      this.#isLegacy = false;
+      return aboutOf(MODERN.id, found, objectOf(found._meta)[Meta.ServerInfo]);
+    } catch (error) {
+      if (!(error instanceof ServerError) || error.code !== Code.UnsupportedVersion) throw error;
     }
-    if (message.method && message.id) throw new Error('The server sent no answer to the request.');
-    return { result: {}, headers };
+    this.#isLegacy = true;
+    await this.client();
+    const handshake = await this.#legacy.connect();
+    return aboutOf(NEWEST_LEGACY.id, handshake, handshake.serverInfo);
   }
 
-  #send(body: JsonObject, { headers: own, signal, onTraffic }: Post): Promise<Response> {
+  async client(): Promise<Client> {
+    if (!this.#isLegacy) return this.#modern;
+    // A restart may have ended the session. The client starts another once it has learnt of that.
+    await this.#legacy.request('ping', {}).catch(() => {});
+    return this.#legacy;
+  }
+
+  transport(onTraffic: (traffic: Traffic) => void, more?: Record<string, string>): Transport {
+    return async (request) => {
+      const asked = { ...request, headers: { ...request.headers, ...more } };
+      const token = this.credentials?.token;
+      let response = await this.#fetch(asked, onTraffic);
+      const isStale = response.headers.get('www-authenticate')?.includes('invalid_token');
+      if (token && isStale && (await this.credentials?.renew?.(token))) {
+        response = await this.#fetch(asked, onTraffic);
+      }
+      const { status, headers } = response;
+      let head = [`HTTP ${status}`, ...linesOf(headers)].join('\n');
+      const received = (body: string): void => {
+        onTraffic({ direction: 'received', head, body });
+        head = '';
+      };
+      const text = await readBody(headers.get('content-type'), chunksOf(response), {
+        ...request,
+        onStreamEvent(event) {
+          if (event.text) received(event.text);
+          request.onStreamEvent?.(event);
+        },
+      });
+      if (head) received(text ?? '');
+      return { status, headers: Object.fromEntries(headers), text };
+    };
+  }
+
+  #fetch(
+    { verb, headers, body, signal }: TransportRequest,
+    onTraffic: (traffic: Traffic) => void,
+  ): Promise<Response> {
     const url = new URL('?toolsets=all', this.url);
     const headersWith = (token: string | undefined): Record<string, string> => ({
-      'content-type': 'application/json',
-      accept: 'application/json, text/event-stream',
-      ...(token && { authorization: `Bearer ${token}` }),
-      ...(String(body.method).endsWith('/list') && { [NOTES_HEADER]: '1' }),
-      ...own,
+      ...headers,
+      ...(this.credentials && { authorization: `Bearer ${token}` }),
     });
-    const shown = linesOf(Object.entries(headersWith(this.#token && '(hidden)')));
-    onTraffic?.({ direction: 'sent', head: [`POST ${url.href}`, ...shown].join('\n'), body });
-    const headers = headersWith(this.#token);
-    return fetch(url, { method: 'POST', headers, body: JSON.stringify(body), signal });
+    const head = [`${verb} ${url.href}`, ...linesOf(Object.entries(headersWith('(hidden)')))];
+    onTraffic({ direction: 'sent', head: head.join('\n'), body: body ?? '' });
+    const sent = { method: verb, headers: headersWith(this.credentials?.token), body, signal };
+    return fetch(url, sent).catch((cause: unknown) => {
+      throw new Error('No answer came from the server. Is it running?', { cause });
+    });
   }
+}
+
+function aboutOf(version: string, said: JsonObject, info: unknown): About {
+  const { instructions, capabilities } = said;
+  return {
+    version,
+    info: objectOf(info),
+    instructions: textOf(instructions),
+    capabilities: objectOf(capabilities),
+  };
 }
 
 function linesOf(headers: Iterable<[string, string]>): string[] {
   return [...headers].map(([name, value]) => `${name}: ${value}`);
 }
 
-async function* messagesIn(response: Response): AsyncGenerator {
-  if (!response.body || !response.headers.get('content-type')?.includes('text/event-stream')) {
-    yield parsed(await response.text());
-    return;
-  }
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = '';
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const lines = (rest + chunk.value).split('\n');
-    rest = lines.pop() ?? '';
-    // The server writes each message on one line.
-    for (const line of lines) if (line.startsWith('data: {')) yield parsed(line.slice(6));
-  }
-}
-
-/** A proxy or the app's middleware may answer with text that is not JSON. */
-function parsed(text: string): unknown {
+/** Safari can't iterate a stream. */
+async function* chunksOf({ body }: Response): AsyncGenerator<string> {
+  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   try {
-    return JSON.parse(text);
-  } catch {
-    return text;
+    for (let chunk; (chunk = await reader?.read()) && !chunk.done;) yield chunk.value;
+  } catch (cause) {
+    throw new Error('The connection broke before the server had answered.', { cause });
   }
 }

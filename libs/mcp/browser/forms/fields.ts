@@ -1,38 +1,49 @@
-// The controls for a schema. They check nothing that the server would: its verdict is the point.
-import { isObject, type JsonObject } from '../../src/core/protocol/json.js';
-import { arrayOrEmpty, choicesOf, statedTypes } from '../../src/core/schema/json-types.js';
-import { h } from '../dom.js';
-import { objectOf, objectsIn, pretty, textOf } from '../text.js';
+// The fields for a schema. They leave an argument's limits to the server: its verdict is the point.
+import type { JsonObject } from '../../src/core/protocol/json.js';
+import { messageOf } from '../../src/core/protocol/rules.js';
+import { arrayOrEmpty } from '../../src/core/schema/json-types.js';
+import type { Suggest } from '../client/trial.js';
+import { button, fill, h } from '../dom.js';
+import { markdown } from '../markdown.js';
+import { objectOf, pretty, textOf } from '../text.js';
+import {
+  type Control,
+  filePicker,
+  oneChoice,
+  severalChoices,
+  suggestions,
+  textBox,
+} from './controls.js';
+import { brokenLimit, choicesIn, limitsOf, resolved, typeOf } from './schema.js';
 
-/** How a hint words each limit, with `#` for its value. */
-const LIMITS = {
-  format: 'format #',
-  minimum: 'at least #',
-  exclusiveMinimum: 'above #',
-  maximum: 'at most #',
-  exclusiveMaximum: 'below #',
-  multipleOf: 'a multiple of #',
-  minLength: 'length at least #',
-  maxLength: 'length at most #',
-  minItems: 'items at least #',
-  maxItems: 'items at most #',
-  pattern: 'matches #',
-};
-
-export interface Field<Value = unknown> {
-  readonly element: HTMLElement;
-  /** Gives `undefined` for a field that is left out, and throws for text that is no value. */
-  read(): Value;
-  write(value: unknown): void;
+export interface FormContext {
+  readonly root: JsonObject;
+  /** A question's limits are checked here, because a bad answer may end its call. */
+  readonly checksLimits?: boolean;
+  readonly suggest?: Suggest;
+  readonly waitFor: (work: Promise<void>) => void;
+  /** The `$ref` of each object around this field. One that contains itself is taken as JSON. */
+  readonly trail?: readonly unknown[];
 }
+
+export type Field<Value = unknown> = Required<Control<Value>>;
 
 let lastId = 0;
 
-export function objectFields(schema: JsonObject): Field<JsonObject> {
-  const fields = Object.entries(objectOf(schema.properties)).map(([name, property]) => {
-    const isRequired = arrayOrEmpty(schema.required).includes(name);
-    return [name, labelled(name, withoutNull(objectOf(property)), isRequired)] as const;
-  });
+export function objectFields(schema: JsonObject, context: FormContext): Field<JsonObject> {
+  const known = (except: string): JsonObject => {
+    const others = fields.filter(([name]) => name !== except);
+    const values = others.map(([name, field]) => [name, readOrNothing(field)]);
+    return Object.fromEntries(values.filter(([, value]) => typeof value === 'string'));
+  };
+  const fields = Object.entries(objectOf(schema.properties)).map(
+    ([name, property]): readonly [string, Field] => {
+      const isRequired = arrayOrEmpty(schema.required).includes(name);
+      const { suggest } = context;
+      const complete = suggest && ((value: string) => suggest(name, value, known(name)));
+      return [name, labelled(name, property, isRequired, context, complete)];
+    },
+  );
   return {
     element: h(
       'div',
@@ -47,144 +58,154 @@ export function objectFields(schema: JsonObject): Field<JsonObject> {
       const given = new Map(Object.entries(objectOf(values)));
       for (const [name, field] of fields) field.write(given.get(name));
     },
+    check: () => fields.map(([, field]) => field.check()).every(Boolean),
   };
 }
 
-/** Throws with a message that names `what`. */
-export function parseJson(text: string, what: string): unknown {
+function readOrNothing(control: Control): unknown {
   try {
-    return JSON.parse(text, (_key, value: unknown) => {
-      if (typeof value !== 'number' || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
-      throw new RangeError('A number is too large to be sent exactly.');
-    });
-  } catch (cause) {
-    throw new Error(`${what}: ${cause instanceof Error ? cause.message : ''}`, { cause });
+    return control.read();
+  } catch {
+    return undefined;
   }
 }
 
-function labelled(name: string, schema: JsonObject, isRequired: boolean): Field {
-  const types = statedTypes(schema)?.filter((type) => type !== 'null') ?? [];
-  const facts = [types.join(' or ') || 'JSON', isRequired && 'required'].filter(Boolean);
-  const title = [h('code', '', name), h('span', 'facts', facts.join(' · '))];
-  const about = aboutOf(schema);
+function labelled(
+  name: string,
+  property: unknown,
+  isRequired: boolean,
+  context: FormContext,
+  complete?: (value: string) => Promise<string[]>,
+): Field {
+  const schema = resolved(property, context.root);
   const id = `field-${++lastId}`;
-  const hint = about !== '' && h('p', { className: 'hint', id: `${id}-hint` }, about);
-
-  if (types.join() === 'object' && Object.keys(objectOf(schema.properties)).length > 0) {
-    const inner = objectFields(schema);
-    const untouched = pretty(inner.read());
-    return {
-      element: h('fieldset', '', h('legend', '', title), hint, inner.element),
-      read: () => (isRequired || pretty(inner.read()) !== untouched ? inner.read() : undefined),
-      write: (value) => inner.write(value),
-    };
-  }
-  const choices = choicesIn(schema) ?? (types.join() === 'boolean' ? [true, false] : undefined);
-  const control = choices
-    ? choice(choices, schema, isRequired)
-    : typed(name, schema, types.join(), isRequired);
-  control.element.id = id;
+  const control = controlFor(schema, isRequired, id, context);
+  const { element } = control;
   // The server fills in a default only for a value that may be left out.
-  if (isRequired) control.write(schema.default);
-  if (hint) control.element.setAttribute('aria-describedby', hint.id);
-  return {
-    ...control,
-    element: h('div', 'field', h('label', { htmlFor: id }, title), control.element, hint),
+  if (isRequired && schema.default !== undefined) control.write(schema.default);
+
+  const type = isFile(schema) ? 'file' : typeOf(schema) || (choicesIn(schema) ? 'choice' : 'JSON');
+  const facts = [type, isRequired && 'required', ...limitsOf(schema)].filter(Boolean);
+  const title = [h('code', '', name), h('span', 'facts', facts.join(' · '))];
+  const about = isFile(schema) ? schema.title : (schema.description ?? schema.title);
+  const hint = markdown(textOf(about), 'hint');
+  const problem = h('div', { className: 'problem', id: `${id}-problem`, role: 'alert' });
+  const input = isFile(schema) ? element.querySelector('input') : element;
+  const isGroup = input instanceof HTMLDivElement;
+  hint.id = `${id}-hint`;
+  input?.setAttribute('id', id);
+  input?.setAttribute('aria-describedby', `${problem.id} ${hint.id}`);
+
+  const show = (text = ''): void => {
+    problem.textContent = text;
+    if (input) input.ariaInvalid = text ? 'true' : null;
   };
-}
-
-function aboutOf(schema: JsonObject): string {
-  const limits = Object.entries(LIMITS).flatMap(([keyword, words]) => {
-    const limit = schema[keyword];
-    // Zod bounds every integer by the safe range, and spells each format out as a long pattern.
-    const isIdle =
-      limit === undefined ||
-      Math.abs(Number(limit)) === Number.MAX_SAFE_INTEGER ||
-      (keyword === 'pattern' && 'format' in schema && shown(limit).length > 60);
-    return isIdle ? [] : words.replace('#', () => shown(limit));
-  });
-  return [textOf(schema.description ?? schema.title), ...limits].filter(Boolean).join(' · ');
-}
-
-function choice(choices: readonly unknown[], schema: JsonObject, isRequired: boolean): Field {
-  const labelOf = (value: unknown): string =>
-    textOf(branchesOf(schema).find((branch) => branch.const === value)?.title) || shown(value);
-  const hasDefault = schema.default !== undefined && !isRequired;
-  const none = hasDefault ? `${labelOf(schema.default)} (default)` : '(not set)';
-  const options = [none, ...choices.map(labelOf)].map((label) => h('option', '', label));
-  const select = h('select', '', options);
+  element.addEventListener('input', () => show());
+  const problemOf = (): string | undefined => {
+    try {
+      const value = control.read();
+      if (value === undefined) return isRequired ? 'This is required.' : undefined;
+      const limit = context.checksLimits && brokenLimit(schema, value);
+      return limit ? `This needs: ${limit}.` : undefined;
+    } catch (error) {
+      return messageOf(error);
+    }
+  };
+  const offered =
+    complete && element instanceof HTMLTextAreaElement && suggestions(element, complete);
   return {
-    element: select,
-    read: () => choices[select.selectedIndex - 1],
+    element: isGroup
+      ? h('fieldset', 'field', h('legend', '', title), hint, element, problem)
+      : h('div', 'field', h('label', { htmlFor: id }, title), element, problem, offered, hint),
+    read: () => control.read(),
     write(value) {
-      select.selectedIndex = choices.findIndex((each) => pretty(each) === pretty(value)) + 1;
+      show();
+      control.write(value);
+    },
+    check() {
+      if (control.check?.() === false) return false;
+      show(problemOf());
+      return problem.textContent === '';
     },
   };
 }
 
-function typed(name: string, schema: JsonObject, type: string, isRequired: boolean): Field {
-  const example = schema.default ?? arrayOrEmpty(schema.examples)[0];
-  const isText = type === 'string';
-  const isNumber = type === 'integer' || type === 'number';
-  const area = h('textarea', {
-    rows: 1,
-    spellcheck: false,
-    className: isText || isNumber ? '' : 'json',
-    placeholder: example === undefined ? shapeOf(schema) : shown(example),
-    onkeydown(event) {
-      if (event.key !== 'Enter' || event.shiftKey || event.isComposing || !(isText || isNumber))
-        return;
-      event.preventDefault();
-      area.form?.requestSubmit();
-    },
-  });
+function isFile({ properties }: JsonObject): boolean {
+  return ['base64', 'file_name', 'mime_type'].every((name) => name in objectOf(properties));
+}
+
+function controlFor(
+  schema: JsonObject,
+  isRequired: boolean,
+  id: string,
+  context: FormContext,
+): Control {
+  if (isFile(schema)) return filePicker(id, context.waitFor);
+  const choices = choicesIn(schema);
+  if (choices) return oneChoice(choices, isRequired ? undefined : schema.default);
+  const { root, trail = [] } = context;
+  const type = typeOf(schema);
+  if (type === 'array' && schema.items && !schema.prefixItems) {
+    const items = resolved(schema.items, root);
+    const several = typeOf(items) !== 'boolean' && choicesIn(items);
+    if (several) return severalChoices(several, isRequired);
+    // A row is made only when the user asks, so it may contain its own kind.
+    const fewest = isRequired && !trail.includes(items.$ref) ? Number(schema.minItems ?? 0) : 0;
+    return rows(items, isRequired, fewest, { ...context, trail: [] });
+  }
+  const hasFields = type === 'object' && Object.keys(objectOf(schema.properties)).length > 0;
+  if (!hasFields || trail.includes(schema.$ref)) return textBox(schema);
+
+  const inner = objectFields(schema, { ...context, trail: trail.concat(schema.$ref ?? []) });
+  const untouched = pretty(inner.read());
+  const isLeftOut = (): boolean => !isRequired && pretty(readOrNothing(inner)) === untouched;
   return {
-    element: area,
-    read() {
-      const { value } = area;
-      if (isText) return value !== '' || isRequired ? value : undefined;
-      if (value.trim() === '') return undefined;
-      if (isNumber && Number.isNaN(Number(value)))
-        throw new Error(`${name}: this is not a number.`);
-      return parseJson(value, name);
-    },
-    write(value) {
-      area.value = value === undefined ? '' : isText ? shown(value) : pretty(value);
-    },
+    ...inner,
+    read: () => (isLeftOut() ? undefined : inner.read()),
+    check: () => isLeftOut() || inner.check(),
   };
 }
 
-/** Hints at the JSON that a list or an object takes, as in `[{ "sku": …, "count": … }]`. */
-function shapeOf(schema: JsonObject): string {
-  const [type] = statedTypes(schema) ?? [];
-  if (type === 'array') return `[${shapeOf(objectOf(schema.items)) || '…'}]`;
-  if (type !== 'object')
-    return (
-      choicesIn(schema)
-        ?.map((each) => JSON.stringify(each))
-        .join(', ') ?? ''
+/** A list, with a row for each item. It starts with `fewest` rows, but no more than ten. */
+function rows(items: JsonObject, isRequired: boolean, fewest: number, context: FormContext): Field {
+  const list = h('div', 'fields');
+  let all: { field: Field; element: HTMLElement }[] = [];
+  const changed = (): void => {
+    fill(
+      list,
+      all.map(({ element }) => element),
     );
-  const members = Object.keys(objectOf(schema.properties)).map((name) => `"${name}": …`);
-  return `{ ${members.join(', ') || '…'} }`;
-}
-
-function branchesOf({ oneOf, anyOf }: JsonObject): JsonObject[] {
-  return objectsIn(oneOf ?? anyOf);
-}
-
-/** A question's form gives titled choices as a `oneOf` of constants. */
-function choicesIn(schema: JsonObject): readonly unknown[] | undefined {
-  const branches = branchesOf(schema);
-  const areConstants = branches.length > 0 && branches.every((branch) => 'const' in branch);
-  return areConstants ? branches.map((branch) => branch.const) : choicesOf(schema);
-}
-
-/** A nullable value gets the control of its other type. `null` itself can be sent as JSON. */
-function withoutNull({ anyOf, ...schema }: JsonObject): JsonObject {
-  const [only, second] = objectsIn(anyOf).filter(({ type }) => type !== 'null');
-  return isObject(only) && !second ? { ...only, ...schema } : { anyOf, ...schema };
-}
-
-function shown(value: unknown): string {
-  return typeof value === 'string' ? value : JSON.stringify(value);
+    for (const [index, row] of all.entries()) {
+      row.element.querySelector('code')?.replaceChildren(`item ${index + 1}`);
+    }
+    list.dispatchEvent(new Event('input', { bubbles: true }));
+  };
+  const add = (): Field => {
+    const field = labelled('item', items, true, context);
+    const remove = button('Remove', () => {
+      all = all.filter((row) => row.field !== field);
+      changed();
+      more.focus();
+    });
+    all.push({ field, element: h('div', 'row', field.element, remove) });
+    return field;
+  };
+  const more = button('Add an item', () => {
+    const { element } = add();
+    changed();
+    element.querySelector<HTMLElement>('input, select, textarea')?.focus();
+  });
+  while (all.length < Math.min(fewest, 10)) add();
+  changed();
+  return {
+    element: h('div', 'rows', list, more),
+    read: () =>
+      all.length > 0 || isRequired ? all.map(({ field }) => field.read() ?? null) : undefined,
+    write(values) {
+      all = [];
+      for (const value of arrayOrEmpty(values)) add().write(value);
+      changed();
+    },
+    check: () => all.map(({ field }) => field.check()).every(Boolean),
+  };
 }

@@ -2,7 +2,8 @@ import { canonicalJson, isObject, type JsonObject } from '../../src/core/protoco
 import { messageOf } from '../../src/core/protocol/rules.js';
 import { fill, h, notice, switcher } from '../dom.js';
 import { objectOf, pretty } from '../text.js';
-import { type Field, objectFields, parseJson } from './fields.js';
+import { parseJson } from './controls.js';
+import { type Field, type FormContext, objectFields } from './fields.js';
 
 /** With one of these, a schema that names no property may still take some. */
 const OPENINGS = ['anyOf', 'oneOf', 'allOf', '$ref', 'additionalProperties', 'patternProperties'];
@@ -20,8 +21,13 @@ export class ValuesEditor {
   });
   readonly #problem = h('div');
 
-  constructor(schema: JsonObject) {
-    this.#fields = objectFields(schema);
+  /** Resolves once the files that the user has picked are read. */
+  ready: Promise<unknown> = Promise.resolve();
+
+  constructor(schema: JsonObject, options: Pick<FormContext, 'checksLimits' | 'suggest'>) {
+    const waitFor = (work: Promise<void>): void =>
+      void (this.ready = Promise.all([this.ready, work]));
+    this.#fields = objectFields(schema, { ...options, root: schema, waitFor });
     const hasFields = Object.keys(objectOf(schema.properties)).length > 0;
     const needsJson = !hasFields && OPENINGS.some((keyword) => schema[keyword]);
     if (!hasFields) {
@@ -41,15 +47,32 @@ export class ValuesEditor {
     this.element = h('div', 'editor', this.#fields.element, this.#json, this.#problem);
   }
 
-  /** Where the text is no value, it says so to the user and gives `undefined`. */
-  read(): JsonObject | undefined {
+  /** Gives the values to send. Otherwise the fields say what is missing or wrong. */
+  check(): JsonObject | undefined {
+    fill(this.#problem);
+    if (!this.#json.hidden || this.#fields.check()) return this.#read();
+    const invalid = this.element.querySelector<HTMLElement>('[aria-invalid]');
+    (invalid?.querySelector<HTMLElement>('input, button') ?? invalid)?.focus();
+    return undefined;
+  }
+
+  /** Takes over what the user had entered for an earlier version of the schema. */
+  copy(earlier: ValuesEditor): void {
+    const values = earlier.#read();
+    if (!values) return;
+    this.#json.value = pretty(values);
+    this.#fields.write(values);
+  }
+
+  #read(): JsonObject | undefined {
     fill(this.#problem);
     try {
-      const values = this.#json.hidden ? this.#fields.read() : parseJson(this.#json.value, 'JSON');
+      const values = this.#json.hidden ? this.#fields.read() : parseJson(this.#json.value);
       if (isObject(values)) return values;
       throw new Error('The JSON must be an object.');
     } catch (error) {
-      fill(this.#problem, notice('error', messageOf(error)));
+      if (this.#json.hidden) this.#fields.check();
+      else fill(this.#problem, notice('error', messageOf(error)));
       return undefined;
     }
   }
@@ -57,7 +80,7 @@ export class ValuesEditor {
   #switchTo(mode: string): boolean {
     const toForm = mode === 'Form';
     if (toForm === this.#json.hidden) return true;
-    const values = this.read();
+    const values = this.#read();
     if (!values) return false;
     if (!toForm) this.#json.value = pretty(values);
     else if (!this.#fillForm(values)) return false;

@@ -1,10 +1,14 @@
 import type { Entry } from '../client/catalog.js';
-import type { Connection } from '../client/connection.js';
+import type { Endpoint } from '../client/endpoint.js';
 import { type Trial, trialOf } from '../client/trial.js';
 import { button, codeBlock, fill, h, notice } from '../dom.js';
 import { ValuesEditor } from '../forms/values-editor.js';
+import { markdown } from '../markdown.js';
 import { formatSize, objectOf, pretty, textOf } from '../text.js';
 import { Run } from './run.js';
+
+/** A filter is applied once the typing has paused for this long. */
+const TYPING_MS = 300;
 
 /** One entry: what it is, a form that tries it, and the latest try. */
 export class EntryView {
@@ -15,12 +19,20 @@ export class EntryView {
   readonly #cancel = button('Cancel', () => this.cancel());
   readonly #result = h('div', 'slot');
   #run: Run | undefined;
+  #typing: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(entry: Entry, connection: Connection) {
-    this.#trial = trialOf(entry, connection);
-    this.#editor = new ValuesEditor(this.#trial.schema);
+  /** `earlier` is the view of the entry as it was before the server changed it. */
+  constructor(
+    readonly entry: Entry,
+    endpoint: Endpoint,
+    earlier?: EntryView,
+  ) {
+    this.#trial = trialOf(entry, endpoint);
+    this.#editor = new ValuesEditor(this.#trial.schema, { suggest: this.#trial.suggest });
+    if (earlier) this.#editor.copy(earlier.#editor);
     this.#submit = h('button', 'primary', this.#trial.verb);
     this.#cancel.hidden = true;
+    if (this.#trial.verb === 'Listen') this.#cancel.textContent = 'Stop';
     const form = h(
       'form',
       {
@@ -29,6 +41,10 @@ export class EntryView {
         onsubmit: (event) => {
           event.preventDefault();
           void this.#start();
+        },
+        oninput: () => {
+          clearTimeout(this.#typing);
+          this.#typing = setTimeout(() => this.#applyFilter(), TYPING_MS);
         },
         onkeydown: ({ key, ctrlKey, metaKey }) => {
           if (key === 'Enter' && (ctrlKey || metaKey)) void this.#start();
@@ -44,7 +60,7 @@ export class EntryView {
       h(
         'header',
         '',
-        h('h3', '', 'As a model gets it'),
+        h('h3', '', entry.isAppOnly ? 'As a host gets it' : 'As a model gets it'),
         h('span', 'facts', formatSize(entry.bytes)),
       ),
       codeBlock(pretty(entry.listed)),
@@ -56,18 +72,31 @@ export class EntryView {
     };
   }
 
+  get isRunning(): boolean {
+    return this.#run !== undefined;
+  }
+
   cancel(): void {
     this.#run?.cancel();
   }
 
+  #applyFilter(): void {
+    const values = this.#run && this.#trial.verb === 'Listen' && this.#editor.check();
+    if (values) this.#run?.edit(values);
+  }
+
   async #start(): Promise<void> {
-    const values = this.#run ? undefined : this.#editor.read();
-    if (!values) return;
-    const run = new Run();
+    await this.#editor.ready;
+    if (this.#run) return this.#applyFilter();
+    const values = this.#editor.check();
+    // An earlier result would look like the answer to these values.
+    if (!values) return fill(this.#result);
+    const run = new Run(values);
     fill(this.#result, run.element);
     this.#setRun(run);
     run.element.scrollIntoView({ block: 'nearest' });
-    await run.start(this.#trial, values);
+    await run.start(this.#trial);
+    run.element.scrollIntoView({ block: 'nearest' });
     this.#setRun(undefined);
     // The focus was on something that has gone, such as a question.
     const focused = document.activeElement;
@@ -91,11 +120,13 @@ function introOf({
   toolset,
   scopes,
   warnings,
+  isAppOnly,
 }: Entry): HTMLElement {
   const { readOnlyHint, destructiveHint } = objectOf(listed.annotations);
   const badges = [
     readOnlyHint === true && h('span', 'badge good', 'read-only'),
     destructiveHint === true && h('span', 'badge error', 'destructive'),
+    isAppOnly && h('span', 'badge warning', "for an app's view, hidden from the model"),
     ...scopes.map((scope) => h('span', 'badge', `scope ${scope}`)),
   ];
   return h(
@@ -103,7 +134,7 @@ function introOf({
     'intro',
     h('p', 'eyebrow', [kind, toolset, textOf(listed.title)].filter(Boolean).join(' · ')),
     h('div', 'title', h('h2', { tabIndex: -1, className: 'name' }, key), badges),
-    description !== '' && h('p', 'prose', description),
+    description !== '' && markdown(description),
     warnings.map((warning) => notice('warning', warning)),
   );
 }

@@ -46,8 +46,9 @@ export function hostSettings(
     const url = endpoint.href + (query.length > 0 ? `?${query.join('&')}` : '');
     const [advice, setting = ''] = HOSTS[host]?.(name, url) ?? [];
     const tools = entries.filter(
-      ({ kind, toolset, isDefault, listed }) =>
+      ({ kind, toolset, isDefault, isAppOnly, listed }) =>
         kind === 'tool' &&
+        !isAppOnly &&
         (toolset && chosen.length > 0 ? chosen.includes(toolset) : isDefault) &&
         (!readOnly.checked || objectOf(listed.annotations).readOnlyHint === true),
     );

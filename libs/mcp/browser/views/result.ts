@@ -29,7 +29,7 @@ export function resultView(result: JsonObject): Child[] {
 
 export function errorView(error: unknown): Child[] {
   if (!(error instanceof ServerError)) return [notice('error', messageOf(error))];
-  const { code, data } = error.details;
+  const { code, data } = error;
   const facts = [
     error.status !== 200 && `HTTP ${error.status}`,
     typeof code === 'number' && `code ${code}`,
@@ -45,7 +45,7 @@ export function captioned(caption: string, content: Child): HTMLElement {
 }
 
 function blockView(block: JsonObject): HTMLElement {
-  if (block.type === 'text') return textView(textOf(block.text));
+  if (block.type === 'text') return codeBlock(indented(textOf(block.text)));
   if (block.type === 'resource') return resourceView(objectOf(block.resource));
   if (typeof block.data === 'string') return mediaView(textOf(block.mimeType), block.data);
   return codeBlock(pretty(block));
@@ -53,17 +53,19 @@ function blockView(block: JsonObject): HTMLElement {
 
 function resourceView({ uri, mimeType, text, blob }: JsonObject): HTMLElement {
   const content =
-    typeof text === 'string' ? textView(text) : mediaView(textOf(mimeType), textOf(blob));
+    typeof text === 'string'
+      ? codeBlock(indented(text))
+      : mediaView(textOf(mimeType), textOf(blob));
   return captioned([uri, mimeType].map(textOf).filter(Boolean).join(' · '), content);
 }
 
 /** JSON is indented, unless that would change it, as it would round a long number. */
-function textView(text: string): HTMLElement {
+export function indented(text: string): string {
   try {
     const value: unknown = JSON.parse(text);
-    return codeBlock(JSON.stringify(value) === text ? pretty(value) : text);
+    return JSON.stringify(value) === text ? pretty(value) : text;
   } catch {
-    return codeBlock(text);
+    return text;
   }
 }
 

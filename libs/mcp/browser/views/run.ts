@@ -1,27 +1,39 @@
-import type { JsonObject } from '../../src/core/protocol/json.js';
-import type { Observer } from '../client/connection.js';
-import type { Traffic } from '../client/endpoint.js';
-import type { Trial } from '../client/trial.js';
-import { type Child, codeBlock, fill, h } from '../dom.js';
-import { questionForm } from '../forms/question.js';
-import { counted, objectOf, pretty, textOf } from '../text.js';
-import { captioned, errorView, resultView } from './result.js';
+import type { McpProgress } from '../../src/core/protocol/input.js';
+import { canonicalJson, type JsonObject } from '../../src/core/protocol/json.js';
+import {
+  Code,
+  type InputRequest,
+  type ServerMessage,
+  type TaskState,
+} from '../../src/tooling/client/request.js';
+import { ServerError, type Traffic } from '../client/endpoint.js';
+import type { Observer, Trial } from '../client/trial.js';
+import { type Child, codeBlock, fill, h, notice } from '../dom.js';
+import { Question } from '../forms/question.js';
+import { counted, pretty, textOf } from '../text.js';
+import { captioned, errorView, indented, resultView } from './result.js';
 
 /** A stream may stay open for days, so only its latest messages stay on the page. */
 const MAX_SHOWN = 200;
+/** A raw message is cut here, since an upload is megabytes of Base64. */
+const MAX_RAW_LENGTH = 200_000;
 
 /** One try of an entry, from its request to its end. */
 export class Run implements Observer {
   readonly #abort = new AbortController();
-  readonly signal = this.#abort.signal;
   readonly #status = h('span', { role: 'status' });
-  readonly #task = h('p', { className: 'hint', role: 'status', hidden: true });
+  readonly #about = h('p', { className: 'hint', role: 'status', hidden: true });
   readonly #progress = h('div', 'progress');
   readonly #notices = h('div', 'stack');
   readonly #outcome = h('div', 'stack');
   readonly #summary = h('summary');
   readonly #traffic = h('div', 'stack');
+  /** A question that is asked again comes back with what the user had filled in. */
+  readonly #questions = new Map<string, Question>();
+  #edits = new AbortController();
   #messages = 0;
+  #isTask = false;
+  input: Observer['input'];
 
   readonly element = h(
     'section',
@@ -30,30 +42,54 @@ export class Run implements Observer {
     h(
       'div',
       'stack',
-      this.#task,
+      this.#about,
       this.#progress,
-      this.#notices,
       this.#outcome,
+      this.#notices,
       h('details', '', this.#summary, this.#traffic),
     ),
   );
 
+  readonly options: Observer['options'] = {
+    signal: this.#abort.signal,
+    answer: (request) => this.#ask(request),
+    asksAgain: (error) => this.#asksAgain(error),
+    onProgress: (progress) => this.#showProgress(progress),
+    onTask: (task) => this.#showTask(task),
+    onLog: ({ level, data }) => {
+      const line = captioned(`log ${level}`, codeBlock(textOf(data) || pretty(data)));
+      addBounded(this.#notices, line, 'append');
+    },
+  };
+
+  constructor(values: JsonObject) {
+    this.input = { values, edited: this.#edits.signal };
+  }
+
   /** Never rejects. */
-  async start(trial: Trial, values: JsonObject): Promise<void> {
+  async start(trial: Trial): Promise<void> {
     const began = performance.now();
     const end = (status: string, tone: string, content: Child[]): void => {
-      this.#setStatus(`${status} in ${Math.round(performance.now() - began)} ms`, tone);
+      const time = trial.verb === 'Listen' ? '' : ` in ${Math.round(performance.now() - began)} ms`;
+      this.#setStatus(status + time, tone);
       fill(this.#outcome, content);
       fill(this.#progress);
+      if (!this.#isTask) this.#about.hidden = true;
     };
     this.#setStatus('Running');
     try {
-      const result = await trial.run(values, this);
+      const result = await trial.run(this);
       if (result.isError) end('Failed', 'error', resultView(result));
       else end('Done', 'good', resultView(result));
     } catch (error) {
-      if (error === this.signal.reason) end('Cancelled', '', []);
-      else end('Failed', 'error', errorView(error));
+      const isCancelled = error === this.#abort.signal.reason;
+      const details = isCancelled ? [] : errorView(error);
+      if (trial.writes && !isVerdict(error)) {
+        const advice = 'The call may have taken effect. Check that before you send it again.';
+        const status = isCancelled ? 'Cancelled' : 'No answer';
+        end(status, 'warning', [notice('warning', advice), ...details]);
+      } else if (!isCancelled) end('Failed', 'error', details);
+      else end(trial.verb === 'Listen' ? 'Stopped' : 'Cancelled', '', []);
     }
   }
 
@@ -61,54 +97,90 @@ export class Run implements Observer {
     this.#abort.abort();
   }
 
+  /** Gives a subscription another filter. */
+  edit(values: JsonObject): void {
+    if (canonicalJson(values) === canonicalJson(this.input.values)) return;
+    const earlier = this.#edits;
+    this.#edits = new AbortController();
+    this.input = { values, edited: this.#edits.signal };
+    this.#setStatus('Applying the filter');
+    earlier.abort();
+  }
+
   readonly onTraffic = ({ direction, head, body }: Traffic): void => {
-    const text = [head, typeof body === 'string' ? body : pretty(body)]
-      .filter(Boolean)
-      .join('\n\n');
-    appendBounded(
-      this.#traffic,
-      captioned(direction === 'sent' ? 'Sent' : 'Received', codeBlock(text)),
-    );
+    const isLong = body.length > MAX_RAW_LENGTH;
+    const shown = isLong ? `${body.slice(0, MAX_RAW_LENGTH)}… (cut here)` : indented(body);
+    const text = [head, shown].filter(Boolean).join('\n\n');
+    const caption = direction === 'sent' ? 'Sent' : 'Received';
+    addBounded(this.#traffic, captioned(caption, codeBlock(text)), 'append');
     this.#summary.textContent = `Raw exchange, ${counted(++this.#messages, 'message')}`;
   };
 
-  onNotice(method: string, params: JsonObject): void {
-    const type = method.replace('notifications/', '');
-    if (type === 'progress') return this.#showProgress(params);
-    if (type === 'events/active') return this.#setStatus('Listening');
-    if (type === 'events/heartbeat') return;
-    const { level, timestamp, data = params } = params;
-    const caption = [type === 'message' ? 'log' : type, textOf(level ?? timestamp)].join(' ');
-    appendBounded(this.#notices, captioned(caption, codeBlock(textOf(data) || pretty(data))));
+  onEvent({ method, params }: ServerMessage): void {
+    if (method === 'notifications/events/active') {
+      const { values } = this.input;
+      this.#setStatus('Listening', 'good');
+      this.#about.textContent = `Filter: ${JSON.stringify(values)}`;
+      this.#about.hidden = Object.keys(values).length === 0;
+      fill(this.#outcome);
+      const gap = 'The server restarted or dropped old events, so some may be missing here.';
+      if (params.truncated) this.#addEvent(notice('warning', gap));
+    } else if (method === 'notifications/events/event') {
+      const time = new Date(params.timestamp).toLocaleTimeString();
+      this.#addEvent(captioned(`${params.name} · ${time}`, codeBlock(pretty(params.data))));
+    } else if (method === 'notifications/events/error') {
+      this.#addEvent(notice('error', params.error.message));
+    }
   }
 
-  onTask({ taskId, status, statusMessage }: JsonObject): void {
-    const state = [status, statusMessage].map(textOf).filter(Boolean).join(' · ');
-    this.#task.textContent = `Task ${textOf(taskId)}: ${state}`;
-    this.#task.hidden = false;
+  onInterrupted(refusal?: ServerError): void {
+    this.#setStatus(refusal ? 'Waiting for a valid filter' : 'Reconnecting', 'warning');
+    this.#about.hidden ||= refusal !== undefined;
+    fill(this.#outcome, refusal && errorView(refusal));
   }
 
-  ask(request: JsonObject): Promise<JsonObject> {
-    return new Promise((resolve, reject) => {
-      this.signal.throwIfAborted();
-      this.signal.addEventListener('abort', () => reject(this.signal.reason));
-      const form = questionForm(objectOf(request), (answer) => {
-        form.remove();
-        this.#setStatus('Running');
-        resolve(answer);
-      });
-      this.#setStatus('Waiting for your answer', 'warning');
-      this.#outcome.append(form);
-      form.querySelector<HTMLElement>('select, textarea, button')?.focus();
-    });
+  #addEvent(item: HTMLElement): void {
+    addBounded(this.#notices, item, 'prepend');
+    item.scrollIntoView({ block: 'nearest' });
   }
 
-  #showProgress({ progress, total, message }: JsonObject): void {
+  #showTask({ taskId, status, statusMessage }: TaskState): void {
+    this.#isTask = true;
+    this.#about.textContent = `Task ${taskId}: ${[status, statusMessage].filter(Boolean).join(' · ')}`;
+    this.#about.hidden = false;
+  }
+
+  async #ask(request: InputRequest): Promise<JsonObject> {
+    const key = JSON.stringify([request.method, request.params]);
+    const earlier = this.#questions.get(key);
+    const question = earlier && !earlier.element.parentNode ? earlier : new Question(request);
+    this.#questions.set(key, question);
+    this.#setStatus('Waiting for your answer', 'warning');
+    this.#outcome.append(question.element);
+    const answer = await question.answer();
+    question.element.remove();
+    if (!this.#outcome.querySelector('form')) {
+      fill(this.#outcome);
+      this.#setStatus('Running');
+    }
+    return answer;
+  }
+
+  #asksAgain(error: unknown): boolean {
+    const isBadAnswer =
+      error instanceof ServerError &&
+      error.code === Code.InvalidParams &&
+      error.message.startsWith('The answer to ');
+    if (isBadAnswer) fill(this.#outcome, notice('error', error.message));
+    return isBadAnswer;
+  }
+
+  #showProgress({ progress, total, message }: McpProgress): void {
     const bar = h('progress', { 'aria-label': 'Progress' });
-    const hasTotal = typeof total === 'number' && total > 0;
-    if (hasTotal) Object.assign(bar, { max: total, value: Number(progress) });
-    const count = `${Number(progress)}${hasTotal ? ` of ${total}` : ''}`;
-    fill(this.#progress, bar, h('p', 'hint', [count, textOf(message)].filter(Boolean).join(' · ')));
+    if (total) Object.assign(bar, { max: total, value: progress });
+    const text = [total ? `${progress} of ${total}` : `${progress}`, message].filter(Boolean);
+    // A task's own line has its status message.
+    fill(this.#progress, bar, !this.#isTask && h('p', 'hint', text.join(' · ')));
   }
 
   #setStatus(text: string, tone = ''): void {
@@ -117,9 +189,15 @@ export class Run implements Observer {
   }
 }
 
-function appendBounded(list: HTMLElement, item: HTMLElement): void {
-  list.append(item);
+/** Whether the server has said how the call ended. A gateway's 502 or 504 does not say that. */
+function isVerdict(error: unknown): boolean {
+  if (!(error instanceof ServerError)) return false;
+  return error.code === undefined ? error.status < 500 : error.code !== Code.InternalError;
+}
+
+function addBounded(list: HTMLElement, item: HTMLElement, how: 'append' | 'prepend'): void {
+  list[how](item);
   if (list.childElementCount <= MAX_SHOWN) return;
-  list.firstElementChild?.remove();
+  (how === 'append' ? list.firstElementChild : list.lastElementChild)?.remove();
   list.dataset.note = `Only the last ${MAX_SHOWN} are kept.`;
 }

@@ -1,6 +1,7 @@
 import { type Entry, type Kind, KINDS } from '../client/catalog.js';
 import { h } from '../dom.js';
-import { counted, formatSize, objectOf, textOf } from '../text.js';
+import { namesIn } from '../forms/schema.js';
+import { counted, formatSize, objectOf, objectsIn, textOf } from '../text.js';
 
 interface Row {
   readonly link: HTMLAnchorElement;
@@ -33,7 +34,9 @@ export class Sidebar {
   readonly #groups: readonly Group[];
   #shown: HTMLAnchorElement[] = [];
 
-  constructor(entries: readonly Entry[]) {
+  /** It keeps the search of the list that it replaces. */
+  constructor(entries: readonly Entry[], earlier?: Sidebar) {
+    if (earlier) this.#search.value = earlier.#search.value;
     this.#groups = KINDS.flatMap((kind) => groupsOf(kind, entries));
     this.#search.oninput = () => this.#filter();
     this.element = h(
@@ -120,12 +123,13 @@ function groupsOf(kind: Kind, entries: readonly Entry[]): Group[] {
 }
 
 function rowOf(entry: Entry): Row {
-  const { kind, key, description, toolset, warnings, bytes, listed } = entry;
+  const { kind, key, description, toolset, warnings, bytes, listed, isAppOnly } = entry;
   const label = counted(warnings.length, 'warning');
   const link = h(
     'a',
     { href: hashOf(entry), title: key },
     h('span', 'name', textOf(objectOf(listed.frontmatter).name) || key),
+    isAppOnly && h('span', 'badge', 'app only'),
     warnings.length > 0 &&
       h('span', { className: 'dot', role: 'img', title: label, 'aria-label': label }),
     h('span', 'facts', formatSize(bytes)),
@@ -136,6 +140,9 @@ function rowOf(entry: Entry): Row {
     textOf(listed.title),
     description,
     toolset,
+    ...namesIn(listed.inputSchema),
+    ...objectsIn(listed.arguments).map(({ name }) => textOf(name)),
+    isAppOnly ? 'app only' : '',
     warnings.length > 0 ? label : '',
   ];
   return { link, words: words.join(' ').toLowerCase() };

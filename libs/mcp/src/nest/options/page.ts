@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Extension } from '../../core/server/extension.js';
+import type { McpAuthOptions } from './auth-options.js';
 
 /** What `mcpPage` gives, for the option `page`. */
 export interface McpPage {
@@ -10,5 +11,6 @@ export interface McpPage {
   route(
     path: string,
     endpoint: string,
+    auth: McpAuthOptions | false | undefined,
   ): { serve(request: IncomingMessage, response: ServerResponse, path: string): boolean };
 }

@@ -1,58 +1,57 @@
 import { createHash } from 'node:crypto';
-import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { McpAuthOptions } from '../../nest/options/auth-options.js';
+import type { McpPage } from '../../nest/options/page.js';
 import { assets } from './assets.js';
 
 const PARAMETER = /:\w+/g;
 
-/** Serves the page, which is one document with nothing of the app's in it but the endpoint's path. */
-export class PageRoute {
-  readonly #pattern: RegExp;
-  readonly #parameters: readonly string[];
-  readonly #assets = assets();
-  readonly #headers: OutgoingHttpHeaders;
-
-  constructor(
-    path: string,
-    private readonly endpoint: string,
-  ) {
-    this.#parameters = path.match(PARAMETER) ?? [];
-    const unknown = endpoint.match(PARAMETER)?.find((name) => !this.#parameters.includes(name));
-    if (unknown)
-      throw new Error(`mcpPage: "path" needs ${unknown}, as the endpoint's path has it.`);
-    const source = path.replace(/\/$/, '').replaceAll('.', '\\.').replaceAll(PARAMETER, '([^/]+)');
-    this.#pattern = new RegExp(`^${source}/?$`, 'i');
-    if (this.#pattern.test(endpoint)) {
-      throw new Error(`mcpPage: "path" is that of the endpoint, ${endpoint}. Choose another.`);
-    }
-    this.#headers = headersFor(this.#assets);
+/** Serves the page, which is one document with nothing of the app's in it but public addresses. */
+export function pageRoute(
+  pagePath: string,
+  endpoint: string,
+  auth: McpAuthOptions | undefined,
+  clientId: string | undefined,
+): ReturnType<McpPage['route']> {
+  const parameters: readonly string[] = pagePath.match(PARAMETER) ?? [];
+  const unknown = endpoint.match(PARAMETER)?.find((name) => !parameters.includes(name));
+  if (unknown) throw new Error(`mcpPage: "path" needs ${unknown}, as the endpoint's path has it.`);
+  const source = pagePath.replace(/\/$/, '').replaceAll('.', '\\.');
+  const pattern = new RegExp(`^${source.replaceAll(PARAMETER, '([^/]+)')}/?$`, 'i');
+  if (pattern.test(endpoint)) {
+    throw new Error(`mcpPage: "path" is that of the endpoint, ${endpoint}. Choose another.`);
   }
-
-  /** Answers the request if it asks for the page, and says whether it does. */
-  serve({ method }: IncomingMessage, response: ServerResponse, path: string): boolean {
-    const match = (method === 'GET' || method === 'HEAD') && this.#pattern.exec(path);
-    if (!match) return false;
-    const endpoint = this.endpoint.replaceAll(
-      PARAMETER,
-      (name) => match[this.#parameters.indexOf(name) + 1] ?? name,
-    );
-    response.writeHead(200, this.#headers).end(this.#document(relativeUrl(path, endpoint)));
-    return true;
-  }
-
-  #document(endpoint: string): string {
-    const attribute = endpoint.replaceAll(/[&"<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
-    return `<!doctype html>
+  // The page signs in at the first authorization server, as hosts do.
+  const issuer = auth?.authorizationServers[0];
+  const signInAt = auth && issuer ? [auth.resource, issuer] : [];
+  const { script, style } = assets();
+  const headers = headersFor(script, style, signInAt);
+  return {
+    serve({ method }, response, path) {
+      const match = (method === 'GET' || method === 'HEAD') && pattern.exec(path);
+      if (!match) return false;
+      const own = endpoint.replaceAll(
+        PARAMETER,
+        (name) => match[parameters.indexOf(name) + 1] ?? name,
+      );
+      response.writeHead(200, headers).end(`<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>MCP server</title>
 <link rel="icon" href="data:,">
-<style>${this.#assets.style}</style>
-<body data-endpoint="${attribute}">
+<style>${style}</style>
+<body data-endpoint="${escaped(relativeUrl(path, own))}" data-resource="${escaped(signInAt[0])}" data-client-id="${escaped(clientId)}">
 <noscript>This page needs JavaScript.</noscript>
-<script type="module">${this.#assets.script}</script>
-`;
-  }
+<script type="module">${script}</script>
+`);
+      return true;
+    },
+  };
+}
+
+function escaped(attribute = ''): string {
+  return attribute.replaceAll(/[&"<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }
 
 /** A relative URL holds behind a proxy that adds a prefix, and can't leave the page's origin. */
@@ -61,7 +60,7 @@ function relativeUrl(from: string, to: string): string {
   return `./${'../'.repeat(depth)}${to.slice(1)}`;
 }
 
-function headersFor({ script, style }: ReturnType<typeof assets>): OutgoingHttpHeaders {
+function headersFor(script: string, style: string, signInAt: string[]): OutgoingHttpHeaders {
   const hashOf = (text: string): string =>
     `'sha256-${createHash('sha256').update(text).digest('base64')}'`;
   return {
@@ -70,7 +69,7 @@ function headersFor({ script, style }: ReturnType<typeof assets>): OutgoingHttpH
       "default-src 'none'",
       `script-src ${hashOf(script)}`,
       `style-src ${hashOf(style)}`,
-      "connect-src 'self'",
+      ["connect-src 'self'", ...new Set(signInAt.map((url) => new URL(url).origin))].join(' '),
       'img-src data:',
       'media-src data:',
       "base-uri 'none'",

@@ -72,7 +72,7 @@ export class HttpEndpoint implements HttpSide {
       page.path === undefined
         ? `${endpoint.replace(/\/$/, '')}/docs`
         : endpointPath(page.path, this.config);
-    this.#mount.serveAhead(page.route(path, endpoint));
+    this.#mount.serveAhead(page.route(path, endpoint, this.options().auth));
     return path;
   }
 
