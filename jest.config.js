@@ -6,6 +6,7 @@ const esmOnly = [
   '@nestjs',
   'jose',
   'cookie',
+  'content-disposition',
   'path-to-regexp',
   'arktype',
   '@ark',

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { Agent, request as httpRequest } from 'node:http';
 import { text } from 'node:stream/consumers';
+import { BOOKS, QUERY } from './books.js';
 import { KEY, ONE_TOOL, ORDERS_TOOL, rows, SEARCH } from './orders.js';
 import { ARGUMENTS, nameOf, textFor } from './tool.js';
 
@@ -45,6 +46,13 @@ export const WORKLOADS = {
       assert.deepEqual(JSON.parse(content[0].text), expected);
       if (output) assert.deepEqual(structuredContent, expected);
     },
+  }),
+  books: () => ({
+    method: 'tools/call',
+    params: { name: 'books', arguments: { take: 100 } },
+    rest: { path: '/graphql', headers: HEADERS, body: { query: QUERY, variables: { take: 100 } } },
+    check: ({ content }) =>
+      assert.deepEqual(JSON.parse(content[0].text), { data: { books: BOOKS } }),
   }),
   one: () => ({
     method: 'tools/call',

@@ -8,7 +8,7 @@ import { events } from './events.js';
 import { boot, sessions, streams } from './footprint.js';
 import { writePage } from './page.js';
 import { printTable, tables } from './report.js';
-import { calls, checks, entities, lists, routes, scale } from './speed.js';
+import { calls, checks, entities, graphql, lists, routes, scale } from './speed.js';
 import { tenants } from './tenants.js';
 
 const PARTS = {
@@ -18,6 +18,7 @@ const PARTS = {
   entities: () => entities({}),
   output: () => entities({ output: true }),
   routes,
+  graphql,
   checks,
   scale,
   tenants,

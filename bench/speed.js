@@ -90,6 +90,23 @@ export async function entities({ output }) {
   ];
 }
 
+export async function graphql() {
+  const configs = {};
+  for (const driver of ['Apollo', 'Mercurius']) {
+    configs[`${driver}, POST`] = { driver, era: 'rest' };
+    configs[`${driver}, tool`] = { driver };
+  }
+  const shared = { server: 'graphql', workload: 'books' };
+  const ratio = await race('A resolver, on Fastify', contenders(shared, configs));
+  return ['Apollo', 'Mercurius'].map((driver) =>
+    atLeast(
+      `A resolver's tool with 100 rows on ${driver}, against a POST of its operation`,
+      ratio(`${driver}, tool`, `${driver}, POST`),
+      0.85,
+    ),
+  );
+}
+
 export async function routes() {
   const real = { handler: 'route', workload: 'orders' };
   const trivial = { handler: 'trivialRoute', workload: 'one' };

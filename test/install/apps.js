@@ -33,6 +33,7 @@ export const NEST_11 = {
       '@types/node': '20.19.43',
       bullmq: OLDEST_PEERS.bullmq,
       'class-validator': '0.14.1',
+      graphql: OLDEST_PEERS.graphql,
       ioredis: OLDEST_PEERS.ioredis,
       jest: '30.5.2',
       jose: OLDEST_PEERS.jose,
@@ -77,5 +78,6 @@ export const TOO_OLD = {
   redis: ['ioredis', '4.28.5'],
   bullmq: ['bullmq', '5.0.0'],
   otel: ['@opentelemetry/api', '1.8.0'],
+  graphql: ['graphql', '15.10.1'],
   skills: ['yaml', '2.5.1'],
 };

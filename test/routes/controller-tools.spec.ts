@@ -233,12 +233,12 @@ describe('the boot', () => {
   });
 
   it.each([
-    ['graphql:resolver_type', 'a GraphQL resolver'],
+    ['websockets:message_mapping', "a gateway's handler"],
     ['microservices:pattern', "a microservice's handler"],
   ])('does not blame @Body() on a method with %s', async (key, kind) => {
     @Injectable()
     class Handlers {
-      // `@Args()` and `@Payload()` record a parameter just as `@Body()` does.
+      // `@MessageBody()` and `@Payload()` record a parameter just as `@Body()` does.
       @McpTool()
       @SetMetadata(key, 'x')
       find(@Body() _id: string) {}

@@ -4,6 +4,7 @@ export type { McpVerifier } from './nest/options/verifier.js';
 export type { McpBackplane } from './core/backplane/backplane.js';
 export { McpContext } from './core/call/context.js';
 export { isInputRequired } from './core/call/interruption.js';
+export type { McpGraphql } from './nest/options/graphql.js';
 export type { McpLimits } from './nest/options/limits.js';
 export { McpPrompt, McpResource, McpTool } from './nest/decorators/entry.decorator.js';
 export { McpEvent } from './nest/decorators/event.decorator.js';

@@ -70,7 +70,15 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   ) {
     this.#http = new HttpEndpoint(adapterHost, config, modules, () => this.#options);
     const isReady = (): boolean => this.state !== 'starting';
-    this.#sources = new AppSources(adapterHost, modules, config, enhancers, this.#http, isReady);
+    this.#sources = new AppSources(
+      adapterHost,
+      modules,
+      config,
+      enhancers,
+      this.#http,
+      isReady,
+      () => this.#options,
+    );
     shutdown.add(() => {
       this.state = 'closing';
       return this.#http.close(this.engine);
@@ -86,7 +94,11 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     return countServers(this.modules) > 1 ? ambiguousServer() : this.server;
   }
 
-  async onModuleInit(): Promise<void> {
+  onModuleInit(): Promise<void> {
+    return this.#sources.whenComplete(() => this.#serve());
+  }
+
+  async #serve(): Promise<void> {
     const engine = await this.ready();
     const options = this.#options;
     if (!this.#isStdio) this.#http.serve(engine);

@@ -1,9 +1,9 @@
 import type { CanActivate } from '@nestjs/common';
 import type { Binding } from '../core/call/binding.js';
+import { RequestBinding } from './app-request/request-invocation.js';
 import { NO_ENHANCERS } from './providers/enhancers.service.js';
 import type { InstanceRef } from './providers/instance-ref.js';
 import { NestBinding } from './providers/nest-binding.js';
-import { RouteBinding } from './routes/route-binding.js';
 
 /** Finds, among the guards of each entry, those that the option `listGuards` names. */
 export class ListGuards {
@@ -19,7 +19,7 @@ export class ListGuards {
 
   /** The same handler, with its metadata, under those guards alone. */
   bindingFor(entry: Binding): Binding | undefined {
-    const binding = entry instanceof RouteBinding ? entry.declared : entry;
+    const binding = entry instanceof RequestBinding ? entry.declared : entry;
     if (this.types.length === 0 || !(binding instanceof NestBinding)) return undefined;
     const guards = binding.pipeline.guards.filter((guard) => this.#take(guard.replaces ?? guard));
     if (guards.length === 0) return undefined;

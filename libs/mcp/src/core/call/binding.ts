@@ -3,6 +3,7 @@ import type { McpRequest } from '../protocol/principal.js';
 import type { McpContext } from './context.js';
 import type { Credentials } from './credentials.js';
 import type { Exchange } from './exchange.js';
+import type { Failure } from './failure.js';
 
 /** The app's code, together with whatever the framework puts around it. */
 export interface Binding {
@@ -29,6 +30,8 @@ export interface Invoker {
   readonly context: McpContext;
   /** There for a verified caller, if the app has `auth.credentials`. */
   readonly credentials: Credentials | undefined;
+  /** What a client may know about a throw. Anything else is logged. */
+  explain(thrown: unknown, place: string): Failure;
 }
 
 /** What one invocation's guards and handler see on their view of the request. */

@@ -162,8 +162,9 @@ export class Call implements Invoker {
       return (this.#invocation = binding.begin(this, fields));
     }
     const context = new CallContext(this, () => aside);
+    const { exchange, request, credentials } = this;
     const aside: Invocation = binding.begin(
-      { exchange: this.exchange, request: this.request, context, credentials: this.credentials },
+      { exchange, request, context, credentials, explain: this.explain.bind(this) },
       fields,
     );
     return aside;

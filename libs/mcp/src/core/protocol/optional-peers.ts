@@ -7,6 +7,7 @@ export const OLDEST_PEERS = {
   '@nestjs/passport': '11.0.0',
   '@opentelemetry/api': '1.9.0',
   bullmq: '5.56.0',
+  graphql: '16.10.0',
   ioredis: '5.4.1',
   jose: '5.0.0',
   yaml: '2.6.0',

@@ -3,7 +3,8 @@ import { messageOf } from '../../core/protocol/rules.js';
 
 const HEADINGS = {
   leftOut:
-    '@McpTools() left out these routes. Name a method in "except" to leave it out with no warning',
+    '@McpTools() left out these methods. Name a method in "except" to leave it out with no warning',
+  operations: 'graphqlTools() left out these operations',
   namesakes:
     'These controllers share a name with another, so their tools take a prefix from their path. ' +
     'Give @McpTools() a "prefix", so that the names stay as controllers come and go',

@@ -66,7 +66,7 @@ function impliedTools(
 ): Candidate[] {
   if (!operations) {
     throw new Error(
-      "@McpTools() is for a class among a module's controllers. On a provider, give each method @McpTool().",
+      "@McpTools() is for a class among a module's controllers, or a resolver. On another provider, give each method @McpTool().",
     );
   }
   const routes = operations.map(({ methodName }) => methodName);

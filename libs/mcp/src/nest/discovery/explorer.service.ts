@@ -8,16 +8,15 @@ import type { BootReport } from './boot-report.js';
 import { withControllerTools } from './controller-tools.js';
 import { namesakePrefixes } from './namesakes.js';
 import {
-  type BoundEntry,
   CannotBeTool,
   type EntrySource,
   type Host,
   type Operation,
+  type PlacedEntry,
 } from './source.js';
 
 /** A decorated method, ready to be registered. */
-export interface DiscoveredEntry extends BoundEntry {
-  readonly place: string;
+export interface DiscoveredEntry extends PlacedEntry {
   /** The provider or controller, and its method. */
   readonly type: Type;
   readonly methodName: string;
@@ -42,7 +41,10 @@ export class Explorer {
     for (const host of hosts) {
       const { type, prototype, module } = host;
       const operations = (): Operation[] | undefined =>
-        sources.map((source) => source.operationsOf?.(host)).find(Boolean);
+        sources.reduce<Operation[] | undefined>(
+          (all, each) => all ?? each.operationsOf?.(host),
+          undefined,
+        );
       const candidates = report.attempt(type.name, () =>
         withControllerTools(type, declarationsOf(prototype), operations, prefixes.get(type)),
       );

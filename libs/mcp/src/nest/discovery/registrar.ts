@@ -8,7 +8,7 @@ import { BootReport } from './boot-report.js';
 import type { Explorer } from './explorer.service.js';
 import { warnOfUntypedEntries } from './missing-metadata.js';
 import { withoutClashes } from './name-clashes.js';
-import type { EntrySource, Host } from './source.js';
+import type { EntrySource, Host, PlacedEntry } from './source.js';
 
 /** What binds the methods that discovery finds. */
 export interface Sources {
@@ -48,7 +48,10 @@ export class Registrar {
     const { catalog, fallback, log } = this.runtime;
     const report = new BootReport();
     const found = await explorer.explore(hosts, this.sources.entries, report);
-    for (const { declaration, ...origin } of withoutClashes(found, report)) {
+    const entries: PlacedEntry[] = withoutClashes(found, report);
+    for (const source of this.sources.entries)
+      entries.push(...((await source.declare?.(report)) ?? []));
+    for (const { declaration, ...origin } of entries) {
       report.attempt(origin.place, () => this.add(declaration, origin));
     }
     const unlisted = [fallback];

@@ -32,6 +32,11 @@ export interface BoundEntry {
   readonly binding: Binding;
 }
 
+/** An entry, with where it was declared. */
+export interface PlacedEntry extends BoundEntry {
+  readonly place: string;
+}
+
 /** Where entries come from, such as routes or providers. */
 export interface EntrySource {
   /** Whether the method is of this source's kind. The first source that says so binds it. */
@@ -40,6 +45,8 @@ export interface EntrySource {
   operationsOf?(host: Host): Operation[] | undefined;
   /** Throws if the method can't be served. */
   bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry>;
+  /** Its entries that no method declares. */
+  declare?(report: BootReport): Promise<PlacedEntry[]>;
 }
 
 /** Says why a route can't be a tool. Under `@McpTools()` only the reason is shown. */

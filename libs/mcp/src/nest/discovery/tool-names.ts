@@ -1,5 +1,6 @@
 import type { Type } from '@nestjs/common';
 import { createHash } from 'node:crypto';
+import { rootFieldsOf } from '../internals/graphql.js';
 import { controllerAddressOf } from '../internals/metadata.js';
 
 /** Model APIs refuse a whole request if one tool's name is longer. */
@@ -24,8 +25,10 @@ export function snakeCase(name: string): string {
 }
 
 /** What a class's name says of whose its tools are: `users` for a `UsersController`. */
-export function ownerName({ name }: Type): string {
-  return snakeCase(name.replace(/(?<=.)(Controller|Service)(?![a-z])/, ''));
+export function ownerName(type: Type): string {
+  const isResolver = type.name.endsWith('Resolver') && rootFieldsOf(type).length > 0;
+  const kind = isResolver ? /(?<=.)Resolver$/ : /(?<=.)(Controller|Service)(?![a-z])/;
+  return snakeCase(type.name.replace(kind, ''));
 }
 
 /** Tells namesakes apart by where they are served: `admin_users` or `v2_users`. */

@@ -1,12 +1,14 @@
-// Nest's router takes each request to its handler through two consumers: one runs the guards, and
+// Nest takes each request to a route or a resolver through two consumers: one runs the guards, and
 // the other runs the interceptors around the pipes and the handler. A hook at these two points
 // changes no metadata, which the app's own guards may read, and costs any other request a look-up.
 import type { CanActivate, NestInterceptor } from '@nestjs/common';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 
-/** A request on its way to a controller's method. */
+/** A request on its way to a controller's or a resolver's method. */
 export interface HandlerCall {
+  /** The type of its execution context, or `'hold'` for `holdRequest`. */
+  readonly type: string | undefined;
   /** The arguments of its execution context. */
   readonly args: unknown[];
   readonly instance: object;
@@ -33,6 +35,7 @@ export interface HandlerHooks {
 }
 
 const hooked = new WeakMap<object, HandlerHooks>();
+const REQUEST = Symbol('request');
 let isInstalled = false;
 
 /** Sends the request's way to its handler through `hooks`. `raw` is Node's own request. */
@@ -41,7 +44,28 @@ export function hookRequest(raw: object, hooks: HandlerHooks): void {
   hooked.set(raw, hooks);
 }
 
+/** A copy of a GraphQL context that leads to `raw`. The app may share its own between requests. */
+export function hookContext(context: object, raw: object): object {
+  // Apollo copies a context too, so the link is a property.
+  return Object.assign(Object.create(Object.getPrototypeOf(context)), context, { [REQUEST]: raw });
+}
+
+export function requestOfContext(context: unknown): object | undefined {
+  return Object(context)[REQUEST];
+}
+
+/** Takes a request to its hooks as if it had come to a handler that does nothing. */
+export async function holdRequest(raw: object): Promise<void> {
+  const handler = async (): Promise<null> => null;
+  const call = { type: 'hold', args: [], instance: {}, method: handler };
+  await hooked.get(raw)?.intercept(call, [], handler, (_none, _args, next) => next());
+}
+
 function hooksFor(args: unknown[], type: string | undefined): HandlerHooks | undefined {
+  if (type === 'graphql') {
+    const raw = requestOfContext(args[2]);
+    return raw && hooked.get(raw);
+  }
   const [request] = args;
   if (type !== 'http' || typeof request !== 'object' || !request) return undefined;
   return hooked.get(request) ?? hooked.get(Reflect.get(request, 'raw'));
@@ -53,7 +77,7 @@ function install(): void {
   GuardsConsumer.prototype.tryActivate = function (guards, args, instance, method, type) {
     const hooks = hooksFor(args, type);
     if (!hooks) return tryActivate.call(this, guards, args, instance, method, type);
-    return hooks.guard({ args, instance, method }, guards, (chosen, given) =>
+    return hooks.guard({ type, args, instance, method }, guards, (chosen, given) =>
       tryActivate.call(this, chosen, given, instance, method, type),
     );
   };
@@ -61,7 +85,7 @@ function install(): void {
   InterceptorsConsumer.prototype.intercept = function (all, args, instance, method, handler, type) {
     const hooks = hooksFor(args, type);
     if (!hooks) return intercept.call(this, all, args, instance, method, handler, type);
-    return hooks.intercept({ args, instance, method }, all, handler, (chosen, given, next) =>
+    return hooks.intercept({ type, args, instance, method }, all, handler, (chosen, given, next) =>
       intercept.call(this, chosen, given, instance, method, next, type),
     );
   };

@@ -50,7 +50,6 @@ export const ROUTE_EXTRAS = {
 
 /** These packages record their parameters under the same key and numbers as a route's. */
 const OTHER_HANDLERS = [
-  ['graphql:resolver_type', 'a GraphQL resolver'],
   ['microservices:pattern', "a microservice's handler"],
   ['websockets:message_mapping', "a gateway's handler"],
 ] as const;

@@ -20,6 +20,8 @@ export interface McpToolOptions extends McpEntryOptions {
   maxResultChars?: number;
   /** Adds the optional argument `fields`, by which a model picks parts of `output`. */
   fields?: boolean;
+  /** A resolver's selection set, such as `'{ id author { name } }'`. Default: its scalar fields. */
+  select?: string;
   /** Runs it as a task. For a client without the extension, an `optional` one is a plain call. */
   task?: 'optional' | 'required';
   /** `manual`: it becomes a task only at `await ctx.detach()`. Default: `auto`, at once. */

@@ -1,5 +1,6 @@
 import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import type { McpAuthOptions } from './auth-options.js';
+import type { McpGraphql } from './graphql.js';
 import type { McpPage } from './page.js';
 import type { McpServerOptions } from './server-options.js';
 import * as is from '../../core/protocol/rules.js';
@@ -18,6 +19,8 @@ export interface McpModuleOptions extends McpServerOptions {
   path?: string;
   /** `mcpPage()` serves a page on which people read and try the entries. Default: none. */
   page?: McpPage | false;
+  /** `graphqlTools()` lets resolvers be tools. A list serves several endpoints. Default: none. */
+  graphql?: McpGraphql | readonly McpGraphql[];
   /** Makes the endpoint an OAuth resource server. `false`: open on purpose, `scopes` ignored. */
   auth?: McpAuthOptions | false;
   /** Origins whose pages may call, or `'*'`. Default: localhost, on any port. */
@@ -52,6 +55,8 @@ const isHttpUrl = (value: unknown): value is string =>
 const url = is.rule('an http(s) URL with no fragment', isHttpUrl);
 const aClass = is.rule('a class', is.callback.test);
 
+const graphql = is.rule('what graphqlTools() returns', (value) => 'internals' in Object(value));
+
 const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
   resource: is.required(url),
   authorizationServers: is.required(is.listOf(url)),
@@ -78,6 +83,7 @@ const MODULE_RULES: is.OptionRules<Omit<McpModuleOptions, 'id'>> = {
     is.oneOf(false),
     is.rule('what mcpPage() returns', (value) => is.callback.test(Object(value).route)),
   ),
+  graphql: is.either(graphql, is.listOf(graphql)),
   auth: is.either(is.oneOf(false), is.shape(AUTH_RULES)),
   allowedOrigins: is.listOf(
     is.rule(

@@ -27,6 +27,7 @@ export interface AppRouterSettings {
 
 /** A WeakMap, so that no client can mark a request as ours. */
 const appRequests = new WeakMap<object, AppRequest>();
+const prepared = new WeakSet<AbstractHttpAdapter>();
 
 /** The call's request that Node's own request `raw` stands for, if it does. */
 export function appRequestOf(raw: object): AppRequest | undefined {
@@ -42,7 +43,7 @@ export class AppRequest {
 
   constructor(
     private readonly http: MemoryHttp,
-    private readonly params: RequestPlan['params'],
+    readonly plan: RequestPlan,
     private readonly user: unknown,
   ) {
     this.request = Object(http.request);
@@ -87,7 +88,7 @@ export class AppRequest {
           .toLowerCase()
           .split('/')
           .some((part) => fixed.includes(part));
-      if (!Object.values(this.params).some(isFixed)) return;
+      if (!Object.values(this.plan.params).some(isFixed)) return;
       this.closeAsStray();
       throw new BadRequestException('The tool call was not run.');
     };
@@ -101,7 +102,7 @@ export class AppRequest {
     const found = Object(request.params);
     const isFound = ([name, value]: [string, string]): boolean =>
       (found[name] ?? found['*']) === value;
-    if (!request.is404 && !Object.entries(this.params).every(isFound)) this.closeAsStray();
+    if (!request.is404 && !Object.entries(this.plan.params).every(isFound)) this.closeAsStray();
   }
 }
 
@@ -121,7 +122,8 @@ export class AppRouter {
 
   /** Call it before the app is initialized, if any request is to be sent. */
   static prepare(adapter: AbstractHttpAdapter): void {
-    if (adapter.getType() !== 'fastify') return;
+    if (adapter.getType() !== 'fastify' || prepared.has(adapter)) return;
+    prepared.add(adapter);
     const onRequest = (request: FastifyRequest, _reply: unknown, done: () => void): void => {
       const ours = appRequests.get(request.raw);
       ours?.adopt(request);
@@ -145,7 +147,7 @@ export class AppRouter {
     const headers = headersFor(plan, given);
     const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
     const http = memoryHttp({ ...plan, headers }, peer, maxBytes);
-    const request = new AppRequest(http, plan.params, inheritsUser ? outer.user : undefined);
+    const request = new AppRequest(http, plan, inheritsUser ? outer.user : undefined);
     const isExpress = this.adapterHost.httpAdapter.getType() !== 'fastify';
     if (isExpress && Object.keys(plan.params).length > 0) request.watchExpressRoutes();
     appRequests.set(http.request, request);

@@ -7,13 +7,20 @@ import {
 } from '@nestjs/common';
 import { AsyncResource } from 'node:async_hooks';
 import { EMPTY, isObservable, tap } from 'rxjs';
-import type { AsyncScope, Invocation, Invoker } from '../../core/call/binding.js';
+import type {
+  AsyncScope,
+  Binding,
+  Invocation,
+  Invoker,
+  RequestFields,
+} from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import { clientFault } from '../../core/call/failure.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import type { HandlerCall, HandlerHooks, RunHandler } from '../../nest/internals/handler-hooks.js';
 import { isOwnError } from '../providers/filters.js';
 import { lastValue } from '../providers/last-value.js';
+import type { NestBinding } from '../providers/nest-binding.js';
 import type { ReplacedGuards } from '../providers/replaced-guards.js';
 import { RATE_LIMIT_HEADER } from '../providers/response-view.js';
 import { describeRedirect, faultIn, isRedirect } from './answer.js';
@@ -26,6 +33,17 @@ export interface AppAccess {
   readonly replacedGuards: ReplacedGuards;
   /** The most bytes that a streamed answer may have. */
   readonly maxBytes: number;
+}
+
+/** A tool whose call is a request to the app. */
+export abstract class RequestBinding implements Binding {
+  /** Only the app's router knows what stands before a handler. */
+  readonly guarded = true;
+
+  /** `declared` is the handler with its guards, for `listGuards`. No call runs it. */
+  constructor(readonly declared: NestBinding | undefined) {}
+
+  abstract begin(invoker: Invoker, fields: RequestFields): Invocation;
 }
 
 /** What has happened between the guards and the end of the answer. */
@@ -42,11 +60,18 @@ export interface Outcome {
 /** One kind of request: what is sent, where it must arrive, and what its answer means. */
 export interface RequestTarget {
   readonly plan: RequestPlan;
+  /** An operation may have several handlers. None of them runs before the call does. */
   isHandler(call: HandlerCall): boolean;
+  /** Whether the call adds to a handler's result, as a field's resolver does. */
+  isNested?(call: HandlerCall): boolean;
   /** Readies the request for its handler, and gives the interceptors to run. */
   enter(call: HandlerCall, interceptors: NestInterceptor[]): NestInterceptor[];
   /** Gives the handler's value that stands for an outcome, or throws its failure. */
   resultOf(outcome: Outcome): unknown;
+  /** Whether an answer that has come before any handler is a result all the same. */
+  isCached?(answer: AppAnswer): boolean;
+  /** Why such an answer is a refusal, if its body says more than its status. */
+  refusalIn?(answer: AppAnswer): unknown;
 }
 
 /** A request that has passed its guards, and waits for the call to be run. */
@@ -55,6 +80,8 @@ interface Held {
   readonly handler: RunHandler;
   resolve(value: unknown): void;
   reject(error: unknown): void;
+  /** Lets the request's other handlers go on, in the present async context. */
+  release(): void;
 }
 
 /**
@@ -65,6 +92,7 @@ export class RequestInvocation implements Invocation {
   scope: AsyncScope | undefined;
   #sent: AppRequest | undefined;
   #held: Held | undefined;
+  #cached: AppAnswer | undefined;
   /** The app is still to write an answer that nobody waits for. */
   #isDismissed = false;
 
@@ -88,14 +116,14 @@ export class RequestInvocation implements Invocation {
     const { app, caller, target } = this;
     const { principal, inBatch } = caller.exchange;
     let refusal: unknown;
-    let hasArrived = false;
+    let released: Promise<AsyncScope> | undefined;
     let onArrival = (): void => {};
     const hooks: HandlerHooks = {
       guard: async (call, guards, run) => {
-        if (hasArrived || !target.isHandler(call)) return run(guards, call.args);
+        if (!target.isHandler(call) && !target.isNested?.(call)) return run(guards, call.args);
         const chosen: CanActivate[] = principal ? app.replacedGuards.skipping(guards) : guards;
         try {
-          if (await run(chosen, [...call.args, this.context])) return true;
+          if (await run(chosen, this.#argsOf(call))) return true;
           refusal = new ForbiddenException('Forbidden resource');
           return false;
         } catch (error) {
@@ -103,16 +131,22 @@ export class RequestInvocation implements Invocation {
         }
       },
       intercept: (call, interceptors, handler, run) => {
-        if (hasArrived) return run(interceptors, call.args, handler);
-        if (!target.isHandler(call)) request.closeAsStray();
+        const pass = (): Promise<unknown> =>
+          request.isClosed || this.#isDismissed
+            ? Promise.reject(notRun())
+            : run(interceptors, call.args, handler);
+        const isHandler = target.isHandler(call);
+        if (!isHandler && (released || target.isNested?.(call))) return pass();
+        if (released) return released.then((scope) => scope(pass));
+        if (!isHandler) request.closeAsStray();
         if (request.isClosed) return Promise.reject(notRun());
-        hasArrived = true;
-        const resource = new AsyncResource('McpRequest');
-        this.scope = (work) => resource.runInAsyncScope(work);
-        const args = [...call.args, this.context];
+        let release = (): void => {};
+        released = new Promise((resolve) => (release = () => resolve(presentScope())));
+        this.scope = presentScope();
+        const args = this.#argsOf(call);
         return new Promise((resolve, reject) => {
           const runHeld: Held['run'] = (next) => run(target.enter(call, interceptors), args, next);
-          this.#held = { run: runHeld, handler, resolve, reject };
+          this.#held = { run: runHeld, handler, resolve, reject, release };
           onArrival();
         });
       },
@@ -122,13 +156,15 @@ export class RequestInvocation implements Invocation {
     const settings = { inheritsUser, maxBytes: app.maxBytes };
     const { request, send } = await app.router.open(target.plan, caller, hooks, settings);
     this.#sent = request;
+    this.#isDismissed = false;
     this.context.signal.throwIfAborted();
     const early = await new Promise<AppAnswer | void>((resolve) => {
       onArrival = resolve;
       void request.answer.then(resolve);
       send();
     });
-    if (early) throw this.#refusalIn(early, refusal);
+    if (early && !target.isCached?.(early)) throw this.#refusalIn(early, refusal);
+    if (early) this.#cached = early;
     // Request loggers hold the caller's own request, and expect to find `user` there.
     const { user } = this.request;
     if (user !== undefined && !inBatch) caller.request.user = user;
@@ -136,10 +172,12 @@ export class RequestInvocation implements Invocation {
 
   async invoke(): Promise<unknown> {
     // `around` may try again, which takes a new request.
-    if (!this.#held) await this.guard();
+    if (!this.#held && !this.#cached) await this.guard();
+    if (this.#cached) return this.target.resultOf({ answer: this.#cached, hasReturned: false });
     const [held, sent] = [this.#held, this.#sent];
     if (!held || !sent) throw new Error('The request did not reach its handler.');
     this.#held = undefined;
+    held.release();
     const { signal } = this.context;
     let running: Promise<unknown> | undefined;
     let hasReturned = false;
@@ -177,10 +215,16 @@ export class RequestInvocation implements Invocation {
 
   /** A request whose call is not run ends with a 400, so that middleware sees an answer. */
   close(): void {
+    this.#held?.release();
     if (this.#held) this.#held.reject(notRun());
     else if (!this.#isDismissed) this.#sent?.close();
     this.#isDismissed ||= this.#held !== undefined;
     this.#held = undefined;
+  }
+
+  /** A resolver's arguments are told apart by their number, so only a route's get one more. */
+  #argsOf({ type, args }: HandlerCall): unknown[] {
+    return type === 'http' ? [...args, this.context] : args;
   }
 
   /** Why a request has ended before its handler. `refusal` is what a guard threw. */
@@ -199,7 +243,7 @@ export class RequestInvocation implements Invocation {
     if (isRedirect(answer)) {
       return new UnauthorizedException(`The app answered with ${describeRedirect(answer)}.`);
     }
-    const fault = faultIn(answer);
+    const fault = this.target.refusalIn?.(answer) ?? faultIn(answer);
     if (fault) return fault;
     if (refusal !== undefined && !clientFault(refusal)) return refusal;
     // A filter has reworded the guard's refusal, and may have hidden its message.
@@ -208,6 +252,11 @@ export class RequestInvocation implements Invocation {
     const ending = answer.cutShort ? 'closed the connection' : `answered with ${answer.status}`;
     return new Error(`The app ${ending} before the handler of ${line}.`, { cause: refusal });
   }
+}
+
+function presentScope(): AsyncScope {
+  const resource = new AsyncResource('McpRequest');
+  return (work) => resource.runInAsyncScope(work);
 }
 
 function notRun(): Error {

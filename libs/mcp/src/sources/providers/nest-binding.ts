@@ -75,6 +75,7 @@ export class NestInvocation implements Invocation, Supply {
   #request: McpRequest | undefined;
   #response: ResponseView | undefined;
   #scope: InvocationScope | undefined;
+  #next: object | undefined;
   #guards: CanActivate[] | Promise<CanActivate[]> | undefined;
 
   constructor(
@@ -204,9 +205,13 @@ export class NestInvocation implements Invocation, Supply {
       : build());
   }
 
-  /** The arguments of an `'http'` execution context, and then the `McpContext`. */
+  /**
+   * The arguments of an `'http'` execution context, and then the `McpContext`. A guard for GraphQL
+   * takes the third for its context, so `next` has the request too.
+   */
   get #args(): unknown[] {
-    return [this.request, this.#responseView.facade, () => {}, this.context];
+    const [req, res] = [this.request, this.#responseView.facade];
+    return [req, res, (this.#next ??= Object.assign(() => {}, { req, res })), this.context];
   }
 
   get #responseView(): ResponseView {

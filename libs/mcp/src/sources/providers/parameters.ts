@@ -70,7 +70,7 @@ const UNFILLED_PARAMETER: HandlerParameter = {
   extract: () => undefined,
 };
 
-/** GraphQL's `@Context()`, `@Info()` and `@Args()`, and a message's `@Payload()`, have these numbers. */
+/** The parameters of a message's handler, such as `@Payload()`, have these numbers. */
 const BORROWED_TYPES = [RouteParamtypes.RESPONSE, RouteParamtypes.NEXT, RouteParamtypes.BODY];
 
 /** The parameters of a handler that is a plain function. */

@@ -46,7 +46,7 @@ function wrap(prototype: Partial<CanActivate> | undefined, type: Function): void
     }
     if (!own.includes('handleRequest')) return true;
     // Passport's guard shows this method the user that it has found, and keeps what it returns.
-    const request = context.switchToHttp().getRequest();
+    const request = Object(this).getRequest?.(context) ?? context.switchToHttp().getRequest();
     const judged = Reflect.get(this, 'handleRequest').call(
       this,
       null,

@@ -12,6 +12,7 @@ import type { RequestPlan } from '../app-request/app-router.js';
 import {
   type AppAccess,
   type Outcome,
+  RequestBinding,
   RequestInvocation,
   type RequestTarget,
 } from '../app-request/request-invocation.js';
@@ -34,15 +35,13 @@ export interface BoundRoute {
 }
 
 /** A tool whose call is a request to a route. */
-export class RouteBinding implements Binding {
-  /** Only the app's router knows what stands before a route. */
-  readonly guarded = true;
-
+export class RouteBinding extends RequestBinding {
   constructor(
-    /** The route's method with its guards, for `listGuards`. No call runs it. */
-    readonly declared: NestBinding,
+    override readonly declared: NestBinding,
     readonly bound: BoundRoute,
-  ) {}
+  ) {
+    super(declared);
+  }
 
   readArguments(sent: JsonObject, converted: JsonObject): ArgumentReading {
     const { route, rivals, args, rules } = this.bound;
@@ -66,7 +65,7 @@ export class RouteBinding implements Binding {
 }
 
 export function isRoute({ binding }: { binding: Binding }): boolean {
-  return binding instanceof RouteBinding;
+  return binding instanceof RequestBinding;
 }
 
 class RouteTarget implements RequestTarget {

@@ -1,0 +1,154 @@
+// What we need of @nestjs/graphql and its drivers. They are read by shape, so nothing imports them.
+import type { Type } from '@nestjs/common';
+import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
+import type { Module } from './container.js';
+
+/** The field of `Query`, `Mutation` or `Subscription` that a method resolves. */
+export interface RootField {
+  readonly operation: string;
+  readonly name: string;
+}
+
+interface DriverOptions {
+  readonly path: string;
+  /** Mercurius serves its path under this. */
+  readonly prefix?: string;
+  readonly schema: unknown;
+  readonly context: (...args: unknown[]) => unknown;
+  readonly plugins?: unknown[];
+}
+
+interface GraphqlModule {
+  /** There once the schema is built. */
+  readonly completeOptions?: DriverOptions;
+  readonly graphQlAdapter: {
+    start(options: DriverOptions): Promise<void>;
+    readonly instance?: unknown;
+  };
+  onModuleInit(): Promise<void>;
+}
+
+/** One `GraphQLModule`, with its schema built. */
+export interface GraphqlEndpoint {
+  readonly path: string;
+  readonly schema: unknown;
+  /** The classes in which it has looked for resolvers. */
+  readonly providers: readonly Type[];
+}
+
+/** Sees each request to an endpoint, and must leave alone those that it does not know. */
+export interface DriverHooks {
+  /** Stands around the app's context function. `request` is Express's or Fastify's. */
+  context(request: unknown, make: () => unknown): unknown;
+  /** Gives a listener for the errors of an operation as they were thrown, if one is wanted. */
+  errorListener(context: unknown): ((errors: readonly Error[]) => void) | undefined;
+}
+
+const RESOLVER_KEYS = ['resolver_type', 'resolve_property', 'resolve_reference'];
+
+export function isResolver(method: object): boolean {
+  return RESOLVER_KEYS.some((key) => Reflect.hasMetadata(`graphql:${key}`, method));
+}
+
+export function rootFieldOf({ prototype }: Type, methodName: string): RootField | undefined {
+  const read = (key: string): unknown =>
+    Reflect.getMetadata(`graphql:resolver_${key}`, prototype[methodName]);
+  const operation = String(read('type')).toLowerCase();
+  if (!['query', 'mutation', 'subscription'].includes(operation)) return undefined;
+  return { operation, name: String(read('name') ?? methodName) };
+}
+
+export function rootFieldsOf(type: Type): (RootField & { methodName: string })[] {
+  return new MetadataScanner().getAllMethodNames(type.prototype).flatMap((methodName) => {
+    const field = rootFieldOf(type, methodName);
+    return field ? { ...field, methodName } : [];
+  });
+}
+
+export function graphqlEndpoints(modules: ModulesContainer): GraphqlEndpoint[] {
+  return graphqlModules(modules).map(({ module, instance: { completeOptions: options } }) => {
+    if (!options) {
+      throw new Error(
+        'McpServer answered a message before GraphQLModule had built its schema. ' +
+          'Send the first one from onApplicationBootstrap, or later.',
+      );
+    }
+    const explorer = [...module.providers.values()].find(
+      ({ instance }) => typeof Object(instance).getAllCtors === 'function',
+    );
+    const providers: Type[] = Object(explorer?.instance).getAllCtors();
+    return { path: (options.prefix ?? '') + options.path, schema: options.schema, providers };
+  });
+}
+
+/**
+ * Runs `work` once every schema is built. Nest initializes one module at a time, so waiting for a
+ * later one would never end: `work` then becomes a part of that module's own hook.
+ */
+export async function afterSchemas(
+  modules: ModulesContainer,
+  work: () => Promise<void>,
+): Promise<void> {
+  const later = graphqlModules(modules).find(({ instance }) => !instance.completeOptions)?.instance;
+  if (!later) return work();
+  const init = later.onModuleInit.bind(later);
+  later.onModuleInit = () => init().then(() => afterSchemas(modules, work));
+}
+
+const hookedDrivers = new WeakSet<object>();
+
+/** Call it before the app is initialized. */
+export function hookDrivers(modules: ModulesContainer, hooks: DriverHooks): void {
+  for (const { instance } of graphqlModules(modules)) {
+    const driver = instance.graphQlAdapter;
+    if (hookedDrivers.has(driver)) continue;
+    hookedDrivers.add(driver);
+    const start = driver.start.bind(driver);
+    driver.start = (given) => {
+      // Apollo on Express passes `{ req, res }`, and Fastify its request.
+      const context = (...args: unknown[]): unknown =>
+        hooks.context(Object(args[0]).req ?? args[0], () => given.context(...args));
+      const options = { ...given, context };
+      if ('registerExpress' in driver) return start(withApolloPlugin(options, hooks));
+      return watchingMercurius(Object(driver.instance), hooks, () => start(options));
+    };
+  }
+}
+
+function withApolloPlugin(options: DriverOptions, hooks: DriverHooks): DriverOptions {
+  const plugin = {
+    async requestDidStart({ contextValue }: { contextValue: unknown }) {
+      const listen = hooks.errorListener(contextValue);
+      return listen && { didEncounterErrors: async (at: { errors: Error[] }) => listen(at.errors) };
+    },
+  };
+  return { ...options, plugins: [...(options.plugins ?? []), plugin] };
+}
+
+/** Only Mercurius's formatter sees errors as they were thrown, and its default is on its plugin. */
+async function watchingMercurius(
+  fastify: { register?: Function; graphql?: unknown },
+  hooks: DriverHooks,
+  start: () => Promise<void>,
+): Promise<void> {
+  const { register } = fastify;
+  fastify.register = (plugin: object, options: { errorFormatter?: Function }): unknown => {
+    fastify.register = register;
+    const format = options.errorFormatter ?? Object(plugin).defaultErrorFormatter;
+    const errorFormatter = (result: { errors: Error[] }, context: unknown): unknown => {
+      hooks.errorListener(context)?.(result.errors);
+      return format(result, context);
+    };
+    return register?.call(fastify, plugin, format ? { ...options, errorFormatter } : options);
+  };
+  await start();
+  if (!fastify.graphql) throw new Error('graphqlTools() needs the driver of Apollo or Mercurius.');
+}
+
+function graphqlModules(modules: ModulesContainer): { module: Module; instance: GraphqlModule }[] {
+  return [...modules.values()].flatMap((module) => {
+    if (!('graphQlAdapter' in module.metatype.prototype)) return [];
+    const instance: GraphqlModule = Object(module.instance);
+    return { module, instance };
+  });
+}

@@ -1,0 +1,55 @@
+import type { ModulesContainer } from '@nestjs/core';
+import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
+import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
+import * as is from '../../core/protocol/rules.js';
+import { hookDrivers } from '../../nest/internals/graphql.js';
+import type { McpGraphql } from '../../nest/options/graphql.js';
+import type { AppAccess } from '../app-request/request-invocation.js';
+import type { Enhancers } from '../providers/enhancers.service.js';
+import { GraphqlSource } from './graphql-source.js';
+import { DRIVER_HOOKS } from './operation-binding.js';
+
+/** Options of `graphqlTools`. `scopes` and `toolset` hold for each of `operations`. */
+export interface GraphqlToolsOptions extends Pick<McpEntryOptions, 'scopes' | 'toolset'> {
+  /** The endpoint's whole path, if the app has several. */
+  path?: string;
+  /** Documents, as text or parsed. Each named query and mutation in them becomes a tool. */
+  operations?: readonly (string | { readonly definitions: readonly unknown[] })[];
+  /** Types and interfaces, such as `ErrorResult`. A result of such a type is a failure. */
+  errorTypes?: readonly string[];
+}
+
+const RULES: is.OptionRules<GraphqlToolsOptions> = {
+  path: is.name,
+  operations: is.listOf(
+    is.rule(
+      'a GraphQL document, as text or parsed',
+      (value) => is.name.test(value) || Array.isArray(Object(value).definitions),
+    ),
+  ),
+  errorTypes: is.listOf(is.name),
+  scopes: ENTRY_RULES.scopes,
+  toolset: ENTRY_RULES.toolset,
+};
+
+/** Lets resolvers be tools, for the option `graphql`. A call executes an operation in the app. */
+export function graphqlTools(options: GraphqlToolsOptions = {}): McpGraphql {
+  is.withPlace('graphqlTools', () => is.checkOptions(options, RULES));
+  const made: Made = { options, internals: INTERNALS };
+  return made;
+}
+
+interface Made extends McpGraphql {
+  readonly options: GraphqlToolsOptions;
+}
+
+const INTERNALS = {
+  prepare: (modules: ModulesContainer) => hookDrivers(modules, DRIVER_HOOKS),
+  source: (all: Made[], modules: ModulesContainer, enhancers: Enhancers, app: AppAccess) =>
+    new GraphqlSource(
+      all.map(({ options }) => options),
+      modules,
+      enhancers,
+      app,
+    ),
+};

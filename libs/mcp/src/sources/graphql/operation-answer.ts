@@ -1,0 +1,173 @@
+import { HttpException } from '@nestjs/common';
+import { GraphQLError, OperationTypeNode } from 'graphql';
+import { type Invoker, UnusableResult } from '../../core/call/binding.js';
+import { clientFault, describeBody, FailedAfterChange } from '../../core/call/failure.js';
+import { McpToolError } from '../../core/protocol/errors.js';
+import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { faultIn, isJson } from '../app-request/answer.js';
+import type { AppAnswer } from '../app-request/memory-http.js';
+import type { Outcome } from '../app-request/request-invocation.js';
+import { rootFieldsIn, type ToolOperation } from './operations.js';
+
+/** One of an answer's errors, as a model may read it. */
+interface ShownError {
+  readonly message: string;
+  readonly path: unknown[] | undefined;
+  /** The HTTP status that stands for it. */
+  readonly status: number;
+}
+
+const INTERNAL = 'INTERNAL_SERVER_ERROR';
+const STATUS_OF_CODE = new Map<unknown, number>([
+  ['UNAUTHENTICATED', 401],
+  ['UNAUTHORIZED', 401],
+  ['FORBIDDEN', 403],
+  ['NOT_FOUND', 404],
+  ['BAD_REQUEST', 400],
+  ['BAD_USER_INPUT', 400],
+]);
+/** GraphQL's own errors about a resolver's value, which they quote. */
+const BAD_VALUE =
+  /^(\w+|Enum "\w+") cannot represent|^Expected (Iterable|value of type|`)|^(Abstract|Runtime Object) type/;
+/** A list of a thousand items may have a thousand errors. */
+const MAX_ERRORS = 20;
+
+/** Reads what an endpoint has answered to an operation. */
+export class OperationAnswer {
+  readonly #data: JsonObject | undefined;
+  readonly #errors: JsonObject[];
+
+  /** `thrown` holds the errors as they were before the driver and the app formatted them. */
+  constructor(
+    private readonly answer: AppAnswer,
+    private readonly thrown: readonly unknown[],
+    private readonly bound: { operation: ToolOperation; errorTypes: ReadonlySet<string> },
+    private readonly caller: Invoker,
+  ) {
+    const { data, errors } = bodyOf(answer);
+    this.#data = isObject(data) ? data : undefined;
+    this.#errors = Array.isArray(errors) ? errors.map(Object) : [];
+  }
+
+  get isWholeQuery(): boolean {
+    const isWhole = this.#data !== undefined && this.#errors.length === 0;
+    return isWhole && this.answer.status === 200 && !this.#isMutation;
+  }
+
+  /** Why the operation has not passed its guards, if the answer is GraphQL's and says so. */
+  refusal(): unknown {
+    const [first] = this.#errors;
+    if (!first) return undefined;
+    if (this.#statusOf(first) === undefined) return this.#causeOf(first);
+    const shown = this.#shown();
+    return new HttpException(wordsFor(shown), shown[0]?.status ?? 400);
+  }
+
+  /** Gives the tool's result, or throws its failure. */
+  result({ hasReturned }: Outcome): unknown {
+    const data = this.#data;
+    const values = Object.values(data ?? {});
+    if (data && this.#errors.length === 0) {
+      const { errorTypes } = this.bound;
+      const isError = (value: unknown): boolean => errorTypes.has(Object(value).__typename);
+      if (values.length > 0 && values.every(isError)) throw new McpToolError(JSON.stringify(data));
+      return { data };
+    }
+    const shown = this.#shown();
+    if (values.some((value) => value !== null)) {
+      return { data, errors: shown.map(({ message, path }) => ({ message, path })) };
+    }
+    const { status } = this.answer;
+    const cause =
+      shown.length > 0
+        ? new McpToolError(wordsFor(shown))
+        : (faultIn(this.answer) ?? new Error(`The endpoint answered with ${status}, and no data.`));
+    // A later mutation of the same operation may have run, whatever came of the first.
+    const isSingle = rootFieldsIn(this.bound.operation).length === 1;
+    if (!this.#isMutation || (isSingle && !hasReturned)) throw cause;
+    // An error below the root field says that its resolver has done its work.
+    if (isSingle && shown.some(({ path = [] }) => path.length > 1))
+      return new UnusableResult(cause);
+    throw new FailedAfterChange(cause);
+  }
+
+  get #isMutation(): boolean {
+    return this.bound.operation.definition.operation === OperationTypeNode.MUTATION;
+  }
+
+  #shown(): ShownError[] {
+    const place = `The operation ${this.bound.operation.definition.name?.value}`;
+    const shown = this.#errors.slice(0, MAX_ERRORS).map((error): ShownError => {
+      const path = Array.isArray(error.path) ? error.path : undefined;
+      const status = this.#statusOf(error);
+      if (status !== undefined) return { message: messageOf(error, status), path, status };
+      const { message } = this.caller.explain(this.#causeOf(error), place);
+      return { message, path, status: 500 };
+    });
+    const more = this.#errors.length - shown.length;
+    if (more > 0) shown.push({ message: `And ${more} more errors.`, path: undefined, status: 500 });
+    return shown;
+  }
+
+  /** The 4xx status of an error that was written for the client. Any other error has none. */
+  #statusOf(error: JsonObject): number | undefined {
+    const { code, http } = Object(error.extensions);
+    const thrown = this.#thrownFor(error);
+    const own = Object(Object(thrown).extensions);
+    const known =
+      clientFault(thrown)?.status ??
+      STATUS_OF_CODE.get(code ?? own.code) ??
+      [http?.status, own.http?.status].find(isClientStatus);
+    if (known !== undefined) return known;
+    const { status } = this.answer;
+    if (!error.path && isClientStatus(status)) return status;
+    const hasCode = typeof code === 'string' && code !== INTERNAL;
+    return (thrown === undefined ? hasCode : isForClient(thrown)) ? 400 : undefined;
+  }
+
+  #thrownFor({ path }: JsonObject): unknown {
+    const found = this.thrown.find((each) => String(Object(each).path) === String(path));
+    return Object(found).originalError ?? found;
+  }
+
+  #causeOf(error: JsonObject): unknown {
+    return this.#thrownFor(error) ?? new Error(String(error.message));
+  }
+}
+
+function isForClient(thrown: unknown): boolean {
+  const { code, extensions, message, statusCode } = Object(thrown);
+  if (thrown instanceof McpToolError || code === 'MER_ERR_GQL_VALIDATION') return true;
+  if (extensions?.code === INTERNAL || statusCode >= 500) return false;
+  // Mercurius's `ErrorWithProps` is no `GraphQLError`.
+  return thrown instanceof GraphQLError ? !BAD_VALUE.test(message) : isObject(extensions);
+}
+
+/** The app's own message and details, and never the stack that a driver adds. */
+function messageOf({ message, extensions }: JsonObject, status: number): string {
+  const { originalError, stacktrace: _stack, exception: _old, code, ...rest } = Object(extensions);
+  const body = isObject(originalError)
+    ? originalError
+    : { message, ...rest, http: undefined, code: code === INTERNAL ? undefined : code };
+  return describeBody(body, status, String(message));
+}
+
+function wordsFor(errors: readonly ShownError[]): string {
+  const lines = errors.map(({ message, path = [] }) =>
+    path.length > 1 || errors.length > 1 ? `${path.join('.') || 'Error'}: ${message}` : message,
+  );
+  return lines.join('\n');
+}
+
+function isClientStatus(status: unknown): boolean {
+  return typeof status === 'number' && status >= 400 && status < 500;
+}
+
+function bodyOf(answer: AppAnswer): JsonObject {
+  try {
+    return isJson(answer) ? Object(JSON.parse(answer.body.toString())) : {};
+  } catch {
+    // The body is not the JSON that its type says, so it has neither data nor errors.
+    return {};
+  }
+}

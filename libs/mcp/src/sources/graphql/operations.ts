@@ -1,0 +1,167 @@
+import {
+  type DefinitionNode,
+  type FieldNode,
+  getNamedType,
+  type GraphQLField,
+  type GraphQLSchema,
+  isAbstractType,
+  isRequiredArgument,
+  Kind,
+  type OperationDefinitionNode,
+  parse,
+  print,
+  type SelectionSetNode,
+  separateOperations,
+  TokenKind,
+  TypeInfo,
+  validate,
+  visit,
+  visitWithTypeInfo,
+  getNullableType,
+  type ASTNode,
+} from 'graphql';
+import type { BootReport } from '../../nest/discovery/boot-report.js';
+import type { RootField } from '../../nest/internals/graphql.js';
+import type { GraphqlToolsOptions } from './graphql-tools.js';
+import { defaultSelection } from './selection.js';
+
+/** A valid query or mutation, with no named fragment left in it. */
+export interface ToolOperation {
+  readonly schema: GraphQLSchema;
+  readonly definition: OperationDefinitionNode;
+}
+
+/** What is valid GraphQL, and still can't be a tool. */
+export class Unsupported extends Error {}
+
+const NO_SUBSCRIPTION = "a subscription can't be a tool.";
+const TYPENAME: FieldNode = { kind: Kind.FIELD, name: { kind: Kind.NAME, value: '__typename' } };
+
+/** The operation that asks for one field, with a variable for each of its arguments. */
+export function operationFor(
+  schema: GraphQLSchema,
+  { operation, name }: RootField,
+  select: string | undefined,
+): ToolOperation {
+  if (operation === 'subscription') throw new Unsupported(NO_SUBSCRIPTION);
+  const root = operation === 'query' ? schema.getQueryType() : schema.getMutationType();
+  const field = root?.getFields()[name];
+  if (!field) throw new Error(`the schema has no ${operation} "${name}".`);
+  if (select !== undefined && !(/^\s*\{/.test(select) && parse(select).definitions.length === 1)) {
+    throw new Error(`"select" must be one selection set, such as '{ id name }'.`);
+  }
+  const listed = (parts: string[]): string => (parts.length > 0 ? `(${parts.join(', ')})` : '');
+  const variables = field.args.map(
+    // A variable that may be left out lets the argument's own default apply.
+    (arg) =>
+      `$${arg.name}: ${String(isRequiredArgument(arg) ? arg.type : getNullableType(arg.type))}`,
+  );
+  const args = field.args.map((arg) => `${arg.name}: $${arg.name}`);
+  const selection = select ?? defaultSelection(schema, getNamedType(field.type));
+  const text = `${operation} ${name}${listed(variables)} { ${name}${listed(args)} ${selection}\n}`;
+  return validated(schema, parse(text, { noLocation: true }).definitions);
+}
+
+/** The named operations of some documents, which may share their fragments. `build` validates one. */
+export function operationsIn(
+  schema: GraphQLSchema,
+  documents: NonNullable<GraphqlToolsOptions['operations']>,
+  report: BootReport,
+): { name: string; place: string; build: () => ToolOperation }[] {
+  const fragments = new Map<string, DefinitionNode>();
+  const operations: OperationDefinitionNode[] = [];
+  for (const [at, document] of documents.entries()) {
+    report.attempt(`graphqlTools: operations[${at}]`, () => {
+      for (const definition of parse(textOf(document)).definitions) {
+        if (definition.kind === Kind.FRAGMENT_DEFINITION) {
+          const { value: name } = definition.name;
+          // `gql` repeats a fragment in each document that uses it.
+          if (print(fragments.get(name) ?? definition) !== print(definition)) {
+            throw new Error(`another fragment is also named ${name}.`);
+          }
+          fragments.set(name, definition);
+        } else if (definition.kind === Kind.OPERATION_DEFINITION && definition.name) {
+          operations.push(definition);
+        } else throw new Error('it may hold only fragments and operations that have a name.');
+      }
+    });
+  }
+  return operations.map((operation) => {
+    const name = operation.name?.value ?? '';
+    const build = (): ToolOperation => {
+      if (String(operation.operation) === 'subscription') throw new Unsupported(NO_SUBSCRIPTION);
+      const definitions = [operation, ...fragments.values()];
+      const own = separateOperations({ kind: Kind.DOCUMENT, definitions })[name];
+      return validated(schema, own?.definitions ?? []);
+    };
+    return { name, place: `The operation ${name}`, build };
+  });
+}
+
+/** The source of a parsed document has its comments, unless a program has changed the document. */
+function textOf(document: string | object): string {
+  if (typeof document === 'string') return document;
+  const printed = print(Object(document));
+  const source: string | undefined = Object(document).loc?.source.body;
+  return source && print(parse(source)) === printed ? source : printed;
+}
+
+function validated(schema: GraphQLSchema, definitions: readonly DefinitionNode[]): ToolOperation {
+  const mistakes = validate(schema, { kind: Kind.DOCUMENT, definitions });
+  const operation = definitions.find((each) => each.kind === Kind.OPERATION_DEFINITION);
+  if (mistakes.length > 0 || !operation) {
+    throw new Error(mistakes.map(({ message }) => message).join(' '));
+  }
+  const fragments = definitions.filter((each) => each.kind === Kind.FRAGMENT_DEFINITION);
+  const inlined = visit(operation, {
+    FragmentSpread: ({ name, directives }) => {
+      const { typeCondition, selectionSet } =
+        fragments.find((each) => each.name.value === name.value) ?? {};
+      return { kind: Kind.INLINE_FRAGMENT, typeCondition, directives, selectionSet };
+    },
+  });
+  // A model, and `errorTypes`, must be able to tell the members of a union apart.
+  const types = new TypeInfo(schema);
+  const withTypename = ({ selectionSet: set, ...field }: FieldNode): FieldNode | undefined => {
+    if (!set || !isAbstractType(getNamedType(types.getType() ?? undefined))) return undefined;
+    if (set.selections.some((each) => print(each) === '__typename')) return undefined;
+    return { ...field, selectionSet: { ...set, selections: [TYPENAME, ...set.selections] } };
+  };
+  const definition = visit(inlined, visitWithTypeInfo(types, { Field: { leave: withTypename } }));
+  return { schema, definition };
+}
+
+export function rootFieldsIn({
+  schema,
+  definition,
+}: ToolOperation): GraphQLField<unknown, unknown>[] {
+  const fields = schema.getRootType(definition.operation)?.getFields() ?? {};
+  const walk = ({ selections }: SelectionSetNode): GraphQLField<unknown, unknown>[] =>
+    selections.flatMap((each) =>
+      each.kind === Kind.INLINE_FRAGMENT
+        ? walk(each.selectionSet)
+        : (fields[each.name.value] ?? []),
+    );
+  return walk(definition.selectionSet);
+}
+
+/** What an operation says of itself, or else what the schema says of its only field. */
+export function descriptionOf(operation: ToolOperation): string | undefined {
+  const [field, second] = rootFieldsIn(operation);
+  return wordsOn(operation.definition) ?? (second ? undefined : (field?.description ?? undefined));
+}
+
+/** A node's description, or the lines of comment right above it. */
+export function wordsOn(node: ASTNode): string | undefined {
+  const description: string | undefined = Object(node).description?.value;
+  if (description) return description;
+  const lines: string[] = [];
+  for (let token = node.loc?.startToken; token?.prev?.kind === TokenKind.COMMENT;) {
+    const comment = token.prev;
+    const isOwnLine = comment.prev?.line !== comment.line;
+    if (comment.line !== token.line - 1 || !isOwnLine) break;
+    lines.unshift(comment.value.trim());
+    token = comment;
+  }
+  return lines.join(' ') || undefined;
+}
