@@ -1,7 +1,9 @@
 import { Cluster } from 'ioredis';
 import { bullmqTasks } from 'nest-mcp-server/bullmq';
+import { readFileSync, rmSync } from 'node:fs';
 import type { RunningApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
+import { makeCertificate } from '../support/https.js';
 import { describeWith } from '../support/programs.js';
 import { freePort, PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
 import { Wire } from '../support/wire.js';
@@ -119,5 +121,45 @@ describeWith('redis-server', 'replicas on a Redis Cluster of three nodes', () =>
       'Hello, Cy!',
       'done',
     ]);
+  });
+});
+
+describeWith('redis-server', 'a Cluster with TLS that announces IP addresses', () => {
+  it("is reached at its slot's owner, whose certificate has only the seed's name", async () => {
+    const { folder, keyFile, certificateFile } = makeCertificate('DNS:localhost');
+    const startNode = async () => {
+      const [tlsPort, busPort] = [await freePort(), await freePort()];
+      const node = await startRedis({
+        'cluster-enabled': 'yes',
+        'cluster-port': `${busPort}`,
+        'cluster-announce-ip': '127.0.0.1',
+        'tls-port': `${tlsPort}`,
+        'tls-cluster': 'yes',
+        'tls-auth-clients': 'no',
+        'tls-key-file': keyFile,
+        'tls-cert-file': certificateFile,
+        'tls-ca-cert-file': certificateFile,
+      });
+      return { ...node, tlsPort, busPort };
+    };
+    const [seed, owner] = [await startNode(), await startNode()];
+    let app: RunningApp | undefined;
+    try {
+      await owner.client.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16_383);
+      await seed.client.call('CLUSTER', 'MEET', '127.0.0.1', owner.tlsPort, owner.busPort);
+      for (const { client } of [seed, owner]) {
+        await eventually(async () => expect(await client.cluster('INFO')).toContain('state:ok'));
+      }
+      const tls = { ca: readFileSync(certificateFile) };
+      const connection = { host: 'localhost', family: 4, port: seed.tlsPort, tls };
+      app = await startReplica(new Probe(), { tasks: bullmqTasks({ connection }) });
+      const client = new TaskClient(app.url);
+      const id = await eventually(() => client.start('greet', { name: 'Di' }));
+      expect(await client.resultOf(id)).toBe('Hello, Di!');
+    } finally {
+      await app?.close();
+      await Promise.all([seed.stop(), owner.stop()]);
+      rmSync(folder, { recursive: true });
+    }
   });
 });

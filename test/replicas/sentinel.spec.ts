@@ -53,41 +53,50 @@ describeWith('redis-server', 'tasks behind Sentinel', () => {
     expect([await client.resultOf(running), probe.count('started running')]).toEqual(['done', 1]);
   });
 
-  it('are neither lost nor run twice in a failover under load, with waitForReplicas', async () => {
-    const { primary, replica, sentinel, probe, app, client } = await deploy(
-      { waitForReplicas: 1 },
-      60_000,
-    );
-    const acknowledged = new Map<string, string>();
-    let [calls, target] = [0, Infinity];
-    async function load() {
-      while (acknowledged.size < target) {
-        await eventually(async () => {
-          // A call that got 503 may have taken effect, so each try has a name of its own.
-          const attempt = `${calls++}`;
-          acknowledged.set(await client.start('greet', { name: attempt }), attempt);
-        });
+  it.each([{}, { waitForReplicas: 1 }])(
+    'are neither lost nor run twice in a planned failover under load, with %j',
+    async (options) => {
+      const { primary, replica, sentinel, probe, app, client } = await deploy(options, 60_000);
+      const acknowledged = new Map<string, string>();
+      let [calls, target] = [0, Infinity];
+      async function load() {
+        while (acknowledged.size < target) {
+          await eventually(async () => {
+            // A call that got 503 may have taken effect, so each try has a name of its own.
+            const attempt = `${calls++}`;
+            acknowledged.set(await client.start('greet', { name: attempt }), attempt);
+          });
+        }
       }
-    }
-    const loads = Promise.all([load(), load(), load(), load()]);
-    await eventually(() => expect(acknowledged.size).toBeGreaterThan(20));
-    const switched = new Promise((resolve) => sentinel.client.on('message', resolve));
-    await sentinel.client.call('SENTINEL', 'FAILOVER', 'main');
-    await sentinel.client.subscribe('+switch-master');
-    await switched;
-    target = acknowledged.size + 20;
-    // Sentinel would do this itself, some ten seconds later.
-    await primary.client.replicaof('127.0.0.1', replica.port);
-    await loads;
+      const loads = Promise.all([load(), load(), load(), load()]);
+      await eventually(() => expect(acknowledged.size).toBeGreaterThan(20));
+      const switched = new Promise((resolve) => sentinel.client.on('message', resolve));
+      await sentinel.client.call('SENTINEL', 'FAILOVER', 'main');
+      await sentinel.client.subscribe('+switch-master');
+      await switched;
+      target = acknowledged.size + 20;
+      // Sentinel would do this itself, some ten seconds later.
+      if (options.waitForReplicas) await primary.client.replicaof('127.0.0.1', replica.port);
+      await loads;
 
-    for (const [id, name] of acknowledged) {
-      expect([await client.resultOf(id), probe.count(`greeted ${name}`)]).toEqual([
-        `Hello, ${name}!`,
-        1,
-      ]);
+      for (const [id, name] of acknowledged) {
+        expect([await client.resultOf(id), probe.count(`greeted ${name}`)]).toEqual([
+          `Hello, ${name}!`,
+          1,
+        ]);
+      }
+      expect(app.logs.join('\n')).toMatch(/The (backplane|task queue) failed/);
+    },
+    60_000,
+  );
+
+  it('go on when the replica is lost, and then the Sentinel too', async () => {
+    const { replica, sentinel, client } = await deploy({}, 60_000);
+    for (const lose of [() => {}, replica.freeze, replica.kill, sentinel.kill]) {
+      await lose();
+      expect(await client.resultOf(await client.start('greet', { name: 'Al' }))).toBe('Hello, Al!');
     }
-    expect(app.logs.join('\n')).toMatch(/The (backplane|task queue) failed/);
-  }, 60_000);
+  });
 
   it('are refused while the replica is missing, with the cause in the log', async () => {
     const redis = await startRedis();

@@ -9,19 +9,25 @@ import { join } from 'node:path';
 
 export type RunningHttps = Awaited<ReturnType<typeof startHttps>>;
 
+/** A new self-signed certificate, in a folder of its own. */
+export function makeCertificate(names = 'IP:127.0.0.1,DNS:localhost') {
+  const folder = mkdtempSync(join(tmpdir(), 'https-'));
+  const [keyFile, certificateFile] = [join(folder, 'key.pem'), join(folder, 'cert.pem')];
+  const flags =
+    'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 ' +
+    `-subj /CN=${folder.slice(-6)} -addext subjectAltName=${names}`;
+  execFileSync('openssl', [...flags.split(' '), '-keyout', keyFile, '-out', certificateFile], {
+    stdio: 'pipe',
+  });
+  return { folder, keyFile, certificateFile };
+}
+
 /**
  * An HTTPS server on loopback with a new certificate, which this process trusts unless `trusted` is
  * false. Another process trusts it with `NODE_EXTRA_CA_CERTS` set to `certificateFile`.
  */
 export async function startHttps(listener: RequestListener, { trusted = true } = {}) {
-  const folder = mkdtempSync(join(tmpdir(), 'https-'));
-  const [keyFile, certificateFile] = [join(folder, 'key.pem'), join(folder, 'cert.pem')];
-  const flags =
-    'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 ' +
-    `-subj /CN=${folder.slice(-6)} -addext subjectAltName=IP:127.0.0.1,DNS:localhost`;
-  execFileSync('openssl', [...flags.split(' '), '-keyout', keyFile, '-out', certificateFile], {
-    stdio: 'pipe',
-  });
+  const { folder, keyFile, certificateFile } = makeCertificate();
   const cert = readFileSync(certificateFile);
   if (trusted) globalAgent.options.ca = [globalAgent.options.ca ?? [], cert].flat();
 

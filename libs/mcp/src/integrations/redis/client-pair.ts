@@ -29,7 +29,7 @@ export class RedisClientPair {
 
   constructor(settings: RedisSettings) {
     this.#commands = new FailFastRedis(settings);
-    this.#messages = new FailFastRedis({ ...settings, waitForReplicas: 0 });
+    this.#messages = new FailFastRedis(settings, { writes: false });
     this.#messages.client.on('message', (channel: string, message: string) => {
       for (const each of this.#subscriptions) if (each.channel === channel) each.onMessage(message);
     });

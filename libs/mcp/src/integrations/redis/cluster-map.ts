@@ -1,4 +1,6 @@
-import type { NatMap, Redis, RedisOptions } from 'ioredis';
+import type { Redis, RedisOptions } from 'ioredis';
+import { isIP } from 'node:net';
+import { checkServerIdentity, type ConnectionOptions } from 'node:tls';
 
 export interface NodeAddress {
   readonly host: string;
@@ -28,7 +30,7 @@ export class ClusterMap {
   constructor(
     private readonly prefix: string,
     private readonly seeds: readonly NodeAddress[],
-    private readonly natMap?: NatMap,
+    private readonly options: Pick<RedisOptions, 'natMap' | 'tls'>,
   ) {
     if (seeds.length > 1) this.#nodes = seeds;
   }
@@ -50,7 +52,7 @@ export class ClusterMap {
     const isOneRedis = !this.#isCluster && (await this.#takesAnyKeys(client));
     const ranges = isOneRedis ? undefined : await unlessRefused(client.cluster('SLOTS'));
     const nodes = ranges?.flatMap(([, , ...owners]) =>
-      owners.map(([host, port]) => this.#addressOf(client, host, port)),
+      owners.map(([host, port]) => this.addressOf(client, host, port)),
     );
     this.#isCluster ??= Boolean(nodes?.length);
     if (!nodes?.length) return;
@@ -64,7 +66,8 @@ export class ClusterMap {
     client.on('end', () => this.#clients.delete(client));
     client.on('close', () => {
       if (this.#redirected.delete(client) || this.#nodes.length === 0) return;
-      Object.assign(client.options, this.#nodes[this.#nextNode++ % this.#nodes.length]);
+      const next = this.#nodes[this.#nextNode++ % this.#nodes.length];
+      if (next) this.#aim(client, next);
     });
   }
 
@@ -72,15 +75,29 @@ export class ClusterMap {
   follow(sender: Redis, { message }: Error): boolean {
     const [, host, port] = MOVED.exec(message) ?? [];
     if (!this.isCluster || port === undefined) return false;
-    const owner = this.#addressOf(sender, host, Number(port));
+    const owner = this.addressOf(sender, host, Number(port));
     for (const client of this.#clients) {
       if (textOf(addressIn(client.options)) === textOf(owner)) continue;
-      Object.assign(client.options, owner);
+      this.#aim(client, owner);
       if (client.status !== 'ready' && client.status !== 'connect') continue;
       this.#redirected.add(client);
       if (client !== sender) client.disconnect(true);
     }
     return true;
+  }
+
+  /** A Cluster may announce IP addresses, while its certificate has only the seed's name. */
+  #aim(client: Redis, node: NodeAddress): void {
+    const { tls } = this.options;
+    const servername = this.seeds.find(({ host }) => !isIP(host))?.host;
+    const asSeed: ConnectionOptions = {
+      servername,
+      checkServerIdentity: (name, certificate) =>
+        checkServerIdentity(name, certificate) && checkServerIdentity(node.host, certificate),
+    };
+    Object.assign(client.options, node, {
+      tls: tls && isIP(node.host) ? Object.assign(asSeed, tls) : tls,
+    });
   }
 
   /** A Cluster refuses a command whose keys are in several slots. */
@@ -91,9 +108,9 @@ export class ClusterMap {
   }
 
   /** A node that gives no host means the one that the client has reached it at. */
-  #addressOf(client: Redis, host: string | undefined, port: number): NodeAddress {
+  addressOf(client: Redis, host: string | undefined, port: number): NodeAddress {
     const address = { host: host || addressIn(client.options).host, port };
-    const { natMap } = this;
+    const { natMap } = this.options;
     const text = textOf(address);
     return (typeof natMap === 'function' ? natMap(text) : natMap?.[text]) ?? address;
   }
@@ -111,6 +128,6 @@ function unlessRefused<T>(reply: Promise<T>): Promise<T | undefined> {
   });
 }
 
-function textOf({ host, port }: NodeAddress): string {
+export function textOf({ host, port }: NodeAddress): string {
   return `${host}:${port}`;
 }

@@ -2,6 +2,7 @@ import type { Redis } from 'ioredis';
 import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { createClient, socketTimeoutOf } from './create-client.js';
+import { Sentinels } from './sentinels.js';
 import type { RedisSettings } from './target.js';
 import { withTimeout } from './with-timeout.js';
 
@@ -17,12 +18,18 @@ export const PROBE = 'probe';
  */
 export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] }> {
   readonly client: Redis;
+  readonly #sentinels: Sentinels | undefined;
+  readonly #waitFor: number;
   #isReady = false;
   #lastError: Error | undefined;
-  /** The `WAIT` that is about to be sent. It covers all the writes that have been answered. */
+  /** The confirmation that is about to be sent. It covers all the writes that have been answered. */
   #nextWait: Promise<void> | undefined;
 
-  constructor(private readonly settings: RedisSettings) {
+  /** A client that only listens needs no replicas. */
+  constructor(
+    private readonly settings: RedisSettings,
+    { writes = true } = {},
+  ) {
     super();
     this.client = createClient(settings, {
       enableOfflineQueue: false,
@@ -32,6 +39,8 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
       // This timeout covers the handshake, which does not go through `send`.
       socketTimeout: socketTimeoutOf(settings),
     });
+    this.#waitFor = writes ? settings.waitForReplicas : 0;
+    if (writes && settings.redis.sentinels) this.#sentinels = new Sentinels(this.client, settings);
     this.client.on('error', (error) => this.#note(error));
     this.client.on('connect', () => (this.#lastError = undefined));
     this.client.on('ready', () => void this.#checkUntilUp());
@@ -73,16 +82,16 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
     return this.#timed(command(this.client));
   }
 
-  /** Sends a command whose effect must survive a failover, and waits for `waitForReplicas`. */
+  /** Sends a command whose effect must survive a failover. */
   async write<T>(command: (client: Redis) => Promise<T>): Promise<T> {
     const result = await this.send(command);
-    if (this.settings.waitForReplicas > 0) await (this.#nextWait ??= this.#confirmWrites());
+    if (this.#waitFor > 0 || this.#sentinels) await (this.#nextWait ??= this.#confirmWrites());
     return result;
   }
 
   /** Finds out whether replicas are missing, which a process that writes nothing would not notice. */
   async checkReplicas(): Promise<void> {
-    if (this.settings.waitForReplicas > 0) await this.write(() => this.#writeProbe());
+    if (this.#waitFor > 0) await this.write(() => this.#writeProbe());
   }
 
   down(cause: unknown = this.#lastError): Error {
@@ -94,6 +103,7 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
   async close(): Promise<void> {
     await this.send((client) => client.ping()).catch(() => {});
     this.client.disconnect();
+    this.#sentinels?.close();
   }
 
   /** A setup error is kept, because the errors that follow it are only its consequences. */
@@ -114,10 +124,9 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
     for (; isCurrent(); await sleep(RECHECK_MS, undefined, { ref: false })) {
       try {
         await this.#timed(settings.cluster.learnFrom(client));
-        if (settings.cluster.isCluster || settings.waitForReplicas > 0) {
-          await this.#timed(this.#writeProbe());
-        }
-        if (settings.waitForReplicas > 0) await this.#timed(this.#waitForReplicas());
+        if (settings.cluster.isCluster || this.#waitFor > 0) await this.#timed(this.#writeProbe());
+        await this.#timed(this.#waitForReplicas());
+        await this.#sentinels?.checkPrimary();
         break;
       } catch (error) {
         this.#note(error);
@@ -150,6 +159,8 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
     this.#nextWait = undefined;
     try {
       await this.send(() => this.#waitForReplicas());
+      if (this.#sentinels) await this.#timed(this.#sentinels.confirmWrites());
+      if (!stream.writable) throw this.down();
     } catch (error) {
       this.#isReady &&= this.client.stream !== stream;
       this.#note(error);
@@ -159,8 +170,9 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
   }
 
   async #waitForReplicas(): Promise<void> {
-    const { waitForReplicas: wanted, timeoutMs } = this.settings;
-    const confirmed = await this.client.wait(wanted, Math.ceil(timeoutMs / 2));
+    const wanted = this.#waitFor;
+    if (wanted === 0) return;
+    const confirmed = await this.client.wait(wanted, Math.ceil(this.settings.timeoutMs / 2));
     if (confirmed < wanted) {
       throw new Error(`${confirmed} of ${wanted} replicas confirmed a write (waitForReplicas)`);
     }

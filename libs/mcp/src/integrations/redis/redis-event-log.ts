@@ -91,8 +91,9 @@ export class RedisEventLog implements EventLog, WebhookIndex {
     const { retainMs } = this.work;
     const names = [this.#clock, ...topics.map((topic) => this.#name('event-log', topic))];
     const maxAgeMs = Math.min(range.maxAgeMs ?? Infinity, retainMs);
+    // A read moves the clock, and a cursor from a replaced primary would skip the new one's events.
     const reply = await this.#run(
-      'send',
+      'write',
       READ,
       names,
       retainMs,

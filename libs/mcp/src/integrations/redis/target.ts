@@ -75,7 +75,7 @@ export function settingsOf(target: RedisTarget, options: RedisBackplaneOptions):
   // `keyPrefix` is moved into our own prefix, because ioredis puts it on keys but not on channels,
   // and BullMQ rejects it.
   const prefix = keyPrefix + ownPrefix;
-  const cluster = new ClusterMap(prefix, nodes.map(addressIn), redis.natMap);
+  const cluster = new ClusterMap(prefix, nodes.map(addressIn), redis);
   return { redis, prefix, timeoutMs, waitForReplicas, cluster };
 }
 
