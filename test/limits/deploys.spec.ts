@@ -111,11 +111,11 @@ describe('a rolling restart under load', () => {
 
   describeWith('nginx', "behind the manual's nginx", () => {
     it(
-      'fails no request',
+      'fails no request, with no drainMs',
       async () => {
-        await start(1, 'express', 'fastify', 'express');
+        await start(0, 'express', 'fastify', 'express');
         const nginx = await startProxy(replicas.map(portOf));
-        await roll(replicas, 1, () => nginx.url).finally(() => nginx.stop());
+        await roll(replicas, 0, () => nginx.url).finally(() => nginx.stop());
       },
       SLOW,
     );

@@ -1,10 +1,12 @@
 import { Global, Injectable, Module } from '@nestjs/common';
 import { getMcpServerToken, McpModule, McpTool } from 'nest-mcp-server';
 import { once } from 'node:events';
+import { Agent } from 'node:http';
 import { connect } from 'node:net';
 import { ADAPTERS, startApp } from '../support/app.js';
 import { deferred } from '../support/deferred.js';
-import { textOf, Wire } from '../support/wire.js';
+import { eventually } from '../support/eventually.js';
+import { http, textOf, Wire } from '../support/wire.js';
 import { type Fixture, MIB, startFixture } from './fixture-process.js';
 import { upload } from './upload.js';
 
@@ -13,6 +15,16 @@ const capabilities = { elicitation: {}, extensions: { 'io.modelcontextprotocol/t
 // Proxies and clients keep their connections, and the HTTP server waits for every one of them.
 const headers = { connection: 'keep-alive' };
 const withProgress = (name: string) => ({ name, _meta: { progressToken: 1 } });
+
+/** Opens a connection and leaves it idle. Gives a function that sends one more request on it. */
+async function idleConnection(url: string) {
+  const agent = new Agent({ keepAlive: true });
+  await (await http(new URL('/none', url).href, { method: 'GET', agent })).whole();
+  return async (request: object, to = url) =>
+    (await http(new URL(to, url).href, { ...request, agent })).whole();
+}
+
+const connectTo = (url: string) => once(connect(Number(new URL(url).port), '127.0.0.1'), 'connect');
 
 describe.each(ADAPTERS)('shutdown on %s', (adapter) => {
   let fixture: Fixture;
@@ -27,7 +39,7 @@ describe.each(ADAPTERS)('shutdown on %s', (adapter) => {
     return { legacy, modern, listening, session: await legacy.get() };
   }
 
-  it('ends the streams, refuses new requests, lets calls finish, and exits on SIGTERM', async () => {
+  it('ends the streams, takes no new connection, serves the open ones, lets calls finish, and exits on SIGTERM', async () => {
     const { legacy, modern, listening, session } = await start(600_000);
     const calls = [
       legacy.call('wait'),
@@ -38,24 +50,29 @@ describe.each(ADAPTERS)('shutdown on %s', (adapter) => {
     const asking = await legacy.open('tools/call', { name: 'ask' });
     const question = await asking.next();
     await fixture.reaches(({ waiting }) => waiting === 4);
+    const idle = await Promise.all([1, 2, 3, 4, 5].map(() => idleConnection(fixture.url)));
 
     fixture.child.kill('SIGTERM');
 
     expect((await listening.whole()).body).toMatchObject({ id: 'l', result: {} });
     expect(await session.messages()).toEqual([]);
     expect([listening.raw.complete, session.raw.complete]).toEqual([true, true]);
+    await expect(connectTo(fixture.url)).rejects.toThrow('ECONNREFUSED');
     for (const wire of [legacy, modern]) {
-      expect(await wire.call('echo', { text: 'late' }, { id: 9 })).toMatchObject({
-        status: 503,
-        headers: { 'retry-after': '1', connection: 'close' },
-        body: { id: 9, error: { message: 'The server is shutting down.' } },
-      });
+      const late = wire.build('tools/call', { name: 'echo', arguments: { text: 'late' } });
+      const { result, headers } = await idle.pop()!(late);
+      expect([textOf(result), headers.connection]).toEqual(['late', 'close']);
     }
+    const listen = modern.build('subscriptions/listen', {
+      notifications: { toolsListChanged: true },
+    });
+    expect((await idle.pop()!(listen)).result).toBeDefined();
     const result = { action: 'accept', content: { name: 'Ada' } };
-    expect((await legacy.post({ id: question.id, result })).status).toBe(202);
+    const body = { jsonrpc: '2.0', id: question.id, result };
+    expect((await idle.pop()!({ headers: legacy.headers, body })).status).toBe(202);
     expect(textOf((await asking.whole()).result)).toBe('Hello, Ada');
     // The process may be gone before it has answered.
-    fixture.openGate().catch(() => {});
+    idle.pop()!({}, '/gate').catch(() => {});
     for (const call of calls) expect(textOf((await call).result)).toBe('released');
     expect(await fixture.exited).toEqual([null, 'SIGTERM']);
     expect(fixture.output).toEqual([fixture.url]);
@@ -136,10 +153,31 @@ it.each(ADAPTERS)(
     await bothRunning.promise;
 
     const closed = close();
-    for (const wire of wires) expect((await wire.request('tools/list')).status).toBe(503);
+    await eventually(() => expect(app.getHttpServer().listening).toBe(false));
     gate.resolve();
     await Promise.all([...calls, closed]);
     expect(steps.slice(2)).toEqual(['saved', 'saved', 'root closed', 'database closed']);
     expect(() => app.get(getMcpServerToken('one')).notifyListChanged('tools')).not.toThrow();
   },
 );
+
+it('keeps listening for the longest drainMs among its servers', async () => {
+  const imports = [0, 1000].map((drainMs) =>
+    McpModule.forRoot({
+      id: `s${drainMs}`,
+      name: 's',
+      version: '1',
+      path: `s${drainMs}`,
+      include: [],
+      limits: { drainMs },
+    }),
+  );
+  const { origin, close } = await startApp({ options: false, imports });
+  const closed = close();
+  for (const path of ['s0', 's1000', 's0']) {
+    expect((await new Wire(`${origin}/${path}`, 'modern').request('server/discover')).status).toBe(
+      200,
+    );
+  }
+  await closed;
+});

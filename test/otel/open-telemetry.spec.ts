@@ -132,7 +132,7 @@ describe.each(ADAPTERS)('OpenTelemetry on %s', (adapter) => {
       await wire.call('missing');
       const endOf = async (name: string) => {
         const [{ status, attributes }] = await sdk.named(name);
-        return [status, attributes['error.type'], attributes['rpc.response.status_code']];
+        return [status, attributes['error.type'], attributes['rpc.status_code']];
       };
       const { ERROR, UNSET } = SpanStatusCode;
       const masked = { code: ERROR, message: expect.stringMatching(/^The request failed/) };

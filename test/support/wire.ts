@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { type IncomingMessage, request as httpRequest } from 'node:http';
+import { type Agent, type IncomingMessage, request as httpRequest } from 'node:http';
 import { createInterface } from 'node:readline';
 import type { Era } from './app.js';
 import { checkMessage } from './official-types.js';
@@ -106,6 +106,7 @@ export interface HttpOptions {
   /** A string or a buffer goes as it is. */
   body?: unknown;
   signal?: AbortSignal;
+  agent?: Agent;
   /** The method that a response with this id answers. Default: what `body` says. */
   methodOf?: MethodOf;
 }
@@ -113,13 +114,20 @@ export interface HttpOptions {
 /** One request on a connection of its own, with no header added but `Host` and the length. */
 export async function http(
   url: string,
-  { method = 'POST', headers = {}, body, signal, methodOf = methodsIn(body) }: HttpOptions = {},
+  {
+    method = 'POST',
+    headers = {},
+    body,
+    signal,
+    agent,
+    methodOf = methodsIn(body),
+  }: HttpOptions = {},
 ) {
   const present = Object.entries(headers).filter(([, value]) => value !== undefined);
   const request = httpRequest(url, {
     method,
     headers: Object.fromEntries(present),
-    agent: false,
+    agent: agent ?? false,
     signal,
   });
   const isRaw = body === undefined || typeof body === 'string' || Buffer.isBuffer(body);

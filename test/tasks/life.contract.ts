@@ -193,7 +193,7 @@ export function lifeContract(runner: Runner) {
     await patient.ann.start('wait', { name: 'spared' });
     await probe.seen('started spared');
     const closed = patient.close().then(() => probe.count('returned spared'));
-    await eventually(async () => expect((await patient.ann.call('greet')).status).toBe(503));
+    await eventually(() => expect(patient.ann.call('greet')).rejects.toThrow('ECONNREFUSED'));
     probe.finish('spared');
     expect([await closed, probe.count('aborted spared')]).toEqual([1, 0]);
 

@@ -167,6 +167,8 @@ export class Calls {
     const shortage = lane.quota.take(1, holder);
     if (shortage) throw lane.quota.refusal(shortage, holder);
     lane.holders.set(call, holder);
+    // A stream that opens during the drain ends like the others, and its client goes elsewhere.
+    if (this.#closing && plan.listens) setImmediate(() => call.stop(shutdown()));
     const { idScope } = call;
     if (idScope) this.#byIdScope.add(idScope, call);
     return lane;

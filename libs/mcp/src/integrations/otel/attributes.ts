@@ -60,7 +60,7 @@ export function outcomeAttributes({ error, result }: McpOutcome): Attributes {
   if (error) {
     const code = String(error.code);
     const isOurs = !CALLER_FAULTS.has(error.code);
-    return { 'rpc.response.status_code': code, ...(isOurs && { 'error.type': code }) };
+    return { 'rpc.status_code': code, ...(isOurs && { 'error.type': code }) };
   }
   return typeof result === 'object' && result.isError ? { 'error.type': 'tool_error' } : {};
 }

@@ -46,7 +46,7 @@ export interface McpLimits {
   taskMs: number;
   /** How often an open stream's token and guards are checked again. Default: 1 minute. */
   recheckMs: number;
-  /** How long a closing server says that it is not ready, before it stops listening. Default: 0, for neither. */
+  /** How long the app keeps listening after SIGTERM, while it says that it is not ready. Default: 0. */
   drainMs: number;
   /** What running calls get to finish when the app closes. Default: 10 s. */
   shutdownMs: number;

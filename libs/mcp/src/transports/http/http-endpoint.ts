@@ -7,7 +7,7 @@ import type { McpPage } from '../../nest/options/page.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
 import { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
 import type { HttpSide } from '../../sources/index.js';
-import { drain } from './drain.js';
+import { Drain } from './drain.js';
 import { McpController } from './mcp.controller.js';
 import { endpointPath, Mount } from './mount.js';
 
@@ -19,6 +19,7 @@ export class HttpEndpoint implements HttpSide {
   readonly #mount: Mount;
   #path: string | undefined;
   #controller: McpController | undefined;
+  #drain: Drain | undefined;
   #middleware: AppMiddleware | undefined;
   #login: LoginMiddleware | undefined;
 
@@ -61,7 +62,9 @@ export class HttpEndpoint implements HttpSide {
     const isSole = countServers(this.modules) === 1;
     this.#path = endpointPath(options.path, this.config);
     this.#controller = new McpController(engine, options, this.#path, isSole);
-    this.#mount.serve(this.#path, this.#controller);
+    const server = this.adapterHost.httpAdapter.getHttpServer();
+    this.#drain = Drain.of(server, engine.runtime.limits.drainMs);
+    this.#mount.serve(this.#path, this.#controller, this.#drain);
   }
 
   /** Gives the page's path, or `undefined` if no endpoint is mounted. */
@@ -80,12 +83,10 @@ export class HttpEndpoint implements HttpSide {
     this.#mount.serveAhead(server);
   }
 
-  /** Drains the HTTP server if `limits.drainMs` asks for that, and closes the engine. */
   async close(engine: Engine | undefined): Promise<void> {
-    const drainMs = engine?.runtime.limits.drainMs;
-    const server = this.adapterHost.httpAdapter?.getHttpServer();
-    const draining = drainMs && server?.listening ? await drain(server, drainMs) : undefined;
-    await engine?.close(draining?.closed);
+    const stopped = await this.#drain?.stopListening();
+    await engine?.close(stopped?.lastResponse);
     await this.#controller?.close();
+    this.#drain?.closeIdleConnections();
   }
 }

@@ -38,8 +38,6 @@ interface HttpRequest {
  */
 export class McpController {
   readonly bodies: BodyReader;
-  /** Runs at shutdown, once the last response has been sent. */
-  onClosed: (() => void) | undefined;
   readonly #origins: OriginGuard;
   readonly #bearer: BearerGuard | undefined;
   readonly #gate: BodyGate | undefined;
@@ -120,7 +118,6 @@ export class McpController {
   async close(): Promise<void> {
     this.bodies.close();
     await this.#responses.close();
-    this.onClosed?.();
   }
 
   async #serve({ request, response, body }: HttpRequest, channel: HttpChannel): Promise<Reply> {

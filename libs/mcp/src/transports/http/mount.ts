@@ -3,12 +3,12 @@ import type { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { appRequestOf } from '../../sources/app-request/app-router.js';
 import { closeWhenFinished, completeStub } from './buffered-response.js';
+import type { Drain } from './drain.js';
 import { expressPlatform } from './express.platform.js';
 import { fastifyPlatform } from './fastify.platform.js';
 import type { McpController } from './mcp.controller.js';
 import { closeWithSocket } from './pipelining.js';
 import type { Platform } from './platform.js';
-import { watchSilentSockets } from './silent-sockets.js';
 
 const PLATFORMS = new Map<string, (app: never) => Platform>([
   ['express', expressPlatform],
@@ -47,7 +47,7 @@ export function endpointPath(path = 'mcp', config: ApplicationConfig): string {
 export class Mount {
   #platform: Platform | undefined;
   readonly #ahead: EarlyRoutes[] = [];
-  #served: { controller: McpController; pattern: RegExp } | undefined;
+  #served: { controller: McpController; pattern: RegExp; drain: Drain } | undefined;
 
   constructor(private readonly adapterHost: HttpAdapterHost) {
     // The hook is added as soon as the adapter exists. By `onModuleInit`, Nest's own JSON parser
@@ -60,12 +60,11 @@ export class Mount {
     });
   }
 
-  serve(path: string, controller: McpController): void {
+  serve(path: string, controller: McpController, drain: Drain): void {
     if (!this.#platform) throw new Error('McpModule runs on Express and on Fastify only.');
     const source = path.replace(/\/$/, '').replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+');
-    this.#served = { controller, pattern: new RegExp(`^${source}/?$`, 'i') };
+    this.#served = { controller, drain, pattern: new RegExp(`^${source}/?$`, 'i') };
     this.#platform.route(path, controller);
-    controller.onClosed = watchSilentSockets(this.adapterHost.httpAdapter.getHttpServer());
   }
 
   /** These routes never read the app's session, so none of its parsers or guards sees them. */
@@ -94,6 +93,7 @@ export class Mount {
     if (taker === undefined || taker === 'handled') return taker;
     closeWithSocket(response);
     closeWhenFinished(response);
+    this.#served?.drain.track(request, response);
     return taker;
   }
 
