@@ -3,6 +3,7 @@ import { Logger, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { McpModule } from 'nest-mcp-server';
 import { oauthServer } from 'nest-mcp-server/oauth';
+import { mcpPage } from 'nest-mcp-server/page';
 import { randomBytes } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -48,6 +49,7 @@ function exampleSecret(): string {
             describe: { 'orders:read': 'See orders', 'orders:write': 'Place and cancel orders' },
           },
         }),
+        page: mcpPage(),
         onListen: true,
         onSubscribe: true,
       }),

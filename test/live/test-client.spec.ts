@@ -1,4 +1,4 @@
-import { Controller, Injectable, Module, UseGuards } from '@nestjs/common';
+import { Controller, Get, Injectable, Module, Req, UseGuards } from '@nestjs/common';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
@@ -312,6 +312,29 @@ describe('createTestClient', () => {
     await expect(createTestClient(app, { id: 'b' })).rejects.toThrow('/b/:shop');
     const client = await createTestClient(app, { id: 'b', path: '/b/north' });
     expect((await client.callTool('where')).text).toBe('/b/north');
+    await app.close();
+  });
+
+  it.each([
+    ['auth', { auth: AUTH }],
+    ['no auth', {}],
+  ])("calls a route's tool as a principal, through its middleware, with %s", async (_, options) => {
+    @Controller('me')
+    class Me {
+      @McpTool({ name: 'me', description: 'Says who asks, and from where.' })
+      @Get()
+      me(@Req() request: any) {
+        return `${request.user.id} in ${request.shop}`;
+      }
+    }
+    const imports = [McpModule.forRoot({ name: 'test', version: '1', ...options })];
+    const module = await Test.createTestingModule({ imports, controllers: [Me] }).compile();
+    const app = module.createNestApplication().use('/me', (request: any, _: any, next: any) => {
+      request.shop = 'north';
+      next();
+    });
+    const client = await createTestClient(app, { principal: { user: { id: 'ada' } } });
+    expect((await client.callTool('me')).text).toBe('ada in north');
     await app.close();
   });
 

@@ -492,6 +492,16 @@ describeWith('chromium', "the example's page", () => {
       await page.getByText('This server needs a token').waitFor();
       await eventually(async () => expect(await grants()).toEqual([]));
     });
+
+    it('offers to sign in again once its grant is revoked', async () => {
+      await press('Sign in');
+      await press('Allow');
+      await fillInAnOrder();
+      await app.app.get(McpOAuth).revoke('clerk');
+      await press('Call');
+      await page.getByText('The server no longer accepts the token.').waitFor();
+      expect(await page.getByRole('button', { name: /^Sign/ }).textContent()).toBe('Sign in');
+    });
   });
 
   describe('with awkward entries', () => {
@@ -580,7 +590,7 @@ describeWith('chromium', "the example's page", () => {
     it.each([
       ['skill', 'skill://change-order/SKILL.md'],
       ['resource', 'orders://{id}'],
-      ['resource', 'stock:%2F%2F%7baisle%7d{?q}'],
+      ['resource', 'till:%2F%2F%7bday}'],
     ])('opens a link to the %s %s', async (kind, uri) => {
       await page.goto(`${app.url}/docs#${kind}/${uri}`);
       await page.getByRole('heading', { name: decodeURIComponent(uri) }).waitFor();

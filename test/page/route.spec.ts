@@ -37,6 +37,20 @@ describe("the page's route", () => {
     expect(Buffer.byteLength(page.html)).toBeLessThan(130_000);
   });
 
+  it('may reach only the server at which it signs in, as the client that it is given', async () => {
+    const auth = {
+      resource: 'https://orders.example/mcp',
+      authorizationServers: ['https://id.example/realms/shop'],
+      verifier: () => undefined,
+    };
+    const options = { auth, page: mcpPage({ clientId: 'a"b' }) };
+    const { headers, html } = await visit({ options }, '/mcp/docs');
+    expect(headers.get('content-security-policy')).toContain(
+      "connect-src 'self' https://orders.example https://id.example;",
+    );
+    expect(html).toContain('data-resource="https://orders.example/mcp" data-client-id="a&#34;b"');
+  });
+
   it('takes a path of its own, and hands its parameters to the endpoint', async () => {
     const options = { path: '/:tenant/mcp', page: mcpPage({ path: '/docs/:tenant' }) };
     expect((await visit({ options }, '/docs/a&amp;b')).endpoint).toBe('/a&#38;amp;b/mcp');

@@ -49,7 +49,10 @@ export function linkTo(href: string, label = href): HTMLElement | undefined {
 }
 
 function tableOf(text: string): HTMLElement {
-  const lines = text.split('\n').filter((line) => /[^\s|:-]/.test(line));
+  const lines = text
+    .trim()
+    .split('\n')
+    .filter((line, index) => index !== 1 || /[^\s|:-]/.test(line));
   const rows = lines.map((line, index) => {
     const cells = line
       .trim()

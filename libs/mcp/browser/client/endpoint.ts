@@ -64,6 +64,7 @@ export class Endpoint {
     private readonly credentials: Credentials | undefined,
     /** Called when a stream has found that the server was away. */
     readonly onReconnect: () => void,
+    private readonly onTokenRefused: () => void,
   ) {
     const options: ClientOptions = {
       transport: this.transport(() => {}, { [NOTES_HEADER]: '1' }),
@@ -104,8 +105,9 @@ export class Endpoint {
       const token = this.credentials?.token;
       let response = await this.#fetch(asked, onTraffic);
       const isStale = response.headers.get('www-authenticate')?.includes('invalid_token');
-      if (token && isStale && (await this.credentials?.renew?.(token))) {
-        response = await this.#fetch(asked, onTraffic);
+      if (token && isStale) {
+        if (await this.credentials?.renew?.(token)) response = await this.#fetch(asked, onTraffic);
+        else this.onTokenRefused();
       }
       const { status, headers } = response;
       let head = [`HTTP ${status}`, ...linesOf(headers)].join('\n');

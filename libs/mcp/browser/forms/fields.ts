@@ -87,8 +87,9 @@ function labelled(
   const type = isFile(schema) ? 'file' : typeOf(schema) || (choicesIn(schema) ? 'choice' : 'JSON');
   const facts = [type, isRequired && 'required', ...limitsOf(schema)].filter(Boolean);
   const title = [h('code', '', name), h('span', 'facts', facts.join(' · '))];
-  const about = isFile(schema) ? schema.title : (schema.description ?? schema.title);
-  const hint = markdown(textOf(about), 'hint');
+  const about = textOf(schema.description ?? schema.title);
+  // The last line of a file's description tells a model how to write one as JSON.
+  const hint = markdown(isFile(schema) ? about.replace(/^A file\..*$/m, '') : about, 'hint');
   const problem = h('div', { className: 'problem', id: `${id}-problem`, role: 'alert' });
   const input = isFile(schema) ? element.querySelector('input') : element;
   const isGroup = input instanceof HTMLDivElement;

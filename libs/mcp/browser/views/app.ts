@@ -75,7 +75,13 @@ export class App {
 
   #connect(credentials: Credentials | undefined): void {
     for (const view of this.#session?.views.values() ?? []) view.cancel();
-    const endpoint = new Endpoint(this.url, credentials, () => void this.#load());
+    // The views stay, so that the user can read or copy what is in them.
+    const onTokenRefused = (): void => {
+      if (this.#session?.endpoint !== endpoint) return;
+      this.#account.show(undefined);
+      if (this.#session.shown) this.#showSignInProblem('The server no longer accepts the token.');
+    };
+    const endpoint = new Endpoint(this.url, credentials, () => void this.#load(), onTokenRefused);
     this.#session = { endpoint, hasToken: credentials !== undefined, views: new Map(), loads: 0 };
     this.#account.show(credentials);
     fill(this.#problem);

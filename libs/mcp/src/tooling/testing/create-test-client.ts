@@ -33,9 +33,8 @@ const RULES: is.OptionRules<McpTestClientOptions> = {
 
 /**
  * A client for tests, which needs no port. Its requests pass the same guards, scopes and validation
- * as a real client's. Given the `INestApplication`, they also pass its middleware, and
- * the verifier unless there is a `principal`.
- * A testing module or an app is initialized if it is not yet.
+ * as a real client's. Given the `INestApplication`, they also pass its middleware, and the verifier
+ * unless there is a `principal`. A testing module or an app is initialized if it is not yet.
  */
 export async function createTestClient(
   target: McpServer | INestApplicationContext | INestApplication,

@@ -125,7 +125,7 @@ export class McpTestClient {
     return {
       id: taskId,
       get: () => client.request('tasks/get', { taskId }),
-      cancel: async () => void (await client.request('tasks/cancel', { taskId })),
+      cancel: () => client.request('tasks/cancel', { taskId }).then(() => {}),
       result: async () => toolResultOf(await followTask(client, taskId, { onProgress })),
     };
   }
