@@ -12,7 +12,6 @@ import { DeskModule } from './desk.module.js';
       version: '1.0.0',
       description: 'The order desk of a wholesaler to bakeries and cafés.',
       instructions: 'An order desk: find, place and cancel orders.',
-      ignoredArguments: 'mention',
       auth: mcpAuth(),
       page: mcpPage(),
       skills: skillsFrom(new URL('skills', import.meta.url)),

@@ -1,5 +1,6 @@
 import type { JsonObject } from '../protocol/json.js';
 import type { McpRequest } from '../protocol/principal.js';
+import type { Problem } from '../schema/schema.js';
 import type { McpContext } from './context.js';
 import type { Credentials } from './credentials.js';
 import type { Exchange } from './exchange.js';
@@ -10,16 +11,8 @@ export interface Binding {
   /** Whether any guard applies. */
   readonly guarded: boolean;
   begin(invoker: Invoker, fields: RequestFields): Invocation;
-  /** Has the last word on a tool's arguments, after their conversion and before the guards. */
-  readArguments?(sent: JsonObject, converted: JsonObject): ArgumentReading;
-}
-
-export interface ArgumentReading {
-  readonly args: JsonObject;
-  /** Why no call can be made with these arguments, not even for the guards to see. */
-  readonly problem: string | undefined;
-  /** A sentence on the arguments, which ends the result if the call succeeds. */
-  readonly remark: string | undefined;
+  /** Why no call can be made with a tool's converted arguments, not even for the guards to see. */
+  problemWith?(args: JsonObject): Problem | undefined;
 }
 
 /** What a binding needs of a call. */
@@ -61,6 +54,8 @@ export interface Invocation {
   /** The async context that `guard` ended in, if that is another request's. */
   readonly scope?: AsyncScope;
   invoke(input: unknown): unknown;
+  /** What ends a tool's result, once `invoke` has succeeded. */
+  readonly note?: string;
   /** Calls another method of the same provider. */
   callMethod(name: string, args: readonly unknown[]): unknown;
   /** Releases what `guard` or `invoke` has left open. The call has ended, or gone another way. */

@@ -48,6 +48,23 @@ export interface McpToolAnnotations {
   openWorldHint?: boolean;
 }
 
+/** How one of a tool's arguments appears to a model. Any other member is a JSON Schema keyword. */
+export interface McpArgumentOptions {
+  /** The name that the model sees. */
+  name?: string;
+  /**
+   * Hides the argument, and always sends this value. A function runs for each call, before the
+   * guards, and must give a value at once.
+   */
+  value?: ((ctx: McpContext) => unknown) | string | number | boolean | object | null;
+  /** Makes it an upload to a route. With `type: 'array'` it is a list of files. */
+  file?: boolean;
+  /** `true` makes an optional argument required. A list is the keyword of JSON Schema. */
+  required?: boolean | readonly string[];
+  description?: string;
+  [keyword: string]: unknown;
+}
+
 /** What the core reads of `McpToolOptions`. Extensions read the rest. */
 export interface ToolOptions extends McpEntryOptions {
   output?: McpSchema;
@@ -55,6 +72,7 @@ export interface ToolOptions extends McpEntryOptions {
   aliases?: readonly string[];
   maxResultChars?: number;
   fields?: boolean;
+  args?: Readonly<Record<string, false | McpArgumentOptions>>;
 }
 
 /** Suggests values for an argument from what was typed so far. At most 100 are sent. */

@@ -1,4 +1,5 @@
 import { ANNOTATION_RULES, ICONS_RULE } from '../protocol/content-rules.js';
+import { isObject } from '../protocol/json.js';
 import * as is from '../protocol/rules.js';
 import type {
   McpCacheOptions,
@@ -48,6 +49,12 @@ export const TOOL_RULES: is.OptionRules<ToolOptions> = {
   aliases: is.listOf(is.name),
   maxResultChars: is.integerFrom(1),
   fields: is.flag,
+  args: is.recordOf(
+    is.rule(
+      'false, or an object whose "name" is a string',
+      (value) => value === false || (isObject(value) && is.name.test(value.name ?? 'own')),
+    ),
+  ),
   annotations: is.shape<McpToolAnnotations>({
     title: is.text,
     readOnlyHint: is.flag,

@@ -1,4 +1,4 @@
-import { isObject, isStringArray, type JsonObject } from '../protocol/json.js';
+import { isObject, isStringArray, type JsonObject, pick } from '../protocol/json.js';
 import { compileInput } from '../schema/compile/compile.js';
 import {
   admittingSelections,
@@ -88,7 +88,11 @@ function withChoice(input: InputSchema, choice: InputSchema): InputSchema {
 
 function choiceAlone(choice: InputSchema): InputSchema {
   return withChoice(
-    { ...choice, convert: () => ({}), validate: (value) => ({ ok: true, value }) },
+    {
+      ...choice,
+      convert: (own, ...rest) => pick(choice.convert(own, ...rest), []),
+      validate: (value) => ({ ok: true, value }),
+    },
     choice,
   );
 }

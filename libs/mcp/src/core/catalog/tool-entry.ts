@@ -3,6 +3,7 @@ import { compileOutput } from '../schema/compile/compile.js';
 import { fitForHosts, type HostFinding, toolFindings } from '../schema/hosts/fit-for-hosts.js';
 import { embedded } from '../schema/json-schema/embedding.js';
 import type { OutputSchema } from '../schema/schema.js';
+import { type ArgumentShaping, shapeArguments } from './argument-options.js';
 import type { ToolOptions } from './entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from './entry.js';
 
@@ -11,6 +12,8 @@ const NO_ARGUMENTS = { type: 'object', properties: {} };
 export interface ToolEntry extends Entry {
   readonly options: ToolOptions;
   readonly output: OutputSchema | undefined;
+  /** There if it has the option `args`. */
+  readonly shaping: ArgumentShaping | undefined;
   /** All that the table of host rules found in it, whether or not it is listed in a safe form. */
   readonly findings: readonly HostFinding[];
   /** The messages of the findings that the developer has to fix. */
@@ -18,9 +21,12 @@ export interface ToolEntry extends Entry {
 }
 
 export function toolEntry(options: ToolOptions & { name: string }, origin: Origin): ToolEntry {
+  const { title, annotations } = options;
   const base = baseEntry(options, origin);
   const output = options.output && compileOutput(options.output);
-  const listedInput = fitForHosts.input(base.input?.json ?? NO_ARGUMENTS);
+  const shaping = options.args && shapeArguments(base.input, options.args);
+  const input = shaping?.input ?? base.input;
+  const listedInput = fitForHosts.input(input?.json ?? NO_ARGUMENTS);
   const listedOutput = output && fitForHosts.output(output.json);
   const [inputSchema, outputSchema] = [listedInput.json, listedOutput?.json];
   const findings = toolFindings(options).concat(listedInput.findings, listedOutput?.findings ?? []);
@@ -30,16 +36,19 @@ export function toolEntry(options: ToolOptions & { name: string }, origin: Origi
     key: options.name,
     label: options.name,
     output,
+    shaping,
     findings,
     warnings: findings.filter(({ isFixed }) => !isFixed).map(({ message }) => message),
     describe: (wrapsOutput) => ({
       ...baseDescription(options),
       inputSchema: wrapsOutput ? withObjectProperties(inputSchema) : inputSchema,
       outputSchema: outputSchema && (wrapsOutput ? asObjectSchema(outputSchema) : outputSchema),
-      annotations: options.annotations,
+      // Some hosts read a title only there.
+      annotations: title === undefined ? annotations : { title, ...annotations },
     }),
     // Last, because adding to a spread object is slow enough to show in a boot of many tools.
     ...base,
+    input,
   };
 }
 

@@ -64,7 +64,7 @@ export function sharedMethods(
 ): MethodTable {
   return {
     'tools/list': offering('tools', listEntries(catalog.tools, cacheHints)),
-    'tools/call': asking(callTool(runTool, limits, options.ignoredArguments === 'mention')),
+    'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
     'resources/list': offering('resources', listResources(scopes, cacheHints)),
     'resources/templates/list': offering('resources', listEntries(catalog.templates, cacheHints)),
     'resources/read': asking(readResource(limits, cacheHints)),

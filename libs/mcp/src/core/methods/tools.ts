@@ -2,31 +2,28 @@ import { type Invocation, UnusableResult } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import type { Limits } from '../call/limits.js';
 import type { MethodResult } from '../call/plan.js';
+import { publishedPath } from '../catalog/argument-options.js';
 import { chosenOutput, ownArguments } from '../catalog/field-choice.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { isToolResult } from '../protocol/content.js';
 import { invalidParams, McpToolError } from '../protocol/errors.js';
-import { type JsonObject, quote } from '../protocol/json.js';
+import { quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
 import { listProblems } from '../schema/problems.js';
-import type { Verdict } from '../schema/schema.js';
-import { noteOnIgnored, withNote } from './ignored-arguments.js';
+import type { Problem, Verdict } from '../schema/schema.js';
 import type { Method } from './method.js';
+import type { ServerOptions } from './options.js';
 import { lostResult, ResultBudget } from './result-budget.js';
-import { checkParamHeaders, convertedArguments, planFor } from './run-handler.js';
+import { checkParamHeaders, planFor } from './run-handler.js';
 import type { Runtime } from './runtime.js';
+import { readArguments, type ToolArguments } from './tool-arguments.js';
 import { toolFailure, toolResult } from './tool-result.js';
 
 /** One authorized use of a tool. */
-export interface ToolUse {
+export interface ToolUse extends ToolArguments {
   readonly call: Call;
   readonly tool: ToolEntry;
   readonly invocation: Invocation;
-  readonly args: JsonObject;
-  /** Ends the result, and names the arguments that were ignored. */
-  readonly note?: string;
-  /** The binding's remark on the arguments, which only a success carries. */
-  readonly remark?: string;
 }
 
 export type ToolRunner = (use: ToolUse) => Promise<MethodResult>;
@@ -34,28 +31,34 @@ export type ToolRunner = (use: ToolUse) => Promise<MethodResult>;
 /** Stands around every run of a tool. It may call `next`, or give a result of its own. */
 export type ToolRunWrapper = (use: ToolUse, next: ToolRunner) => Promise<MethodResult>;
 
-export function callTool(run: ToolRunner, limits: Limits, mentionsIgnored = false): Method {
+export function callTool(
+  run: ToolRunner,
+  limits: Limits,
+  ignored: ServerOptions['ignoredArguments'],
+): Method {
   return (call, view) => {
     const name = stringParam(call.message.params, 'name');
     const sent = objectParam(call.message.params, 'arguments');
     const tool = view.findTool(name);
     call.nameAs(tool?.key);
     if (!tool) throw invalidParams(`Unknown tool: ${quote(name)}.`);
-    const all = convertedArguments(tool, sent, limits) ?? {};
-    const declared = ownArguments(tool, all);
-    const reading = tool.binding.readArguments?.(ownArguments(tool, sent), declared);
-    const body = reading?.args ?? declared;
-
-    if (reading?.problem) {
-      // This plan uses no entry, so the caller passes the global guards before it is told.
-      return { run: () => toolFailure(`Invalid arguments for ${tool.key}:\n- ${reading.problem}`) };
+    // A plan that refuses uses no entry, so the caller passes the global guards before it is told.
+    let read: ToolArguments;
+    try {
+      read = readArguments(call, tool, sent, limits, ignored);
+    } catch (error) {
+      return { run: () => toolFailure(call.explain(error, tool.place).message) };
+    }
+    const body = ownArguments(tool, read.args);
+    const problem = tool.binding.problemWith?.(body);
+    if (problem) {
+      return { run: () => toolFailure(invalidArguments(tool, [problem], read.problems, limits)) };
     }
     const plan = planFor(tool, { body, isForModel: true }, (invocation) => {
       // The choice of fields is put back only here, since guards may have changed the body.
-      const args = tool.options.fields ? { ...body, fields: all.fields } : body;
+      const args = tool.options.fields ? { ...body, fields: read.args.fields } : body;
       checkParamHeaders(call, tool, args);
-      const note = mentionsIgnored ? noteOnIgnored(tool, sent, limits) : undefined;
-      return run({ call, tool, invocation, args, note, remark: reading?.remark });
+      return run({ call, tool, invocation, args, note: read.note, problems: read.problems });
     });
     plan.interrupted = interruptedTool;
     return plan;
@@ -95,7 +98,7 @@ function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<Me
     } catch (error) {
       outcome = { result: lostResult(tool, call.explain(error, tool.place).message) };
     }
-    return use.remark === undefined ? outcome : withNote(outcome, use.remark);
+    return withNote(outcome, invocation.note);
   });
 }
 
@@ -118,11 +121,34 @@ export async function orToolFailure(
 }
 
 /** Validates the arguments. Call it inside `around`, since a custom validator may need the tenant's context too. */
-export async function validatedInput({ tool, args }: ToolUse, limits: Limits): Promise<unknown> {
+export async function validatedInput(use: ToolUse, limits: Limits): Promise<unknown> {
+  const { tool, args, problems } = use;
   const verdict: Verdict<unknown> = (await tool.input?.validate(args)) ?? { ok: true, value: args };
-  if (verdict.ok) return verdict.value;
-  const problems = listProblems(verdict.problems, limits.problems);
-  throw new McpToolError(`Invalid arguments for ${tool.key}:\n${problems}`);
+  if (verdict.ok && !problems?.length) return verdict.value;
+  throw new McpToolError(
+    invalidArguments(tool, verdict.ok ? [] : verdict.problems, problems, limits),
+  );
+}
+
+/** `own` has the app's names of the arguments, and `read` has what `readArguments` found. */
+function invalidArguments(
+  tool: ToolEntry,
+  own: readonly Problem[],
+  read: readonly Problem[] = [],
+  limits: Limits,
+): string {
+  const told = new Set(read.map(({ path }) => path));
+  const others = own
+    .map((problem) => ({ ...problem, path: publishedPath(tool, problem.path) }))
+    .filter(({ path }) => !told.has(path));
+  return `Invalid arguments for ${tool.key}:\n${listProblems([...read, ...others], limits.problems)}`;
+}
+
+function withNote(outcome: MethodResult, note: string | undefined): MethodResult {
+  const { result } = outcome;
+  if (note === undefined || !isToolResult(result)) return outcome;
+  const content = [...result.content, { type: 'text', text: note }];
+  return { ...outcome, result: { ...result, content } };
 }
 
 function interruptedTool(reason: Error): MethodResult {

@@ -55,6 +55,20 @@ export interface HeaderParam {
   readonly path: readonly string[];
 }
 
+/**
+ * A value that does not reach the handler as it was sent. A `blank` one is a `null` or `""` that was
+ * read as "not given".
+ */
+export type Loss = {
+  readonly keys: readonly (string | number)[];
+  /** The names that are declared beside an undeclared one. */
+  readonly known?: readonly string[];
+  /** The first key is the name that the caller knows, even if `args` has renamed the argument. */
+  readonly isPublished?: boolean;
+} & (
+  { readonly kind: 'undeclared' | 'blank' } | { readonly kind: 'invalid'; readonly message: string }
+);
+
 /** Checks what a client sends. */
 export interface InputSchema {
   /** The JSON Schema of the arguments. A tool lists it as `fitForHosts` gives it. */
@@ -62,13 +76,11 @@ export interface InputSchema {
   readonly headers: readonly HeaderParam[];
   /**
    * Converts arguments from the forms in which models send them, such as `"1"` for 1, wherever that
-   * loses nothing. Never throws or mutates. JSON inside a string is parsed only while the arguments
+   * loses nothing. Never throws or mutates them. JSON inside a string is parsed only while the arguments
    * (which count as one level) then nest no deeper than `maxDepth`, and while all such strings
-   * together hold no more than `maxValues` items and members.
+   * together hold no more than `maxValues` items and members. Adds what is lost to `losses`.
    */
-  convert(args: JsonObject, maxDepth?: number, maxValues?: number): JsonObject;
-  /** The paths of the arguments, as they were sent, that the schema does not declare. */
-  undeclared(args: JsonObject, maxDepth?: number, maxValues?: number): string[];
+  convert(args: JsonObject, maxDepth?: number, maxValues?: number, losses?: Loss[]): JsonObject;
   /** Takes converted arguments and gives the handler's input. */
   validate(args: JsonObject): MaybePromise<Verdict<unknown>>;
 }

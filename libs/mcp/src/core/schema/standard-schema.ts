@@ -57,6 +57,16 @@ export function standardValidator(
   };
 }
 
+/** What a schema makes of a value, or `undefined` if it refuses the value or answers later. */
+export function standardReader(schema: StandardSchema): (value: unknown) => unknown {
+  const validate = standardValidator(schema);
+  return (value) => {
+    const verdict = validate(value);
+    if (verdict instanceof Promise) return void verdict.catch(() => {});
+    return verdict.ok ? verdict.value : undefined;
+  };
+}
+
 function toVerdict(result: unknown): Verdict<unknown> {
   // ArkType's failure is an array that has `issues`.
   if (typeof result === 'object' && result !== null) {

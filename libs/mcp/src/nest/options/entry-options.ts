@@ -1,4 +1,5 @@
 import type {
+  McpArgumentOptions,
   McpCacheOptions,
   McpCompleter,
   McpEntryOptions,
@@ -18,10 +19,12 @@ export interface McpToolOptions extends McpEntryOptions {
   aliases?: readonly string[];
   /** A longer result is replaced by a message for the model. Default: the server's option. */
   maxResultChars?: number;
-  /** Adds the optional argument `fields`, by which a model picks parts of `output`. */
+  /** Adds the optional argument `fields`, by which a model picks parts of the result. */
   fields?: boolean;
   /** A resolver's selection set, such as `'{ id author { name } }'`. Default: its scalar fields. */
   select?: string;
+  /** Describes, narrows, renames or fixes arguments, by their present names. `false` hides one. */
+  args?: Readonly<Record<string, false | McpArgumentOptions>>;
   /** Runs it as a task. For a client without the extension, an `optional` one is a plain call. */
   task?: 'optional' | 'required';
   /** `manual`: it becomes a task only at `await ctx.detach()`. Default: `auto`, at once. */

@@ -49,8 +49,8 @@ export interface McpServerOptions {
   /** For discovery, lists and reads. Default: `{ ttlMs: 0 }`. */
   cache?: McpCacheOptions;
   /**
-   * With `'mention'`, a tool's result ends with a block that names the arguments which its input
-   * does not declare. Default: `'silent'`.
+   * Lets every tool run without the arguments that it does not declare. With `'mention'` its result
+   * names them. Default: a read-only tool does that, and any other refuses the call.
    */
   ignoredArguments?: 'silent' | 'mention';
   /** The toolsets of a client that chooses none. Default: all. */

@@ -1,9 +1,12 @@
+import { isHidden } from '../../core/catalog/argument-options.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { compileInput, customInput } from '../../core/schema/compile/compile.js';
 import { type Gaps, noGaps } from '../../core/schema/dto/lenient.js';
 import { argumentReader, resultPruner } from '../../core/schema/json-schema/convert.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
-import type { McpSchema } from '../../core/schema/schema.js';
+import { statedTypes } from '../../core/schema/json-types.js';
+import type { InputSchema, Loss, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
+import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { Handler } from '../providers/nest-binding.js';
 import {
   type Argument,
@@ -22,18 +25,20 @@ export interface Arguments {
   readonly others: 'query' | 'body' | undefined;
   readonly input: McpSchema;
   readonly gaps: Gaps;
+  /** The option `args`, with what follows from it for this route. */
+  readonly options: McpToolOptions['args'];
   /** Copies the arguments, keeping only what `input` declares, at every depth. */
   declared(args: JsonObject): JsonObject;
 }
 
 /**
- * The route's path parameters, query and body as one flat object. `given` is the `input` option, and
- * `pipes` are those of the app, the controller and the method.
+ * The route's path parameters, query and body as one flat object. `pipes` are
+ * those of the app, the controller and the method.
  */
 export function argumentsOf(
   handler: Handler,
   route: Route,
-  given: McpSchema | undefined,
+  { input: given, args: options }: McpToolOptions,
   pipes: Parameter['pipes'],
 ): Arguments {
   const collector = new ArgumentCollector(handler, pipes);
@@ -50,14 +55,24 @@ export function argumentsOf(
   const { convert } = argumentReader(() => json, { dropsUndeclared: false, keepsBlanks });
   const isSent = (name: string): boolean =>
     list.some((each) => each.name === name && each.place === 'body' && !each.defaultsToPath);
-  return {
-    list: keepsBlanks ? list.map((each) => ({ ...each, dropsNull: !isSent(each.name) })) : list,
-    others: derived?.others,
-    input: customInput(json, (options) => ({
-      ...compileInput(input, options),
+  const placed = keepsBlanks
+    ? list.map((each) => ({ ...each, dropsNull: !isSent(each.name) && !each.isRequired }))
+    : list;
+  const compile = (schemaOptions: SchemaOptions): InputSchema => {
+    const own = compileInput(input, schemaOptions);
+    const read = (derived ?? keepsBlanks) ? convert : own.convert;
+    return {
+      ...own,
       ...(derived && { validate: enforcedCheck(json) }),
-      ...((derived ?? keepsBlanks) && { convert }),
-    })),
+      convert: (args, maxDepth, maxValues, losses) =>
+        adjusted(placed, read(args, maxDepth, maxValues, losses), losses),
+    };
+  };
+  return {
+    list: placed,
+    others: derived?.others,
+    input: customInput(json, compile),
+    options: options && { ...hiddenTwins(list, options, json), ...options },
     gaps: derived ? collector.gaps : noGaps(),
     declared: (args) => Object(prune(args)),
   };
@@ -90,6 +105,21 @@ function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argum
   });
 }
 
+/** Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either. */
+function hiddenTwins(
+  list: readonly Argument[],
+  options: NonNullable<McpToolOptions['args']>,
+  { properties, additionalProperties }: JsonObject,
+): Record<string, false> {
+  const twins = list.filter(
+    ({ name, key, defaultsToPath }) =>
+      key !== undefined &&
+      isHidden(options[key]) &&
+      (defaultsToPath ? name in Object(properties) : additionalProperties === true),
+  );
+  return Object.fromEntries(twins.map(({ name }) => [name, false]));
+}
+
 /** Only what the `input` option declares goes into the request. */
 function narrowed(found: readonly Argument[], input: JsonObject, rest?: ArgumentPlace): Argument[] {
   const declared = isObject(input.properties) ? input.properties : {};
@@ -109,4 +139,26 @@ function narrowed(found: readonly Argument[], input: JsonObject, rest?: Argument
     return { ...UNKNOWN, name, place: rest, schema };
   });
   return [...list, ...found.filter((each) => each.defaultsToPath && !(each.name in declared))];
+}
+
+/**
+ * Takes a number or a boolean for a string that goes into the URL. Also drops `null` for a value of
+ * unknown type, as for any other that is not declared nullable.
+ */
+function adjusted(list: readonly Argument[], args: JsonObject, losses?: Loss[]): JsonObject {
+  for (const { name, place, schema = { type: 'string' }, dropsNull } of list) {
+    if (!Object.hasOwn(args, name)) continue;
+    if (args[name] === null && dropsNull) {
+      delete args[name];
+      losses?.push({ kind: 'blank', keys: [name] });
+    } else if (place !== 'body') args[name] = asUrlText(args[name], schema);
+  }
+  return args;
+}
+
+function asUrlText(value: unknown, schema: unknown): unknown {
+  if (!isObject(schema)) return value;
+  if (Array.isArray(value)) return value.map((item) => asUrlText(item, schema.items));
+  const isText = statedTypes(schema)?.every((type) => type === 'string' || type === 'null');
+  return isText && ['number', 'boolean'].includes(typeof value) ? String(value) : value;
 }

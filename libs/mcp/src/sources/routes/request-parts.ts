@@ -2,6 +2,8 @@ import { unescape } from 'node:querystring';
 import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { parseLossless } from '../../core/schema/json-schema/lossless.js';
+import { flagFor, SPELLINGS, unreadableFlag } from '../../core/schema/json-schema/rewrites.js';
+import type { Problem } from '../../core/schema/schema.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { Argument } from './argument-collector.js';
 import type { Arguments } from './arguments.js';
@@ -14,27 +16,22 @@ export interface RequestParts {
   /** The text of each path parameter that is given. */
   readonly params: Record<string, string>;
   readonly body: unknown;
+  /** The query as it is meant to be read. */
+  readonly query: JsonObject;
   /** Why the URL does not stand for the arguments, if it doesn't. */
-  readonly problem: string | undefined;
+  readonly problem: Problem | undefined;
 }
-
-/** The texts for `false` and `true`. Under implicit conversion, only `''` becomes `false`. */
-const SPELLINGS = [
-  ['false', 'true'],
-  ['0', '1'],
-  ['', 'true'],
-] as const;
 
 type Spelling = (typeof SPELLINGS)[number];
 
 /** Guards run before validation, so this takes any arguments and never throws. */
 export function requestPartsOf(
   route: Route,
-  { list, others }: Pick<Arguments, 'list' | 'others'>,
+  { list, others, options = {} }: Arguments,
   args: JsonObject,
 ): RequestParts {
   const params: Record<string, string> = {};
-  const problems: string[] = [];
+  const problems: Problem[] = [];
   const rest = Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
   const fields: JsonObject = others === 'body' ? Object.fromEntries(rest) : {};
   const query: JsonObject = others === 'query' ? untypedQuery(rest) : {};
@@ -44,25 +41,35 @@ export function requestPartsOf(
   for (const argument of list) {
     const { name, key = name, place, isWhole } = argument;
     const given = Object.hasOwn(args, name) ? args[name] : defaultOf(argument, args);
-    if (given === undefined || (given === null && place !== 'body')) continue;
+    if (given === undefined || (given === null && place === 'param')) continue;
     const value = argument.isJsonText && given !== null ? JSON.stringify(given) : given;
     if (place === 'body') {
+      const { convert } = argument;
+      const member = typeof value === 'boolean' && convert ? flagFor(convert, value) : value;
+      if (member === undefined)
+        problems.push({ path: name, message: unreadableFlag(value === true) });
       if (isWhole) body = value;
-      else fields[key] = value;
+      else fields[key] = member;
     } else if (isWhole) {
-      if (isObject(value))
-        Object.assign(query, { ...untypedQuery(Object.entries(value)), ...query });
+      const members = isObject(value) ? Object.entries(value) : [];
+      const isTaken = (each: string): boolean =>
+        Object.hasOwn(options, each) ||
+        list.some((one) => one.place === 'query' && !one.isWhole && one.name === each);
+      for (const [taken] of members.filter(([each]) => isTaken(each))) {
+        problems.push({ path: `${name}.${taken}`, message: 'cannot be set here' });
+      }
+      Object.assign(query, untypedQuery(members));
     } else {
       const { text, problem } = urlValue(value, argument);
-      if (problem) problems.push(`${name}: ${problem}`);
+      if (problem) problems.push({ path: name, message: problem });
       if (place === 'query') query[name] = text;
       else params[name] = Array.isArray(text) ? text.join() : textOf(text);
     }
   }
   const path = pathOf(route, params);
   const [url, lost] = withQuery(route, path, query);
-  if (lost !== undefined) problems.push(`${lost}: ${whyLost(query[lost])}`);
-  return { path, url, params, body, problem: problems[0] };
+  if (lost !== undefined) problems.push({ path: lost, message: whyLost(query[lost]) });
+  return { path, url, params, query, body, problem: problems[0] };
 }
 
 /** Why a call must be refused before its request is sent, if it must. */
@@ -70,17 +77,20 @@ export function unreachable(
   route: Route,
   rivals: readonly RegExp[],
   { path, params, problem }: RequestParts,
-): string | undefined {
+): Problem | undefined {
   const form = formFor(route, params);
   for (const { name, isWildcard, expression } of form?.slots ?? []) {
     const text = textIn(params, name);
-    if (text === undefined) return `${name}: is required`;
+    if (text === undefined) return { path: name, message: 'is required' };
     if ((isWildcard ? text.split('/') : [text]).some((segment) => /^\.{0,2}$/.test(segment))) {
-      return `${name}: ${isWildcard ? 'a segment ' : ''}must not be empty, "." or ".."`;
+      return {
+        path: name,
+        message: `${isWildcard ? 'a segment ' : ''}must not be empty, "." or ".."`,
+      };
     }
-    if (wellFormed(text) !== text) return `${name}: ${whyLost(text)}`;
+    if (wellFormed(text) !== text) return { path: name, message: whyLost(text) };
     if (expression && !new RegExp(`^(?:${expression})$`).test(text)) {
-      return `${name}: must match ${expression}`;
+      return { path: name, message: `must match ${expression}` };
     }
   }
   // The router takes the first form that matches, and may split a segment in another way.
@@ -90,7 +100,9 @@ export function unreachable(
     reread.every((text, at) => unescape(text) === params[form?.slots[at]?.name ?? '']) &&
     !rivals.some((rival) => rival.test(path) || rival.test(decodedPath(path)));
   const names = route.params.map(({ name }) => name).join(', ');
-  return isOurs || names === '' ? problem : `${names}: must not lead to another route`;
+  return isOurs || names === ''
+    ? problem
+    : { path: names, message: 'must not lead to another route' };
 }
 
 /** The shortest form of the route's path that has a place for each of `params`. */
@@ -142,7 +154,7 @@ function urlValue(
   const mayNest =
     statedTypes(schema)?.some((type) => type === 'array' || type === 'object') ?? true;
   // A guard that expects a string must not be handed an object, which a database may read as a filter.
-  if (!mayNest && typeof value === 'object') return { text: textOf(value) };
+  if (!mayNest && typeof value === 'object' && value !== null) return { text: textOf(value) };
   if (separator !== undefined && Array.isArray(value) && value.length > 0) {
     const items = value.map(textOf);
     const isSplit = items.some((item) => item.includes(separator));
@@ -186,9 +198,8 @@ function withTextLeaves(value: unknown, spelling: Spelling): unknown {
   if (typeof value === 'boolean') return spelling[value ? 1 : 0];
   if (Array.isArray(value)) return value.map((item) => withTextLeaves(item, spelling));
   if (!isObject(value)) return value === null ? null : textOf(value);
-  const members = Object.entries(value).filter(([, member]) => member !== null);
   return Object.fromEntries(
-    members.map(([key, member]) => [key, withTextLeaves(member, spelling)]),
+    Object.entries(value).map(([key, member]) => [key, withTextLeaves(member, spelling)]),
   );
 }
 
@@ -220,6 +231,7 @@ function isCarried(sent: unknown, read: unknown): boolean {
 }
 
 function whyLost(value: unknown): string {
+  if (value === null) return 'a URL cannot carry null. Leave it out, or give a value';
   if (Array.isArray(value) && value.length === 0)
     return 'a URL cannot carry an empty list. Leave it out, or give an item';
   return 'this route cannot read such a value from a URL';

@@ -1,12 +1,7 @@
 import type { NestInterceptor } from '@nestjs/common';
-import type {
-  ArgumentReading,
-  Binding,
-  Invocation,
-  Invoker,
-  RequestFields,
-} from '../../core/call/binding.js';
+import type { Binding, Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
 import type { JsonObject } from '../../core/protocol/json.js';
+import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
 import type { RequestPlan } from '../app-request/app-router.js';
 import {
@@ -18,7 +13,6 @@ import {
 } from '../app-request/request-invocation.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import { watchSerializers } from '../providers/serializers.js';
-import { adjusted, remarkOnUnsent } from './argument-reading.js';
 import type { Arguments } from './arguments.js';
 import { supplyContext } from './context-parameter.js';
 import { type MaskedBody, maskResponse } from './masks.js';
@@ -43,14 +37,8 @@ export class RouteBinding extends RequestBinding {
     super(declared);
   }
 
-  readArguments(sent: JsonObject, converted: JsonObject): ArgumentReading {
-    const { route, rivals, args, rules } = this.bound;
-    const values = adjusted(args.list, converted);
-    return {
-      args: values,
-      problem: unreachable(route, rivals, this.#partsOf(values)),
-      remark: rules.isWrite ? remarkOnUnsent(args.list, sent, values) : undefined,
-    };
+  problemWith(args: JsonObject): Problem | undefined {
+    return unreachable(this.bound.route, this.bound.rivals, this.#partsOf(args));
   }
 
   begin(invoker: Invoker, { body }: RequestFields): Invocation {
@@ -97,6 +85,7 @@ class RouteTarget implements RequestTarget {
 
   enter({ args: [request, response] }: HandlerCall, all: NestInterceptor[]): NestInterceptor[] {
     const { declared, bound } = this.binding;
+    restoreLists(Object(request), this.parts.query);
     supplyContext(declared.handler, Object(request), this.caller.context);
     this.#masked = maskResponse(Object(response), bound.rules.hasOutput);
     return bound.rules.hasOutput ? watchSerializers(all) : all;
@@ -105,5 +94,17 @@ class RouteTarget implements RequestTarget {
   resultOf(outcome: Outcome): unknown {
     const line = { verb: this.plan.method, path: this.parts.path };
     return resultOf(outcome, this.#masked, line, this.binding.bound.rules);
+  }
+}
+
+/** A flat query parser reads a list of one item as a text, in which `includes` finds any part. */
+function restoreLists(request: { query?: JsonObject }, sent: JsonObject): void {
+  for (const [name, list] of Object.entries(sent)) {
+    if (!Array.isArray(list) || list.length !== 1) continue;
+    const { query } = request;
+    if (typeof query?.[name] !== 'string') continue;
+    // Express parses the query anew in a getter.
+    const value = { ...query, [name]: [query[name]] };
+    Object.defineProperty(request, 'query', { value, configurable: true, writable: true });
   }
 }

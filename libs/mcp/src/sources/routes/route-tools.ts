@@ -158,7 +158,7 @@ export class RouteTools {
       );
     }
     const pipeline = this.enhancers.forRoute(own);
-    const args = argumentsOf(handler, route, options.input, pipeline.pipes);
+    const args = argumentsOf(handler, route, options, pipeline.pipes);
     const line = `${route.verb} ${route.path}`;
     const tool = {
       ...options,
@@ -167,6 +167,7 @@ export class RouteTools {
         documentedPurpose(handler) ??
         (isOfController ? `${summary} (${line})` : line),
       input: args.input,
+      args: args.options,
       annotations: {
         ...(ANNOTATIONS.get(route.verb) ?? { readOnlyHint: false }),
         ...options.annotations,

@@ -10,7 +10,11 @@ import { exposureOf } from '../../core/schema/exposure.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import { pathTo } from '../../core/schema/problems.js';
 import type { DtoClass, StandardSchema } from '../../core/schema/schema.js';
-import { isStandardSchema, standardValidator } from '../../core/schema/standard-schema.js';
+import {
+  isStandardSchema,
+  standardReader,
+  standardValidator,
+} from '../../core/schema/standard-schema.js';
 import type { Validating } from './value-schema.js';
 
 /** How a value is sent to a route that expects it as text. */
@@ -18,7 +22,7 @@ export interface TextEncoding {
   /** The route expects the value as JSON inside a string. */
   readonly isJsonText?: boolean;
   readonly separator?: string;
-  /** What the route's `ValidationPipe` makes of the text. */
+  /** What the route's pipe makes of the text. */
   readonly convert?: (text: unknown) => unknown;
 }
 
@@ -35,6 +39,10 @@ export function textEncodingOf(
   isInUrl: boolean,
 ): TextEncoding {
   const encoding = structureEncoding(metatype, name, schema, isInUrl);
+  const owner = isDtoClass(metatype) ? carriedSchema(metatype) : metatype;
+  // Zod shows the schema of each member.
+  const member: unknown = isStandardSchema(owner) && Object(Reflect.get(owner, 'shape'))[name];
+  if (isStandardSchema(member)) return { ...encoding, convert: standardReader(member) };
   const pipe = pipes.find(({ transform }) => transform);
   if (!pipe || !isDtoClass(metatype)) return encoding;
   const key = exposureOf.input(metatype).keyOf(name);

@@ -4,7 +4,7 @@ import { markRewritten } from '../json-schema/rewrites.js';
 import { memberOf, partsOf } from '../json-schema/subschemas.js';
 import { arrayOrEmpty } from '../json-types.js';
 import type { StandardSchema } from '../schema.js';
-import { standardValidator } from '../standard-schema.js';
+import { standardReader, standardValidator } from '../standard-schema.js';
 import { convertLoosely } from '../zod-input.js';
 
 /** Zod copies its JSON Schema at the end, so a part is found again by this keyword. */
@@ -29,7 +29,10 @@ export function withZodRewrites(schema: StandardSchema, json: JsonObject): JsonO
     const rewriter = rewriters[Number(part[MARK])];
     if (!rewriter) continue;
     for (const inner of partsOf(part)) markRewritten(inner.schema, { takesEmptyText: () => true });
-    markRewritten(part, { takesEmptyText: () => mayPass(rewriter, '') });
+    markRewritten(part, {
+      takesEmptyText: () => mayPass(rewriter, ''),
+      read: standardReader(rewriter),
+    });
   }
   return root;
 }

@@ -3,6 +3,7 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { withPlace } from '../../protocol/rules.js';
 import { checkerOf, type Checker } from '../json-schema/checker.js';
+import { flagFor, unreadableFlag } from '../json-schema/rewrites.js';
 import { admits, arrayOrEmpty, typeOfValue } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import { inWords, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
@@ -79,7 +80,15 @@ function fieldReader(type: DtoClass, field: Field): FieldReader {
       }
     }
     if (findings.problems.length > before || findings.isFull) findings.markInvalid(instance, key);
-    else if (transform && sent !== undefined) value = transform(typed ? value : sent, source);
+    else if (transform && sent !== undefined) {
+      value = transform(typed ? value : sent, source);
+      if (typeof sent === 'boolean' && value !== sent) {
+        const read = (flag: unknown): unknown => transform(flag, { ...source, [name]: flag });
+        const flag = flagFor(read, sent);
+        if (flag === undefined) findings.add(path, unreadableFlag(sent));
+        else value = read(flag);
+      }
+    }
     if (sent !== undefined || value !== undefined) assign(instance, key, value);
   };
 }

@@ -175,6 +175,17 @@ export const HOST_RULES: Readonly<Record<string, HostRule>> = {
   },
 };
 
+/** The arguments that hosts add by themselves. A call that has one of `signs` may have `others`. */
+const HOST_ARGUMENTS = [
+  { host: 'n8n', signs: ['toolCallId', 'chatInput'], others: ['sessionId', 'action', 'tool'] },
+  { host: 'Cursor', signs: ['random_string'], others: [] },
+];
+
+export function hostArgumentsIn(sent: JsonObject): string[] | undefined {
+  const row = HOST_ARGUMENTS.find(({ signs }) => signs.some((key) => key in sent));
+  return row && [...row.signs, ...row.others];
+}
+
 function has(root: JsonObject, test: (part: JsonObject) => unknown): boolean {
   return partsOf(root).some(({ schema }) => test(schema));
 }

@@ -3,10 +3,11 @@ import { type Allowance, parseLossless } from './lossless.js';
 import { ANYTHING, Outline } from './outline.js';
 import { admits, typeOfValue } from '../json-types.js';
 import { memberTypesOf, typedViewOf } from '../typed-view.js';
-import type { InputSchema } from '../schema.js';
+import { flagFor, unreadableFlag } from './rewrites.js';
+import type { InputSchema, Loss } from '../schema.js';
 import type { NamedType } from '../exposure.js';
 import { mapMembers, serialize, Trail } from '../to-json.js';
-import { oversizedIn, undeclaredIn } from './survey.js';
+import { oversizedIn } from './survey.js';
 
 interface ConversionOptions {
   /** Whether a string is read as JSON where the schema rules out a string. */
@@ -18,11 +19,16 @@ interface ConversionOptions {
 
 const DEFAULT_DEPTH = 64;
 
+/** From here on a number is written with an exponent, so it is a quantity and no id. */
+const MIN_QUANTITY = 1e21;
+const INEXACT =
+  'is too large for a JSON number, which keeps only 15 digits. If the tool takes a string here, send that';
+
 // A failed parse is slow, so parsing stops after this many. Such arguments fail validation anyway.
 const MAX_FAILED_PARSES = 1_000;
 
 /** What can be done with arguments by the outline of their schema, which is made on first use. */
-export interface ArgumentReader extends Pick<InputSchema, 'convert' | 'undeclared'> {
+export interface ArgumentReader extends Pick<InputSchema, 'convert'> {
   /** Makes a validator refuse large arguments by their size, before it spends time on them. */
   readonly sizeFirst: (validate: InputSchema['validate']) => InputSchema['validate'];
 }
@@ -37,14 +43,10 @@ export function argumentReader(
   reading: Omit<ConversionOptions, 'parsesText'>,
 ): ArgumentReader {
   const outline = lazyOutline(schemaOf);
-  const converter =
-    (options: ConversionOptions): InputSchema['convert'] =>
-    (args, maxDepth, maxValues) =>
-      new Conversion(options, maxDepth, maxValues).object(args, outline(), 1);
-  const convertAll = converter({ parsesText: true, dropsUndeclared: false });
+  const options = { ...reading, parsesText: true };
   return {
-    convert: converter({ ...reading, parsesText: true }),
-    undeclared: (...sent) => undeclaredIn(convertAll(...sent), outline()),
+    convert: (args, maxDepth, maxValues, losses) =>
+      new Conversion(options, maxDepth, maxValues, losses).object(args, outline(), 1),
     sizeFirst: (validate) => (args) => {
       const problem = oversizedIn(args, outline());
       return problem ? { ok: false, problems: [problem] } : validate(args);
@@ -105,18 +107,22 @@ export function lazyOutline(schemaOf: () => JsonObject): () => Outline {
 
 class Conversion implements Allowance {
   private failedParses = 0;
+  /** The way to the value that is being converted. */
+  private readonly keys: (string | number)[] = [];
 
   constructor(
     private readonly options: ConversionOptions,
     private readonly maxDepth = DEFAULT_DEPTH,
     /** How many more items and members may be parsed, in all the strings together. */
     public values = Infinity,
+    private readonly losses?: Loss[],
   ) {}
 
   value(value: unknown, outline: Outline, depth: number): unknown {
     if (typeof value === 'string') return this.text(value, outline, depth);
     if (Array.isArray(value)) return this.array(value, outline, depth + 1);
-    return isObject(value) ? this.object(value, outline, depth + 1) : value;
+    if (isObject(value)) return this.object(value, outline, depth + 1);
+    return this.losses ? this.scalar(value, outline) : value;
   }
 
   object(source: JsonObject, union: Outline, depth: number): JsonObject {
@@ -127,14 +133,40 @@ class Conversion implements Allowance {
       if (key === '__proto__' || value === undefined) continue;
       const member = outline.member(key);
       if (member) {
-        const isAbsent = !member.required && this.standsForNothing(value, member.outline);
-        if (!isAbsent) result[key] = this.value(value, member.outline, depth);
-      } else if (key !== 'constructor') {
-        const other = outline.other(key) ?? (this.options.dropsUndeclared ? undefined : ANYTHING);
-        if (other) result[key] = this.value(value, other, depth);
+        if (member.required || !this.standsForNothing(value, member.outline)) {
+          result[key] = this.member(key, value, member.outline, depth);
+        } else this.losses?.push({ kind: 'blank', keys: [...this.keys, key] });
+        continue;
       }
+      const other = outline.other(key);
+      if (!other)
+        this.losses?.push({ kind: 'undeclared', keys: [...this.keys, key], known: outline.names });
+      if (key === 'constructor' || (!other && this.options.dropsUndeclared)) continue;
+      result[key] = this.member(key, value, other ?? ANYTHING, depth);
     }
     return result;
+  }
+
+  private member(key: string | number, value: unknown, outline: Outline, depth: number): unknown {
+    this.keys.push(key);
+    const converted = this.value(value, outline, depth);
+    this.keys.pop();
+    return converted;
+  }
+
+  private scalar(value: unknown, outline: Outline): unknown {
+    const size = typeof value === 'number' && Number.isFinite(value) ? Math.abs(value) : 0;
+    if (
+      size > Number.MAX_SAFE_INTEGER &&
+      (size < MIN_QUANTITY || !outline.types.includes('number'))
+    ) {
+      this.losses?.push({ kind: 'invalid', keys: [...this.keys], message: INEXACT });
+    }
+    if (typeof value !== 'boolean' || !outline.isRewritten || !outline.read) return value;
+    const flag = flagFor(outline.read, value);
+    if (flag === undefined)
+      this.losses?.push({ kind: 'invalid', keys: [...this.keys], message: unreadableFlag(value) });
+    return flag ?? value;
   }
 
   // A model that must fill in every property sends `null` or `""` for one that it has no use for.
@@ -145,7 +177,7 @@ class Conversion implements Allowance {
   }
 
   private array(items: readonly unknown[], outline: Outline, depth: number): unknown[] {
-    return items.map((item, index) => this.value(item, outline.item(index), depth));
+    return items.map((item, index) => this.member(index, item, outline.item(index), depth));
   }
 
   private text(text: string, outline: Outline, depth: number): unknown {

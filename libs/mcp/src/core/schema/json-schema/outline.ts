@@ -13,7 +13,7 @@ import {
 } from './branch.js';
 import { refusesEmptyText } from './empty-text.js';
 import { withoutScopes } from './references.js';
-import { rewriteOf } from './rewrites.js';
+import { type Rewrite, rewriteOf } from './rewrites.js';
 import { resolveRef } from './subschemas.js';
 import { arrayOrEmpty, type JsonType } from '../json-types.js';
 
@@ -41,6 +41,7 @@ export class Outline {
   private items?: readonly Outline[];
   private readonly bounds: Partial<Record<keyof typeof UPPER_BOUNDS, number>> = {};
   private canBeEmpty?: boolean;
+  private named?: string[];
 
   static of(root: JsonObject): Outline {
     const flat = withoutScopes(root);
@@ -66,6 +67,19 @@ export class Outline {
     return (this.canBeEmpty ??=
       this.branchesOf('string').some((branch) => !branch.some(refusesEmptyText)) ||
       this.branches.flat().some((part) => rewriteOf(part)?.takesEmptyText?.()));
+  }
+
+  /** What the app's own code makes of a value before it is checked, if that is known. */
+  get read(): Rewrite['read'] {
+    return this.branches
+      .flat()
+      .map((part) => rewriteOf(part)?.read)
+      .find(Boolean);
+  }
+
+  /** The properties that the schema names. */
+  get names(): string[] {
+    return (this.named ??= this.objects.flatMap(namesIn));
   }
 
   /** The greatest size that a value of this type may have. A wrong type is not a matter of size. */
@@ -94,7 +108,7 @@ export class Outline {
   /** The property that the schema names `key`. */
   member(key: string): Member | undefined {
     this.members ??= new Map(
-      this.objects.flatMap(namesIn).map((name) => {
+      this.names.map((name) => {
         const required = this.objects.some((branch) => requiredBy(branch).includes(name));
         return [name, { outline: this.outlineAt(name) ?? ANYTHING, required }];
       }),

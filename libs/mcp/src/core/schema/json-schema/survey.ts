@@ -10,19 +10,6 @@ export const SMALL = { values: 1_000, textLength: 1_000 } as const;
 /** A validator may count this many code units as one character: an emoji, or one with a selector. */
 const UNITS_PER_CHARACTER = 3;
 
-/** The paths of the arguments that the schema does not declare. */
-export function undeclaredIn(args: JsonObject, outline: Outline): string[] {
-  const paths: string[] = [];
-  const visit = (value: unknown, own: Outline, path: string): void => {
-    for (const [key, member, inner] of membersOf(value, own)) {
-      if (inner) visit(member, inner, pathTo(path, key));
-      else paths.push(pathTo(path, key));
-    }
-  };
-  visit(args, outline, '');
-  return paths;
-}
-
 /**
  * The first value in large arguments that is beyond its published size. It is looked for before any
  * other check, because a validator may otherwise spend seconds on items that are too many anyway.

@@ -1,0 +1,111 @@
+// What becomes of an argument that a tool can't take as it was sent. This holds for every source.
+import type { Call } from '../call/call.js';
+import type { Limits } from '../call/limits.js';
+import { publishedPath } from '../catalog/argument-options.js';
+import { inputProperties } from '../catalog/entry.js';
+import type { ToolEntry } from '../catalog/tool-entry.js';
+import { type JsonObject, quote } from '../protocol/json.js';
+import { hostArgumentsIn } from '../schema/hosts/host-rules.js';
+import { pathTo } from '../schema/problems.js';
+import type { Loss, Problem } from '../schema/schema.js';
+import type { ServerOptions } from './options.js';
+import { argumentBounds } from './run-handler.js';
+
+export interface ToolArguments {
+  /** The converted arguments, under the names that the app knows. */
+  readonly args: JsonObject;
+  /** Why the tool must not run. The caller is told once the guards have passed. */
+  readonly problems?: readonly Problem[];
+  /** Ends the result, and names what was left out. */
+  readonly note?: string;
+}
+
+/** Looking for the nearest name takes time, so a longer one gets no suggestion. */
+const MAX_NAME_LENGTH = 64;
+
+export function readArguments(
+  call: Call,
+  tool: ToolEntry,
+  sent: JsonObject,
+  limits: Limits,
+  ignored: ServerOptions['ignoredArguments'],
+): ToolArguments {
+  const { input, shaping, options } = tool;
+  const losses: Loss[] = [];
+  const convert = (own: JsonObject): JsonObject => {
+    if (input) return input.convert(own, ...argumentBounds(limits), losses);
+    for (const key of Object.keys(own)) losses.push({ kind: 'undeclared', keys: [key] });
+    return {};
+  };
+  const given = withoutHostArguments(sent, inputProperties(input));
+  const args = shaping
+    ? shaping.read(given, convert, losses, call.context, limits)
+    : convert(given);
+  if (losses.length === 0) return { args };
+
+  const { readOnlyHint, destructiveHint } = options.annotations ?? {};
+  const problems: Problem[] = [];
+  const [unknown, blank]: [Loss[], Loss[]] = [[], []];
+  for (const loss of losses) {
+    const refuse = (message: string): unknown =>
+      problems.push({ path: pathOf(loss, tool), message });
+    if (loss.kind === 'invalid') refuse(loss.message);
+    else if (loss.kind === 'undeclared') {
+      if (readOnlyHint || ignored) unknown.push(loss);
+      else
+        refuse(
+          `is not a known property.${problems.length < limits.problems ? hintOn(loss, tool) : ''}`,
+        );
+    } else if (readOnlyHint) continue;
+    else if (destructiveHint) refuse('must not be null or "". Give a value, or leave it out');
+    else blank.push(loss);
+  }
+  const named = (some: readonly Loss[]): string => {
+    const paths = some.slice(0, limits.problems).map((loss) => pathOf(loss, tool));
+    const more = some.length - paths.length;
+    return paths.map(quote).join(', ') + (more > 0 ? ` and ${more} more` : '');
+  };
+  const notes = [
+    unknown.length > 0 &&
+      ignored !== 'silent' &&
+      `These arguments were ignored: ${named(unknown)}. ${tool.key} takes ${listed(Object.keys(inputProperties(input)))}.`,
+    blank.length > 0 &&
+      `Left out: ${named(blank)}. This tool reads null or "" there as "not given", and cannot clear such a field.`,
+  ];
+  return { args, problems, note: notes.filter(Boolean).join('\n') || undefined };
+}
+
+function withoutHostArguments(sent: JsonObject, declared: JsonObject): JsonObject {
+  const added = hostArgumentsIn(sent)?.filter((key) => !Object.hasOwn(declared, key));
+  if (!added) return sent;
+  return Object.fromEntries(Object.entries(sent).filter(([key]) => !added.includes(key)));
+}
+
+function pathOf({ keys, isPublished }: Loss, tool: ToolEntry): string {
+  const path = keys.reduce<string>(pathTo, '');
+  return isPublished ? path : publishedPath(tool, path);
+}
+
+function hintOn({ keys, known = [] }: Loss, { input }: ToolEntry): string {
+  const names = keys.length === 1 ? Object.keys(inputProperties(input)) : known;
+  const wanted = String(keys.at(-1)).slice(0, MAX_NAME_LENGTH).toLowerCase();
+  const distances = names.map((name) => editDistance(wanted, name.toLowerCase()));
+  const nearest = names[distances.indexOf(Math.min(...distances))];
+  return nearest === undefined ? ' Leave it out' : ` The nearest is ${quote(nearest)}`;
+}
+
+function editDistance(from: string, to: string): number {
+  let row = Array.from({ length: to.length + 1 }, (_, at) => at);
+  for (const [line, letter] of from.split('').entries()) {
+    let left = line;
+    row = row.map((above, at, previous) => {
+      const replaced = (previous[at - 1] ?? Infinity) + Number(letter !== to[at - 1]);
+      return (left = Math.min(above + 1, left + 1, replaced));
+    });
+  }
+  return row[to.length] ?? 0;
+}
+
+function listed(names: readonly string[]): string {
+  return names.length > 0 ? names.map(quote).join(', ') : 'no arguments';
+}
