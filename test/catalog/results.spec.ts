@@ -222,7 +222,6 @@ it('a failure that is too large stays a failure', async () => {
 });
 
 it.each([
-  [{}, '"fields" takes its choices from "output"'],
   [{ output: z.string() }, '"fields" needs an "output" that has properties'],
   [{ output: order, input: z.object({ fields: z.string() }) }, 'its input has "fields" already'],
 ])('a tool that cannot have fields is refused', (options, message) => {

@@ -110,6 +110,7 @@ class Filter {
   @IsOptional() @IsString({ each: true }) tags?: string[];
 }
 
+const forced = z.object({ force: z.coerce.boolean() });
 const link = z.object({ site: z.url(), on: z.coerce.date() });
 
 @McpTools({ prefix: '' })
@@ -204,6 +205,11 @@ class ShopsController {
   @Get('filter') filter(@Query(implicit) filter: Filter) {
     return filter;
   }
+  @Get('coerced') coerced(
+    @Query({ schema: forced, pipes: [new StandardSchemaValidationPipe()] }) flags: object,
+  ) {
+    return flags;
+  }
   @Get('split') split(@Query('ids', ParseArrayPipe) ids: string[]) {
     return ids;
   }
@@ -248,14 +254,14 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     ['create', { name: 'n', password: '12345678', plan: 'a' }],
     ['always', { name: 'n', age: 1 }],
     ['strict', { name: 'n', plan: 'a', age: 1 }],
-    ['narrow', { name: 'n', password: 'x' }],
+    ['narrow', { name: 'n' }],
     ['missing', { name: 'n' }],
     ['nulls', { name: 'n', age: null }],
-    ['exposed', { name: 'n', age: 1 }],
+    ['exposed', { age: 1 }],
     ['expected', { id: 1 }],
     ['unpiped', { password: 'x', plan: 'z' }],
     ['open', { name: 'n' }],
-    ['whitelist', { name: 'n', motto: 'm', checked: { floor: 1 }, unchecked: { floor: 1 } }],
+    ['whitelist', { name: 'n', checked: { city: 'c' }, unchecked: { floor: 1 } }],
   ])('takes what POST /%s takes: %j', async (name, body) => {
     const route = await rest(app, `POST /${name}`, body);
     expect(route.status).toBe(201);
@@ -301,6 +307,23 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     expect(inputs.create.properties.password).toEqual({ type: 'string', minLength: 8 });
   });
 
+  it.each([
+    ['narrow', { password: 'x' }, 'password'],
+    ['exposed', { age: 1 }, 'name'],
+    ['whitelist', { motto: 'm' }, 'motto'],
+    ['whitelist', { checked: { floor: 1 } }, 'checked.floor'],
+  ])('refuses for %s what the pipe would strip: %j', async (name, args, path) => {
+    expect(await failureOf(name, { name: 'n', ...args })).toContain(`${path}: is not a known`);
+  });
+
+  it('gives the handler a list of one item as a list', async () => {
+    expect(dataOf(await wire.call('filter', { tags: ['a'] }))).toEqual({ tags: ['a'] });
+  });
+
+  it('gives the handler false where Zod coerces the query', async () => {
+    expect(dataOf(await wire.call('coerced', { force: false }))).toEqual({ force: false });
+  });
+
   it('enforces a limit that @McpField() states', async () => {
     expect(await failureOf('profile', { limit: 11 })).toContain('limit: must be <= 10');
   });
@@ -311,7 +334,7 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     [{ title: 'T', note: '' }],
   ])('sends %j whole on a PUT, with no remark', async (body) => {
     const route = await rest(app, 'PUT /book', body);
-    const answer = await wire.call('book', { ...body, by: null });
+    const answer = await wire.call('book', body);
     expect([dataOf(answer), answer.result.content.length]).toEqual([route.data, 1]);
     expect(route.data).toEqual(body);
   });
@@ -322,6 +345,7 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     ['book', { shelf: { room: 1 } }, 'shelf.room: is not a known property'],
     ['book', { pages: '' }, 'pages: must be an integer'],
     ['given', { note: null }, 'note: '],
+    ['book', { by: null }, 'by: must not be null'],
   ])('refuses a PUT of %s that would lose %j', async (name, args, why) => {
     expect(await failureOf(name, { title: 'T', ...args })).toContain(why);
   });
@@ -331,7 +355,6 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     ['POST /teams/7/notes', { id: 3, a: 1 }, 'note', { id: 7, body_id: 3, a: 1 }],
     ['POST /teams/7/notes', { a: 1 }, 'note', { id: 7, a: 1 }],
     ['PUT /members/7', { id: 7 }, 'replace', { id: '7' }],
-    ['PUT /members/7', { id: 7 }, 'replace', { id: '7', body_id: null }],
     ['PATCH /labels/old', { name: 'new' }, 'rename', { name: 'old', body_name: 'new' }],
     ['PATCH /labels/old', { name: 'old' }, 'rename', { name: 'old' }],
     ['GET /search', undefined, 'search', {}],

@@ -6,15 +6,13 @@ import {
   Delete,
   Get,
   Injectable,
-  Module,
   Post,
   Render,
   SetMetadata,
   ValidationPipe,
 } from '@nestjs/common';
-import { RouterModule } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
-import { ApiProperty } from '@nestjs/swagger';
+import { ApiExcludeController, ApiExcludeEndpoint, ApiProperty } from '@nestjs/swagger';
 import { IsString } from 'class-validator';
 import { McpModule, McpTool, McpTools, type McpToolsOptions } from 'nest-mcp-server';
 import { createTestClient } from 'nest-mcp-server/testing';
@@ -78,40 +76,99 @@ describe('@McpTools()', () => {
     await expect(boot({ controllers: [minified] })).rejects.toThrow('Give @McpTools() a "prefix"');
   });
 
-  it('names controllers of one name by their addresses, in whatever order they come', async () => {
-    const only = ['remove'];
-    @Module({ controllers: [users({ only })] })
-    class StaffModule {}
-    const wire = await boot({
-      imports: [StaffModule, RouterModule.register([{ path: 'staff', module: StaffModule }])],
-      controllers: [
-        users({ only }, ':tenant/admin'),
-        users({ only }),
-        users({ only }, { path: 'users', version: '2' }),
-      ],
-      configure: (nest) => nest.enableVersioning(),
-    });
-    const answers = {};
-    for (const name of await namesIn(wire)) {
-      answers[name] = textOf((await wire.call(name, { tenant: 't' })).result).split(' ')[1];
-    }
-    expect(answers).toEqual({
-      admin_users_remove: '/t/admin',
-      users_remove: '/users',
-      v2_users_remove: '/v2/users',
-      staff_users_remove: '/staff/users',
-    });
-    expect(app!.logs.join('\n')).toMatch(
-      /share a name[^]*UsersController of StaffModule: staff_users/,
+  const named = (name: string, options?: McpToolsOptions) =>
+    Object.defineProperty(users(options, 'admin'), 'name', { value: name });
+
+  it.each(['UsersController', 'UsersController2', 'UsersController$1', '_UsersController'])(
+    'fails the boot for a namesake called %s, until it has a prefix',
+    async (name) => {
+      await expect(boot({ controllers: [users(), named(name)] })).rejects.toThrow(
+        /a class name that UsersController of \w+ has too. Give @McpTools\(\) a "prefix"/,
+      );
+      const only = ['remove'];
+      const wire = await boot({
+        controllers: [users({ only }), named(name, { only, prefix: 'admin' })],
+      });
+      expect(await namesIn(wire)).toEqual(['users_remove', 'admin_remove']);
+    },
+  );
+
+  it('fails the boot for derived names that clash, and suggests another', async () => {
+    await expect(
+      boot({ controllers: [users(), named('Users', { only: ['remove'] })] }),
+    ).rejects.toThrow(
+      'Users.remove: the tool "users_remove" is also declared by UsersController.remove. Rename it with @McpTool({ name: \'users_2_remove\' })',
     );
   });
 
-  it('leaves out all routes whose derived names still clash, and suggests others', async () => {
-    const wire = await boot({ controllers: [users(), users({ only: ['remove'] })] });
-    expect(await namesIn(wire)).toEqual(['users_find_all', 'users_import_csv_file']);
-    expect(app!.logs.join('\n')).toMatch(
-      /left out.*\n.*@McpTool\({ name: 'users_2_remove' }\).*\n.*'users_3_remove'/,
-    );
+  it('leaves out what Swagger hides or what handles credentials, unless it is named', async () => {
+    @McpTools()
+    @Controller('auth')
+    class AuthController {
+      @Post('session') create() {}
+      @Get('google/callback') google() {}
+      @Get('me') me() {}
+      @McpTool() @Post('sign-out') signOut() {}
+    }
+    @McpTools()
+    @Controller('people')
+    class PeopleController {
+      @Post('enter') logIn() {}
+      @Post(':id/reset-password') reset() {}
+      @Get('api-token') show() {}
+      @ApiExcludeEndpoint() @Get('debug') debug() {}
+      @ApiExcludeEndpoint(false) @Get('login-history') history() {}
+      @Post('cache/refresh') refresh() {}
+      @Post('invitations/:token') accept() {}
+    }
+    @McpTools({ only: ['login'] })
+    @Controller('kiosk')
+    class KioskController {
+      @Post() login() {}
+    }
+    const hidden = users();
+    ApiExcludeController()(hidden);
+    const wire = await boot({
+      controllers: [AuthController, PeopleController, KioskController, hidden],
+    });
+    expect(await namesIn(wire)).toEqual([
+      'auth_me',
+      'auth_sign_out',
+      'people_history',
+      'people_refresh',
+      'people_accept',
+      'kiosk_login',
+    ]);
+    expect(app!.logs.filter((line) => line.includes('left out'))).toEqual([
+      expect.stringMatching(
+        /AuthController: create, google\n- PeopleController: logIn, reset, show, debug\n- UsersController: findAll/,
+      ),
+    ]);
+  });
+
+  it("gives each tool its hints, its title, the class's options and the plugin's summary", async () => {
+    @McpTools({ annotations: { openWorldHint: false }, fields: true })
+    @Controller('cars')
+    class CarsController {
+      static _OPENAPI_METADATA_FACTORY = () => ({ list: { summary: 'Lists cars.' } });
+
+      @McpTool({ title: 'Cars' }) @Get() list() {}
+      @McpTool({ annotations: { openWorldHint: true }, fields: false }) @Delete() remove() {}
+      @McpTool({ annotations: { readOnlyHint: false } }) @Get('wash') wash() {}
+    }
+    const wire = await boot({ controllers: [CarsController] });
+    const { tools } = (await wire.request('tools/list')).result;
+    expect(tools.map(({ annotations }) => annotations)).toEqual([
+      { title: 'Cars', readOnlyHint: true, destructiveHint: false, openWorldHint: false },
+      { readOnlyHint: false, destructiveHint: true, idempotentHint: true, openWorldHint: true },
+      { readOnlyHint: false, openWorldHint: false },
+    ]);
+    expect(tools.map(({ inputSchema }) => 'fields' in inputSchema.properties)).toEqual([
+      true,
+      false,
+      true,
+    ]);
+    expect(tools[0].description).toBe('Lists cars.');
   });
 
   it('cuts names to the length that model APIs take, and keeps them distinct', async () => {
@@ -227,7 +284,7 @@ describe('the boot', () => {
       expect.stringMatching(
         /UsersController\.remove: .* by ReportsService\.clear\. Rename it with/,
       ),
-      expect.stringMatching(/name: 'admin_users_find_all'.*prefix: 'admin_users'/),
+      expect.stringMatching(/name: 'users_2_find_all'.*a "prefix"/),
       expect.stringContaining('ReportsService.hasty: "timeoutMs"'),
     ]);
   });

@@ -39,12 +39,21 @@ describe.each(ADAPTERS)('a CRUD controller on %s', (adapter) => {
       ['auditor', 'GET /notes/2', undefined, 'findOne', { id: '2' }],
       ['ann', 'POST /notes', { title: 'T', text: 'x' }, 'create', { title: 'T', text: 'x' }],
       ['ann', 'PATCH /notes/1', { text: 'y' }, 'update', { id: 1, text: 'y' }],
-      ['ann', 'PATCH /notes/1', { owner: 'bob' }, 'update', { id: '1', owner: 'bob' }],
       ['ann', 'DELETE /notes/3', undefined, 'remove', { id: 3 }],
     ])('gives %s the same data for %s %j', async (...row) => {
       const { route, tool } = await both(...row);
       expect(route.status).toBeLessThan(300);
       expect(dataOf(tool)).toEqual(route.data);
+    });
+
+    it('refuses a property that REST strips in silence', async () => {
+      const body = { owner: 'bob' };
+      const { route, tool } = await both('ann', 'PATCH /notes/1', body, 'update', {
+        id: 1,
+        ...body,
+      });
+      expect([route.status, tool.result.isError]).toEqual([200, true]);
+      expect(textOf(tool.result)).toContain('owner: is not a known property');
     });
 
     it.each([
@@ -102,7 +111,7 @@ describe.each(ADAPTERS)('a CRUD controller on %s', (adapter) => {
       properties: { limit: { type: 'integer', default: 10, description: 'At most so many' } },
     });
     expect(tools.findOne).toMatchObject({
-      annotations: { readOnlyHint: true },
+      annotations: { readOnlyHint: true, destructiveHint: false },
       inputSchema: { properties: { id: { type: 'string', description: "The note's number" } } },
     });
     expect(tools.update.inputSchema).toEqual({

@@ -103,7 +103,7 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
 
   it('refuses a number that has lost digits, where it would name another record', async () => {
     const { result } = await wire.call('books_find_one', { code: 2 ** 60 });
-    expect(textOf(result)).toContain('code: must be a string');
+    expect(textOf(result)).toContain('code: is too large for a JSON number');
   });
 
   it('shows guards and handlers no object for a query value of unknown type', async () => {
@@ -112,7 +112,9 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
       true,
       expect.stringContaining('a: this route cannot read'),
     ]);
-    expect(dataOf(await wire.call('books_anything', { a: 1, b: null }))).toEqual({ a: '1' });
+    expect(dataOf(await wire.call('books_anything', { a: 1 }))).toEqual({ a: '1' });
+    const blank = await wire.call('books_anything', { a: 1, b: null });
+    expect(textOf(blank.result)).toContain('b: a URL cannot carry null');
   });
 
   it('runs no two-way @Transform() on a result, and still hides what its class hides', async () => {
@@ -141,7 +143,7 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
     const failed = await wire.call('books_update', { id: 1, title: 'Taken', ...nulls });
     expect(result.content.map(({ text }) => text)).toEqual([
       JSON.stringify({ id: '1', changes: { title: 'T', cover: {} } }),
-      expect.stringMatching(/^Left unchanged: "note", "cover.colour", "extras"\./),
+      expect.stringMatching(/^Left out: "note", "cover.colour", "extras"\./),
     ]);
     expect(failed.result.content).toEqual([{ type: 'text', text: 'That title is taken' }]);
   });

@@ -242,16 +242,12 @@ describe.each(ADAPTERS)("a route's tool on %s, under prefixes and URI versioning
     expect(seen[0].line[1]).toBe('/api/v1/b2b/shops/s/search?text=t&tags=a&tags=b');
   });
 
-  it('puts only what "input" declares into the body, at every depth', async () => {
+  it('takes only what "input" declares, at every depth', async () => {
+    const body = { note: 'n', by: { name: 'Ann' }, tags: { a: 1 } };
+    expect(dataOf(await wire.call('raw', { shop: 's', ...body }))).toEqual(body);
     const by = { name: 'Ann', isAdmin: true };
-    const answer = await wire.call('raw', {
-      shop: 's',
-      note: 'n',
-      isAdmin: true,
-      by,
-      tags: { a: 1 },
-    });
-    expect(dataOf(answer)).toEqual({ note: 'n', by: { name: 'Ann' }, tags: { a: 1 } });
+    const { result } = await wire.call('raw', { shop: 's', ...body, isAdmin: true, by });
+    expect(textOf(result)).toMatch(/- by\.isAdmin: is not a known.*\n- isAdmin: is not a known/);
   });
 
   it("words a failure as the app's global filter does", async () => {

@@ -46,7 +46,11 @@ export type {
 export type { McpLogLevel } from './core/protocol/log-level.js';
 export type { McpPrincipal, McpRequest, McpUser } from './core/protocol/principal.js';
 export type { McpEra } from './core/protocol/versions.js';
-export type { McpCompleter, McpPromptOptions } from './core/catalog/entry-options.js';
+export type {
+  McpArgumentOptions,
+  McpCompleter,
+  McpPromptOptions,
+} from './core/catalog/entry-options.js';
 export type { McpInfer, McpSchema } from './core/schema/schema.js';
 export {
   type McpHandleOptions,

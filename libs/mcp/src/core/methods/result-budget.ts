@@ -9,7 +9,11 @@ import type { ToolOutcome } from './tool-result.js';
 const LARGE_RESULT_CHARS = 100_000;
 const EXCERPT_CHARS = 500;
 const MAX_NAMED_ARGUMENTS = 10;
-const SETS_THE_SIZE = /^fields$|limit|size|per_?page|count|^(take|first|top|max)/i;
+const SETS_THE_SIZE = /^fields$|limit|size|per_?page|(?<!ac|dis)count(?!r)|^(take|first|top|max)/i;
+const FILTERS = /query|search|filter|^(q|from|to|since|until|before|after|start|end)/i;
+/** These choose a result's form, order or page, or add to it. */
+const KEEPS_THE_SIZE =
+  /^(download|inline|attachment|disposition|file_?name|pretty|raw|dir|direction|page|offset|skip|cursor|version|locale|lang|language|encoding|charset|delimiter|separator|tz|time_?zone|sort.*|order(_?by)?|(include|expand|with|populate).*|.*format)$/i;
 
 /** Keeps a tool's result within `maxResultChars`, without ever cutting its JSON. */
 export class ResultBudget {
@@ -55,7 +59,7 @@ function replacement(
     return failure(`The call failed. Its error has ${size}.${excerpt}`);
   }
   if (tool.options.annotations?.readOnlyHint) {
-    return failure(`The result has ${size}. ${adviceFor(tool)}`);
+    return failure(`The result has ${size}. ${adviceFor(tool, result)}`);
   }
   return leftOut(tool, `it has ${size}.`);
 }
@@ -75,12 +79,14 @@ function leftOut(tool: ToolEntry, why: string): McpToolResult {
 }
 
 /** A required argument usually names the subject, and an optional one filters it. */
-function adviceFor({ input }: ToolEntry): string {
-  const names = Object.keys(inputProperties(input));
+function adviceFor({ input }: ToolEntry, { content }: McpToolResult): string {
+  const isFile = content.some(({ type }) => type === 'resource');
+  const names = Object.keys(inputProperties(input)).filter((name) => !isFile || name !== 'fields');
   const sizing = names.filter((name) => SETS_THE_SIZE.test(name));
-  const optional = names.filter((name) => !requiredProperties(input).includes(name));
-  const likely = [...new Set([...sizing, ...optional])];
-  const narrowing = (likely.length > 0 ? likely : names).slice(0, MAX_NAMED_ARGUMENTS);
+  const filters = names.filter((name) =>
+    requiredProperties(input).includes(name) ? FILTERS.test(name) : !KEEPS_THE_SIZE.test(name),
+  );
+  const narrowing = [...new Set([...sizing, ...filters])].slice(0, MAX_NAMED_ARGUMENTS);
   return narrowing.length > 0
     ? `Call it again, and narrow the result with: ${narrowing.join(', ')}.`
     : 'This tool has no argument that narrows it, so calling it again will not help.';
@@ -92,7 +98,9 @@ function textsOf({ content }: McpToolResult): string[] {
   for (const block of content) {
     if (block.type === 'text') texts.push(block.text);
     else if (block.type === 'resource_link') texts.push(JSON.stringify(block));
-    else if (block.type === 'resource' && 'text' in block.resource) texts.push(block.resource.text);
+    else if (block.type === 'resource') {
+      texts.push('text' in block.resource ? block.resource.text : block.resource.blob);
+    }
   }
   return texts;
 }

@@ -16,8 +16,10 @@ export interface ToolArguments {
   readonly args: JsonObject;
   /** Why the tool must not run. The caller is told once the guards have passed. */
   readonly problems?: readonly Problem[];
-  /** Ends the result, and names what was left out. */
+  /** Ends the result, and names the arguments that were ignored. */
   readonly note?: string;
+  /** Ends a success, and names the blank values that were left out. */
+  readonly remark?: string;
 }
 
 /** Looking for the nearest name takes time, so a longer one gets no suggestion. */
@@ -65,14 +67,14 @@ export function readArguments(
     const more = some.length - paths.length;
     return paths.map(quote).join(', ') + (more > 0 ? ` and ${more} more` : '');
   };
-  const notes = [
-    unknown.length > 0 &&
-      ignored !== 'silent' &&
-      `These arguments were ignored: ${named(unknown)}. ${tool.key} takes ${listed(Object.keys(inputProperties(input)))}.`,
-    blank.length > 0 &&
-      `Left out: ${named(blank)}. This tool reads null or "" there as "not given", and cannot clear such a field.`,
-  ];
-  return { args, problems, note: notes.filter(Boolean).join('\n') || undefined };
+  const note = `These arguments were ignored: ${named(unknown)}. ${tool.key} takes ${listed(Object.keys(inputProperties(input)))}.`;
+  const remark = `Left out: ${named(blank)}. This tool reads null or "" there as "not given", and cannot clear such a field.`;
+  return {
+    args,
+    problems,
+    note: unknown.length > 0 && ignored !== 'silent' ? note : undefined,
+    remark: blank.length > 0 ? remark : undefined,
+  };
 }
 
 function withoutHostArguments(sent: JsonObject, declared: JsonObject): JsonObject {

@@ -3,7 +3,7 @@ import type { Call } from '../call/call.js';
 import type { Limits } from '../call/limits.js';
 import type { MethodResult } from '../call/plan.js';
 import { publishedPath } from '../catalog/argument-options.js';
-import { chosenOutput, ownArguments } from '../catalog/field-choice.js';
+import { chosenOutput, ownArguments, withChosenFields } from '../catalog/field-choice.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { isToolResult } from '../protocol/content.js';
 import { invalidParams, McpToolError } from '../protocol/errors.js';
@@ -58,7 +58,8 @@ export function callTool(
       // The choice of fields is put back only here, since guards may have changed the body.
       const args = tool.options.fields ? { ...body, fields: read.args.fields } : body;
       checkParamHeaders(call, tool, args);
-      return run({ call, tool, invocation, args, note: read.note, problems: read.problems });
+      const { note, remark, problems } = read;
+      return run({ call, tool, invocation, args, note, remark, problems });
     });
     plan.interrupted = interruptedTool;
     return plan;
@@ -94,11 +95,12 @@ function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<Me
       const shaped = await (output
         ? toolResult({ ...tool, output }, withoutOwnText(value), version)
         : toolResult(tool, value, version));
-      outcome = budget.fit(tool, shaped);
+      const chosen = withChosenFields(tool, args, shaped.result);
+      outcome = budget.fit(tool, chosen ? { result: chosen } : shaped);
     } catch (error) {
       outcome = { result: lostResult(tool, call.explain(error, tool.place).message) };
     }
-    return withNote(outcome, invocation.note);
+    return withNote(withNote(outcome, invocation.note), use.remark);
   });
 }
 

@@ -59,7 +59,10 @@ export class TaskStarter {
     }
   }
 
-  async #create({ call, tool, args, note }: ToolUse, replay: Replay): Promise<MethodResult> {
+  async #create(
+    { call, tool, args, note, remark }: ToolUse,
+    replay: Replay,
+  ): Promise<MethodResult> {
     const { limits, callers } = this.runtime;
     const transcript = await replay.transcript();
     const now = Date.now();
@@ -78,7 +81,7 @@ export class TaskStarter {
       updatedAt: now,
       ttlMs: limits.taskMs,
       args,
-      note,
+      note: [note, remark].filter(Boolean).join('\n') || undefined,
       requester: callers.seal(call, id),
       transcript,
       idempotent: tool.options.annotations?.idempotentHint === true,

@@ -1,16 +1,13 @@
 import type { Type } from '@nestjs/common';
-import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
+import type { McpEntryOptions, McpToolAnnotations } from '../../core/catalog/entry-options.js';
 
 const TOOLS = 'nest-mcp-server:tools';
 
 /** Options of `@McpTools`. `scopes` and `visible` hold for each tool, beside that tool's own. */
 export interface McpToolsOptions extends Pick<McpEntryOptions, 'scopes' | 'visible'> {
-  /**
-   * The start of each tool's name. Default: `users` for a `UsersController`. If two controllers have
-   * that name, each takes its version and path, as in `admin_users`.
-   */
+  /** The start of each tool's name. Default: `users` for a `UsersController`. */
   prefix?: string;
-  /** The methods to expose. Default: all routes. */
+  /** The methods to expose. Default: all but those that Swagger hides or that handle credentials. */
   only?: readonly string[];
   /** The methods not to expose. */
   except?: readonly string[];
@@ -18,6 +15,10 @@ export interface McpToolsOptions extends Pick<McpEntryOptions, 'scopes' | 'visib
   readOnly?: boolean;
   /** The group that a client can pick with `?toolsets=`. Default: the prefix. */
   toolset?: string;
+  /** The hints of each tool, which its own override. */
+  annotations?: McpToolAnnotations;
+  /** Gives each tool the argument `fields`, by which a model picks parts of the result. */
+  fields?: boolean;
 }
 
 /** Makes a controller's routes tools: `UsersController.findAll` becomes `users_find_all`. */

@@ -5,9 +5,9 @@ const HEADINGS = {
   leftOut:
     '@McpTools() left out these methods. Name a method in "except" to leave it out with no warning',
   operations: 'graphqlTools() left out these operations',
-  namesakes:
-    'These controllers share a name with another, so their tools take a prefix from their path. ' +
-    'Give @McpTools() a "prefix", so that the names stay as controllers come and go',
+  withheld:
+    '@McpTools() left out these methods, which are hidden from Swagger or seem to handle credentials. ' +
+    'Name one in "only" or give it @McpTool() to expose it, or name it in "except"',
   open: "These arguments of routes' tools are published with no type, and the routes' own pipes check them",
 };
 

@@ -1,7 +1,7 @@
 import { type Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import { ENTRY_RULES, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
+import { ENTRY_RULES, TOOL_RULES, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Declared } from '../decorators/declarations.js';
 import {
@@ -9,6 +9,8 @@ import {
   type McpToolsOptions,
   toolsOptionsOf,
 } from '../decorators/tools.decorator.js';
+import type { BootReport } from './boot-report.js';
+import { handlesCredentials } from './login-operations.js';
 import type { Candidate, Operation } from './source.js';
 import { looksMinified, ownerName, snakeCase, toolName } from './tool-names.js';
 
@@ -20,24 +22,25 @@ const RULES: is.OptionRules<McpToolsOptions> = {
   toolset: TOOLSET_RULE,
   scopes: ENTRY_RULES.scopes,
   visible: ENTRY_RULES.visible,
+  annotations: TOOL_RULES.annotations,
+  fields: is.flag,
 };
 
-/**
- * What a class's methods declare, with what `@McpTools()` on the class adds to that. A controller
- * has a `distinctPrefix` if its class's name is also another's.
- */
+/** What a class's methods declare, with what `@McpTools()` on the class adds to that. */
 export function withControllerTools(
   type: Type,
   declared: readonly Declared[],
   operations: () => Operation[] | undefined,
-  distinctPrefix: string | undefined,
+  report: BootReport,
 ): readonly Candidate[] {
   const options = toolsOptionsOf(type);
   if (!options) return declared;
   is.checkOptions(options, RULES);
-  const implied = exposesRoutes(type) ? impliedTools(type, options, declared, operations()) : [];
+  const implied = exposesRoutes(type)
+    ? impliedTools(type, options, declared, operations(), report)
+    : [];
   if (implied.length + declared.length === 0) return [];
-  const owner = options.prefix || distinctPrefix || defaultPrefix(type);
+  const owner = options.prefix || defaultPrefix(type);
   const prefix = options.prefix ?? owner;
   const order = new MetadataScanner().getAllMethodNames(type.prototype);
   return [...declared, ...implied]
@@ -50,6 +53,10 @@ export function withControllerTools(
         ...own,
         name: isNamed ? own.name : toolName(prefix, methodName),
         toolset: own.toolset ?? options.toolset ?? owner,
+        annotations: options.annotations
+          ? { ...options.annotations, ...own.annotations }
+          : own.annotations,
+        fields: own.fields ?? options.fields,
         ...bothRestrictions(options, own),
       };
       const words = `${owner}: ${snakeCase(methodName)}`.replaceAll('_', ' ');
@@ -63,6 +70,7 @@ function impliedTools(
   { only, except = [], readOnly }: McpToolsOptions,
   declared: readonly Declared[],
   operations: readonly Operation[] | undefined,
+  report: BootReport,
 ): Candidate[] {
   if (!operations) {
     throw new Error(
@@ -70,7 +78,6 @@ function impliedTools(
     );
   }
   const routes = operations.map(({ methodName }) => methodName);
-  const reads = operations.flatMap(({ methodName, isReadOnly }) => (isReadOnly ? methodName : []));
   // A misspelt name in `except` would expose the route that it was meant to keep back.
   const stray = [...(only ?? []), ...except].find((name) => !routes.includes(name));
   if (stray !== undefined) {
@@ -82,10 +89,17 @@ function impliedTools(
     declared.some(({ methodName }) => methodName === name);
   const both = except.find(isDeclared);
   if (both) throw new Error(`"except" names "${both}", which has @McpTool(). Remove one of them.`);
-  return (only ? routes.filter((name) => only.includes(name)) : routes)
-    .filter((name) => !except.includes(name) && !isDeclared(name))
-    .filter((name) => !readOnly || reads.includes(name))
-    .map((name) => ({
+  const chosen = operations
+    .filter(({ methodName: name }) => (only?.includes(name) ?? true) && !except.includes(name))
+    .filter(({ methodName, isReadOnly }) => !isDeclared(methodName) && (isReadOnly || !readOnly));
+  const withheld = only
+    ? []
+    : chosen.filter((each) => each.isInternal || handlesCredentials(type, each));
+  const names = withheld.map(({ methodName }) => methodName);
+  if (names.length > 0) report.warn('withheld', [`${type.name}: ${names.join(', ')}`]);
+  return chosen
+    .filter((each) => !withheld.includes(each))
+    .map(({ methodName: name }) => ({
       methodName: name,
       declaration: { kind: 'tool', options: { name } },
       history: new Set(),

@@ -6,7 +6,7 @@ import { ChangedInternal } from '../internals/changed-internal.js';
 import { type InstanceWrapper, type Module, wrappersIn } from '../internals/container.js';
 import type { BootReport } from './boot-report.js';
 import { withControllerTools } from './controller-tools.js';
-import { namesakePrefixes } from './namesakes.js';
+import { namesakesAmong } from './name-clashes.js';
 import {
   CannotBeTool,
   type EntrySource,
@@ -37,16 +37,17 @@ export class Explorer {
   ): Promise<DiscoveredEntry[]> {
     const found: DiscoveredEntry[] = [];
     const exposed = new Set<Type>();
-    const prefixes = namesakePrefixes(hosts, this.modules.applicationId, report);
+    const namesakes = namesakesAmong(hosts, report);
     for (const host of hosts) {
       const { type, prototype, module } = host;
+      if (namesakes.has(type)) continue;
       const operations = (): Operation[] | undefined =>
         sources.reduce<Operation[] | undefined>(
           (all, each) => all ?? each.operationsOf?.(host),
           undefined,
         );
       const candidates = report.attempt(type.name, () =>
-        withControllerTools(type, declarationsOf(prototype), operations, prefixes.get(type)),
+        withControllerTools(type, declarationsOf(prototype), operations, report),
       );
       for (const candidate of candidates ?? []) {
         const { methodName, isImplied } = candidate;

@@ -2,56 +2,68 @@ import type { Type } from '@nestjs/common';
 import { exposesRoutes, namesToolsByClass } from '../decorators/tools.decorator.js';
 import type { BootReport } from './boot-report.js';
 import type { DiscoveredEntry } from './explorer.service.js';
-import { addressName, ownerName, toolName } from './tool-names.js';
+import type { Host } from './source.js';
+import { looksMinified, ownerName, toolName } from './tool-names.js';
+
+/** What bundlers make of the second class of a name: `Users2`, `Users$1`, `Users_1`, `_Users`. */
+const BUNDLER_MARKS = /^.*_(?=[A-Z])|[$_]?\d+$/g;
+
+/**
+ * Gives the classes whose tools are named after a name that another class has too. Which of them
+ * got the name would depend on the order of imports, or on what is added later.
+ */
+export function namesakesAmong(hosts: readonly Host[], report: BootReport): Set<Type> {
+  const plainName = ({ name }: Type): string => name.replaceAll(BUNDLER_MARKS, '');
+  const namesakes = new Set<Type>();
+  for (const { type, module } of hosts) {
+    if (!namesToolsByClass(type) || looksMinified(type) || namesakes.has(type)) continue;
+    const isNumbered = plainName(type) !== type.name;
+    const other = hosts.find(
+      (host) =>
+        host.type !== type &&
+        plainName(host.type) === plainName(type) &&
+        (isNumbered || namesToolsByClass(host.type)),
+    );
+    if (!other) continue;
+    namesakes.add(type);
+    report.fail(
+      `${type.name} of ${module.name}`,
+      `its tools would be named after a class name that ${other.type.name} of ${other.module.name} has too. Give @McpTools() a "prefix".`,
+    );
+  }
+  return namesakes;
+}
 
 /** Reports each tool or prompt whose name is taken, with a name that is free, and gives the rest. */
 export function withoutClashes(
   found: readonly DiscoveredEntry[],
   report: BootReport,
 ): DiscoveredEntry[] {
-  const claims = new Map<string, DiscoveredEntry[]>();
-  for (const entry of found) claims.set(keyOf(entry), [...(claims.get(keyOf(entry)) ?? []), entry]);
-  const taken = new Set(claims.keys());
+  const owners = new Map(found.toReversed().map((entry) => [keyOf(entry), entry]));
   return found.filter((entry) => {
-    const { declaration, place, type, methodName } = entry;
-    const claimants = claims.get(keyOf(entry)) ?? [];
-    // Where nobody chose the name, none keeps it, or the order of imports would decide what it does.
-    const isUnchosen = claimants.every((each) => each.isImplied && namesToolsByClass(each.type));
-    const rival = isUnchosen ? claimants.find((each) => each !== entry) : claimants[0];
+    const { declaration, place, type, methodName, isImplied } = entry;
+    const rival = owners.get(keyOf(entry));
     // The catalogue has its own words for other kinds, and for a class that is provided twice.
     const isSame = rival?.type === type && rival.methodName === methodName;
     if (!rival || isSame || !['tool', 'prompt'].includes(declaration.kind)) return true;
 
-    const prefix = freePrefix(type, (each) => taken.has(keyOf(entry, toolName(each, methodName))));
-    taken.add(keyOf(entry, toolName(prefix, methodName)));
-    const message = describeClash(entry, rival, prefix);
-    if (isUnchosen) report.warn('leftOut', [`${place}: ${message}`]);
-    else report.fail(place, message);
+    let name = toolName(ownerName(type), methodName);
+    for (let number = 2; owners.has(keyOf(entry, name)); number++) {
+      name = toolName(`${ownerName(type)}_${number}`, methodName);
+    }
+    owners.set(keyOf(entry, name), entry);
+    const option = `{ name: '${name}' }`;
+    const orAll =
+      exposesRoutes(type) && rival.type !== type ? ', or give @McpTools() a "prefix"' : '';
+    report.fail(
+      place,
+      `the ${declaration.kind} "${declaration.options.name}" is also declared by ${rival.place}. ` +
+        `Rename it with ${isImplied ? `@McpTool(${option})` : option}${orAll}.`,
+    );
     return false;
   });
 }
 
-function describeClash(entry: DiscoveredEntry, rival: DiscoveredEntry, prefix: string): string {
-  const { declaration, type, methodName, isImplied } = entry;
-  const option = `{ name: '${toolName(prefix, methodName)}' }`;
-  const orAll =
-    exposesRoutes(type) && rival.type !== type
-      ? `, or all of its controller's with @McpTools({ prefix: '${prefix}' })`
-      : '';
-  return (
-    `the ${declaration.kind} "${declaration.options.name}" is also declared by ${rival.place}. ` +
-    `Rename it with ${isImplied ? `@McpTool(${option})` : option}${orAll}.`
-  );
-}
-
 function keyOf({ declaration }: DiscoveredEntry, name = declaration.options.name): string {
   return `${declaration.kind} ${name}`;
-}
-
-/** Says whose an entry is: by its class, or else by its controller's path, or else with a number. */
-function freePrefix(type: Type, isTaken: (prefix: string) => boolean): string {
-  const owner = ownerName(type);
-  let prefix = [owner, addressName(type)].find((each) => each && !isTaken(each));
-  for (let number = 2; !prefix || isTaken(prefix); number++) prefix = `${owner}_${number}`;
-  return prefix;
 }

@@ -25,6 +25,10 @@ export interface Candidate extends Declared {
 export interface Operation {
   readonly methodName: string;
   readonly isReadOnly: boolean;
+  /** Where it is served, if that says what it does. */
+  readonly path?: string;
+  /** The app keeps it out of its public documentation. */
+  readonly isInternal?: boolean;
 }
 
 export interface BoundEntry {

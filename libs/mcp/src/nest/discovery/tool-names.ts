@@ -1,7 +1,6 @@
 import type { Type } from '@nestjs/common';
 import { createHash } from 'node:crypto';
 import { rootFieldsOf } from '../internals/graphql.js';
-import { controllerAddressOf } from '../internals/metadata.js';
 
 /** Model APIs refuse a whole request if one tool's name is longer. */
 const MAX_NAME = 64;
@@ -29,16 +28,6 @@ export function ownerName(type: Type): string {
   const isResolver = type.name.endsWith('Resolver') && rootFieldsOf(type).length > 0;
   const kind = isResolver ? /(?<=.)Resolver$/ : /(?<=.)(Controller|Service)(?![a-z])/;
   return snakeCase(type.name.replace(kind, ''));
-}
-
-/** Tells namesakes apart by where they are served: `admin_users` or `v2_users`. */
-export function addressName(type: Type, modulePath = ''): string {
-  const { path, version } = controllerAddressOf(type);
-  const address = [version?.replace(/^(?=\d)/, 'v'), modulePath, path].join('/');
-  // The name is also a toolset's, which has ASCII only.
-  const words = snakeCase(address.replaceAll(/:\w+|\W/g, '/'));
-  const owner = ownerName(type);
-  return words.includes(owner) ? words : [words, owner].filter(Boolean).join('_');
 }
 
 /** A minifier leaves a class a name of up to three characters, which changes with each build. */

@@ -67,13 +67,6 @@ export function modulePathOf(module: object, applicationId: string): string | un
   );
 }
 
-/** What `@Controller()` has recorded. Of several paths or versions, this gives the first. */
-export function controllerAddressOf(type: object): { path: string; version: string | undefined } {
-  const [path = '']: string[] = [Reflect.getMetadata(PATH_METADATA, type)].flat();
-  const [version]: unknown[] = [Reflect.getMetadata(VERSION_METADATA, type)].flat();
-  return { path, version: typeof version === 'string' ? version : undefined };
-}
-
 /** What `@Get()` and its like have recorded. */
 export function requestMethodOf(method: object): RequestMethod | undefined {
   return Reflect.getMetadata(METHOD_METADATA, method);

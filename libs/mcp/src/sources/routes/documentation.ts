@@ -1,14 +1,29 @@
 // Reads what @nestjs/swagger and its CLI plugin leave on a route, without importing either.
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { lineageOf } from '../../core/schema/dto-class.js';
+import { pluginMetadataOf } from '../../core/schema/dto/swagger.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import type { Target } from '../../nest/internals/execution.js';
 
-/** The summary and the description of `@ApiOperation()`. */
-export function documentedPurpose({ method }: Target): string | undefined {
+/** The summary and the description of `@ApiOperation()`, or those that the plugin read in comments. */
+export function documentedPurpose(
+  { type, method }: Target,
+  methodName: string,
+): string | undefined {
   const operation: unknown = Reflect.getMetadata('swagger/apiOperation', method);
-  const { summary, description } = isObject(operation) ? operation : {};
+  // With SWC, `loadPluginMetadata()` leaves them here, until `createDocument()` applies them.
+  const loaded = lineageOf(type).map((owner) => pluginMetadataOf(owner)[methodName]);
+  const { summary, description }: JsonObject = Object.assign({}, ...loaded, operation);
   const texts = [summary, description].filter((text) => typeof text === 'string' && text !== '');
   return [...new Set(texts)].join('\n\n') || undefined;
+}
+
+/** Whether `@ApiExcludeEndpoint()` or `@ApiExcludeController()` hides the route. */
+export function isExcluded({ type, method }: Target): boolean {
+  return (
+    Reflect.getMetadata('swagger/apiExcludeEndpoint', method)?.disable === true ||
+    Reflect.getMetadata('swagger/apiExcludeController', type)?.[0] === true
+  );
 }
 
 /** The options of each `@ApiParam()`, `@ApiQuery()` or `@ApiBody()`, the class's first. */

@@ -10,6 +10,7 @@ import { noteSerialized } from '../../core/schema/serialized.js';
 import {
   describeRedirect,
   faultIn,
+  headerIn,
   isJson,
   isRedirect,
   mediaTypeOf,
@@ -29,6 +30,8 @@ export interface AnswerRules {
 }
 
 const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
+/** Model APIs refuse any other image, and with it the whole conversation. */
+const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
 /** The types that Express and Fastify give a string of their own accord. */
 const PLAIN_TYPES = [undefined, 'text/html', 'text/plain'];
 
@@ -60,7 +63,10 @@ export function resultOf(
   }
   if (cutShort === 'closed') return new UnusableResult(new Error("The route's answer broke off."));
   const isText = typeof value === 'string' || PLAIN_TYPES.includes(mediaTypeOf(answer));
-  const isData = !isDownload && (isJson(answer) || isText) && isUtf8(answer.body);
+  // A string is sent in UTF-8, whatever the header says.
+  const text =
+    typeof value === 'string' && isUtf8(answer.body) ? answer.body.toString() : textIn(answer);
+  const isData = !isDownload && (isJson(answer) || isText) && text !== undefined;
   if (cutShort || (!isData && answer.body.length > rules.maxBytes)) {
     const limit = `The answer is larger than ${rules.maxBytes} bytes (limits.bodyBytes).`;
     return new UnusableResult(new McpToolError(limit));
@@ -69,10 +75,9 @@ export function resultOf(
     const message = `${verb} ${path} answered with ${describeRedirect(answer)}.`;
     return rules.hasOutput ? new UnusableResult(new McpToolError(message)) : message;
   }
-  if (!isData && answer.body.length > 0) return fileResult(answer, path);
+  if (!isData && answer.body.length > 0) return fileResult(answer, text, path);
   if (rules.hasOutput) return forOutput(answer, value, body);
-  const text = answer.body.toString();
-  if (text !== '') return isJson(answer) ? wellFormed(text) : text;
+  if (text) return isJson(answer) ? wellFormed(text) : text;
   return rules.confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
 }
 
@@ -92,16 +97,32 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
   return isToolResult(data) ? { content: [], structuredContent: data } : data;
 }
 
-function fileResult(answer: AppAnswer, path: string): { content: McpContent[] } {
-  const { body: bytes } = answer;
-  const mimeType = mediaTypeOf(answer) ?? 'application/octet-stream';
-  const resource = { uri: `route://${path}`, mimeType };
-  // This comes first for SVG, which model APIs don't take as an image.
-  if (TEXT_TYPE.test(mimeType) && isUtf8(bytes)) {
-    return { content: [{ type: 'resource', resource: { ...resource, text: bytes.toString() } }] };
+/** The body as text, if it is valid in the charset that the answer names. */
+function textIn(answer: AppAnswer): string | undefined {
+  const [, charset = 'utf-8'] =
+    /charset="?([^\s";]+)/i.exec(headerIn(answer, 'content-type') ?? '') ?? [];
+  try {
+    const decoder = new TextDecoder(charset, { fatal: true });
+    // Unless it streams, some versions of Node read windows-1252 as Latin-1, which has no euro sign.
+    return decoder.decode(answer.body, { stream: decoder.encoding !== 'utf-8' }) + decoder.decode();
+  } catch {
+    return undefined;
   }
-  const data = bytes.toString('base64');
-  const [type] = mimeType.split('/');
-  if (type === 'image' || type === 'audio') return { content: [{ type, data, mimeType }] };
+}
+
+function fileResult(
+  answer: AppAnswer,
+  text: string | undefined,
+  path: string,
+): { content: McpContent[] } {
+  const mimeType =
+    mediaTypeOf(answer)?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
+  const resource = { uri: `route://${path}`, mimeType };
+  if (TEXT_TYPE.test(mimeType) && text !== undefined) {
+    return { content: [{ type: 'resource', resource: { ...resource, text } }] };
+  }
+  const data = answer.body.toString('base64');
+  if (IMAGE_TYPE.test(mimeType)) return { content: [{ type: 'image', data, mimeType }] };
+  if (mimeType.startsWith('audio/')) return { content: [{ type: 'audio', data, mimeType }] };
   return { content: [{ type: 'resource', resource: { ...resource, blob: data } }] };
 }

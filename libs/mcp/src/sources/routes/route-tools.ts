@@ -1,4 +1,4 @@
-import { RequestMethod } from '@nestjs/common';
+import { RequestMethod, type Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import type { McpToolAnnotations } from '../../core/catalog/entry-options.js';
 import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
@@ -15,6 +15,7 @@ import {
   CannotBeTool,
   type EntrySource,
   type Host,
+  type Operation,
 } from '../../nest/discovery/source.js';
 import type { Module } from '../../nest/internals/container.js';
 import { PATH_METADATA, requestMethodOf } from '../../nest/internals/metadata.js';
@@ -28,7 +29,7 @@ import { type Handler, NestBinding } from '../providers/nest-binding.js';
 import { handlerOf } from '../providers/provider-source.js';
 import { argumentsOf } from './arguments.js';
 import { declareContextParameters } from './context-parameter.js';
-import { documentedParameters, documentedPurpose } from './documentation.js';
+import { documentedParameters, documentedPurpose, isExcluded } from './documentation.js';
 import { RouteBinding } from './route-binding.js';
 import {
   allRoutes,
@@ -39,15 +40,6 @@ import {
   routeOf,
   routesOf,
 } from './route.js';
-
-const READS = { readOnlyHint: true };
-const REPLACES = { readOnlyHint: false, destructiveHint: true, idempotentHint: true };
-const ANNOTATIONS = new Map<string, McpToolAnnotations>([
-  ['GET', READS],
-  ['HEAD', READS],
-  ['PUT', REPLACES],
-  ['DELETE', REPLACES],
-]);
 
 /** Stands for a route of a controller that has none. */
 const AT_CONTROLLER = (): void => {};
@@ -83,12 +75,9 @@ export class RouteTools {
   source(app: AppAccess): EntrySource {
     return {
       takes: (method) => requestMethodOf(method) !== undefined,
-      operationsOf: ({ type, module, prototype }) =>
+      operationsOf: ({ type, module }) =>
         module.controllers.has(type)
-          ? routeMethodsOf(type).map((methodName) => ({
-              methodName,
-              isReadOnly: requestMethodOf(Reflect.get(prototype, methodName)) === RequestMethod.GET,
-            }))
+          ? routeMethodsOf(type).map((methodName) => operationOf(type, methodName))
           : undefined,
       bind: (candidate, host, report) => this.#bind(candidate, host, report, app),
     };
@@ -164,14 +153,11 @@ export class RouteTools {
       ...options,
       description:
         options.description ??
-        documentedPurpose(handler) ??
+        documentedPurpose(handler, methodName) ??
         (isOfController ? `${summary} (${line})` : line),
       input: args.input,
       args: args.options,
-      annotations: {
-        ...(ANNOTATIONS.get(route.verb) ?? { readOnlyHint: false }),
-        ...options.annotations,
-      },
+      annotations: annotationsOf(route.verb, options.annotations),
     };
     this.#all ??= allRoutes(this.modules, router);
     const rivals = rivalsOf(route, this.#all, router);
@@ -189,6 +175,28 @@ export class RouteTools {
       binding: new RouteBinding(declared, { app, route, rivals, args, rules }),
     };
   }
+}
+
+function operationOf(type: Type, methodName: string): Operation {
+  const method: Handler['method'] = Reflect.get(type.prototype, methodName);
+  const paths = [type, method].map((each) => [Reflect.getMetadata(PATH_METADATA, each)].flat()[0]);
+  return {
+    methodName,
+    isReadOnly: requestMethodOf(method) === RequestMethod.GET,
+    path: paths.join('/'),
+    isInternal: isExcluded({ type, method }),
+  };
+}
+
+/** A POST or a PATCH may destroy data or not, so hosts are left to assume that it does. */
+function annotationsOf(verb: string, given: McpToolAnnotations = {}): McpToolAnnotations {
+  const { readOnlyHint = ['GET', 'HEAD'].includes(verb) && !given.destructiveHint } = given;
+  if (readOnlyHint) return { readOnlyHint, destructiveHint: false, ...given };
+  const replaces = ['PUT', 'DELETE'].includes(verb) && {
+    destructiveHint: true,
+    idempotentHint: true,
+  };
+  return { readOnlyHint, ...replaces, ...given };
 }
 
 /**

@@ -61,7 +61,7 @@ const SUBSCHEMAS = ['additionalProperties', 'anyOf', 'oneOf', 'allOf'];
 export function documentedProperties(type: DtoClass): Map<string, Documented> {
   const options = new Map<string, JsonObject>();
   for (const owner of lineageOf(type)) {
-    for (const [key, found] of Object.entries(pluginMetadata(owner))) {
+    for (const [key, found] of Object.entries(pluginMetadataOf(owner))) {
       if (isObject(found)) options.set(key, { ...options.get(key), ...pick(found, FROM_PLUGIN) });
     }
   }
@@ -84,11 +84,11 @@ export function hidesItself(owner: DtoClass, key: string): boolean {
 export function documentsItself(owner: DtoClass, key: string): boolean {
   return (
     Reflect.hasOwnMetadata('swagger/apiModelProperties', owner.prototype, key) ||
-    Object.hasOwn(pluginMetadata(owner), key)
+    Object.hasOwn(pluginMetadataOf(owner), key)
   );
 }
 
-function pluginMetadata(owner: DtoClass): JsonObject {
+export function pluginMetadataOf(owner: DtoClass): JsonObject {
   const factory: unknown = Object.hasOwn(owner, FACTORY) && Reflect.get(owner, FACTORY);
   const generated: unknown = typeof factory === 'function' && factory.call(owner);
   return isObject(generated) ? generated : {};

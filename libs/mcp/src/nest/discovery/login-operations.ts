@@ -1,0 +1,36 @@
+// An operation that logs in, issues a token or resets a password would hand the model a credential,
+// or have it ask the user for one. Only its names can tell, so `only` and `@McpTool()` overrule this.
+import type { Type } from '@nestjs/common';
+import type { Operation } from './source.js';
+import { ownerName, snakeCase } from './tool-names.js';
+
+const words = (pattern: string): RegExp =>
+  new RegExp(`(?<!by_)(?<![a-z\\d])(${pattern})(?![a-z\\d])`);
+
+const SIGN_IN = 'log_?(in|on|out)|sign_?(in|on|up|out)|authenticate|impersonate';
+const TOKEN = '(access|refresh|auth|id)_?tokens?|token|jwt|magic_?link';
+/** A read is one only if its name ends so, since `/login-history` logs nobody in. */
+const ENDING = words(`(${SIGN_IN}|${TOKEN})$`);
+const WRITE = words(`${SIGN_IN}|${TOKEN}|tokens|passwords?|t?otp|mfa|2_?fa|api_?keys?`);
+/** All writes in such a controller belong to the login. */
+const LOGIN_AREA = words('auth|authentication|oauth2?|oidc|sso|saml');
+/** These are ordinary words elsewhere, as in `/cache/refresh`. */
+const STEP = words('(register|refresh|callback|authorize|verify|redirect)$');
+const ACCOUNT_AREA = words('users?|accounts?|sessions?');
+
+export function handlesCredentials(
+  type: Type,
+  { methodName, isReadOnly, path = '' }: Operation,
+): boolean {
+  const address = snakeCase(path.replaceAll(/[:*]\w+/g, ''));
+  const names = [snakeCase(methodName), address];
+  const area = `${ownerName(type)} ${address}`;
+  const isStep = names.some((name) => STEP.test(name));
+  if (isReadOnly)
+    return names.some((name) => ENDING.test(name)) || (isStep && LOGIN_AREA.test(area));
+  return (
+    names.some((name) => WRITE.test(name)) ||
+    LOGIN_AREA.test(area) ||
+    (isStep && (ACCOUNT_AREA.test(area) || !address.includes('_')))
+  );
+}
