@@ -6,6 +6,13 @@ import { askFor } from './input.fixture.js';
 
 const CONFIRMATION = { message: 'Are you sure?', schema: z.object({ confirm: z.boolean() }) };
 
+const COMPUTATION = {
+  type: 'object',
+  properties: { seconds: { type: 'number' }, label: { type: 'string' } },
+  required: ['seconds'],
+};
+const DELETION = { type: 'object', properties: { filename: { type: 'string' } } };
+
 @Injectable()
 export class TasksFixture {
   @McpTool({ description: 'Greets at once.' })
@@ -13,7 +20,7 @@ export class TasksFixture {
     return `Hello, ${name}!`;
   }
 
-  @McpTool({ description: 'Takes its time.', task: 'optional' })
+  @McpTool({ description: 'Takes its time.', task: 'optional', input: COMPUTATION })
   async slow_compute(@McpInput('seconds') seconds: number, ctx: McpContext) {
     await sleep(seconds * 1000, undefined, { signal: ctx.signal });
     return `Slept for ${seconds} s.`;
@@ -29,7 +36,7 @@ export class TasksFixture {
     throw new McpProtocolError(-32603, 'It broke, as it should.');
   }
 
-  @McpTool({ description: 'Waits for a confirmation.', task: 'optional' })
+  @McpTool({ description: 'Waits for a confirmation.', task: 'optional', input: DELETION })
   confirm_delete(ctx: McpContext) {
     return ctx.elicit('confirm', CONFIRMATION);
   }

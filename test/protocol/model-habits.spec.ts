@@ -23,7 +23,7 @@ class Filter {
 
 @Injectable()
 class Desk {
-  @McpTool({ description: 'Finds.', input: Filter })
+  @McpTool({ description: 'Finds.', input: Filter, annotations: { readOnlyHint: true } })
   find(filter: Filter) {
     return filter;
   }
@@ -195,8 +195,8 @@ it("a task's result names the ignored arguments too", async () => {
   });
 });
 
-it('says nothing of ignored arguments by default', async () => {
-  const silent = await startApp({ providers: [Desk] });
+it('says nothing of ignored arguments if it is told to be silent', async () => {
+  const silent = await startApp({ providers: [Desk], options: { ignoredArguments: 'silent' } });
   const { result } = await (
     await Wire.connect(silent.url, 'modern')
   ).call('find', { state: 'open' });

@@ -181,9 +181,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     });
 
     it("a class that carries a Standard Schema stands for it as a handler's parameter", async () => {
-      expect(textOf((await app[era].call('carried', { count: '3', cost: 1 })).result)).toBe(
-        '{"count":3}',
-      );
+      expect(textOf((await app[era].call('carried', { count: '3' })).result)).toBe('{"count":3}');
     });
 
     it('a nested DTO is an instance, and its async validator has its dependencies', async () => {

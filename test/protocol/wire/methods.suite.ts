@@ -44,7 +44,7 @@ describe.each(ADAPTERS)('methods, on %s', (adapter) => {
         name: 'find_orders',
         title: 'Find orders',
         description: 'Finds orders.',
-        annotations: { readOnlyHint: true },
+        annotations: { title: 'Find orders', readOnlyHint: true },
         icons: ICONS,
         _meta: { 'com.example/team': 'sales' },
         inputSchema: {
