@@ -56,7 +56,7 @@ describe("a route that can't be a tool fails the boot", () => {
 
   it.each([
     ['takes the HTTP next', controller([tool, Get()], [[Next()]])],
-    ['takes the HTTP file', controller([tool, Post()], [[UploadedFile()]])],
+    ["the name of its file's field is unknown", controller([tool, Post()], [[UploadedFile()]])],
     ['answers with a rendered page', controller([tool, Get(), Render('page')])],
     ['answers with a stream of events', controller([tool, Sse()])],
     ['two parameters of one name', controller([tool, Get(':id/parts/:id')])],

@@ -15,6 +15,8 @@ const NOT_PASSED_ON =
 
 /** What an `AppRequest` is made of. Its headers are laid over the caller's. */
 export interface RequestPlan extends RequestMessage {
+  /** The headers that a model chose. None may replace one of the caller's, or a credential. */
+  readonly chosenHeaders?: Readonly<Record<string, string>>;
   /** The values that the router must find in the path, or it has chosen another route. */
   readonly params: Readonly<Record<string, string>>;
 }
@@ -174,13 +176,23 @@ export class AppRouter {
   }
 }
 
-function headersFor({ headers: own, body }: RequestPlan, callers: Headers): Headers {
+function headersFor(
+  { headers: own, chosenHeaders = {}, body }: RequestPlan,
+  callers: Headers,
+): Headers {
   const headers: Record<string, Headers[string]> = { host: callers[':authority'] ?? 'localhost' };
   for (const [name, value] of Object.entries(callers)) {
     if (value !== undefined && !NOT_PASSED_ON.test(name)) headers[name] = value;
   }
   headers.accept = 'application/json, */*;q=0.8';
-  if (body) headers['content-length'] = String(body.length);
+  for (const [name, value] of Object.entries(chosenHeaders)) {
+    if ((headers[name] ??= value) === value) continue;
+    throw new BadRequestException(
+      `The connection sets the header ${name}. Leave that argument out.`,
+    );
+  }
+  if (typeof body === 'function') headers['transfer-encoding'] = 'chunked';
+  else if (body) headers['content-length'] = String(body.length);
   for (const [name, value] of Object.entries(own)) {
     if (value === undefined) delete headers[name];
     else headers[name] = value;

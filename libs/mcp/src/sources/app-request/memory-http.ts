@@ -11,7 +11,8 @@ export interface RequestMessage {
   readonly method: string;
   readonly url: string;
   readonly headers: Headers;
-  readonly body?: Buffer;
+  /** A function is called when the app begins to read the body. */
+  readonly body?: Buffer | (() => Buffer | undefined);
 }
 
 /** What a REST client would receive. */
@@ -142,9 +143,13 @@ function incoming({ method, url, headers, body }: RequestMessage, socket: Socket
   const lines = headerLines(headers);
   // Node's parser gives a request its headers in this way, which fills every view of them.
   Reflect.get(request, '_addHeaderLines').call(request, lines, lines.length);
-  if (body) request.push(body);
-  request.push(null);
-  request.complete = true;
+  const finish = (bytes: Buffer | undefined): void => {
+    if (bytes) request.push(bytes);
+    request.push(null);
+    request.complete = true;
+  };
+  if (typeof body === 'function') request._read = () => finish(body());
+  else finish(body);
   return request;
 }
 

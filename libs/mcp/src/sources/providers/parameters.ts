@@ -34,6 +34,8 @@ export interface HandlerParameter {
   readonly pipes: readonly (PipeTransform | Type<PipeTransform>)[];
   /** The second argument of a pipe's `transform`. A parameter without it passes no pipe. */
   readonly metadata?: ArgumentMetadata;
+  /** It has `@UploadedFile()` or `@UploadedFiles()`, on a route. */
+  readonly isUpload?: boolean;
   extract(input: unknown, supply: Supply): unknown;
 }
 
@@ -61,8 +63,7 @@ export const CONTEXT_HOST_PARAM = 'nest-mcp-server:context';
 /** What Nest's router fills on a route, from the request as a whole. */
 const ROUTER_PARAMETER: HandlerParameter = { kind: 'other', pipes: [], extract: () => undefined };
 
-/** A route with one of these has no answer of its own, or takes more than a call's arguments. */
-const NOT_FOR_TOOLS = [RouteParamtypes.NEXT, RouteParamtypes.FILE, RouteParamtypes.FILES];
+const UPLOADS = [RouteParamtypes.FILE, RouteParamtypes.FILES];
 
 const UNFILLED_PARAMETER: HandlerParameter = {
   kind: 'unfilled',
@@ -181,9 +182,10 @@ function fromNest(
   if (paramtype === RouteParamtypes.REQUEST) {
     return { kind: 'other', pipes, extract: (_input, supply) => supply.request };
   }
+  if (isRoute && UPLOADS.includes(paramtype)) return { ...ROUTER_PARAMETER, pipes, isUpload: true };
   if (pipes.some(allowsNoFile)) return { kind: 'other', pipes: [], extract: () => undefined };
   const [field, type] = REQUEST_FIELDS.get(paramtype) ?? [];
-  if (!field && isRoute && !NOT_FOR_TOOLS.includes(paramtype)) return ROUTER_PARAMETER;
+  if (!field && isRoute && paramtype !== RouteParamtypes.NEXT) return ROUTER_PARAMETER;
   if (!field) {
     throw new Error(
       `its parameter ${index + 1} takes the HTTP ${RouteParamtypes[paramtype].toLowerCase().replace('_', ' ')}, ` +
@@ -199,7 +201,7 @@ function fromNest(
   };
 }
 
-/** A call has no upload, so it can stand for a request only where the file is optional. */
+/** A provider's method gets no upload, so its file must be optional. */
 function allowsNoFile(pipe: object): boolean {
   return pipe instanceof ParseFilePipe && Reflect.get(pipe, 'fileIsRequired') === false;
 }

@@ -8,6 +8,7 @@ import type { Handler } from '../providers/nest-binding.js';
 import { documentedParameters } from './documentation.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import { type TextEncoding, textEncodingOf } from './text-encoding.js';
+import { type FileField, fileSchemaOf } from './uploads.js';
 import {
   defined,
   describeValue,
@@ -17,7 +18,7 @@ import {
   validatingOf,
 } from './value-schema.js';
 
-export type ArgumentPlace = 'param' | 'query' | 'body';
+export type ArgumentPlace = 'param' | 'query' | 'body' | 'header';
 
 /** One of a tool's arguments, and a place in the request where it goes. It may have several. */
 export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
@@ -29,9 +30,13 @@ export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly place: ArgumentPlace;
   /** The argument is the body or the query itself, such as an array, and not one of its members. */
   readonly isWhole?: boolean;
+  /** It is a file, or a list of files. A whole one is the body as it is, and not part of a form. */
+  readonly isFile?: boolean;
   /** `null` stands for no value, though the conversion of the arguments has kept it. */
   readonly dropsNull?: boolean;
 }
+
+type ReadPlace = keyof typeof PLACES;
 
 const PLACES = { param: 'path', query: 'query', body: 'body' } as const;
 const DECORATORS = { param: '@Param', query: '@Query', body: '@Body' } as const;
@@ -63,7 +68,7 @@ export class ArgumentCollector {
     return this.#open.has('body');
   }
 
-  read(place: ArgumentPlace): void {
+  read(place: ReadPlace): void {
     const documented = documentedParameters(this.handler, PLACES[place]);
     const about = (name: string | undefined): JsonObject | undefined =>
       documented.findLast((each) => (each.name || undefined) === name);
@@ -98,6 +103,13 @@ export class ArgumentCollector {
     if (namesake?.schema) return;
     const notes = { ...argument.notes, ...namesake?.notes };
     this.found.set(key, { ...argument, notes, schema: this.#hoisted(argument.schema) });
+  }
+
+  /** Call it before the body is read, whose DTO may describe the same fields as text. */
+  addFile(field: FileField, isWhole: boolean): void {
+    const { name, isRequired = false } = field;
+    const schema = fileSchemaOf(field, isRequired);
+    this.add({ ...UNKNOWN, name, place: 'body', schema, isRequired, isWhole, isFile: true });
   }
 
   /** Gives the tool's input, and the arguments with the schemas that it has for them. */
@@ -179,7 +191,7 @@ export class ArgumentCollector {
 
   #addWhole(
     value: RouteValue,
-    place: ArgumentPlace,
+    place: ReadPlace,
     isDocumented: boolean,
     source = NOT_VALIDATED,
   ): void {

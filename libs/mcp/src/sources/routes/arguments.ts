@@ -6,6 +6,7 @@ import { argumentReader, resultPruner } from '../../core/schema/json-schema/conv
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { InputSchema, Loss, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
+import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { Handler } from '../providers/nest-binding.js';
 import {
@@ -14,6 +15,9 @@ import {
   type ArgumentPlace,
   UNKNOWN,
 } from './argument-collector.js';
+import { documentedMediaTypes } from './documentation.js';
+import { headerArguments } from './headers.js';
+import { fileFieldsOf } from './uploads.js';
 import type { Route } from './route.js';
 import type { Parameter } from './value-schema.js';
 
@@ -27,6 +31,8 @@ export interface Arguments {
   readonly gaps: Gaps;
   /** The option `args`, with what follows from it for this route. */
   readonly options: McpToolOptions['args'];
+  /** The types of body that the route is documented to take. */
+  readonly mediaTypes: readonly string[];
   /** Copies the arguments, keeping only what `input` declares, at every depth. */
   declared(args: JsonObject): JsonObject;
 }
@@ -43,7 +49,21 @@ export function argumentsOf(
 ): Arguments {
   const collector = new ArgumentCollector(handler, pipes);
   for (const { name } of route.params) collector.add({ ...UNKNOWN, name, place: 'param' });
-  for (const place of ['param', 'query', 'body'] as const) collector.read(place);
+  collector.read('param');
+  collector.read('query');
+  for (const header of headerArguments(handler, route))
+    collector.add({ ...header, place: 'header' });
+  const files = fileFieldsOf(handler, options);
+  if (given && files.some(({ isRequired }) => isRequired !== false)) {
+    throw new CannotBeTool('"input" cannot describe its upload. Shape its arguments with "args"');
+  }
+  const isRaw = files[0]?.name === 'body' && !handler.parameters.some(({ isUpload }) => isUpload);
+  // A route that takes one file and nothing else in its body has no use for a call without it.
+  const isAlone =
+    files.length === 1 && !handler.parameters.some(({ metadata }) => metadata?.type === 'body');
+  for (const file of given ? [] : files)
+    collector.addFile({ ...file, isRequired: file.isRequired ?? (isAlone || isRaw) }, isRaw);
+  if (!isRaw) collector.read('body');
   const found = alongPath(collector, route);
   const derived = given ? undefined : collector.publish(found);
   const input = given ?? derived?.input ?? {};
@@ -72,7 +92,8 @@ export function argumentsOf(
     list: placed,
     others: derived?.others,
     input: customInput(json, compile),
-    options: options && { ...hiddenTwins(list, options, json), ...options },
+    options: options && { ...hiddenTwins(list, options, json), ...withoutFileMarks(options) },
+    mediaTypes: documentedMediaTypes(handler),
     gaps: derived ? collector.gaps : noGaps(),
     declared: (args) => Object(prune(args)),
   };
@@ -91,7 +112,7 @@ function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argum
       const text = param?.isWildcard && { schema: WILDCARD, separator: '/' };
       return param ? [{ ...argument, ...text, isRequired: !param.isOptional }] : [];
     }
-    if (!param || place === 'query') return [argument];
+    if (!param || place !== 'body') return [argument];
     let free = `body_${name}`;
     while (found.some((each) => each.name === free)) free = `body_${free}`;
     const renamed = { ...argument, name: free, key: name };
@@ -103,6 +124,15 @@ function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argum
     const notes = { ...argument.notes, description };
     return [{ ...renamed, notes, isRequired: false, defaultsToPath: true }];
   });
+}
+
+/** The catalogue refuses `file`, since no other source can send one. */
+function withoutFileMarks(options: NonNullable<McpToolOptions['args']>): typeof options {
+  const entries = Object.entries(options).map(([name, given]) => {
+    const { file: _file, ...rest } = given || {};
+    return [name, given && rest];
+  });
+  return Object.fromEntries(entries);
 }
 
 /** Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either. */

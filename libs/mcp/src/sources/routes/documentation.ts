@@ -2,7 +2,6 @@
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { lineageOf } from '../../core/schema/dto-class.js';
 import { pluginMetadataOf } from '../../core/schema/dto/swagger.js';
-import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import type { Target } from '../../nest/internals/execution.js';
 
 /** The summary and the description of `@ApiOperation()`, or those that the plugin read in comments. */
@@ -26,15 +25,30 @@ export function isExcluded({ type, method }: Target): boolean {
   );
 }
 
-/** The options of each `@ApiParam()`, `@ApiQuery()` or `@ApiBody()`, the class's first. */
+/** The options of each `@ApiParam()`, `@ApiQuery()`, `@ApiBody()` or `@ApiHeader()`, the class's first. */
 export function documentedParameters(
-  { type, method }: Target,
-  place: 'path' | 'query' | 'body',
+  target: Target,
+  place: 'path' | 'query' | 'body' | 'header',
 ): JsonObject[] {
-  return [type, method]
-    .flatMap((holder) => arrayOrEmpty(Reflect.getMetadata('swagger/apiParameters', holder)))
+  return [...recorded(target, 'apiHeaders'), ...recorded(target, 'apiParameters')]
     .filter(isObject)
     .filter((parameter) => parameter.in === place);
+}
+
+/** The media types of `@ApiConsumes()`. */
+export function documentedMediaTypes(target: Target): string[] {
+  return recorded(target, 'apiConsumes').map(String);
+}
+
+/** The names of the headers that any `@ApiResponse()` lists. */
+export function documentedResponseHeaders(target: Target): string[] {
+  return recorded(target, 'apiResponse')
+    .flatMap((byStatus) => Object.values(Object(byStatus)))
+    .flatMap((response) => Object.keys(Object(Object(response).headers)));
+}
+
+function recorded({ type, method }: Target, key: string): unknown[] {
+  return [type, method].flatMap((holder) => Reflect.getMetadata(`swagger/${key}`, holder) ?? []);
 }
 
 /** A type may be given lazily, and as `[Type]`. */

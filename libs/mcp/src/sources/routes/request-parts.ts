@@ -7,6 +7,14 @@ import type { Problem } from '../../core/schema/schema.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { Argument } from './argument-collector.js';
 import type { Arguments } from './arguments.js';
+import {
+  formBody,
+  jsonBody,
+  rawBody,
+  type RequestBody,
+  type Upload,
+  uploadOf,
+} from './request-body.js';
 import type { Route } from './route.js';
 
 /** A call's arguments as the request that a REST client would send. */
@@ -15,22 +23,28 @@ export interface RequestParts {
   readonly url: string;
   /** The text of each path parameter that is given. */
   readonly params: Record<string, string>;
-  readonly body: unknown;
+  readonly body: RequestBody | undefined;
+  /** The headers that arguments give, by their names in lower case. */
+  readonly headers: Record<string, string>;
   /** The query as it is meant to be read. */
   readonly query: JsonObject;
   /** Why the URL does not stand for the arguments, if it doesn't. */
   readonly problem: Problem | undefined;
 }
 
+const HEADER_VALUE = /^(?! )[ -~]*(?<! )$/;
+
 type Spelling = (typeof SPELLINGS)[number];
 
 /** Guards run before validation, so this takes any arguments and never throws. */
 export function requestPartsOf(
   route: Route,
-  { list, others, options = {} }: Arguments,
+  { list, others, options = {}, mediaTypes }: Arguments,
   args: JsonObject,
 ): RequestParts {
   const params: Record<string, string> = {};
+  const headers: Record<string, string> = {};
+  const files: Upload[] = [];
   const problems: Problem[] = [];
   const rest = Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
   const fields: JsonObject = others === 'body' ? Object.fromEntries(rest) : {};
@@ -41,9 +55,24 @@ export function requestPartsOf(
   for (const argument of list) {
     const { name, key = name, place, isWhole } = argument;
     const given = Object.hasOwn(args, name) ? args[name] : defaultOf(argument, args);
-    if (given === undefined || (given === null && place === 'param')) continue;
+    if (given === undefined || (given === null && (place === 'param' || place === 'header')))
+      continue;
     const value = argument.isJsonText && given !== null ? JSON.stringify(given) : given;
-    if (place === 'body') {
+    if (argument.isFile) {
+      for (const each of [given ?? []].flat()) {
+        const file = uploadOf(key, each);
+        if (typeof file === 'string') problems.push({ path: name, message: file });
+        else files.push(file);
+      }
+    } else if (place === 'header') {
+      const text = textOf(value);
+      if (HEADER_VALUE.test(text)) headers[name.toLowerCase()] = text;
+      else
+        problems.push({
+          path: name,
+          message: 'must be printable ASCII, with no space at either end',
+        });
+    } else if (place === 'body') {
       const { convert } = argument;
       const member = typeof value === 'boolean' && convert ? flagFor(convert, value) : value;
       if (member === undefined)
@@ -69,7 +98,39 @@ export function requestPartsOf(
   const path = pathOf(route, params);
   const [url, lost] = withQuery(route, path, query);
   if (lost !== undefined) problems.push({ path: lost, message: whyLost(query[lost]) });
-  return { path, url, params, query, body, problem: problems[0] };
+  const [file] = files;
+  let sent = body === undefined ? undefined : jsonBody(body);
+  if (file && list.some(({ isFile, isWhole }) => isFile && isWhole))
+    sent = rawBody(file, mediaTypes);
+  else if (file || (body === fields && mediaTypes.join() === 'multipart/form-data')) {
+    sent = formBody(formFields(body ?? {}, list, problems), files);
+  }
+  return { path, url, params, query, headers, body: sent, problem: problems[0] };
+}
+
+/** A form carries texts as a query does, and multer reads brackets in their names. */
+function formFields(
+  body: unknown,
+  list: readonly Argument[],
+  problems: Problem[],
+): [string, string][] {
+  if (!isObject(body)) problems.push({ path: 'body', message: 'cannot be sent beside a file' });
+  return Object.entries(isObject(body) ? body : {}).flatMap(([key, value]) => {
+    const known = list.find((each) => each.place === 'body' && (each.key ?? each.name) === key);
+    const { text, problem } = urlValue(value, { schema: {}, convert: known?.convert });
+    const isLost = /[[\]]/.test(key) || !fitsForm(text);
+    const message =
+      problem ??
+      (isLost && 'a form cannot carry null, an empty list or object, or a name with brackets');
+    if (message) problems.push({ path: known?.name ?? key, message });
+    return pairsOf(key, text, true);
+  });
+}
+
+function fitsForm(value: unknown): boolean {
+  if (typeof value !== 'object') return true;
+  const members = Object.entries(value ?? {});
+  return members.length > 0 && members.every(([key, each]) => !/[[\]]/.test(key) && fitsForm(each));
 }
 
 /** Why a call must be refused before its request is sent, if it must. */
@@ -149,7 +210,7 @@ function defaultOf({ defaultsToPath, key = '', schema = {} }: Argument, args: Js
 /** A value as a query parser would give it: a text, or a structure of texts. */
 function urlValue(
   value: unknown,
-  { schema = { type: 'string' }, separator, convert }: Argument,
+  { schema = { type: 'string' }, separator, convert }: Partial<Argument>,
 ): { text: unknown; problem?: string } {
   const mayNest =
     statedTypes(schema)?.some((type) => type === 'array' || type === 'object') ?? true;
@@ -209,7 +270,7 @@ function withQuery(route: Route, path: string, query: JsonObject): [url: string,
   if (entries.length === 0) return [path];
   const attempt = (marksLists: boolean): [string, string?] => {
     const pairs = entries.flatMap(([name, value]) => pairsOf(name, value, marksLists));
-    const url = `${path}?${pairs.join('&')}`;
+    const url = `${path}?${pairs.map((pair) => pair.map(encoded).join('=')).join('&')}`;
     try {
       const read = Object(route.parseQuery(url));
       return [url, entries.find(([name, value]) => !isCarried(value, read[name]))?.[0]];
@@ -237,14 +298,14 @@ function whyLost(value: unknown): string {
   return 'this route cannot read such a value from a URL';
 }
 
-function pairsOf(name: string, value: unknown, marksLists: boolean): string[] {
+function pairsOf(name: string, value: unknown, marksLists: boolean): [string, string][] {
   if (Array.isArray(value)) {
     const plain = marksLists && value.length === 1 ? `${name}[]` : name;
     return value.flatMap((item, at) =>
       pairsOf(typeof item === 'string' ? plain : `${name}[${at}]`, item, marksLists),
     );
   }
-  if (!isObject(value)) return [[name, textOf(value)].map(encoded).join('=')];
+  if (!isObject(value)) return [[name, textOf(value)]];
   return Object.entries(value).flatMap(([key, member]) =>
     pairsOf(`${name}[${key}]`, member, marksLists),
   );

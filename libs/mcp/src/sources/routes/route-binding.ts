@@ -1,8 +1,10 @@
 import type { NestInterceptor } from '@nestjs/common';
 import type { Binding, Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
+import { inScope } from '../../core/call/binding.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
+import type { AppAnswer } from '../app-request/memory-http.js';
 import type { RequestPlan } from '../app-request/app-router.js';
 import {
   type AppAccess,
@@ -16,9 +18,12 @@ import { watchSerializers } from '../providers/serializers.js';
 import type { Arguments } from './arguments.js';
 import { supplyContext } from './context-parameter.js';
 import { type MaskedBody, maskResponse } from './masks.js';
+import { download, type Upload } from './request-body.js';
 import { type RequestParts, requestPartsOf, unreachable } from './request-parts.js';
 import { type AnswerRules, resultOf } from './route-answer.js';
 import type { Route } from './route.js';
+
+const DOWNLOAD_MS = 30_000;
 
 export interface BoundRoute {
   readonly route: Route;
@@ -26,6 +31,8 @@ export interface BoundRoute {
   readonly args: Arguments;
   readonly rules: AnswerRules;
   readonly app: AppAccess;
+  /** What follows the result of an answer. */
+  noteOn(answer: AppAnswer): string | undefined;
 }
 
 /** A tool whose call is a request to a route. */
@@ -43,7 +50,7 @@ export class RouteBinding extends RequestBinding {
 
   begin(invoker: Invoker, { body }: RequestFields): Invocation {
     const target = new RouteTarget(this, invoker, this.#partsOf(body));
-    return new RequestInvocation(this.bound.app, invoker, target);
+    return new RouteInvocation(this.bound.app, invoker, target);
   }
 
   #partsOf(values: JsonObject): RequestParts {
@@ -56,8 +63,53 @@ export function isRoute({ binding }: { binding: Binding }): boolean {
   return binding instanceof RequestBinding;
 }
 
+class RouteInvocation extends RequestInvocation {
+  constructor(
+    private readonly access: AppAccess,
+    private readonly invoker: Invoker,
+    private readonly route: RouteTarget,
+  ) {
+    super(access, invoker, route);
+  }
+
+  get note(): string | undefined {
+    return this.route.note;
+  }
+
+  /** Files are downloaded only here, for a call that has passed its guards and its validation. */
+  override async invoke(): Promise<unknown> {
+    if (!this.route.awaitsFiles) return super.invoke();
+    const { account } = this.invoker.exchange;
+    const reserved = account?.resize(0, this.access.maxBytes);
+    try {
+      return await this.#invokeWithFiles();
+    } finally {
+      account?.give(reserved);
+    }
+  }
+
+  async #invokeWithFiles(): Promise<unknown> {
+    const { route, access, context } = this;
+    await download(route.files, {
+      maxBytes: access.maxBytes,
+      timeoutMs: DOWNLOAD_MS,
+      signal: context.signal,
+    });
+    route.awaitsFiles = false;
+    if (!route.isBodyRead) return super.invoke();
+    // The app has read the body ahead of its guards, with empty files, so it gets a second request.
+    this.close();
+    await this.guard();
+    return inScope(this.scope, () => super.invoke());
+  }
+}
+
 class RouteTarget implements RequestTarget {
   readonly plan: RequestPlan;
+  readonly files: readonly Upload[];
+  awaitsFiles: boolean;
+  isBodyRead = false;
+  note: string | undefined;
   #masked: MaskedBody = {};
 
   constructor(
@@ -66,10 +118,22 @@ class RouteTarget implements RequestTarget {
     private readonly parts: RequestParts,
   ) {
     const { verb: method, versionHeader } = binding.bound.route;
-    const { url, params } = parts;
-    const body = parts.body === undefined ? undefined : Buffer.from(JSON.stringify(parts.body));
-    const headers = { ...versionHeader, 'content-type': body && 'application/json' };
-    this.plan = { method, url, params, headers, body };
+    const { url, params, body, headers: chosenHeaders } = parts;
+    this.files = body?.files ?? [];
+    this.awaitsFiles = this.files.some((file) => file.url !== undefined);
+    const writeLater = (): Buffer | undefined => {
+      this.isBodyRead = true;
+      return body?.write();
+    };
+    const headers = { ...versionHeader, 'content-type': body?.type };
+    this.plan = {
+      method,
+      url,
+      params,
+      headers,
+      chosenHeaders,
+      body: this.awaitsFiles ? writeLater : body?.write(),
+    };
   }
 
   isHandler({ instance, method }: HandlerCall): boolean {
@@ -92,6 +156,7 @@ class RouteTarget implements RequestTarget {
   }
 
   resultOf(outcome: Outcome): unknown {
+    this.note = this.binding.bound.noteOn(outcome.answer);
     const line = { verb: this.plan.method, path: this.parts.path };
     return resultOf(outcome, this.#masked, line, this.binding.bound.rules);
   }

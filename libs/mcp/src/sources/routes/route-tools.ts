@@ -1,5 +1,6 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { isHidden } from '../../core/catalog/argument-options.js';
 import type { McpToolAnnotations } from '../../core/catalog/entry-options.js';
 import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
 import { pick } from '../../core/protocol/json.js';
@@ -30,6 +31,7 @@ import { handlerOf } from '../providers/provider-source.js';
 import { argumentsOf } from './arguments.js';
 import { declareContextParameters } from './context-parameter.js';
 import { documentedParameters, documentedPurpose, isExcluded } from './documentation.js';
+import { headerNotes } from './headers.js';
 import { RouteBinding } from './route-binding.js';
 import {
   allRoutes,
@@ -148,6 +150,10 @@ export class RouteTools {
     }
     const pipeline = this.enhancers.forRoute(own);
     const args = argumentsOf(handler, route, options, pipeline.pipes);
+    const fileParams = args.list.flatMap(({ name, isFile }) => {
+      const given = options.args?.[name];
+      return isFile && !isHidden(given) ? (Object(given).name ?? name) : [];
+    });
     const line = `${route.verb} ${route.path}`;
     const tool = {
       ...options,
@@ -157,6 +163,8 @@ export class RouteTools {
         (isOfController ? `${summary} (${line})` : line),
       input: args.input,
       args: args.options,
+      meta:
+        fileParams.length > 0 ? { 'openai/fileParams': fileParams, ...options.meta } : options.meta,
       annotations: annotationsOf(route.verb, options.annotations),
     };
     this.#all ??= allRoutes(this.modules, router);
@@ -172,7 +180,14 @@ export class RouteTools {
     const declared = new NestBinding(handler, () => pipeline, this.enhancers);
     return {
       declaration: { kind, options: tool },
-      binding: new RouteBinding(declared, { app, route, rivals, args, rules }),
+      binding: new RouteBinding(declared, {
+        app,
+        route,
+        rivals,
+        args,
+        rules,
+        noteOn: headerNotes(handler),
+      }),
     };
   }
 }
