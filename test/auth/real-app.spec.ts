@@ -100,7 +100,7 @@ describe.each(ADAPTERS)('a real app, on %s', (adapter) => {
         const token = await sign({ sub: 'alice', tenant: 'acme' });
         const headers = { ...bearing(token), 'x-request-id': 'r7' };
         const client = await connect(officialClient(era), app.url, { requestInit: { headers } });
-        const result = await client.callTool({ name: 'add', arguments: { text: 'hi', extra: 1 } });
+        const result = await client.callTool({ name: 'add', arguments: { text: 'hi' } });
         expect(JSON.parse(textOf(result))).toMatchObject({
           text: 'hi',
           author: 'alice',

@@ -116,7 +116,8 @@ describe.each(ADAPTERS)('request scope, on %s', (adapter) => {
 
   /** Starts an app, and checks what a tool gives in each era. */
   async function expectFrom(setup, name: string, expected) {
-    const own = await startApp({ adapter, ...setup });
+    const options = { ignoredArguments: 'silent', ...setup.options };
+    const own = await startApp({ adapter, ...setup, options });
     try {
       for (const era of ERAS) {
         const wire = new Wire(own.url, era, { headers: { 'x-tenant': era } });

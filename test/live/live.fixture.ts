@@ -129,7 +129,11 @@ export class LiveFixture {
     return 'Flickered.';
   }
 
-  @McpTool({ description: 'Names its caller.', scopes: ['secrets'] })
+  @McpTool({
+    description: 'Names its caller.',
+    scopes: ['secrets'],
+    input: { type: 'object', properties: { padding: {} } },
+  })
   whoami(ctx: McpContext) {
     return ctx.principal?.subject ?? 'nobody';
   }

@@ -80,7 +80,7 @@ class Login implements CanActivate {
   }
 }
 
-const Named = z.object({ name: z.string() });
+const Named = z.object({ name: z.string(), padding: z.unknown().optional() });
 
 @Injectable()
 export class Jobs {
