@@ -67,7 +67,7 @@ void describe('the package', { concurrency: 2 }, () => {
       );
       assert.deepEqual((await loadErrors(app, ...withoutPeers)).filter(Boolean), []);
       for (const error of await loadErrors(app, '/oauth')) {
-        assert.match(error, /Cannot find \w+ '(oauth4webapi|oidc-provider)/);
+        assert.match(error, /Cannot find \w+ '(jose|oauth4webapi)/);
       }
       await expectOfEachPeer(app, (peer) => `Cannot find \\w+ '(${peer}|ioredis)`);
     });

@@ -22,7 +22,13 @@ describe("a developer's mistake", () => {
     [{ login: 'login' }, '"login" must be a path'],
     [{ login: PROVIDER }, 'what upstream() returns'],
     [{ findUser: undefined }, '"findUser" must be a function'],
-    [{ verifier() {} }, '"verifier" is not an option'],
+    [{ audience: false }, '"audience" is not an option'],
+    [{ clients: { known: [{ ...KNOWN, subject: 'bot' }] } }, '"subject" needs a "clientSecret"'],
+    [{ clients: { known: [{ ...KNOWN, requirePkce: false }] } }, 'needs a "clientSecret"'],
+    [{ clients: { known: [{ clientId: 'a' }] } }, 'it needs "redirectUris"'],
+    [{ enterprise: { issuers: ['https://id.example'] } }, '"enterprise.subject" must be'],
+    [{ enterprise: { issuers: ['http://id.example'], subject() {} } }, 'Use HTTPS'],
+    [{ consent: { switchAccount: 'javascript:a' } }, '"consent.switchAccount" must be'],
     [{ store: { get() {} } }, 'get, set, swap and delete'],
     [{ idleMs: 60_000 }, '"idleMs" must be more'],
     [{ clients: { known: [KNOWN, KNOWN] } }, 'listed twice'],
@@ -50,7 +56,7 @@ describe("a developer's mistake", () => {
     [{ secret: undefined }, {}, 'that variable is not set'],
     [{}, { scopes: 'a b' }, '"auth.scopes" must be a list'],
     [{}, { store: 'package.json/store' }, "can't be written"],
-    [{ backplane: sharedBackplane }, { store: 'folder' }, 'serves one process'],
+    [{ backplane: sharedBackplane }, { store: 'folder' }, 'serves one machine'],
   ])('fails the boot (case %#)', async (module, oauth, message) => {
     const options = { secret: SECRET, auth: oauthServer({ ...GOOD, ...oauth }), ...module };
     await expect(startApp({ options })).rejects.toThrow(message);

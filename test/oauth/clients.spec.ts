@@ -205,6 +205,28 @@ describe('a client with a metadata document', () => {
     expect(await consented!.refresh(tokens)).toMatchObject({ status: 200 });
     await consented!.logIn('bob');
     expect((await firstPage(seen!)).text).toContain('status 403');
+    expect(site.logs.join()).toMatch(/last good copy of https:.*status 403/);
+  });
+
+  it.each<[string, (response, url: string) => void]>([
+    ['status 410', (response) => response.writeHead(410).end()],
+    ['not its URL', (response, url) => response.end(documentOf(`${url}2`))],
+  ])('ends with "%s", and no later outage brings it back', async (cause, withdrawn) => {
+    const good = (response, url) => response.end(documentOf(url));
+    let serve = good;
+    const host = new RawHost(
+      site,
+      publish((response, url) => serve(response, url)),
+    );
+    const tokens = await host.logIn();
+    advance(300_000);
+    serve = withdrawn;
+    expect((await firstPage(host)).text).toContain(cause);
+    expect(await host.refresh(tokens)).toMatchObject({ error: 'invalid_client' });
+    serve = (response) => response.writeHead(503).end();
+    expect((await firstPage(host)).text).toContain('status 503');
+    serve = good;
+    expect(await host.refresh(tokens)).toMatchObject({ status: 200 });
   });
 });
 
@@ -212,19 +234,18 @@ describe('a client with keys', () => {
   const jwks = async () => ({ keys: [await exportJWK(keys.publicKey)] });
   const PRIVATE = { token_endpoint_auth_method: 'private_key_jwt' };
 
-  async function assertion({ clientId }: RawHost, key = keys.privateKey) {
+  async function assertion({ clientId }: RawHost, key = keys.privateKey, changes = {}) {
     const claims = {
       iss: clientId,
       sub: clientId,
       aud: `${site.origin}/oauth/token`,
       jti: randomUUID(),
+      exp: Math.floor(Date.now() / 1000) + 60,
+      ...changes,
     };
     return {
       client_assertion_type: 'urn:ietf:params:oauth:client-assertion-type:jwt-bearer',
-      client_assertion: await new SignJWT(claims)
-        .setProtectedHeader({ alg: 'ES256' })
-        .setExpirationTime('1m')
-        .sign(key),
+      client_assertion: await new SignJWT(claims).setProtectedHeader({ alg: 'ES256' }).sign(key),
     };
   }
 
@@ -248,7 +269,18 @@ describe('a client with keys', () => {
     const host = hostWith({ ...PRIVATE, jwks: await jwks() });
     const code = await host.code();
     expect(await host.redeem(code)).toMatchObject({ error: 'invalid_client' });
-    expect(await host.redeem(code, await assertion(host))).toMatchObject({ status: 200 });
+    const wrong = [
+      { aud: 'https://other.example' },
+      { iss: 'a' },
+      { sub: 'a' },
+      { jti: undefined },
+    ];
+    for (const changes of [...wrong, { exp: undefined }, { exp: 1 }, { exp: 2 ** 40 }]) {
+      const answer = await host.redeem(code, await assertion(host, undefined, changes));
+      expect(answer).toMatchObject({ status: 401, error: 'invalid_client' });
+    }
+    const signed = { ...(await assertion(host)), client_id: undefined };
+    expect(await host.redeem(code, signed)).toMatchObject({ status: 200 });
   });
 
   it('has no key fetched and no assertion stored until a user has consented to it', async () => {

@@ -84,7 +84,7 @@ describe('an authorization request', () => {
       `${CALLBACK}/`,
       `${CALLBACK}?a`,
       `${CALLBACK}#a`,
-      'http://localhost/callback',
+      'http://localhost.a.example/callback',
       'https://127.0.0.1/callback',
       'http://127.0.0.1:1@a.example/callback',
       'http://127.0.0.1:99999/callback',
@@ -111,6 +111,16 @@ describe('an authorization request', () => {
     expect((await visitor.fetch(...visitor.form(page))).next!.href).toMatch(
       /^http:\/\/127.0.0.1:4567\/callback\?code=/,
     );
+  });
+
+  it('may name localhost for 127.0.0.1, and the bare origin as its resource', async () => {
+    const asked = { redirect_uri: 'http://localhost:4567/callback', resource: site.origin };
+    const code = await host.code('alice', asked);
+    const redeem = (redirect_uri) => host.redeem(code, { ...asked, redirect_uri });
+    expect(await redeem('http://localhost:4568/callback')).toMatchObject({
+      error: 'invalid_grant',
+    });
+    expect((await host.call(await redeem('http://127.0.0.1:4567/callback'))).status).toBe(200);
   });
 
   it.each([undefined, '', '/', '?toolsets=a,b', '/?toolsets=a'])(
@@ -179,13 +189,23 @@ describe('consent', () => {
     await visitor.open(page.url);
     await consentOf(visitor);
     const clicks = await Promise.all([1, 2].map(() => visitor.fetch(...visitor.form(page))));
-    expect(clicks[0]!.next!.href).toBe(clicks[1]!.next!.href);
-    expect(await host.redeem(clicks[1]!.next!.searchParams.get('code')!)).toMatchObject({
-      status: 200,
-    });
+    const answers = [];
+    for (const { next } of clicks) answers.push(await host.redeem(next!.searchParams.get('code')!));
+    for (const tokens of answers) expect((await host.call(tokens)).status).toBe(200);
     expect(await site.oauth.grants('carol')).toHaveLength(1);
-    advance(11_000);
-    expect((await visitor.fetch(...visitor.form(page))).text).toContain('already finished');
+    expect((await visitor.fetch(...visitor.form(page))).text).toContain('You allowed <bdi>Desk');
+  });
+
+  it.each([
+    ['a'.repeat(81), `<bdi>${'a'.repeat(79)}…</bdi>`],
+    [`${'a'.repeat(77)}👩‍👩‍👧‍👦`, `<bdi>${'a'.repeat(77)}…</bdi>`],
+    ['\u3164\u2800\u200d', 'an unnamed application'],
+    ['نرم\u200cافزار 👩‍💻 ❤️', '<bdi>نرم\u200cافزار 👩‍💻 ❤️</bdi>'],
+    [`Z${'\u0301'.repeat(70)}\u3164\u3164o`, `<bdi>Z${'\u0301'.repeat(6)} o</bdi>`],
+  ])("keeps a host's name readable (case %#)", async (client_name, shown) => {
+    const { client_id } = await register(site, { client_name });
+    const { text } = await consentOf(new Visitor('alice'), new RawHost(site, client_id));
+    expect(text).toContain(`Allow ${shown} to use`);
   });
 
   it('is not taken without its CSRF token, or from another origin', async () => {

@@ -7,7 +7,7 @@ import initSqlJs from 'sql.js';
 import { Grants } from '../../libs/mcp/src/auth/oauth/grants/grants.js';
 import { PendingLogins } from '../../libs/mcp/src/auth/oauth/login/pending-logins.js';
 import { FolderStore } from '../../libs/mcp/src/auth/oauth/store/folder-store.js';
-import { Vault } from '../../libs/mcp/src/auth/oauth/store/sealed-records.js';
+import { Vault } from '../../libs/mcp/src/auth/oauth/store/vault.js';
 import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { read } from '../docs/pages.js';
 import { deferred } from '../support/deferred.js';
@@ -61,11 +61,11 @@ describe("two replicas on the manual's SQL store, with no backplane", () => {
 
   it('give at most one token for twenty redemptions of one code', async () => {
     const code = await host.code();
-    // No write goes through until all twenty have found the code unused.
+    // No write goes through until both replicas have found the code unused.
     const allHaveRead = deferred();
     let waiting = 0;
     beforeUpdate = async () => {
-      if (++waiting === 20) allHaveRead.resolve();
+      if (++waiting === 2) allHaveRead.resolve();
       await allHaveRead.promise;
     };
     const answers = await Promise.all(Array.from({ length: 20 }, () => host.redeem(code)));
@@ -80,7 +80,7 @@ describe("two replicas on the manual's SQL store, with no backplane", () => {
       page,
       await host.call(tokens),
       await host.refresh(tokens),
-      await host.redeem('a'),
+      await host.redeem('a'.repeat(43)),
     ];
     const revoking = await site.oauth.revoke('alice').catch((error) => error);
     isDown = false;
@@ -107,25 +107,74 @@ it('keeps a consented client and its grant through a rotation of the secret', as
   await site.stop();
 });
 
-it('logs that replicas share no store, when a login passes from one to another', async () => {
-  const site = await startSite({
-    adapters: ['express', 'express'],
-    oauth: { clients: { known: [KNOWN] } },
-  });
-  const [first, second] = site.replicas.map(({ origin }) => origin);
+it('logs that replicas share no store, when a login passes from one folder to another', async () => {
+  const oauth = { clients: { known: [KNOWN] }, resource: 'https://app.example/mcp' };
+  const [first, second] = [await startSite({ oauth }), await startSite({ oauth })];
   const visitor = new Visitor('alice');
-  const { next: login } = await visitor.fetch(new RawHost({ origin: first }).authorizeUrl());
-  const { next: consent } = await visitor.fetch(login!);
-  const logsAfterVisit = async (origin) => {
-    await visitor.fetch(consent!.href.replace(site.origin, origin));
-    return site.logs.join();
+  const at = ({ origin }, { next }) => visitor.fetch(origin + next.pathname + next.search);
+  const login = await at(first, await visitor.fetch(new RawHost(first).authorizeUrl()));
+  expect([(await at(first, login)).status, (await at(second, login)).status]).toEqual([200, 400]);
+  expect(first.logs.join()).not.toContain('share no store');
+  expect(second.logs.join()).toMatch(/share no store.*Redis backplane/);
+  await Promise.all([first.stop(), second.stop()]);
+});
+
+describe('the records of a grant', () => {
+  const stored = new Map<string, string>();
+  const store = {
+    get: async (key) => stored.get(key) ?? null,
+    set: async (key, value) => void stored.set(key, value),
+    swap: async (key, old, value) => stored.get(key) === old && Boolean(stored.set(key, value)),
+    delete: async (key) => void stored.delete(key),
   };
-  expect(await logsAfterVisit(first)).not.toContain('share no store');
-  expect(await logsAfterVisit(second)).toMatch(/share no store.*Redis backplane/);
-  // A restart in the middle of a login is no such mistake.
-  await site.restart();
-  expect(await logsAfterVisit(site.origin)).not.toContain('share no store');
-  await site.stop();
+  const bytes = () => [...stored].join().length;
+  let site: Site;
+  let host: RawHost;
+  beforeEach(async () => {
+    stored.clear();
+    site = await startSite({ oauth: { store, clients: { known: [KNOWN] } } });
+    host = new RawHost(site);
+  });
+  afterEach(() => site.stop());
+
+  it('take the same space however often it is refreshed', async () => {
+    let tokens = await host.logIn();
+    const sizes: number[] = [];
+    for (let round = 0; round < 60; round++) {
+      tokens = await host.refresh(tokens);
+      sizes.push(bytes());
+    }
+    expect((await host.call(tokens)).status).toBe(200);
+    expect(sizes.at(-1)).toBe(sizes[20]);
+  });
+
+  it.each(['', 'v1.damaged'])(
+    "are not taken for absent if the user's index is %p",
+    async (text) => {
+      const tokens = await host.logIn();
+      stored.set(
+        [...stored.keys()].find((key) => key.startsWith('oauth-user'))!,
+        text,
+      );
+      await expect(site.oauth.grants('alice')).rejects.toThrow('does not open');
+      expect((await host.call(tokens)).status).toBe(503);
+      await expect(site.oauth.revoke('alice')).rejects.toThrow('does not open');
+      expect(site.logs.join()).toMatch(/oauth-user\S+ is damaged/);
+      await site.oauth.revoke('alice');
+      expect((await host.call(tokens)).status).toBe(401);
+      expect(await host.refresh(tokens)).toMatchObject({ error: 'invalid_grant' });
+    },
+  );
+
+  it('let their user sign in again after a change of the secret, and stay void', async () => {
+    const old = await host.logIn();
+    await site.restart({ secret: SECRET.toUpperCase() });
+    expect((await host.call(old)).status).toBe(401);
+    expect(await host.refresh(old)).toMatchObject({ error: 'invalid_grant' });
+    expect((await host.call(await host.logIn())).status).toBe(200);
+    await site.restart({ secret: [SECRET.toUpperCase(), SECRET] });
+    expect((await host.call(old)).status).toBe(401);
+  });
 });
 
 describe('a folder', () => {
@@ -140,19 +189,29 @@ describe('a folder', () => {
   });
   afterEach(() => rm(folder, { recursive: true }));
 
-  it('lets one of many swaps win', async () => {
+  it('lets one of many swaps win, whichever store has opened it', async () => {
     const values = ['a', 'b', 'c', 'd'];
+    const stores = await Promise.all(values.map(() => FolderStore.open(folder, log)));
     const wins = await Promise.all(
-      values.map((value) => store.swap('key', undefined, value, 60_000)),
+      values.map((value, at) => stores[at]!.swap('key', undefined, value, 60_000)),
     );
     expect(values.filter((_, at) => wins[at])).toEqual([await store.get('key')]);
+  });
+
+  it('takes over the lock of a process that was killed while it wrote', async () => {
+    await store.swap('key', undefined, 'old', 60_000);
+    await writeFile(join(folder, `${(await readdir(folder))[0]}.new`), 'half');
+    const swapping = store.swap('key', 'old', 'new', 60_000);
+    expect(await store.get('key')).toBe('old');
+    advance(6000);
+    expect([await swapping, await store.get('key')]).toEqual([true, 'new']);
   });
 
   it('is swept of what has expired or was half written, and of nothing else', async () => {
     await store.swap('old', undefined, 'expired', 1000);
     await writeFile(join(folder, `${'0'.repeat(64)}.record.new`), 'half');
     await writeFile(join(folder, 'notes.txt'), 'notes');
-    advance(1000);
+    advance(6000);
     await store.set('new', 'live', 60_000);
     await eventually(async () => expect(await readdir(folder)).toHaveLength(2));
     expect([await store.get('new'), await readFile(join(folder, 'notes.txt'), 'utf8')]).toEqual([
@@ -169,13 +228,13 @@ describe('a folder', () => {
     const refusal = { code: 'access_denied', message: expect.stringContaining('Revoke some') };
     expect(made.filter(({ id }) => !id)).toMatchObject([refusal, refusal]);
     expect(await create('bob')).toHaveProperty('id');
-    await grants.revoke(made.find(({ id }) => id).id);
+    await grants.revoke('alice', made.find(({ id }) => id).id);
     expect(await create('alice')).toHaveProperty('id');
   });
 
-  it('holds no more pending logins than there are places, and lets the newest in', async () => {
+  it('holds no more pending logins than there are slots, and lets the newest in', async () => {
     const onFull = jest.fn();
-    const logins = new PendingLogins(vault, onFull, undefined, 3);
+    const logins = new PendingLogins(vault, onFull, 3);
     for (let count = 0; count < 20; count++) {
       const { id } = await logins.start({}, 'cookie');
       expect(await logins.find(id, 'cookie')).toMatchObject({ id });

@@ -29,7 +29,7 @@ describe('a code', () => {
     [{ code_verifier: 'w'.repeat(43) }, 'invalid_grant', 'code_verifier'],
     [{ code_verifier: undefined }, 'invalid_grant', 'code_verifier'],
     [{ redirect_uri: `${CALLBACK}2` }, 'invalid_grant', 'redirect_uri'],
-    [{ client_id: 'back', client_secret: 'its secret' }, 'invalid_grant', 'client mismatch'],
+    [{ client_id: 'back', client_secret: 'its secret' }, 'invalid_grant', 'another client'],
     [{ client_id: 'nobody' }, 'invalid_client', 'not registered'],
     [{ code: 'other' }, 'invalid_grant', 'not found'],
     [{ resource: 'https://other.example/mcp' }, 'invalid_target', 'resource'],
@@ -227,7 +227,13 @@ describe('a bad request', () => {
 
   it.each([
     ['token', 'application/json', '{}', 400, 'Content-Type'],
-    ['token', 'application/x-www-form-urlencoded', 'code=a&code=b', 400, 'repeated'],
+    [
+      'token',
+      'application/x-www-form-urlencoded',
+      'client_id=desk&grant_type=authorization_code&code=a&code=b',
+      400,
+      'repeated',
+    ],
     ['register', 'application/json', '{', 400, 'JSON'],
     ['register', 'application/json', 'null', 400, 'object'],
     ['register', 'application/json', ' '.repeat(33_000), 413, 'bytes'],

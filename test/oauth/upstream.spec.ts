@@ -73,7 +73,7 @@ describeWith('redis-server', 'an OpenID provider upstream of two replicas', () =
     const callback = await callbackOf(visitor, 'ursula');
     expect(await new Visitor().fetch(callback)).toMatchObject({ status: 403, next: undefined });
     const answers = await Promise.all([1, 2, 3].map(() => visitor.fetch(callback)));
-    expect(answers.map(({ status }) => status).toSorted((a, b) => a - b)).toEqual([303, 400, 400]);
+    expect(answers.map(({ status }) => status).toSorted((a, b) => a - b)).toEqual([200, 200, 303]);
     const code = answers.find(({ next }) => next)!.next!.searchParams.get('code')!;
     expect((await host.call(await host.redeem(code))).text).toContain(
       '"subject":"ursula@example.com"',

@@ -10,7 +10,10 @@ export interface McpGrant {
   clientId: string;
   /** The name that the client gave itself, if any. Escape it before you show it. */
   clientName?: string;
-  /** Where the login returned to, such as `claude.ai`. Unlike the name, it can't be made up. */
+  /**
+   * Where the login returned to, such as `claude.ai`. Unlike the name, it can't be made up. It is the
+   * identity provider's host for an `enterprise` grant, and empty for `client_credentials`.
+   */
   redirectHost: string;
   scopes: string[];
   createdAt: Date;

@@ -20,13 +20,14 @@ export function problemInType(typ: unknown): string | undefined {
  * `undefined` if they are.
  */
 export function problemInClaims(claims: JsonObject, clockSkewMs: number): string | undefined {
-  const { exp, nbf, cnf, token_type, token_use, typ } = claims;
+  const { exp, nbf, cnf, token_type, token_use, typ, at_hash } = claims;
   if (typeof (exp ?? 0) !== 'number') return 'its "exp" is not a number';
   if (typeof exp === 'number' && exp * 1000 <= Date.now()) return 'it has expired';
   if (typeof nbf === 'number' && nbf * 1000 > Date.now() + clockSkewMs) {
     return 'it is not valid yet';
   }
   if (cnf !== undefined && cnf !== null) return 'it is bound to a key (DPoP or mutual TLS)';
+  if (at_hash !== undefined) return 'it has an "at_hash", which marks an ID token';
   // Issuers use different claims to say which kind of token this is.
   const isOtherKind = [token_type, token_use, typ].some(
     (kind) => typeof kind === 'string' && OTHER_KIND.test(kind),

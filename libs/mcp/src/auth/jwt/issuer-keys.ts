@@ -34,6 +34,7 @@ export class IssuerKeys {
     readonly issuer: string,
     private readonly locate: (signal: AbortSignal) => URL | Promise<URL>,
     private readonly timing: KeyTiming,
+    private readonly download = fetchJson,
   ) {}
 
   async current(): Promise<KeySet> {
@@ -54,7 +55,7 @@ export class IssuerKeys {
     const signal = AbortSignal.timeout(timeoutMs);
     try {
       this.url ??= await this.locate(signal);
-      const { keys } = await fetchJson(this.url, { signal });
+      const { keys } = await this.download(this.url, { signal });
       if (!Array.isArray(keys) || !keys.every(isObject)) {
         throw new Error(`${this.url.href}: its answer is not a JSON Web Key Set`);
       }

@@ -1,9 +1,10 @@
-import { logError } from '../../core/call/log.js';
+import { logError, warnOnce } from '../../core/call/log.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { AuthorizationServer } from '../authorization-server.js';
 import { Clients } from './clients/clients.js';
 import { publishedFetcher } from './clients/documents.js';
+import { insideAround } from './grants/around.js';
 import { Grants } from './grants/grants.js';
 import { Users } from './grants/users.js';
 import { Approvals } from './login/approvals.js';
@@ -17,17 +18,20 @@ import { OAuthError, unavailable } from './protocol/oauth-error.js';
 import { Site } from './protocol/site.js';
 import { Router } from './router.js';
 import { FolderStore } from './store/folder-store.js';
-import { openStore } from './store/open-store.js';
-import { Vault } from './store/sealed-records.js';
-import { SoleProcess } from './store/sole-process.js';
+import { openStore, Vault } from './store/vault.js';
 import { AccessTokens } from './tokens/access-tokens.js';
+import type { Assertions } from './tokens/assertions.js';
 import { TokenEndpoints } from './tokens/token-endpoints.js';
-import { tokenRecords } from './tokens/token-records.js';
+import { Tokens } from './tokens/tokens.js';
 import { KeptTokens } from './upstream/kept-tokens.js';
 import { UpstreamClient } from './upstream/upstream-client.js';
 
 type Issuing = Awaited<ReturnType<typeof composeIssuing>>;
 type Explain = (error: unknown) => OAuthError;
+
+const NO_SHARED_STORE =
+  "A browser's login is not in this OAuth folder, as happens if replicas share no store. " +
+  'Give McpModule a Redis backplane, or oauthServer a "store" that all replicas share.';
 
 /** Builds the authorization server's parts on those of its MCP server. */
 export async function compose(
@@ -46,9 +50,15 @@ export async function compose(
     return unavailable('The server could not complete the request.');
   };
   const issuing = await composeIssuing(options, runtime);
-  const { site, offer, grants, accessTokens } = issuing;
+  const { site, offer, grants, accessTokens, endpoints } = issuing;
   const { flow, kept } = composeLogin(options, runtime, issuing, explain);
-  const metadata = () => serverMetadata(site, offer.all(), options.clients?.documents !== false);
+  const metadata = () =>
+    serverMetadata(
+      site,
+      offer.all(),
+      [...endpoints.grantTypes.keys()],
+      options.clients?.documents !== false,
+    );
   const { transferMs } = runtime.limits;
   const router = new Router({ ...issuing, flow, explain, transferMs, metadata });
 
@@ -56,7 +66,7 @@ export async function compose(
     serve: (request, response, path) => router.serve(request, response, path),
     signIn: (request, subject) => flow.signIn(request, subject),
     grants: (subject) => grants.list(subject),
-    revoke: (subject, id) => grants.revokeFor(subject, id),
+    revoke: (subject, id) => grants.revoke(subject, id),
     upstreamToken(principal) {
       if (kept) return kept.accessToken(principal);
       throw new Error('upstreamToken() needs "login: upstream({ keepTokens: true, ... })".');
@@ -72,25 +82,62 @@ async function composeIssuing(options: OAuthServerOptions, runtime: Runtime) {
   const lifetimes = lifetimesOf(options);
   const store = await openStore(options.store, shared.backplane, log);
   const vault = new Vault(store, sealFor('oauth record'), shared.key.bind(shared), log);
-  const users = new Users(options.findUser, runtime.scopes);
-  const fetchPublished = publishedFetcher(options.clients?.privateOrigins);
+  const { findUser, clientOptions, enterprise } = callbacksInsideAround(options, site, runtime);
+  const users = new Users(findUser, runtime.scopes);
+  const fetchPublished = publishedFetcher(clientOptions.privateOrigins);
   const ids = sealFor('oauth client');
-  const clients = new Clients(options.clients ?? {}, ids, vault, fetchPublished, lifetimes.grantMs);
+  const clients = new Clients(clientOptions, ids, vault, fetchPublished, lifetimes.grantMs, log);
   const grants = new Grants(vault, lifetimes, (subject, grant) =>
     bus.emit('caller-disconnected', { subject, grant }).catch((error: unknown) => {
       logError(log, 'A grant is revoked, but its calls and subscriptions may end late', error);
       throw unavailable('The grant is revoked, but its subscriptions could not be ended.');
     }),
   );
-  const records = tokenRecords(vault);
-  const parts = { site, vault, clients, grants, users };
-  const tokens = new TokenEndpoints({ ...parts, ...lifetimes, records, fetchPublished });
-  const sole =
-    store instanceof FolderStore ? new SoleProcess(sealFor('oauth process'), log) : undefined;
-  const isHeardByAll = shared.backplane.shared || sole !== undefined;
-  const accessTokens = new AccessTokens(site.issuer, records.access, grants, users, isHeardByAll);
+  const tokens = new Tokens(sealFor('oauth token'), vault);
+  const parts = {
+    site,
+    vault,
+    clients,
+    grants,
+    users,
+    tokens,
+    offer: scopeOffer(options, runtime.scopes),
+  };
+  let loading: Promise<Assertions> | undefined;
+  // jose is ESM only, so an app's CommonJS tests could not load it with the subpath.
+  const assertions = (): Promise<Assertions> =>
+    (loading ??= import('./tokens/assertions.js').then(
+      ({ Assertions }) => new Assertions(site, vault, fetchPublished, enterprise),
+    ));
+  const hasEnterprise = enterprise !== undefined;
+  const endpoints = new TokenEndpoints({ ...parts, ...lifetimes, log, assertions, hasEnterprise });
+  const accessTokens = new AccessTokens({ ...parts, verifier: options.verifier });
   bus.on('caller-disconnected', () => accessTokens.forget());
-  return { ...parts, tokens, accessTokens, sole, offer: scopeOffer(options, runtime.scopes) };
+  runtime.scopes.onStepUp = (principal, missing) => accessTokens.noteStepUp(principal, missing);
+  return { ...parts, endpoints, accessTokens, isFolder: store instanceof FolderStore };
+}
+
+function callbacksInsideAround(
+  { findUser, clients = {}, enterprise }: OAuthServerOptions,
+  { issuer }: Site,
+  { options: { around } }: Pick<Runtime, 'options'>,
+) {
+  const { allow } = clients;
+  return {
+    findUser: insideAround(around, 'findUser', findUser, (subject) => ({
+      issuer,
+      subject,
+      scopes: [],
+    })),
+    clientOptions: { ...clients, allow: allow && insideAround(around, 'allow', allow) },
+    enterprise: enterprise && {
+      issuers:
+        typeof enterprise.issuers === 'function'
+          ? insideAround(around, 'issuers', enterprise.issuers)
+          : enterprise.issuers,
+      subject: insideAround(around, 'subject', enterprise.subject),
+    },
+  };
 }
 
 /** The parts that a browser meets, and those that talk to an upstream provider. */
@@ -100,9 +147,12 @@ function composeLogin(
   issuing: Issuing,
   explain: Explain,
 ): { flow: LoginFlow; kept?: KeptTokens } {
-  const { site, vault, grants, sole, offer } = issuing;
+  const { site, vault, grants, isFolder, offer } = issuing;
   const reportFull = throttledLog(log, 'Some logins are being dropped');
-  const logins = new PendingLogins(vault, () => reportFull('too many are pending'), sole);
+  const logins = new PendingLogins(vault, (problem) => {
+    if (problem === 'full') reportFull('too many are pending');
+    else if (isFolder) warnOnce(log, NO_SHARED_STORE);
+  });
   const approvals = new Approvals({ ...issuing, issuer: site.issuer, baseScopes: offer.base });
   const [serverName, tickets] = [options.title ?? options.name, sealFor('oauth ticket')];
   const parts = { ...issuing, logins, approvals, consent, serverName, tickets };
@@ -110,8 +160,10 @@ function composeLogin(
     return { flow: new LoginFlow({ ...parts, login: new URL(login, site.issuer).href }) };
   }
   const client = new UpstreamClient(login.options, site.url('callback'));
+  const subjectOf = insideAround(options.around, 'subject', login.options.subject);
+  const atProvider = new UpstreamLogin(client, subjectOf, logins, approvals, explain);
   return {
-    flow: new LoginFlow({ ...parts, login: new UpstreamLogin(client, logins, approvals, explain) }),
+    flow: new LoginFlow({ ...parts, login: atProvider }),
     kept: login.options.keepTokens ? new KeptTokens(client, grants, vault) : undefined,
   };
 }

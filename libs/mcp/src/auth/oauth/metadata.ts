@@ -1,12 +1,14 @@
 import type { JsonObject } from '../../core/protocol/json.js';
-import { AUTH_METHODS } from './clients/client.js';
+import { AUTH_METHODS, JWT_BEARER } from './clients/client.js';
 import type { Site } from './protocol/site.js';
-import { ASSERTION_ALGORITHMS } from './tokens/provider.js';
+
+const ASSERTION_ALGORITHMS = ['RS256', 'PS256', 'ES256', 'Ed25519', 'EdDSA'];
 
 /** RFC 8414: tells hosts where the routes are, and what they take. */
 export function serverMetadata(
   site: Site,
   scopes: readonly string[],
+  grantTypes: readonly string[],
   hasDocuments: boolean,
 ): JsonObject {
   return {
@@ -18,7 +20,10 @@ export function serverMetadata(
     scopes_supported: scopes.length > 0 ? scopes : undefined,
     response_types_supported: ['code'],
     response_modes_supported: ['query'],
-    grant_types_supported: ['authorization_code', 'refresh_token'],
+    grant_types_supported: grantTypes,
+    authorization_grant_profiles_supported: grantTypes.includes(JWT_BEARER)
+      ? ['urn:ietf:params:oauth:grant-profile:id-jag']
+      : undefined,
     code_challenge_methods_supported: ['S256'],
     token_endpoint_auth_methods_supported: AUTH_METHODS,
     token_endpoint_auth_signing_alg_values_supported: ASSERTION_ALGORITHMS,

@@ -23,7 +23,7 @@ export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
     replacesGuards,
     replacesMiddleware,
     authorizationServers: [new URL(resource).origin],
-    verifier: (token) => accessTokens?.verify(token),
+    verifier: (token, request) => accessTokens?.verify(token, request),
     async [STILL_HAS_ACCESS](principal) {
       if (accessTokens) return accessTokens.stillHasAccess(principal);
       throw new Error('oauthServer has not started yet.');

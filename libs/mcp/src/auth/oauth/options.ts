@@ -1,17 +1,26 @@
-import { isObject } from '../../core/protocol/json.js';
+import { isObject, type MaybePromise } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
+import type { McpVerifier } from '../../nest/options/verifier.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/option-rules.js';
 import type { ClientOptions, KnownClient } from './clients/clients.js';
 import { redirectFault } from './clients/redirect-uri.js';
 import type { FindUser } from './grants/users.js';
 import type { ConsentOptions } from './login/consent-view.js';
-import type { McpOAuthStore } from './store/sealed-records.js';
+import type { McpOAuthStore } from './store/vault.js';
 import { Upstream } from './upstream/upstream.js';
 
 const MINUTE = 60_000;
 const DAY = 24 * 60 * MINUTE;
+
+/** Lets a company's identity provider connect its staff, with no consent page. */
+export interface EnterpriseOptions {
+  /** The providers to trust, each exactly as in `iss`. Keys are fetched only from these. */
+  issuers: readonly string[] | ((issuer: string) => MaybePromise<boolean>);
+  /** Gives the id that `findUser` takes, or `undefined` to refuse. A `sub` is unique only per `iss`. */
+  subject: (claims: Readonly<Record<string, unknown>>) => MaybePromise<string | undefined>;
+}
 
 /** Options of `oauthServer`. Those that `auth` has too mean the same here. */
 export interface OAuthServerOptions extends Omit<
@@ -24,6 +33,9 @@ export interface OAuthServerOptions extends Omit<
   findUser: FindUser;
   consent?: ConsentOptions;
   clients?: ClientOptions;
+  /** Checks a bearer token that this server did not issue, such as an API key. */
+  verifier?: McpVerifier;
+  enterprise?: EnterpriseOptions;
   /** A store, or a folder's path. Default: a shared `backplane`, or else the folder `.mcp-oauth`. */
   store?: McpOAuthStore | string;
   /** Where the OAuth routes are, from the root and whatever the global prefix. Default: `'/oauth'`. */
@@ -43,12 +55,19 @@ export type Lifetimes = Record<'accessTokenMs' | 'idleMs' | 'grantMs' | 'reuseMs
 const KNOWN_RULES: is.OptionRules<KnownClient> = {
   clientId: requiredText,
   name: is.name,
-  redirectUris: is.required(is.listOf(is.name)),
+  redirectUris: is.listOf(is.name),
   clientSecret: is.name,
+  subject: is.name,
+  requirePkce: is.flag,
 };
 
 /** These go on into `auth`, where the module checks them. */
 const passedOn = is.rule('as in "auth"', () => true);
+
+const PAGE_RULE = is.rule(
+  'a path or a URL',
+  (value) => typeof value === 'string' && /^(?:\/|https?:)/.test(value),
+);
 
 const RULES: is.OptionRules<OAuthServerOptions> = {
   resource: requiredText,
@@ -61,12 +80,20 @@ const RULES: is.OptionRules<OAuthServerOptions> = {
   login: is.required(
     is.rule(
       'a path such as /login/mcp, a URL, or what upstream() returns',
-      (value) =>
-        value instanceof Upstream || (typeof value === 'string' && /^(?:\/|https?:)/.test(value)),
+      (value) => value instanceof Upstream || PAGE_RULE.test(value),
     ),
   ),
   findUser: is.required(is.callback),
-  consent: is.shape<ConsentOptions>({ describe: is.recordOf(is.name), render: is.callback }),
+  consent: is.shape<ConsentOptions>({
+    describe: is.recordOf(is.name),
+    render: is.callback,
+    switchAccount: PAGE_RULE,
+  }),
+  verifier: is.callback,
+  enterprise: is.shape<EnterpriseOptions>({
+    issuers: is.required(is.either(is.listOf(is.name), is.callback)),
+    subject: is.required(is.callback),
+  }),
   clients: is.shape<ClientOptions>({
     allow: is.callback,
     known: is.listOf(is.object),
@@ -94,13 +121,25 @@ const RULES: is.OptionRules<OAuthServerOptions> = {
 
 export function checkOAuthOptions(options: OAuthServerOptions): void {
   is.checkOptions(options, RULES);
-  const { resource, login, clients: { known = [] } = {} } = options;
+  const { resource, login, enterprise, consent = {}, clients: { known = [] } = {} } = options;
   requireSecureUrl('"resource"', resource);
-  if (typeof login === 'string') {
-    requireSecureUrl('"login"', URL.canParse(login, resource) && new URL(login, resource).href);
+  for (const [name, page] of Object.entries({
+    login,
+    'consent.switchAccount': consent.switchAccount,
+  })) {
+    if (typeof page !== 'string') continue;
+    requireSecureUrl(`"${name}"`, URL.canParse(page, resource) && new URL(page, resource).href);
+  }
+  if (consent.switchAccount && typeof login !== 'string') {
+    throw new Error('"consent.switchAccount" is for your own login. upstream() has consent first.');
+  }
+  if (Array.isArray(enterprise?.issuers)) {
+    for (const issuer of enterprise.issuers) requireSecureUrl('"enterprise.issuers"', issuer);
   }
   for (const [index, client] of known.entries()) {
-    is.withPlace(`"clients.known[${index}]"`, () => checkKnown(client, known.slice(0, index)));
+    is.withPlace(`"clients.known[${index}]"`, () =>
+      checkKnown(client, known.slice(0, index), !enterprise),
+    );
   }
   const { accessTokenMs, idleMs } = lifetimesOf(options);
   if (idleMs <= accessTokenMs) {
@@ -110,7 +149,11 @@ export function checkOAuthOptions(options: OAuthServerOptions): void {
   }
 }
 
-function checkKnown(client: KnownClient, earlier: readonly KnownClient[]): void {
+function checkKnown(
+  client: KnownClient,
+  earlier: readonly KnownClient[],
+  needsWayIn: boolean,
+): void {
   is.checkOptions(client, KNOWN_RULES);
   // An unset environment variable must not turn a confidential client into a public one.
   if ('clientSecret' in client && !client.clientSecret) {
@@ -119,8 +162,14 @@ function checkKnown(client: KnownClient, earlier: readonly KnownClient[]): void 
   if (earlier.some(({ clientId }) => clientId === client.clientId)) {
     throw new Error('its "clientId" is listed twice.');
   }
-  if (client.redirectUris.length === 0) throw new Error('"redirectUris" is empty.');
-  for (const uri of client.redirectUris) {
+  const { clientSecret, subject, requirePkce, redirectUris = [] } = client;
+  if (!clientSecret && (subject || requirePkce === false)) {
+    throw new Error(`${subject ? '"subject"' : '"requirePkce: false"'} needs a "clientSecret".`);
+  }
+  if (redirectUris.length === 0 && !subject && needsWayIn) {
+    throw new Error('it needs "redirectUris", or a "subject" for client_credentials.');
+  }
+  for (const uri of redirectUris) {
     const fault = redirectFault(uri);
     if (fault) throw new Error(`the redirect URI ${uri} ${fault}.`);
   }

@@ -23,7 +23,7 @@ export interface RouterParts {
   readonly site: Site;
   readonly flow: LoginFlow;
   readonly clients: Clients;
-  readonly tokens: TokenEndpoints;
+  readonly endpoints: TokenEndpoints;
   readonly transferMs: number;
   readonly metadata: () => JsonObject;
   /** Logs what is no `OAuthError`, and gives what the caller is told in its place. */
@@ -38,10 +38,12 @@ export class Router {
   readonly #routes: ReadonlyMap<string, Route>;
 
   constructor(private readonly parts: RouterParts) {
-    const { site, flow, clients, tokens, transferMs, metadata } = parts;
+    const { site, flow, clients, endpoints, transferMs, metadata } = parts;
     const tokenRoute = (name: 'token' | 'revoke'): Route => ({
       POST: async (request) =>
-        tokens.serve(name, await readForm(request, transferMs), request.headers.authorization),
+        json(
+          await endpoints[name](await readForm(request, transferMs), request.headers.authorization),
+        ),
     });
     const register: Handler = async (request) =>
       json(await clients.register(await readJson(request, transferMs)), 201);
@@ -74,6 +76,7 @@ export class Router {
       .then(({ status, headers, body }) => {
         response.writeHead(status, {
           'Cache-Control': 'no-store',
+          Pragma: 'no-cache',
           'X-Content-Type-Options': 'nosniff',
           ...(!route.isPage && CORS),
           ...(status === 405 && { Allow: methodsOf(route) }),

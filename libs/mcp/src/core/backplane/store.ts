@@ -116,13 +116,12 @@ export class Records<T extends object> {
 
   async read(id: string): Promise<T | undefined> {
     const key = this.store.key(this.kind, id);
-    return this.#decode(await this.store.attempt((backplane) => backplane.get(key)), key);
+    return this.#decode(await this.#get(key), key);
   }
 
   /** Whether there is a record, of whatever version. */
   async has(id: string): Promise<boolean> {
-    const key = this.store.key(this.kind, id);
-    return (await this.store.attempt((backplane) => backplane.get(key))) !== undefined;
+    return (await this.#get(this.store.key(this.kind, id))) !== undefined;
   }
 
   write(id: string, record: T): Promise<void> {
@@ -147,7 +146,7 @@ export class Records<T extends object> {
   async #update(id: string, change: Change<T>): Promise<T | undefined> {
     const key = this.store.key(this.kind, id);
     for (let swaps = 0; swaps < MAX_SWAPS; swaps++) {
-      const before = await this.store.attempt((backplane) => backplane.get(key));
+      const before = await this.#get(key);
       const record = await change(this.#decode(before, key));
       if (!record) return undefined;
       const [text, ttlMs] = [this.#encode(record, key), wholeMs(this.ttlOf(record))];
@@ -157,6 +156,11 @@ export class Records<T extends object> {
     }
     const failure = new Error(`swap() gave false ${MAX_SWAPS} times.`);
     return this.store.attempt(() => Promise.reject(failure));
+  }
+
+  /** An app's own store may give `null` for an absent key. */
+  async #get(key: string): Promise<string | undefined> {
+    return (await this.store.attempt((backplane) => backplane.get(key))) ?? undefined;
   }
 
   #encode(record: T, key: string): string {

@@ -1,9 +1,11 @@
 import type { Exchange } from '../call/exchange.js';
 import { Refusal } from '../protocol/errors.js';
+import { isObject } from '../protocol/json.js';
 import type { McpPrincipal } from '../protocol/principal.js';
 import * as is from '../protocol/rules.js';
 import type { Entry } from './entry.js';
-import type { Catalog } from './catalog.js';
+import type { Catalog, CatalogExtension } from './catalog.js';
+import type { ToolEntry } from './tool-entry.js';
 
 /** Who may use what. */
 export interface McpScopeOptions {
@@ -17,6 +19,13 @@ export interface McpScopeOptions {
 
 type Credentials = Pick<Exchange, 'principal' | 'transport'>;
 
+/** The key of the most that a principal's account may ever be granted, where that is known. */
+export const SCOPE_CAP = Symbol.for('nest-mcp-server:scope-cap');
+
+export interface CappedPrincipal extends McpPrincipal {
+  readonly [SCOPE_CAP]?: readonly string[];
+}
+
 const NONE: readonly string[] = [];
 
 const hasScopes = (entry: Entry): boolean => entry.scopes.length > 0;
@@ -29,6 +38,8 @@ export const isResourceScope = (scope: string): boolean => scope !== 'offline_ac
 
 /** Decides who needs a token, and with which scopes. */
 export class ScopePolicy {
+  /** Hears of each caller who is told to come back with further scopes. */
+  onStepUp: ((principal: McpPrincipal, scopes: readonly string[]) => void) | undefined;
   readonly #base: readonly string[];
   /** Each scope that implies others, with all that it grants. */
   readonly #grants = new Map<string, ReadonlySet<string>>();
@@ -71,7 +82,7 @@ export class ScopePolicy {
 
   check(caller: Credentials, scopes: readonly string[]): void {
     const refusal = this.refusal(caller, scopes);
-    if (refusal) throw refusal;
+    if (refusal) throw this.#announced(refusal, caller);
   }
 
   /** Refuses a missing or expired token, before it is known what the request asks for. */
@@ -85,11 +96,17 @@ export class ScopePolicy {
     this.checkToken(caller);
     const { principal } = caller;
     if (principal && !this.#hasAll(principal, this.#base))
-      throw this.#tooFew(principal, next, caller);
+      throw this.#announced(this.#tooFew(principal, next, caller), caller);
   }
 
   invalidToken(message: string): Refusal {
     return new Refusal(401, message, { challenge: { error: 'invalid_token', scopes: this.#base } });
+  }
+
+  #announced(refusal: Refusal, { principal }: Credentials): Refusal {
+    const { error, scopes = NONE } = refusal.details.challenge ?? {};
+    if (principal && error === 'insufficient_scope') this.onStepUp?.(principal, scopes);
+    return refusal;
   }
 
   #unidentified(
@@ -119,9 +136,19 @@ export class ScopePolicy {
     return scopes.some((held) => held === needed || this.#grants.get(held)?.has(needed));
   }
 
-  #tooFew(principal: McpPrincipal, scopes: readonly string[], { transport }: Credentials): Refusal {
+  #tooFew(
+    principal: CappedPrincipal,
+    scopes: readonly string[],
+    { transport }: Credentials,
+  ): Refusal {
     const needed = [...new Set([...this.#base, ...scopes])];
     const missing = needed.filter((scope) => !this.#has(principal, scope));
+    const cap = principal[SCOPE_CAP];
+    const barred = cap ? missing.filter((scope) => !this.withImplied(cap).includes(scope)) : NONE;
+    // A challenge would send the user through a login that can't help.
+    if (barred.length > 0) {
+      return new Refusal(403, `This account can't grant the scope ${barred.join(', ')}.`);
+    }
     // A client asks for exactly what the challenge lists, and would lose what it has otherwise.
     const ours = new Set([...this.supported, ...this.#grants.keys()]);
     // The scopes of providers' tools are in no list, since each tenant's are its own.
@@ -133,4 +160,26 @@ export class ScopePolicy {
       challenge: { error: 'insufficient_scope', scopes: [...new Set([...needed, ...kept])] },
     });
   }
+}
+
+/** Gives each tool the `securitySchemes` by which ChatGPT decides whether to have its user log in. */
+export function withSecuritySchemes(
+  auth: McpScopeOptions & { authorizationServers?: readonly string[] },
+): CatalogExtension {
+  const { scopes = [], anonymous, authorizationServers = [] } = auth;
+  // With API keys alone, there is nowhere to log in.
+  if (authorizationServers.length === 0) return {};
+  const adapt = (tool: ToolEntry): ToolEntry => ({
+    ...tool,
+    describe(wrapsOutput) {
+      const description = tool.describe(wrapsOutput);
+      const meta = isObject(description._meta) ? description._meta : {};
+      const needed = [...new Set([...scopes, ...tool.scopes])].filter(isResourceScope);
+      const open = anonymous && !hasScopes(tool) ? [{ type: 'noauth' }] : [];
+      const { securitySchemes = [...open, { type: 'oauth2', scopes: needed }] } = meta;
+      // The copy in `_meta` is for hosts whose SDK drops a field that it doesn't know.
+      return { ...description, securitySchemes, _meta: { ...meta, securitySchemes } };
+    },
+  });
+  return { toolOptions: { rules: {}, adapt } };
 }

@@ -12,7 +12,6 @@ export const OLDEST_PEERS = {
   jose: '5.0.0',
   yaml: '2.6.0',
   oauth4webapi: '3.8.0',
-  'oidc-provider': '9.16.0',
 };
 
 type PeerName = keyof typeof OLDEST_PEERS;

@@ -9,7 +9,7 @@ import { Calls } from '../call/calls.js';
 import { defaultsFor } from '../call/limits.js';
 import type { ServerOptions } from '../methods/options.js';
 import type { Framework, Runtime } from '../methods/runtime.js';
-import { ScopePolicy } from '../catalog/scope-policy.js';
+import { ScopePolicy, withSecuritySchemes } from '../catalog/scope-policy.js';
 import { Notices } from '../backplane/notices.js';
 import { failSafe } from '../call/telemetry.js';
 import { Usage } from '../call/usage.js';
@@ -40,6 +40,7 @@ export function createRuntime(
     framework.checkEntry,
   );
   catalog.extend(admittingLeftOutResults(options.maxResultChars));
+  if (options.auth) catalog.extend(withSecuritySchemes(options.auth));
   const store = new Store(backplane, namespace, log);
   const bus = new Bus(store, log);
   const telemetry = options.telemetry && failSafe(options.telemetry, log);

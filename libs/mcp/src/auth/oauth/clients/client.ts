@@ -10,6 +10,8 @@ export const AUTH_METHODS = [
 ] as const;
 export type AuthMethod = (typeof AUTH_METHODS)[number];
 
+export const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer';
+
 const MAX_NAME_LENGTH = 80;
 const MAX_BYTES = 4096;
 
@@ -32,7 +34,11 @@ export interface Metadata extends Pick<McpOAuthClient, 'name' | 'redirectUris'> 
   readonly keys?: readonly JsonObject[];
 }
 
-export interface Client extends McpOAuthClient, Metadata {}
+export interface Client extends McpOAuthClient, Metadata {
+  /** Only a `known` client has these two. */
+  readonly subject?: string;
+  readonly requirePkce?: boolean;
+}
 
 export function invalidMetadata(description: string): OAuthError {
   return new OAuthError('invalid_client_metadata', description);
@@ -40,7 +46,7 @@ export function invalidMetadata(description: string): OAuthError {
 
 /**
  * Reads a registration or a document. Its `application_type`, `grant_types`, `response_types` and
- * `scope` are ignored, because hosts get them wrong, and every client is offered the same.
+ * `scope` limit nothing, because hosts get them wrong, and every client is offered the same.
  */
 export function readMetadata(
   given: unknown,
@@ -48,7 +54,9 @@ export function readMetadata(
   byDefault: AuthMethod,
 ): Metadata {
   if (!isObject(given)) throw invalidMetadata('The metadata must be a JSON object.');
-  const redirectUris = readRedirects(given.redirect_uris);
+  // A client of an enterprise's identity provider may have no use for a browser.
+  const { redirect_uris: uris = [], grant_types: grantTypes } = given;
+  const redirectUris = readRedirects(uris, [grantTypes].flat().includes(JWT_BEARER));
   const { token_endpoint_auth_method: named, token_endpoint_auth_methods_supported: more } = given;
   const offered = [named, more].flat().filter(Boolean);
   const keys = offered.includes('private_key_jwt') ? readKeys(given) : undefined;
@@ -67,11 +75,11 @@ export function readMetadata(
   throw invalidMetadata(`The redirect URIs and keys are over ${MAX_BYTES} bytes.`);
 }
 
-function readRedirects(uris: unknown): string[] {
+function readRedirects(uris: unknown, mayBeEmpty: boolean): string[] {
   const refuse = (description: string): never => {
     throw new OAuthError('invalid_redirect_uri', description);
   };
-  if (!isStringArray(uris) || uris.length === 0) {
+  if (!isStringArray(uris) || (uris.length === 0 && !mayBeEmpty)) {
     return refuse('The redirect_uris must be a list of one or more URIs.');
   }
   for (const [index, uri] of uris.entries()) {
@@ -90,9 +98,23 @@ function readKeys({ jwks, jwks_uri }: JsonObject): Pick<Metadata, 'jwksUri' | 'k
     : undefined;
 }
 
-/** A name loses what is invisible or turns text around, which could disguise the rest of a page. */
-function readName(name: unknown): string | undefined {
+/** What is invisible or turns text around. Joiners and variation selectors are part of a spelling. */
+const INVISIBLE = /(?!\u200c|\u200d|\p{VS})[\p{Cc}\p{Cf}\p{Cs}\p{DI}]/gu;
+/** White space, and the letters and signs that are drawn as a blank. */
+const BLANK = /(?:\s|\u115f|\u1160|\u2800|\u3164|\uffa0)+/gu;
+
+/** A name loses what could disguise the rest of a page. A long one is cut between two letters. */
+export function readName(name: unknown): string | undefined {
   if (typeof name !== 'string') return undefined;
-  const visible = name.replaceAll(/\s+/g, ' ').replaceAll(/[\p{Cc}\p{Cf}\p{Cs}]/gu, '');
-  return Array.from(visible.trim()).slice(0, MAX_NAME_LENGTH).join('') || undefined;
+  const visible = name
+    .replaceAll(BLANK, ' ')
+    .replaceAll(INVISIBLE, '')
+    .replaceAll(/([\p{M}\p{Join_C}]{6})[\p{M}\p{Join_C}]+/gu, '$1')
+    .trim();
+  if (!/[\p{L}\p{N}\p{P}\p{S}]/u.test(visible)) return undefined;
+  const characters = Array.from(visible);
+  if (characters.length <= MAX_NAME_LENGTH) return visible;
+  const start = characters.slice(0, MAX_NAME_LENGTH).join('');
+  const lastLetter = new Intl.Segmenter().segment(start).containing(start.length - 1);
+  return `${start.slice(0, lastLetter?.index).trimEnd()}…`;
 }

@@ -1,18 +1,25 @@
 import { randomBytes } from 'node:crypto';
+import type { Records } from '../../../core/backplane/store.js';
+import type { Log } from '../../../core/call/log.js';
 import type { JsonObject, MaybePromise } from '../../../core/protocol/json.js';
 import type { Seal } from '../../../core/protocol/seal.js';
-import { OAuthError } from '../protocol/oauth-error.js';
-import { type Expiring, SealedRecords, type Vault } from '../store/sealed-records.js';
+import { invalidClient, OAuthError } from '../protocol/oauth-error.js';
+import { type Expiring, ignoreUnreadable, type Vault } from '../store/vault.js';
 import { AUTH_METHODS, type Client, type McpOAuthClient, readMetadata } from './client.js';
-import { Documents, type FetchPublished } from './documents.js';
+import { Documents, type FetchPublished, isWithdrawal } from './documents.js';
 import { openClient, sealedClient } from './sealed-ids.js';
 
 export interface KnownClient {
   clientId: string;
   name?: string;
-  redirectUris: readonly string[];
+  /** A client that signs in with no browser needs none. */
+  redirectUris?: readonly string[];
   /** Without one, the client is public. */
   clientSecret?: string;
+  /** The user as whom this client may get a token by `client_credentials`. It needs a secret. */
+  subject?: string;
+  /** `false` lets a client with a secret log in without PKCE. Default: `true`. */
+  requirePkce?: boolean;
 }
 
 export interface ClientOptions {
@@ -31,7 +38,7 @@ export class Clients {
   readonly #known: ReadonlyMap<string, Client>;
   readonly #documents: Documents | undefined;
   /** A copy of each client that a user has consented to. */
-  readonly #kept: SealedRecords<Expiring & { client: Client }>;
+  readonly #kept: Records<Expiring & { client: Client; isWithdrawn?: boolean }>;
 
   constructor(
     private readonly options: ClientOptions,
@@ -39,10 +46,19 @@ export class Clients {
     vault: Vault,
     fetchPublished: FetchPublished,
     private readonly keepMs: number,
+    log: Log,
   ) {
     this.#known = new Map(options.known?.map((known) => [known.clientId, knownClient(known)]));
-    this.#documents = options.documents === false ? undefined : new Documents(fetchPublished);
-    this.#kept = new SealedRecords(vault, 'client');
+    this.#documents = options.documents === false ? undefined : new Documents(fetchPublished, log);
+    this.#kept = vault.records('client');
+  }
+
+  get hasMachines(): boolean {
+    return [...this.#known.values()].some(({ subject }) => subject !== undefined);
+  }
+
+  isKnown(id: string): boolean {
+    return this.#known.has(id);
   }
 
   /** RFC 7591. Gives the response. */
@@ -88,16 +104,21 @@ export class Clients {
     const sealed = openClient(this.seal, id);
     // Checking a client's assertion fetches its keys and stores a record, so consent comes first.
     const needsConsent = !mayBeNew && sealed?.methods.includes('private_key_jwt');
-    let client = sealed && !needsConsent ? sealed : (await this.#kept.read(id))?.client;
-    if (id.startsWith('https://')) {
-      client = client || mayBeNew ? await this.#documents?.find(id, client) : undefined;
+    if (sealed && !needsConsent) return this.#allowed(sealed);
+    const kept = await this.#kept.read(id).catch(ignoreUnreadable);
+    let client = kept?.client;
+    if (id.startsWith('https://') && (kept || mayBeNew)) {
+      const lastGood = kept?.isWithdrawn ? undefined : client;
+      client = await this.#documents?.find(id, lastGood).catch(async (error: unknown) => {
+        // A later outage must not bring back a client that its publisher has withdrawn.
+        if (kept && lastGood && isWithdrawal(error)) {
+          await this.#kept.write(id, { ...kept, isWithdrawn: true });
+        }
+        throw error;
+      });
     }
     if (client) return this.#allowed(client);
-    throw new OAuthError(
-      'invalid_client',
-      'The client is not registered here.',
-      mayBeNew ? 400 : 401,
-    );
+    throw invalidClient('The client is not registered here.', mayBeNew ? 400 : 401);
   }
 
   async #allowed(client: Client): Promise<Client> {
@@ -109,7 +130,7 @@ export class Clients {
   }
 }
 
-function knownClient({ clientSecret: secret, ...client }: KnownClient): Client {
+function knownClient({ clientSecret: secret, redirectUris = [], ...client }: KnownClient): Client {
   const methods: Client['methods'] = secret ? ['client_secret_basic'] : ['none'];
-  return { ...client, methods, secret, registration: 'known' };
+  return { ...client, redirectUris, methods, secret, registration: 'known' };
 }

@@ -1,8 +1,10 @@
+import type { Log } from '../../../core/call/log.js';
 import { SingleFlight } from '../../../core/call/single-flight.js';
 import { isObject } from '../../../core/protocol/json.js';
 import { FetchError, guardedFetch, type GuardedResponse } from '../../../outbound/guarded-fetch.js';
+import { reasonOf } from '../../jwt/fetch-json.js';
 import { TokenCache } from '../../jwt/token-cache.js';
-import { OAuthError, unavailable } from '../protocol/oauth-error.js';
+import { invalidClient, OAuthError, unavailable } from '../protocol/oauth-error.js';
 import { type Client, readMetadata } from './client.js';
 
 const MAX_URL_LENGTH = 512;
@@ -21,8 +23,23 @@ export function publishedFetcher(privateOrigins: readonly string[] | undefined):
   return (url) => guardedFetch(url, { headers, maxBytes: 32_768, timeoutMs: 5000, privateOrigins });
 }
 
-const refuse = (why: string): OAuthError =>
-  new OAuthError('invalid_client', `The client's metadata document can't be used: ${why}.`);
+const describe = (why: string): string => `The client's metadata document can't be used: ${why}.`;
+const refuse = (why: string): OAuthError => invalidClient(describe(why), 400);
+
+/** The publisher did not answer, or not to us: some refuse the addresses of clouds. */
+class PassingFault extends OAuthError {
+  constructor(why: string) {
+    super('invalid_client', describe(why));
+  }
+}
+
+const isPassingStatus = (status: number): boolean =>
+  status >= 500 || [401, 403, 408, 429].includes(status);
+
+/** Whether a failure of `find` is the publisher's word that the client is gone, or is not as it was. */
+export function isWithdrawal(error: unknown): boolean {
+  return error instanceof OAuthError && error.getStatus() < 500 && !(error instanceof PassingFault);
+}
 
 /** Clients whose id is the URL of their metadata. */
 export class Documents {
@@ -32,16 +49,20 @@ export class Documents {
     ({ until }) => until,
   );
 
-  constructor(private readonly fetchPublished: FetchPublished) {}
+  constructor(
+    private readonly fetchPublished: FetchPublished,
+    private readonly log: Log,
+  ) {}
 
-  /** `kept` is the last good copy. It stands in, since some hosts refuse cloud addresses. */
+  /** `kept` is the last good copy. It stands in during a passing fault. */
   async find(url: string, kept: Client | undefined): Promise<Client> {
     const cached = this.#cache.get(url);
     if (cached) return cached.client;
     try {
       return await this.#fetching.run(url, () => this.#start(url));
     } catch (error) {
-      if (!kept) throw error;
+      if (!kept || isWithdrawal(error)) throw error;
+      this.log.warn(`Using the last good copy of ${url}. ${reasonOf(error)}`);
       this.#cache.set(url, { client: kept, until: Date.now() + RETRY_MS });
       return kept;
     }
@@ -61,9 +82,12 @@ export class Documents {
 
   async #fetch(url: string): Promise<Client> {
     const { status, headers, body } = await this.fetchPublished(url).catch((error: unknown) => {
-      throw error instanceof FetchError ? refuse(error.message) : error;
+      if (!(error instanceof FetchError)) throw error;
+      throw error.failure === 'size' ? refuse(error.message) : new PassingFault(error.message);
     });
-    if (status !== 200) throw refuse(`it answered with status ${status}`);
+    const answered = `it answered with status ${status}`;
+    if (status !== 200)
+      throw isPassingStatus(status) ? new PassingFault(answered) : refuse(answered);
     const document = parse(body);
     if (!isObject(document) || document.client_id !== url) {
       throw refuse('its client_id is not its URL');

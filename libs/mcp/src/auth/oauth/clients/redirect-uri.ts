@@ -1,5 +1,5 @@
 const LOOPBACK_HOST = /^(?:(?:.+\.)?localhost\.?|127\.\d+\.\d+\.\d+|\[::1\])$/;
-const LOOPBACK_PORT = /^(http:\/\/(?:localhost|127\.0\.0\.1|\[::1\]))(?::\d{1,5})?(?=[/?]|$)/;
+const LOOPBACK_PORT = /^http:\/\/(?:localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?(?=[/?]|$)/;
 /** Schemes that a browser handles itself, so that they lead to no app. */
 const REFUSED_SCHEME =
   /^(?:javascript|vbscript|data|file|filesystem|ftp|blob|about|wss?|view-source):$/;
@@ -15,10 +15,16 @@ export function redirectFault(uri: string): string | undefined {
   return undefined;
 }
 
-/** The match is exact, but for the port on loopback, which an app picks anew (RFC 8252, 7.3). */
+/** The match is exact, but for loopback's name and port, which an app picks anew (RFC 8252, 7.3). */
 export function isRegistered(uri: string, registered: readonly string[]): boolean {
-  const withoutPort = (text: string): string => text.replace(LOOPBACK_PORT, '$1');
-  return URL.canParse(uri) && registered.some((each) => withoutPort(each) === withoutPort(uri));
+  const plain = (text: string): string => text.replace(LOOPBACK_PORT, 'http://localhost');
+  return URL.canParse(uri) && registered.some((each) => plain(each) === plain(uri));
+}
+
+/** The match is exact, but for loopback's name. */
+export function isSameRedirect(one: string, other: string): boolean {
+  const plain = (text: string): string => text.replace(LOOPBACK_PORT, 'http://localhost$1');
+  return plain(one) === plain(other);
 }
 
 /** Whether the redirect goes to a program on the user's device, which any program can claim to be. */

@@ -1,10 +1,14 @@
-import { randomId } from '../../../core/protocol/seal.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Records } from '../../../core/backplane/store.js';
+import { digest, randomId } from '../../../core/protocol/seal.js';
 import type { McpGrant } from '../../authorization-server.js';
 import { OAuthError } from '../protocol/oauth-error.js';
-import { type Expiring, SealedRecords, type Vault } from '../store/sealed-records.js';
+import { type Expiring, ignoreUnreadable, type Vault } from '../store/vault.js';
 
 /** How long a host has to redeem its code. A grant that it has not redeemed ends with the code. */
 export const CODE_MS = 60_000;
+/** How long a process may trust a grant that it has read. A revocation takes that long. */
+export const GRANT_CACHE_MS = 250;
 const MAX_GRANTS_PER_USER = 1000;
 
 export interface UpstreamTokens {
@@ -27,17 +31,28 @@ export interface Grant extends Consent, Expiring {
   readonly createdAt: number;
   /** Absent until the code is redeemed. */
   readonly refreshedAt?: number;
+  /** How often the refresh token has been rotated. Default: 0. */
+  readonly generation?: number;
+  /** When the last few rotations took place, the latest first. */
+  readonly rotatedAt?: readonly number[];
+  /** When a call was last told to ask for a scope that this grant lacks. */
+  readonly stepUpAt?: number;
 }
 
-/** A user's grants: for each id, when it ends. */
+/** `sharedBy` stands for the client, if all of that client's tokens share the grant. */
+type IndexEntry = readonly [id: string, expiresAt: number, sharedBy?: string];
+
 interface Index extends Expiring {
-  readonly grants: readonly (readonly [id: string, expiresAt: number])[];
+  readonly grants: readonly IndexEntry[];
 }
 
-/** What users have consented to. Every code and token is worthless without its grant. */
+/**
+ * What users have consented to. Every code and token is worthless without its grant, and a grant
+ * counts only while its user's index lists it. So no grant can outlive a revocation by going unseen.
+ */
 export class Grants {
-  readonly #grants: SealedRecords<Grant>;
-  readonly #indexes: SealedRecords<Index>;
+  readonly #grants: Records<Grant>;
+  readonly #indexes: Records<Index>;
 
   constructor(
     vault: Vault,
@@ -46,41 +61,60 @@ export class Grants {
     private readonly disconnect: (subject: string, id?: string) => Promise<void>,
     private readonly maxPerUser = MAX_GRANTS_PER_USER,
   ) {
-    this.#grants = new SealedRecords(vault, 'grant');
-    this.#indexes = new SealedRecords(vault, 'user');
+    this.#grants = vault.records('grant');
+    this.#indexes = vault.records('user');
   }
 
-  read(id: string): Promise<Grant | undefined> {
-    return this.#grants.read(id);
+  async read(id: string): Promise<Grant | undefined> {
+    const grant = await this.#grants.read(id);
+    return grant && (await this.#idsOf(grant.subject)).includes(id) ? grant : undefined;
   }
 
   async create(consent: Consent): Promise<Grant> {
     const createdAt = Date.now();
     const grant = { ...consent, id: randomId(), createdAt, expiresAt: createdAt + CODE_MS };
-    await this.#index(grant.subject, [grant.id], grant.expiresAt, this.maxPerUser);
+    await this.#addToIndex(grant.subject, [grant.id, grant.expiresAt]);
     await this.#grants.write(grant.id, grant);
     return grant;
   }
 
-  /** Extends a grant whose host got a token. Gives nothing if it has been revoked meanwhile. */
-  async renew(id: string): Promise<Grant | undefined> {
-    const grant = await this.read(id);
-    if (!grant) return undefined;
-    const { idleMs, grantMs } = this.lifetimes;
+  /** Gives the id of the one grant that a client with no browser has for a user. */
+  async createOrExtend(consent: Consent, expiresAt: number): Promise<string> {
+    const sharedBy = digest(JSON.stringify([consent.clientId, consent.redirectHost]));
+    const id = await this.#addToIndex(consent.subject, [randomId(), expiresAt, sharedBy]);
     const refreshedAt = Date.now();
-    const expiresAt = Math.min(refreshedAt + idleMs, grant.createdAt + grantMs);
-    // The index comes first, so that no failure leaves a grant that its user can't find.
-    await this.#index(grant.subject, [id], expiresAt);
-    return this.#grants.update(id, (now) => now && { ...now, refreshedAt, expiresAt });
+    await this.#grants.update(
+      id,
+      ({ createdAt = refreshedAt, scopes = [] }: Partial<Grant> = {}) => {
+        const all = [...new Set([...scopes, ...consent.scopes])];
+        return { ...consent, scopes: all, id, createdAt, refreshedAt, expiresAt };
+      },
+    );
+    return id;
   }
 
-  async setUpstream(id: string, upstream: UpstreamTokens): Promise<void> {
-    await this.#grants.update(id, (grant) => grant && { ...grant, upstream });
+  /** Extends a grant whose host gets a token. Gives nothing if `change` does, or it is revoked. */
+  async renew(
+    { id, subject, createdAt }: Grant,
+    change = (grant: Grant): Grant | undefined => grant,
+  ): Promise<Grant | undefined> {
+    const { idleMs, grantMs } = this.lifetimes;
+    const refreshedAt = Date.now();
+    const expiresAt = Math.min(refreshedAt + idleMs, createdAt + grantMs);
+    // The index comes first, so that no failure leaves a grant that outlasts its entry.
+    await this.#changeIndex(subject, (entries) =>
+      entries.map((entry) => (entry[0] === id ? [id, expiresAt] : entry)),
+    );
+    return this.update(id, (grant) => change({ ...grant, refreshedAt, expiresAt }));
+  }
+
+  update(id: string, change: (grant: Grant) => Grant | undefined): Promise<Grant | undefined> {
+    return this.#grants.update(id, (grant) => grant && change(grant));
   }
 
   async list(subject: string): Promise<McpGrant[]> {
-    const grants = await Promise.all((await this.#idsOf(subject)).map((id) => this.read(id)));
-    return grants
+    const ids = await this.#idsOf(subject);
+    return (await Promise.all(ids.map((id) => this.#grants.read(id))))
       .flatMap((grant) => (grant?.refreshedAt ? [shown(grant, grant.refreshedAt)] : []))
       .sort((a, b) => b.createdAt.getTime() - a.createdAt.getTime());
   }
@@ -89,48 +123,60 @@ export class Grants {
    * Another user's grant is left alone, so an app may pass on an id that came from a browser. The
    * index changes last, so that a call which has failed midway can be made again.
    */
-  async revokeFor(subject: string, id?: string): Promise<void> {
-    const ids = (await this.#idsOf(subject)).filter((each) => id === undefined || each === id);
+  async revoke(subject: string, id?: string): Promise<void> {
+    const all = await this.#idsOf(subject).catch(async (error: unknown) => {
+      ignoreUnreadable(error);
+      // Deleting the index ends all of the user's grants, and lets the next call finish the work.
+      if (id === undefined) await this.#indexes.delete(subject);
+      throw error;
+    });
+    const ids = all.filter((each) => id === undefined || each === id);
     if (id !== undefined && ids.length === 0) return;
     await Promise.all(ids.map((each) => this.#grants.delete(each)));
     await this.disconnect(subject, id);
-    await this.#index(subject, ids, 0);
-  }
-
-  async revoke(id: string): Promise<void> {
-    const grant = await this.read(id);
-    if (!grant) return;
-    await this.#grants.delete(id);
-    await this.disconnect(grant.subject, id);
-    await this.#index(grant.subject, [id], 0);
+    await this.#changeIndex(subject, (entries) => entries.filter(([each]) => !ids.includes(each)));
+    // A process that shares the store may not have heard of it.
+    if (ids.length > 0) await sleep(GRANT_CACHE_MS);
   }
 
   async #idsOf(subject: string): Promise<string[]> {
-    return live((await this.#indexes.read(subject))?.grants ?? []).map(([id]) => id);
+    return live((await this.#indexes.read(subject))?.grants).map(([id]) => id);
   }
 
-  /** Records when these grants end. Throws if the user would then have more than `most`. */
-  async #index(
+  /** Gives the id under which the grant is listed, which for a shared one may be an earlier id. */
+  async #addToIndex(subject: string, [newId, ...rest]: IndexEntry): Promise<string> {
+    const [, sharedBy] = rest;
+    let id = newId;
+    const add = (): Promise<void> =>
+      this.#changeIndex(subject, (entries) => {
+        id = entries.find((entry) => sharedBy && entry[2] === sharedBy)?.[0] ?? newId;
+        const others = entries.filter(([each]) => each !== id);
+        if (others.length < this.maxPerUser) return [...others, [id, ...rest]];
+        const description = `The account has ${this.maxPerUser} connections. Revoke some first.`;
+        throw new OAuthError('access_denied', description, 403);
+      });
+    await add().catch(async (error: unknown) => {
+      ignoreUnreadable(error);
+      // The user can sign in after a change of the secret. The grants in the old index end.
+      await this.#indexes.delete(subject);
+      await add();
+    });
+    return id;
+  }
+
+  async #changeIndex(
     subject: string,
-    ids: readonly string[],
-    expiresAt: number,
-    most = Infinity,
+    change: (entries: IndexEntry[]) => IndexEntry[],
   ): Promise<void> {
     await this.#indexes.update(subject, (index) => {
-      const ends = new Map(index?.grants);
-      for (const id of ids) ends.set(id, expiresAt);
-      const grants = live([...ends]);
-      if (grants.length > most) {
-        const description = `The account has ${most} connections. Revoke some first.`;
-        throw new OAuthError('access_denied', description, 403);
-      }
+      const grants = change(live(index?.grants));
       return { grants, expiresAt: Math.max(0, ...grants.map(([, end]) => end)) };
     });
   }
 }
 
-function live(grants: Index['grants']): Index['grants'] {
-  return grants.filter(([, expiresAt]) => expiresAt > Date.now());
+function live(entries: readonly IndexEntry[] = []): IndexEntry[] {
+  return entries.filter(([, expiresAt]) => expiresAt > Date.now());
 }
 
 function shown(grant: Grant, refreshedAt: number): McpGrant {

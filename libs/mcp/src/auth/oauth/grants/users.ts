@@ -7,6 +7,8 @@ export interface Account {
   /** Becomes `req.user`. */
   user: McpUser;
   tenant?: string;
+  /** The account's name on the consent page, such as its email address. Default: the subject. */
+  label?: string;
   /** The most that this user's tokens may do. Default: any scope that the user consents to. */
   scopes?: readonly string[];
 }
@@ -36,12 +38,19 @@ export class Users {
       : checkAccount(found);
   }
 
-  /** What is left of `scopes` under the account's cap. A scope over it leaves those it implies. */
-  cap(scopes: readonly string[], { scopes: most }: Account): readonly string[] {
+  /** What is left of `scopes` under a cap, such as an account's. A scope over it leaves those it implies. */
+  cap(scopes: readonly string[], most: readonly string[] | undefined): readonly string[] {
     if (!most || scopes.every((scope) => most.includes(scope))) return scopes;
     const allowed = this.policy.withImplied(most);
     return this.policy.withImplied(scopes).filter((scope) => allowed.includes(scope));
   }
+}
+
+/** Checks what the app's option `subject` has given for another provider's user. */
+export function checkedSubject(subject: unknown): string | undefined {
+  if (!subject) return undefined;
+  if (typeof subject === 'string') return subject;
+  throw new Error('"subject" must give a string or undefined.');
 }
 
 function asNoUser(error: unknown): undefined {

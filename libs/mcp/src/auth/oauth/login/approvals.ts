@@ -1,10 +1,10 @@
 import type { Clients } from '../clients/clients.js';
 import { redirectHost } from '../clients/redirect-uri.js';
-import type { Grants, UpstreamTokens } from '../grants/grants.js';
+import type { Grant, Grants, UpstreamTokens } from '../grants/grants.js';
 import type { Users } from '../grants/users.js';
 import { withQuery } from '../protocol/answers.js';
 import { OAuthError } from '../protocol/oauth-error.js';
-import type { TokenEndpoints } from '../tokens/token-endpoints.js';
+import type { Tokens } from '../tokens/tokens.js';
 import type { AuthorizationRequest } from './authorization-request.js';
 
 export interface ApprovalParts {
@@ -13,7 +13,7 @@ export interface ApprovalParts {
   readonly users: Users;
   readonly clients: Clients;
   readonly grants: Grants;
-  readonly tokens: TokenEndpoints;
+  readonly tokens: Tokens;
 }
 
 export function accountRefused(): OAuthError {
@@ -24,35 +24,43 @@ export function accountRefused(): OAuthError {
 export class Approvals {
   constructor(private readonly parts: ApprovalParts) {}
 
-  /** What this user can grant of what was asked. Throws if that would not get a call through. */
-  async grantable(request: AuthorizationRequest, subject: string): Promise<readonly string[]> {
+  /** What this user can grant of what was asked. It has no `scopes` if no call would get through. */
+  async grantable(
+    request: AuthorizationRequest,
+    subject: string,
+  ): Promise<{ label: string; scopes?: readonly string[] }> {
     const { users, baseScopes } = this.parts;
     const account = await users.find(subject);
-    if (!account) throw accountRefused();
-    const scopes = users.cap(request.scopes, account);
-    if (!baseScopes.every((scope) => scopes.includes(scope))) throw accountRefused();
-    return scopes;
+    const scopes = account && users.cap(request.scopes, account.scopes);
+    const isEnough = baseScopes.every((scope) => scopes?.includes(scope));
+    return { label: String(account?.label || subject), scopes: isEnough ? scopes : undefined };
   }
 
   async approve(
     request: AuthorizationRequest,
     subject: string,
     upstream?: UpstreamTokens,
-  ): Promise<string> {
-    const { clients, grants, tokens } = this.parts;
-    const { client, redirectUri, codeChallenge } = request;
-    const grant = await grants.create({
-      scopes: await this.grantable(request, subject),
+  ): Promise<Grant> {
+    const { clients, grants } = this.parts;
+    const { client, redirectUri } = request;
+    const { scopes } = await this.grantable(request, subject);
+    if (!scopes) throw accountRefused();
+    await clients.keep(client);
+    return grants.create({
+      scopes,
       subject,
       clientId: client.clientId,
       clientName: client.name,
       redirectHost: redirectHost(redirectUri),
       upstream,
     });
-    await clients.keep(client);
-    return this.#toHost(request, {
-      code: await tokens.issueCode(grant, redirectUri, codeChallenge),
-    });
+  }
+
+  /** Each call gives a new code, because a host that got one code twice would lose its grant. */
+  async withCode(request: AuthorizationRequest, grantId: string): Promise<string> {
+    const { redirectUri, codeChallenge } = request;
+    const code = await this.parts.tokens.issueCode({ grantId, redirectUri, codeChallenge });
+    return this.#toHost(request, { code });
   }
 
   refuse(request: AuthorizationRequest, error: OAuthError): string {

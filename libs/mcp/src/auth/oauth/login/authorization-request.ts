@@ -12,7 +12,8 @@ export interface AuthorizationRequest {
   readonly client: Client;
   readonly redirectUri: string;
   readonly state?: string;
-  readonly codeChallenge: string;
+  /** Only a client with `requirePkce: false` may have none. */
+  readonly codeChallenge?: string;
   readonly scopes: readonly string[];
 }
 
@@ -39,8 +40,9 @@ export async function readAuthorizationRequest(
   if ((single(query, 'response_mode') ?? 'query') !== 'query') {
     throw invalidRequest('The response_mode must be query.');
   }
-  const codeChallenge = requiredParam(query, 'code_challenge');
-  if (single(query, 'code_challenge_method') !== 'S256' || !/^[\w-]{43}$/.test(codeChallenge)) {
+  const codeChallenge = single(query, 'code_challenge');
+  const isS256 = single(query, 'code_challenge_method') === 'S256';
+  if (codeChallenge && !(isS256 && /^[\w-]{43}$/.test(codeChallenge))) {
     throw invalidRequest('The code_challenge must be made with the code_challenge_method S256.');
   }
   const state = single(query, 'state');
@@ -50,6 +52,7 @@ export async function readAuthorizationRequest(
   site.checkResource(query);
   const scopes = chooseScopes(scopesIn(single(query, 'scope')), offer);
   const client = await clients.find(clientId);
+  if (client.requirePkce !== false) requiredParam(query, 'code_challenge');
   return { client, redirectUri: redirectOf(query, client), state, codeChallenge, scopes };
 }
 
@@ -61,7 +64,7 @@ function redirectOf(query: URLSearchParams, { redirectUris }: Client): string {
 }
 
 /** Scopes that we lack, such as `openid`, are dropped. A host that names none gets the default. */
-function chooseScopes(asked: readonly string[], offer: ScopeOffer): string[] {
+export function chooseScopes(asked: readonly string[], offer: ScopeOffer): string[] {
   const ours = offer.all().filter((scope) => asked.includes(scope));
   const isDefault = ours.length === 0 && offer.base.length === 0;
   return [...new Set([...offer.base, ...(isDefault ? offer.used() : ours)])];

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { LOGIN_MS } from './pending-logins.js';
+import { KEEP_LOGIN_MS } from './pending-logins.js';
 
 /** A random value that tells one browser from another. All of a browser's logins share it. */
 export class BrowserCookie {
@@ -17,7 +17,7 @@ export class BrowserCookie {
   }
 
   header(value: string): string {
-    const attributes = `Path=/; Max-Age=${LOGIN_MS / 1000}; HttpOnly; SameSite=Lax`;
+    const attributes = `Path=/; Max-Age=${KEEP_LOGIN_MS / 1000}; HttpOnly; SameSite=Lax`;
     return `${this.#name}=${value}; ${attributes}${this.isSecure ? '; Secure' : ''}`;
   }
 }

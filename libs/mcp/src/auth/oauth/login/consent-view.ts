@@ -1,4 +1,5 @@
 import type { MaybePromise } from '../../../core/protocol/json.js';
+import { readName } from '../clients/client.js';
 import { isLocal, redirectHost } from '../clients/redirect-uri.js';
 import type { PendingLogin } from './pending-logins.js';
 
@@ -8,6 +9,10 @@ export interface McpConsentView {
   serverName: string;
   /** The user's id. It is absent with `upstream`, where consent comes before the login. */
   subject?: string;
+  /** The account's `label`, or else its id. It is absent with `upstream`. */
+  label?: string;
+  /** Where to go to log in as someone else, if `consent.switchAccount` is set. */
+  switchAccount?: string;
   client: {
     name?: string;
     /** Whether it is listed in `clients.known`. Any other client chose its own name. */
@@ -23,6 +28,8 @@ export interface McpConsentView {
     isLocal: boolean;
   };
   scopes: { name: string; description?: string }[];
+  /** The scopes that the host asked for, and that this account can't grant. */
+  withheld: { name: string; description?: string }[];
   /** The provider that the user logs in at next, and what is asked of it. */
   upstream?: { host: string; scopes: string[] };
   /** POST a form to `action` that holds the markup in `fields`, and `decision`: `allow` or `deny`. */
@@ -34,12 +41,16 @@ export interface ConsentOptions {
   describe?: Readonly<Record<string, string>>;
   /** Gives the HTML of your own page. It may load styles, fonts and images, but runs no script. */
   render?: (view: McpConsentView) => MaybePromise<string>;
+  /** The path or URL of a page that logs the user in as someone else. It gets `?request=…`. */
+  switchAccount?: string;
 }
 
 export interface ConsentFacts {
   readonly serverName: string;
   readonly login: PendingLogin;
   readonly subject?: string;
+  readonly label?: string;
+  readonly switchAccount?: string;
   readonly scopes: readonly string[];
   readonly upstream?: { readonly host: string; readonly scopes: readonly string[] };
   readonly action: string;
@@ -60,11 +71,17 @@ export function consentView(
   const optional = (text: string | undefined): string | undefined => text && escapeHtml(text);
   const hidden = (name: string, value: string): string =>
     `<input type="hidden" name="${name}" value="${escapeHtml(value)}">`;
+  const shown = (scope: string): McpConsentView['scopes'][number] => ({
+    name: escapeHtml(scope),
+    description: optional(descriptions.get(scope)),
+  });
   return {
     serverName: escapeHtml(facts.serverName),
     subject: optional(subject),
+    label: optional(facts.label),
+    switchAccount: optional(facts.switchAccount),
     client: {
-      name: optional(client.name),
+      name: optional(readName(client.name)),
       isKnown: client.registration === 'known',
       publisher: optional(
         client.registration === 'document' ? new URL(client.clientId).host : undefined,
@@ -75,10 +92,8 @@ export function consentView(
       host: escapeHtml(redirectHost(redirectUri)),
       isLocal: isLocal(redirectUri),
     },
-    scopes: facts.scopes.map((scope) => ({
-      name: escapeHtml(scope),
-      description: optional(descriptions.get(scope)),
-    })),
+    scopes: facts.scopes.map(shown),
+    withheld: login.scopes.filter((scope) => !facts.scopes.includes(scope)).map(shown),
     upstream: upstream && {
       host: escapeHtml(upstream.host),
       scopes: upstream.scopes.map(escapeHtml),

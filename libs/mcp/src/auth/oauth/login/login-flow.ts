@@ -1,6 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { digest, randomId, type Seal } from '../../../core/protocol/seal.js';
 import type { Clients } from '../clients/clients.js';
+import type { Grants } from '../grants/grants.js';
 import { type Answer, redirect, withQuery } from '../protocol/answers.js';
 import { invalidRequest, OAuthError } from '../protocol/oauth-error.js';
 import { queryOf, requiredParam, single } from '../protocol/requests.js';
@@ -8,13 +9,11 @@ import type { Site } from '../protocol/site.js';
 import type { Approvals } from './approvals.js';
 import { readAuthorizationRequest, type ScopeOffer } from './authorization-request.js';
 import { BrowserCookie } from './browser-cookie.js';
-import { type ConsentOptions, consentView } from './consent-view.js';
-import { consentPage } from './pages.js';
-import { isLoginId, loginGone, type PendingLogin, type PendingLogins } from './pending-logins.js';
+import { type ConsentOptions, consentView, type McpConsentView } from './consent-view.js';
+import { accountRefusedPage, consentPage, type Ending, endingPage } from './pages.js';
+import { isLoginId, isOpen, loginGone } from './pending-logins.js';
+import type { PendingLogin, PendingLogins } from './pending-logins.js';
 import type { UpstreamLogin } from './upstream-login.js';
-
-/** For this long a decided login repeats its outcome, since a double click sends the form twice. */
-const REPEAT_MS = 10_000;
 
 /** Names a login and, after the app's own login, its user. It approves nothing. */
 type Ticket = [id: string, subject?: string];
@@ -27,6 +26,7 @@ export interface LoginParts {
   readonly consent: ConsentOptions;
   readonly offer: ScopeOffer;
   readonly clients: Clients;
+  readonly grants: Grants;
   readonly logins: PendingLogins;
   readonly approvals: Approvals;
   readonly tickets: Seal;
@@ -64,47 +64,77 @@ export class LoginFlow {
   }
 
   async showConsent(request: IncomingMessage): Promise<Answer> {
-    const { site, serverName, approvals, consent } = this.parts;
+    const { approvals, consent } = this.parts;
     const ticket = requiredParam(queryOf(request), 'ticket');
     const { login, subject } = await this.#open(ticket, request);
-    if (login.outcome) throw loginGone();
-    const scopes = subject === undefined ? login.scopes : await approvals.grantable(login, subject);
-    const [upstream, action] = [this.#upstream?.client, site.url('consent')];
-    const facts = { serverName, login, subject, scopes, upstream, action, ticket };
-    return consentPage(consentView(facts, consent.describe), consent.render);
+    if (!isOpen(login)) return this.#showEnding(login);
+    const account = subject === undefined ? login : await approvals.grantable(login, subject);
+    const view = this.#view(login, ticket, { ...account, subject });
+    return account.scopes ? consentPage(view, consent.render) : accountRefusedPage(view);
   }
 
+  /**
+   * A second click cancels the first one's navigation, which may or may not have reached the host.
+   * So it gets a code of its own for the same grant, unless the host has its tokens by then.
+   */
   async decide(request: IncomingMessage, form: URLSearchParams): Promise<Answer> {
-    const { site, logins } = this.parts;
+    const { site, approvals, grants } = this.parts;
     const { login, subject } = await this.#open(requiredParam(form, 'ticket'), request);
     const { origin = site.issuer } = request.headers;
     if (origin !== site.issuer || digest(single(form, 'csrf') ?? '') !== digest(login.csrf)) {
       throw invalidRequest('The form was not sent from the consent page.', 403);
     }
     const isAllowed = requiredParam(form, 'decision') === 'allow';
-    if (isAllowed && this.#upstream && !login.outcome) {
+    if (isAllowed && this.#upstream && isOpen(login)) {
       return redirect(await this.#upstream.begin(login));
     }
-    const mine = login.outcome ?? {
-      isAllowed,
-      url: await this.#urlToHost(login, isAllowed, subject),
-    };
-    const { outcome } = await logins.update(login.id, (now) =>
-      now.outcome ? now : { ...now, outcome: mine, expiresAt: Date.now() + REPEAT_MS },
-    );
-    if (outcome?.isAllowed !== isAllowed) throw loginGone();
-    return redirect(outcome.url);
+    const decided = isOpen(login) ? await this.#record(login, isAllowed, subject) : login;
+    const { outcome } = decided;
+    if (!isAllowed && outcome?.isAllowed === false) {
+      const refusal = new OAuthError('access_denied', 'The user did not allow it.');
+      return redirect(approvals.refuse(login, refusal));
+    }
+    const grant = isAllowed && outcome?.grantId ? await grants.read(outcome.grantId) : undefined;
+    if (!grant || grant.refreshedAt || grant.subject !== subject) return this.#showEnding(decided);
+    return redirect(await approvals.withCode(login, grant.id));
   }
 
   async returnFromUpstream(request: IncomingMessage): Promise<Answer> {
     if (!this.#upstream) throw invalidRequest('This server has no upstream provider.', 404);
-    return redirect(await this.#upstream.finish(queryOf(request), this.#cookie.read(request)));
+    const next = await this.#upstream.finish(queryOf(request), this.#cookie.read(request));
+    return typeof next === 'string' ? redirect(next) : this.#showEnding(next);
   }
 
-  async #urlToHost(login: PendingLogin, isAllowed: boolean, subject?: string): Promise<string> {
-    const { approvals } = this.parts;
-    if (isAllowed && subject !== undefined) return approvals.approve(login, subject);
-    return approvals.refuse(login, new OAuthError('access_denied', 'The user did not allow it.'));
+  /** The first decision stands. The grant of a later one gets no code, and ends in a minute. */
+  async #record(login: PendingLogin, isAllowed: boolean, subject?: string): Promise<PendingLogin> {
+    const { approvals, logins } = this.parts;
+    const grant = isAllowed && subject ? await approvals.approve(login, subject) : undefined;
+    const outcome = { isAllowed: grant !== undefined, grantId: grant?.id };
+    return logins.update(login.id, (now) => ({ outcome, ...now }));
+  }
+
+  async #showEnding(login: PendingLogin): Promise<Answer> {
+    const { isAllowed, grantId } = login.outcome ?? {};
+    let ending: Ending = isAllowed === false ? 'declined' : 'expired';
+    if (isAllowed && (!grantId || (await this.parts.grants.read(grantId)))) ending = 'allowed';
+    return endingPage(ending, this.#view(login, '', {}));
+  }
+
+  #view(
+    login: PendingLogin,
+    ticket: string,
+    {
+      subject,
+      label,
+      scopes = [],
+    }: { subject?: string; label?: string; scopes?: readonly string[] },
+  ): McpConsentView {
+    const { site, serverName, consent } = this.parts;
+    const page = consent.switchAccount;
+    const switchAccount = page && loginUrl(new URL(page, site.issuer).href, login.id);
+    const [upstream, action] = [this.#upstream?.client, site.url('consent')];
+    const facts = { serverName, login, subject, label, switchAccount, scopes, upstream, action };
+    return consentView({ ...facts, ticket }, consent.describe);
   }
 
   #consentUrl(ticket: Ticket): string {

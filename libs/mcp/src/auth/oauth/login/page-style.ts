@@ -25,7 +25,7 @@ h1 { overflow: hidden; font-size: 1.375rem; line-height: 1.3; font-weight: 650; 
 h2 { margin-top: 1.5rem; font-size: .875rem; font-weight: 600; color: var(--quiet); }
 h1 + p, p + p { margin-top: .5rem; }
 h2 + p { margin-top: .25rem; }
-bdi { color: var(--accent); }
+a, bdi { color: var(--accent); }
 .quiet, small { font-size: .875rem; color: var(--quiet); }
 .quiet strong { color: var(--text); }
 small { display: block; }
@@ -37,6 +37,8 @@ li::before {
   content: ""; position: absolute; left: 1.0625rem; top: .9375rem; width: .375rem; height: .6875rem;
   border: solid var(--accent); border-width: 0 2px 2px 0; transform: rotate(45deg);
 }
+.withheld { color: var(--quiet); }
+.withheld li::before { top: 1.3125rem; width: .625rem; height: 0; border-color: var(--quiet); transform: none; }
 p.warning {
   margin-top: 1rem; padding: .75rem .875rem; border-radius: .625rem; font-size: .875rem;
   background: var(--warning); color: var(--on-warning);

@@ -19,6 +19,35 @@ export async function consentPage(
   throw new Error('"consent.render" must give HTML that holds view.form.fields as it is.');
 }
 
+/** What became of a login that is no longer open. */
+export type Ending = 'allowed' | 'declined' | 'expired';
+
+export function endingPage(ending: Ending, view: McpConsentView): Answer {
+  const { serverName, client, redirect } = view;
+  const name = `<bdi>${client.name ?? redirect.host}</bdi>`;
+  const again = `To connect, go back to ${name} and start again.`;
+  const [title, text] = {
+    allowed: [
+      `You allowed ${name}`,
+      `It has access to your ${serverName} account, so you can go back to it. To end that, disconnect it there.`,
+    ],
+    declined: [`You declined ${name}`, `This sign-in gave it no access. ${again}`],
+    expired: [`The sign-in for ${name} has expired`, `It gives no access. ${again}`],
+  }[ending];
+  const wayOn = redirect.isLocal
+    ? 'You can close this tab.'
+    : `<a href="https://${redirect.host}/" rel="noreferrer">Go to ${redirect.host}</a>`;
+  const content = `<h1>${title}</h1>\n<p>${text}</p>\n<p>${wayOn}</p>`;
+  return page(ending === 'allowed' ? 200 : 400, layout(serverName, content), OUR_SOURCES);
+}
+
+export function accountRefusedPage(view: McpConsentView): Answer {
+  const content = `<h1>This account may not connect to ${view.serverName}</h1>
+${renderAccount(view)}
+<p>Ask for access, or connect again with another account.</p>`;
+  return page(403, layout('Sign-in failed', content), OUR_SOURCES);
+}
+
 export function errorPage(error: OAuthError): Answer {
   const content = `<h1>You can’t be signed in</h1>
 <p>${escapeHtml(error.message)}</p>
@@ -49,9 +78,11 @@ there can use this address, so allow it only if you have just asked it to connec
   return layout(
     `Connect to ${serverName}`,
     `<h1>Allow ${name} to use your ${serverName} account?</h1>
+${renderAccount(view)}
 ${renderOrigin(client)}
 <h2>It will be able to</h2>
 <ul>${abilities.join('')}</ul>
+${renderWithheld(view)}
 <h2>Access goes to</h2>
 <p><strong>${redirect.host}</strong><small><code>${redirect.uri}</code></small></p>
 ${redirect.isLocal ? warning : ''}
@@ -61,6 +92,18 @@ ${renderUpstream(view)}
 <button name="decision" value="allow">Allow</button>
 </form>`,
   );
+}
+
+function renderAccount({ label, switchAccount }: McpConsentView): string {
+  if (!label) return '';
+  const other = switchAccount ? ` <a href="${switchAccount}">Use another account</a>` : '';
+  return `<p>Signed in as <strong dir="auto">${label}</strong>.${other}</p>`;
+}
+
+function renderWithheld({ withheld }: McpConsentView): string {
+  if (withheld.length === 0) return '';
+  return `<h2>It also asks for what this account can’t grant</h2>
+<ul class="withheld">${withheld.map(renderScope).join('')}</ul>`;
 }
 
 function renderOrigin({ isKnown, publisher }: McpConsentView['client']): string {

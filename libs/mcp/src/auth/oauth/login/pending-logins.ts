@@ -1,74 +1,88 @@
 import { randomInt } from 'node:crypto';
+import type { Records } from '../../../core/backplane/store.js';
 import { digest, randomId } from '../../../core/protocol/seal.js';
 import { invalidRequest, type OAuthError } from '../protocol/oauth-error.js';
-import { type Expiring, SealedRecords, type Vault } from '../store/sealed-records.js';
-import type { SoleProcess } from '../store/sole-process.js';
+import { type Expiring, ignoreUnreadable, type Vault } from '../store/vault.js';
 import type { UpstreamAttempt } from '../upstream/upstream-client.js';
 import type { AuthorizationRequest } from './authorization-request.js';
 
-export const LOGIN_MS = 15 * 60_000;
-const PLACES = 10_000;
+const LOGIN_MS = 15 * 60_000;
+/** A login that has ended is kept this long, so that a page can say what became of it. */
+export const KEEP_LOGIN_MS = 24 * 60 * 60_000;
+const SLOTS = 10_000;
 const TRIES = 4;
 
+/** What the user decided. An approval has no grant until the upstream provider has answered. */
+export interface Outcome {
+  readonly isAllowed: boolean;
+  readonly grantId?: string;
+}
+
 export interface PendingLogin extends AuthorizationRequest, Expiring {
-  /** The number of its place, a part that can't be guessed, and any stamp, joined by dots. */
+  /** The number of its slot, a dot, and a part that can't be guessed. */
   readonly id: string;
+  /** When it is too late to decide. Default: `expiresAt`. */
+  readonly endsAt?: number;
   /** The digest of the cookie of the browser that started it. */
   readonly browser: string;
   readonly csrf: string;
   /** There from the user's consent on, until the provider sends the browser back. */
   readonly attempt?: UpstreamAttempt;
-  /** What the user decided, and where that sent the browser. */
-  readonly outcome?: { readonly isAllowed: boolean; readonly url: string };
+  readonly outcome?: Outcome;
 }
 
 export const isLoginId = (id: unknown): id is string =>
   typeof id === 'string' && /^\d{1,5}\.[\w-]{22}(?:\.[\w.-]{1,100})?$/.test(id);
+
+export const isOpen = ({ outcome, expiresAt, endsAt = expiresAt }: PendingLogin): boolean =>
+  !outcome && Date.now() < endsAt;
 
 export function loginGone(): OAuthError {
   return invalidRequest('This sign-in has expired, or is already finished.');
 }
 
 /**
- * Logins that have begun. Anyone can begin one, so they share a fixed number of places. When those
+ * Logins that have begun. Anyone can begin one, so they share a fixed number of slots. When those
  * are nearly all taken a new login takes another's, since refusing would let a flood lock all out.
  */
 export class PendingLogins {
-  readonly #records: SealedRecords<PendingLogin>;
+  readonly #records: Records<PendingLogin>;
 
   constructor(
     vault: Vault,
-    private readonly onFull: () => void,
-    /** It is given if the store is a folder. */
-    private readonly sole?: SoleProcess,
-    private readonly places = PLACES,
+    private readonly report: (problem: 'full' | 'missing') => void,
+    private readonly slots = SLOTS,
   ) {
-    this.#records = new SealedRecords(vault, 'login');
+    this.#records = vault.records('login');
   }
 
   async start(request: AuthorizationRequest, cookie: string): Promise<PendingLogin> {
     for (let tries = 1; ; tries++) {
-      const place = String(randomInt(this.places));
+      const slot = String(randomInt(this.slots));
       const login: PendingLogin = {
         ...request,
-        id: [place, randomId(), this.sole?.stamp()].filter(Boolean).join('.'),
+        id: `${slot}.${randomId()}`,
         browser: digest(cookie),
         csrf: randomId(),
-        expiresAt: Date.now() + LOGIN_MS,
+        endsAt: Date.now() + LOGIN_MS,
+        expiresAt: Date.now() + KEEP_LOGIN_MS,
       };
-      if (await this.#records.update(place, (taken) => (taken ? undefined : login))) return login;
+      const take = (taken?: PendingLogin): PendingLogin | undefined =>
+        taken && isOpen(taken) ? undefined : login;
+      if (await this.#records.update(slot, take).catch(ignoreUnreadable)) return login;
       if (tries < TRIES) continue;
-      this.onFull();
-      await this.#records.write(place, login);
+      this.report('full');
+      await this.#records.write(slot, login);
       return login;
     }
   }
 
-  /** Gives a login only to the browser that started it. */
+  /** Gives a login, open or ended, only to the browser that started it. */
   async find(id: string, cookie: string | undefined): Promise<PendingLogin> {
     if (!isLoginId(id)) throw loginGone();
-    this.sole?.check(id.split('.').slice(2).join('.'));
-    const login = await this.#records.read(placeOf(id));
+    const login = await this.#records.read(slotOf(id));
+    // The cookie lasts as long as the record, so this browser's login is in some other store.
+    if (!login && cookie !== undefined) this.report('missing');
     if (login?.id !== id) throw loginGone();
     if (cookie !== undefined && digest(cookie) === login.browser) return login;
     throw invalidRequest('This sign-in was started in another browser, or cookies are off.', 403);
@@ -76,7 +90,7 @@ export class PendingLogins {
 
   /** Changes a login atomically. `change` may throw, and runs again if another request came first. */
   async update(id: string, change: (login: PendingLogin) => PendingLogin): Promise<PendingLogin> {
-    const updated = await this.#records.update(placeOf(id), (login) =>
+    const updated = await this.#records.update(slotOf(id), (login) =>
       login?.id === id ? change(login) : undefined,
     );
     if (updated) return updated;
@@ -84,6 +98,6 @@ export class PendingLogins {
   }
 }
 
-function placeOf(id: string): string {
+function slotOf(id: string): string {
   return id.slice(0, id.indexOf('.'));
 }

@@ -1,15 +1,24 @@
 import { randomBytes } from 'node:crypto';
 import { digest, randomId } from '../../../core/protocol/seal.js';
+import { checkedSubject } from '../grants/users.js';
 import { OAuthError } from '../protocol/oauth-error.js';
 import { requiredParam } from '../protocol/requests.js';
 import type { UpstreamAttempt, UpstreamClient } from '../upstream/upstream-client.js';
+import type { UpstreamOptions } from '../upstream/upstream.js';
 import { accountRefused, type Approvals } from './approvals.js';
-import { loginGone, type PendingLogin, type PendingLogins } from './pending-logins.js';
+import {
+  isOpen,
+  loginGone,
+  type Outcome,
+  type PendingLogin,
+  type PendingLogins,
+} from './pending-logins.js';
 
 /** The part of a login that takes place at an upstream provider, after the user's consent. */
 export class UpstreamLogin {
   constructor(
     readonly client: UpstreamClient,
+    private readonly subjectOf: UpstreamOptions['subject'],
     private readonly logins: PendingLogins,
     private readonly approvals: Approvals,
     private readonly explain: (error: unknown) => OAuthError,
@@ -26,18 +35,29 @@ export class UpstreamLogin {
     return this.client.loginUrl(stored.attempt ?? attempt);
   }
 
-  /** Takes the provider's answer, and gives the URL that returns the browser to the host. */
-  async finish(query: URLSearchParams, cookie: string | undefined): Promise<string> {
+  /**
+   * Takes the provider's answer, and gives the URL that returns the browser to the host. If the
+   * login has ended before, it gives that login.
+   */
+  async finish(query: URLSearchParams, cookie: string | undefined): Promise<string | PendingLogin> {
     const state = requiredParam(query, 'state');
     const [id = ''] = state.split('~');
-    const login = await this.logins.find(id, cookie);
-    const { attempt, outcome } = login;
-    if (!attempt || outcome || digest(attempt.state) !== digest(state)) throw loginGone();
-    // Of two requests with one state, the second finds that the login has expired.
-    await this.logins.update(id, (used) => ({ ...used, expiresAt: 0 }));
+    const { attempt } = await this.logins.find(id, cookie);
+    if (!attempt || digest(attempt.state) !== digest(state)) throw loginGone();
+    // Of two requests with one state, the second finds that the login has an outcome.
+    const mine: Outcome = { isAllowed: true };
+    const login = await this.logins.update(id, (now) =>
+      isOpen(now) ? { ...now, outcome: mine } : now,
+    );
+    if (login.outcome !== mine) return login;
+    const end = (outcome: Outcome): Promise<unknown> =>
+      this.logins.update(id, (now) => ({ ...now, outcome }));
     try {
-      return await this.#approve(login, attempt, query);
+      const grantId = await this.#approve(login, attempt, query);
+      await end({ isAllowed: true, grantId });
+      return await this.approvals.withCode(login, grantId);
     } catch (error) {
+      await end({ isAllowed: false });
       // The user has seen the redirect and consented to it, so the host may be told.
       return this.approvals.refuse(login, this.explain(error));
     }
@@ -55,9 +75,9 @@ export class UpstreamLogin {
     if (error) throw new Error(`${this.client.host} answered a login with ${error.slice(0, 60)}.`);
     const { options } = this.client;
     const { claims, tokens } = await this.client.redeem(query, attempt);
-    const subject: unknown = await options.subject(claims, tokens);
-    if (!subject) throw accountRefused();
-    if (typeof subject !== 'string') throw new Error('"subject" must give a string or undefined.');
-    return this.approvals.approve(login, subject, options.keepTokens ? tokens : undefined);
+    const subject = checkedSubject(await this.subjectOf(claims, tokens));
+    if (subject === undefined) throw accountRefused();
+    const kept = options.keepTokens ? tokens : undefined;
+    return (await this.approvals.approve(login, subject, kept)).id;
   }
 }

@@ -22,6 +22,14 @@ export function invalidRequest(description: string, status?: number): OAuthError
   return new OAuthError('invalid_request', description, status);
 }
 
+export function invalidGrant(description: string): OAuthError {
+  return new OAuthError('invalid_grant', description);
+}
+
+export function invalidClient(description: string, status = 401): OAuthError {
+  return new OAuthError('invalid_client', description, status);
+}
+
 export function unavailable(what: string): OAuthError {
   return new OAuthError('temporarily_unavailable', `${what} Try again shortly.`, 503);
 }

@@ -1,10 +1,10 @@
 import type { IncomingMessage } from 'node:http';
 import { readBytes } from '../../../core/protocol/bytes.js';
-import { isObject } from '../../../core/protocol/json.js';
+import { isObject, type JsonObject } from '../../../core/protocol/json.js';
 import { invalidRequest } from './oauth-error.js';
 
 const MAX_BODY_BYTES = 32 * 1024;
-export const FORM_TYPE = 'application/x-www-form-urlencoded';
+const FORM_TYPE = 'application/x-www-form-urlencoded';
 
 /** A parameter that may be sent once. An empty one counts as absent (RFC 6749, 3.1). */
 export function single(params: URLSearchParams, name: string): string | undefined {
@@ -21,6 +21,18 @@ export function requiredParam(params: URLSearchParams, name: string): string {
 
 export function scopesIn(text: string | undefined): string[] {
   return text?.split(' ').filter(Boolean) ?? [];
+}
+
+/** The claims of a JWT, unverified. They may only choose what it is then verified against. */
+export function jwtPayload(jwt: string): JsonObject {
+  try {
+    const claims: unknown = JSON.parse(
+      Buffer.from(jwt.split('.')[1] ?? '', 'base64url').toString(),
+    );
+    return isObject(claims) ? claims : {};
+  } catch {
+    return {};
+  }
 }
 
 export function queryOf({ url = '' }: IncomingMessage): URLSearchParams {

@@ -32,18 +32,16 @@ export class Site {
     return this.issuer + this.path(route);
   }
 
-  /**
-   * Refuses a request for a token that is meant for another server. A host may name no resource,
-   * or the URL that its user typed, with a final slash or a query such as `?toolsets=…`.
-   */
+  /** A host may name the bare origin, or the URL with a final slash or a query such as `?toolsets=…`. */
+  isResource(named: string): boolean {
+    const url = URL.canParse(named) ? new URL(named) : undefined;
+    if (url?.origin !== this.issuer || url.hash) return false;
+    return ['', this.resourcePath].includes(withoutFinalSlash(url.pathname));
+  }
+
+  /** Refuses a request for a token that is meant for another server. A host may name no resource. */
   checkResource(params: URLSearchParams): void {
-    for (const named of params.getAll('resource').filter(Boolean)) {
-      const url = URL.canParse(named) ? new URL(named) : undefined;
-      const isOurs =
-        url?.origin === this.issuer && withoutFinalSlash(url.pathname) === this.resourcePath;
-      if (!isOurs || url.hash) {
-        throw new OAuthError('invalid_target', `The resource must be ${this.resource}.`);
-      }
-    }
+    if (params.getAll('resource').every((named) => !named || this.isResource(named))) return;
+    throw new OAuthError('invalid_target', `The resource must be ${this.resource}.`);
   }
 }

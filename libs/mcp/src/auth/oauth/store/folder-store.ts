@@ -1,20 +1,27 @@
 import { createHash } from 'node:crypto';
-import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { type FileHandle, mkdir, open, readdir, readFile } from 'node:fs/promises';
+import { rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { KeyValueStore } from '../../../core/backplane/store.js';
 import { type Log, logError } from '../../../core/call/log.js';
-import type { McpOAuthStore } from './sealed-records.js';
 
 const SWEEP_INTERVAL_MS = 3_600_000;
+/** A lock of this age was left by a process that has been killed. */
+const STALE_LOCK_MS = 5000;
+const LOCK_POLL_MS = 5;
 /** The folder may hold other files, which a sweep leaves alone. */
 const OUR_FILE = /^([\da-f]{64}\.record)(\.new)?$/;
 
+/** Gives a file's new text, `null` to delete the file, or `undefined` to leave it. */
+type Change = (value: string | undefined) => string | null | undefined;
+
 /**
- * The store of one process: a file for each key. A file is written aside and then renamed, so a
- * process that is killed leaves the old value or the new one.
+ * The store of one machine: a file for each key. A file is written aside and then renamed, so a
+ * process that is killed leaves the old value or the new one. Only one process can create the file
+ * that is written aside, so that file is also the key's lock.
  */
-export class FolderStore implements McpOAuthStore {
-  /** The end of the last change that has begun, for each file that has one. */
-  readonly #changing = new Map<string, Promise<unknown>>();
+export class FolderStore implements KeyValueStore {
   #nextSweep = 0;
 
   private constructor(
@@ -27,64 +34,32 @@ export class FolderStore implements McpOAuthStore {
     const isNew = (await mkdir(folder, { recursive: true, mode: 0o700 })) !== undefined;
     if (isNew) await writeFile(join(folder, '.gitignore'), '*\n');
     const store = new FolderStore(folder, log);
-    await store.#write(store.#fileOf('probe'), '', 0);
     await store.delete('probe');
     return store;
   }
 
   get(key: string): Promise<string | undefined> {
-    return this.#read(this.#fileOf(key));
+    return readValue(this.#fileOf(key));
   }
 
   async set(key: string, value: string, ttlMs: number): Promise<void> {
-    await this.#change(key, (file) => this.#write(file, value, ttlMs));
+    await changeFile(this.#fileOf(key), () => textOf(value, ttlMs));
     this.#sweepIfDue();
   }
 
   swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<boolean> {
-    return this.#change(key, async (file) => {
-      if ((await this.#read(file)) !== expected) return false;
-      await this.#write(file, value, ttlMs);
-      return true;
-    });
+    return changeFile(this.#fileOf(key), (stored) =>
+      stored === expected ? textOf(value, ttlMs) : undefined,
+    );
   }
 
-  delete(key: string): Promise<void> {
-    return this.#change(key, (file) => rm(file, { force: true }));
+  async delete(key: string): Promise<void> {
+    await changeFile(this.#fileOf(key), () => null);
   }
 
   /** Names are in hex, since some file systems ignore letter case. */
   #fileOf(key: string): string {
     return join(this.folder, `${createHash('sha256').update(key).digest('hex')}.record`);
-  }
-
-  #change<T>(key: string, change: (file: string) => Promise<T>): Promise<T> {
-    const file = this.#fileOf(key);
-    return this.#inTurn(file, () => change(file));
-  }
-
-  #inTurn<T>(file: string, run: () => Promise<T>): Promise<T> {
-    const turn = (this.#changing.get(file)?.then(run, run) ?? run()).finally(() => {
-      if (this.#changing.get(file) === turn) this.#changing.delete(file);
-    });
-    this.#changing.set(file, turn);
-    return turn;
-  }
-
-  async #read(file: string): Promise<string | undefined> {
-    const text = await readFile(file, 'utf8').catch((error: NodeJS.ErrnoException) =>
-      error.code === 'ENOENT' ? undefined : Promise.reject(error),
-    );
-    if (text === undefined) return undefined;
-    const [, expiresAt, value] = /^v1 (\d+)\n(.*)$/s.exec(text) ?? [];
-    if (value === undefined) throw new Error(`${file} is damaged, or from a newer release.`);
-    return Number(expiresAt) > Date.now() ? value : undefined;
-  }
-
-  async #write(file: string, value: string, ttlMs: number): Promise<void> {
-    const text = `v1 ${Date.now() + ttlMs}\n${value}`;
-    await writeFile(`${file}.new`, text, { mode: 0o600, flush: true });
-    await rename(`${file}.new`, file);
   }
 
   /** The store has no timer: now and then, a write starts a sweep of what has expired. */
@@ -96,17 +71,75 @@ export class FolderStore implements McpOAuthStore {
 
   async #sweep(): Promise<void> {
     for (const found of await readdir(this.folder)) {
-      const [, name, isLeftover] = OUR_FILE.exec(found) ?? [];
+      const [, name, isLock] = OUR_FILE.exec(found) ?? [];
       if (!name) continue;
       const file = join(this.folder, name);
-      await this.#inTurn(file, async () => {
-        const isDead = isLeftover || (await this.#read(file)) === undefined;
-        if (isDead) await rm(join(this.folder, found), { force: true });
-      }).catch((error) => this.#reportSweep(error));
+      try {
+        if (isLock) await removeIfStale(`${file}.new`);
+        else if ((await readValue(file)) === undefined) {
+          await changeFile(file, (value) => (value === undefined ? null : undefined));
+        }
+      } catch (error) {
+        this.#reportSweep(error);
+      }
     }
   }
 
   #reportSweep(error: unknown): void {
     logError(this.log, 'Expired OAuth records could not be removed', error);
   }
+}
+
+const textOf = (value: string, ttlMs: number): string => `v1 ${Date.now() + ttlMs}\n${value}`;
+
+const ignoring =
+  (code: string) =>
+  (error: NodeJS.ErrnoException): undefined => {
+    if (error.code !== code) throw error;
+  };
+
+/** A damaged file is given whole, and so fails to open as any other damaged value does. */
+async function readValue(file: string): Promise<string | undefined> {
+  const text = await readFile(file, 'utf8').catch(ignoring('ENOENT'));
+  const [, expiresAt, value] = /^v1 (\d+)\n(.*)$/s.exec(text ?? '') ?? [];
+  if (value === undefined) return text;
+  return Number(expiresAt) > Date.now() ? value : undefined;
+}
+
+/** Says whether the file was changed. */
+async function changeFile(file: string, change: Change): Promise<boolean> {
+  const aside = `${file}.new`;
+  const lock = await acquire(aside);
+  // Another process takes the lock away if this one stalls for too long.
+  const isHeld = async (): Promise<boolean> =>
+    (await stat(aside).catch(ignoring('ENOENT')))?.ino === (await lock.stat()).ino;
+  let isReleased = false;
+  try {
+    const text = change(await readValue(file));
+    if (text === undefined) return false;
+    if (text !== null) await lock.writeFile(text).then(() => lock.sync());
+    if (await isHeld()) {
+      await (text === null ? rm(file, { force: true }) : rename(aside, file));
+      isReleased = text !== null;
+      return true;
+    }
+  } finally {
+    if (!isReleased && (await isHeld())) await rm(aside, { force: true });
+    await lock.close();
+  }
+  return changeFile(file, change);
+}
+
+async function acquire(lockFile: string): Promise<FileHandle> {
+  for (;;) {
+    const lock = await open(lockFile, 'wx', 0o600).catch(ignoring('EEXIST'));
+    if (lock) return lock;
+    await removeIfStale(lockFile);
+    await sleep(LOCK_POLL_MS);
+  }
+}
+
+async function removeIfStale(lockFile: string): Promise<void> {
+  const { mtimeMs = Date.now() } = (await stat(lockFile).catch(ignoring('ENOENT'))) ?? {};
+  if (Math.abs(Date.now() - mtimeMs) > STALE_LOCK_MS) await rm(lockFile, { force: true });
 }

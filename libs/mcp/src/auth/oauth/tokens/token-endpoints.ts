@@ -1,136 +1,249 @@
-import { IncomingMessage, ServerResponse } from 'node:http';
-import { Socket } from 'node:net';
-import type { errors, KoaContextWithOIDC, Provider } from 'oidc-provider';
-import type { Grant } from '../grants/grants.js';
-import { type Answer, json } from '../protocol/answers.js';
-import { OAuthError } from '../protocol/oauth-error.js';
-import { FORM_TYPE, scopesIn, single } from '../protocol/requests.js';
-import { createProvider, type ProviderParts } from './provider.js';
+import { createHash } from 'node:crypto';
+import type { Log } from '../../../core/call/log.js';
+import { type JsonObject, quote } from '../../../core/protocol/json.js';
+import { type Client, JWT_BEARER } from '../clients/client.js';
+import { checkSecret, type Credentials, readCredentials } from '../clients/client-credentials.js';
+import type { Clients } from '../clients/clients.js';
+import { isSameRedirect } from '../clients/redirect-uri.js';
+import type { Grant, Grants } from '../grants/grants.js';
+import type { Users } from '../grants/users.js';
+import { chooseScopes, type ScopeOffer } from '../login/authorization-request.js';
+import type { Lifetimes } from '../options.js';
+import { invalidGrant, OAuthError } from '../protocol/oauth-error.js';
+import { requiredParam, scopesIn, single } from '../protocol/requests.js';
+import type { Site } from '../protocol/site.js';
+import type { Assertions } from './assertions.js';
+import { type Code, isWithin, type Tokens } from './tokens.js';
 
-/** All else is dropped, so that nothing a host adds can reach a feature that we don't offer. */
-const PARAMETERS = [
-  'client_id',
-  'client_secret',
-  'client_assertion',
-  'client_assertion_type',
-  'grant_type',
-  'code',
-  'code_verifier',
-  'redirect_uri',
-  'refresh_token',
-  'token',
-  'token_type_hint',
-];
+/** A refresh token that is more rotations behind counts as reused, however recent they are. */
+const MAX_ROTATIONS = 16;
+/** A refresh this soon after a refusal for a scope is the host's answer to that refusal. */
+const STEP_UP_MS = 10_000;
 
-/** The token and revocation endpoints, which oidc-provider serves behind this class. */
+export interface TokenParts extends Lifetimes {
+  readonly site: Site;
+  readonly offer: ScopeOffer;
+  readonly clients: Clients;
+  readonly grants: Grants;
+  readonly users: Users;
+  readonly tokens: Tokens;
+  readonly log: Log;
+  readonly hasEnterprise: boolean;
+  readonly assertions: () => Promise<Assertions>;
+}
+
+type GrantType = (form: URLSearchParams, credentials: Credentials) => Promise<JsonObject>;
+
+/** The token endpoint (RFC 6749) and the revocation endpoint (RFC 7009). */
 export class TokenEndpoints {
-  #provider: Promise<Provider> | undefined;
-  /** For each request that the provider is serving, what settles its answer. */
-  readonly #waiting = new WeakMap<IncomingMessage, Waiting>();
+  readonly grantTypes = new Map<string, GrantType>([
+    ['authorization_code', (...request) => this.#redeem(...request)],
+    ['refresh_token', (...request) => this.#refresh(...request)],
+  ]);
 
-  constructor(private readonly parts: ProviderParts) {}
-
-  async issueCode(grant: Grant, redirectUri: string, codeChallenge: string): Promise<string> {
-    const { AuthorizationCode, Client } = await this.#load();
-    const client = await Client.find(grant.clientId).catch((error: Error) => {
-      throw isRefusal(error) ? refusalOf(error) : error;
-    });
-    if (!client) throw new Error('A client that was just consented to could not be found.');
-    const code = new AuthorizationCode({
-      client,
-      gty: 'authorization_code',
-      grantId: grant.id,
-      accountId: grant.subject,
-      scope: grant.scopes.join(' '),
-      resource: this.parts.site.resource,
-      redirectUri,
-      codeChallenge,
-      codeChallengeMethod: 'S256',
-    });
-    return code.save();
-  }
-
-  async serve(
-    route: 'token' | 'revoke',
-    sent: URLSearchParams,
-    authorization?: string,
-  ): Promise<Answer> {
-    this.parts.site.checkResource(sent);
-    const params = new URLSearchParams();
-    for (const name of PARAMETERS) {
-      const value = single(sent, name);
-      if (value !== undefined) params.set(name, value);
+  constructor(private readonly parts: TokenParts) {
+    const { grantTypes } = this;
+    if (parts.clients.hasMachines) {
+      grantTypes.set('client_credentials', (...request) => this.#forMachine(...request));
     }
-    const scope = await this.#narrowedScope(sent);
-    if (scope) params.set('scope', scope);
+    if (parts.hasEnterprise) grantTypes.set(JWT_BEARER, (...request) => this.#forStaff(...request));
+  }
 
-    const provider = await this.#load();
-    const request = this.#requestFor(route, params.toString(), authorization);
-    return new Promise((resolve, reject) => {
-      this.#waiting.set(request, { resolve, reject });
-      provider.callback()(request, new ServerResponse(request)).catch(reject);
+  async token(form: URLSearchParams, authorization?: string): Promise<JsonObject> {
+    const { site, clients } = this.parts;
+    const credentials = readCredentials(form, authorization, clients);
+    const serve = this.grantTypes.get(requiredParam(form, 'grant_type'));
+    site.checkResource(form);
+    if (serve) return serve(form, credentials);
+    const offered = [...this.grantTypes.keys()].join(', ');
+    throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
+  }
+
+  /** Either token ends its whole grant. An unknown token is no error, nor is another client's. */
+  async revoke(form: URLSearchParams, authorization?: string): Promise<JsonObject> {
+    const { clients, tokens, grants } = this.parts;
+    const token = requiredParam(form, 'token');
+    const client = await this.#authenticate(readCredentials(form, authorization, clients));
+    const found = (await tokens.readRefresh(token)) ?? (await tokens.readAccess(token));
+    const grant = found && (await grants.read(found.grantId));
+    if (grant?.clientId === client.clientId) await grants.revoke(grant.subject, grant.id);
+    return {};
+  }
+
+  async #redeem(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
+    const { tokens, grants, clients } = this.parts;
+    const value = requiredParam(form, 'code');
+    const client = await this.#authenticate(credentials);
+    const code = await tokens.readCode(value);
+    if (!code) throw invalidGrant('The code was not found, or has expired.');
+    const grant = await this.#grantOf(client, code.grantId);
+    // Only a request that is otherwise valid uses the code, so a bystander can't revoke a grant.
+    checkProof(code, form, client);
+    await clients.keep(client);
+    if (!(await tokens.useCode(value))) return this.#revokeForReuse(grant, 'code was used twice');
+    const renewed = await grants.renew(grant);
+    if (!renewed) throw grantEnded();
+    return this.#withRefreshToken(renewed);
+  }
+
+  async #refresh(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
+    const { tokens, grants, clients, reuseMs } = this.parts;
+    const value = requiredParam(form, 'refresh_token');
+    const asked = scopesIn(single(form, 'scope'));
+    const client = await this.#authenticate(credentials);
+    const token = await tokens.readRefresh(value);
+    if (!token) throw invalidGrant('The refresh token was not found, or has expired.');
+    const grant = await this.#grantOf(client, token.grantId);
+    await this.#refuseStepUp(grant);
+    await clients.keep(client);
+    const { generation } = token;
+    let isReused = generation === undefined && !(await tokens.useV1Refresh(value, reuseMs));
+    const renewed = await grants.renew(grant, (now) => {
+      const rotated = generation === undefined ? now : rotate(now, generation, reuseMs);
+      isReused ||= !rotated;
+      return rotated;
     });
+    if (isReused) {
+      const when = `more than "reuseMs" (${reuseMs} ms) after it was replaced`;
+      return this.#revokeForReuse(grant, `refresh token was used ${when}`);
+    }
+    if (!renewed) throw grantEnded();
+    // Hosts repeat the scopes that they first asked for, including those that were not granted.
+    const narrowed = renewed.scopes.filter((scope) => asked.includes(scope));
+    const isNarrower = narrowed.length > 0 && narrowed.length < renewed.scopes.length;
+    return this.#withRefreshToken(renewed, isNarrower ? narrowed : undefined);
   }
 
-  /** Hosts repeat the scopes that they first asked for, including those that were not granted. */
-  async #narrowedScope(sent: URLSearchParams): Promise<string | undefined> {
-    const [asked, token] = [scopesIn(single(sent, 'scope')), single(sent, 'refresh_token')];
-    if (asked.length === 0 || token === undefined) return undefined;
-    const granted = scopesIn((await this.parts.records.refresh.read(token))?.payload.scope);
-    return granted.filter((scope) => asked.includes(scope)).join(' ');
+  /**
+   * Some hosts answer `insufficient_scope` by refreshing, which can't add a scope. One refusal sends
+   * them to the consent page. With `invalid_grant` they would also drop tokens that are still good.
+   */
+  async #refuseStepUp({ id }: Grant): Promise<void> {
+    const wasAsked = await this.parts.grants.update(id, ({ stepUpAt, ...grant }) =>
+      isWithin(stepUpAt, STEP_UP_MS) ? grant : undefined,
+    );
+    if (wasAsked) throw new OAuthError('consent_required', 'A further scope needs consent.');
   }
 
-  /** The provider gets a request of our making, so that no header of a caller's can steer it. */
-  #requestFor(route: 'token' | 'revoke', body: string, authorization?: string): IncomingMessage {
-    const { host, protocol, pathname } = new URL(this.parts.site.url(route));
-    const request = Object.assign(new IncomingMessage(new Socket()), {
-      method: 'POST',
-      url: pathname,
-      complete: true,
-      headers: {
-        host,
-        'x-forwarded-proto': protocol.slice(0, -1),
-        accept: 'application/json',
-        'content-type': FORM_TYPE,
-        'content-length': String(Buffer.byteLength(body)),
-        // Some hosts send their expired bearer token with every request.
-        ...(authorization && /^basic /i.test(authorization) && { authorization }),
-      },
-    });
-    request.push(body);
-    request.push(null);
-    return request;
+  async #forMachine(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
+    const client = await this.#authenticate(credentials);
+    if (client.subject === undefined) {
+      throw new OAuthError('unauthorized_client', 'The client may not use client_credentials.');
+    }
+    const scopes = chooseScopes(scopesIn(single(form, 'scope')), this.parts.offer);
+    return this.#withoutConsent(client, client.subject, scopes, '');
   }
 
-  #load(): Promise<Provider> {
-    return (this.#provider ??= createProvider(this.parts).then((provider) => {
-      const onRefusal = (context: KoaContextWithOIDC, error: errors.OIDCProviderError): void =>
-        this.#waiting.get(context.req)?.reject(refusalOf(error));
-      provider.on('grant.error', onRefusal).on('revocation.error', onRefusal);
-      provider.on('server_error', ({ req }, error) => this.#waiting.get(req)?.reject(error));
-      provider.use(async (context, next) => {
-        await next();
-        context.respond = false;
-        this.#waiting.get(context.req)?.resolve(json(context.body || {}, context.status));
-      });
-      return provider;
-    }));
+  /** The assertion comes first, so that no stranger has a client's document or keys fetched. */
+  async #forStaff(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
+    const { offer, users, clients } = this.parts;
+    const asked = scopesIn(single(form, 'scope'));
+    const assertions = await this.parts.assertions();
+    const identity = await assertions.readIdentity(requiredParam(form, 'assertion'));
+    if (identity.clientId !== credentials.clientId) {
+      throw invalidGrant('The assertion was issued to another client.');
+    }
+    const client = await this.#authenticate(credentials, await clients.find(identity.clientId));
+    const subject = await identity.use();
+    const allowed = identity.scopes ?? offer.base;
+    const scopes = users.cap(chooseScopes(asked.length > 0 ? asked : allowed, offer), allowed);
+    await clients.keep(client);
+    const answer = await this.#withoutConsent(client, subject, scopes, identity.issuerHost);
+    return { ...answer, resource: this.parts.site.resource };
+  }
+
+  /** Such a client can always ask again, so it gets no refresh token. */
+  async #withoutConsent(
+    { clientId, name: clientName }: Client,
+    subject: string,
+    asked: readonly string[],
+    redirectHost: string,
+  ): Promise<JsonObject> {
+    const { users, offer, grants, accessTokenMs, grantMs } = this.parts;
+    const account = await users.find(subject);
+    if (!account) throw noAccess();
+    const scopes = users.cap(asked, account.scopes);
+    if (!offer.base.every((scope) => scopes.includes(scope))) {
+      throw invalidGrant(`The grant would lack a scope of these: ${offer.base.join(' ')}.`);
+    }
+    const lifeMs = Math.min(accessTokenMs, grantMs);
+    const consent = { subject, clientId, clientName, redirectHost, scopes };
+    const id = await grants.createOrExtend(consent, Date.now() + lifeMs);
+    return { ...this.#accessToken(id, lifeMs, scopes), scope: scopes.join(' ') };
+  }
+
+  async #authenticate(credentials: Credentials, found?: Client): Promise<Client> {
+    const client = found ?? (await this.parts.clients.findConsented(credentials.clientId));
+    if (credentials.assertion === undefined) checkSecret(client, credentials);
+    else await (await this.parts.assertions()).checkClient(client, credentials.assertion);
+    return client;
+  }
+
+  async #grantOf({ clientId }: Client, id: string): Promise<Grant> {
+    const grant = await this.parts.grants.read(id);
+    if (!grant) throw grantEnded();
+    if (grant.clientId !== clientId) throw invalidGrant('It was issued to another client.');
+    if (!(await this.parts.users.find(grant.subject))) throw noAccess();
+    return grant;
+  }
+
+  async #revokeForReuse({ id, subject, clientName }: Grant, cause: string): Promise<never> {
+    const host = clientName ? quote(clientName) : 'an unnamed host';
+    this.parts.log.warn(`Revoked the grant ${id} of ${host}, because its ${cause}.`);
+    await this.parts.grants.revoke(subject, id);
+    throw invalidGrant('The code or token was already used, so its grant is revoked.');
+  }
+
+  #withRefreshToken(grant: Grant, narrowed?: readonly string[]): JsonObject {
+    const { id, generation = 0, expiresAt, refreshedAt = Date.now() } = grant;
+    const lifeMs = Math.min(this.parts.accessTokenMs, expiresAt - refreshedAt);
+    return {
+      ...this.#accessToken(id, lifeMs, narrowed),
+      refresh_token: this.parts.tokens.issue('refresh', id, generation),
+      scope: (narrowed ?? grant.scopes).join(' '),
+    };
+  }
+
+  #accessToken(grantId: string, lifeMs: number, scopes?: readonly string[]): JsonObject {
+    return {
+      access_token: this.parts.tokens.issue('access', grantId, Date.now() + lifeMs, scopes),
+      token_type: 'Bearer',
+      expires_in: Math.ceil(lifeMs / 1000),
+    };
   }
 }
 
-interface Waiting {
-  resolve(answer: Answer): void;
-  reject(error: unknown): void;
+const grantEnded = (): OAuthError => invalidGrant('The grant has expired, or is revoked.');
+const noAccess = (): OAuthError => invalidGrant('The account has no access to this server.');
+
+/**
+ * The grant after its refresh token of this generation is used, or `undefined` for a reuse. Within
+ * `reuseMs` a replaced token leads to the current generation, so parallel refreshes all succeed.
+ */
+function rotate(grant: Grant, used: number, reuseMs: number): Grant | undefined {
+  const { generation = 0, rotatedAt = [] } = grant;
+  if (used < generation) {
+    return isWithin(rotatedAt[generation - used - 1], reuseMs) ? grant : undefined;
+  }
+  // A token is ahead of its grant if the store was restored from a backup, or has failed over.
+  const recent = used === generation ? rotatedAt.filter((at) => isWithin(at, reuseMs)) : [];
+  const rotations = [Date.now(), ...recent].slice(0, MAX_ROTATIONS);
+  return { ...grant, generation: used + 1, rotatedAt: rotations };
 }
 
-function isRefusal(error: Error): error is errors.OIDCProviderError {
-  return 'error_description' in error;
-}
-
-/** The provider tells a client only "grant request is invalid", and keeps the cause aside. */
-function refusalOf(refusal: errors.OIDCProviderError): OAuthError {
-  const { error, error_description, error_detail, statusCode } = refusal;
-  const description = [error_description, error_detail].filter(Boolean).join(': ');
-  // RFC 6749 allows a description only these characters.
-  return new OAuthError(error, description.replaceAll(/[^ -~]|["\\]/g, "'"), statusCode);
+/** Checks that the request comes from whoever started the login (RFC 7636, 4.6; RFC 6749, 4.1.3). */
+function checkProof(code: Code, form: URLSearchParams, { redirectUris }: Client): void {
+  const [verifier, redirectUri] = [single(form, 'code_verifier'), single(form, 'redirect_uri')];
+  if (verifier !== undefined && !/^[\w.~-]{43,128}$/.test(verifier)) {
+    throw invalidGrant('The code_verifier must be 43 to 128 letters, digits or signs of -._~.');
+  }
+  // A verifier for a code that has no challenge is refused too, or PKCE could be stripped off.
+  const challenge = verifier && createHash('sha256').update(verifier).digest('base64url');
+  if (challenge !== code.codeChallenge) {
+    throw invalidGrant('The code_verifier does not match the code_challenge.');
+  }
+  const mayOmit = challenge !== undefined || redirectUris.length === 1;
+  if (redirectUri === undefined ? !mayOmit : !isSameRedirect(redirectUri, code.redirectUri)) {
+    throw invalidGrant('The redirect_uri is not that of the authorization request.');
+  }
 }

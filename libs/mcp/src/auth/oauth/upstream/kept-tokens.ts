@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Records } from '../../../core/backplane/store.js';
 import { SingleFlight } from '../../../core/call/single-flight.js';
 import type { McpPrincipal } from '../../../core/protocol/principal.js';
-import type { Grants, UpstreamTokens } from '../grants/grants.js';
+import type { Grant, Grants, UpstreamTokens } from '../grants/grants.js';
 import { OAuthError, unavailable } from '../protocol/oauth-error.js';
-import { type Expiring, SealedRecords, type Vault } from '../store/sealed-records.js';
+import type { Expiring, Vault } from '../store/vault.js';
 import { UPSTREAM_TIMEOUT_MS, type UpstreamClient, UpstreamRefusal } from './upstream-client.js';
 
 /** A token with less time left could expire during the call that it is fetched for. */
@@ -17,7 +18,7 @@ const signInAgain = (): OAuthError =>
 
 /** Gives tools the provider's access token of a grant. */
 export class KeptTokens {
-  readonly #locks: SealedRecords<Expiring>;
+  readonly #locks: Records<Expiring>;
   readonly #refreshing = new SingleFlight<string>();
 
   constructor(
@@ -25,7 +26,7 @@ export class KeptTokens {
     private readonly grants: Grants,
     vault: Vault,
   ) {
-    this.#locks = new SealedRecords(vault, 'lock');
+    this.#locks = vault.records('lock');
   }
 
   async accessToken(principal: McpPrincipal | undefined): Promise<string> {
@@ -34,11 +35,11 @@ export class KeptTokens {
     const grant = await this.grants.read(id);
     if (grant?.subject !== principal.subject) throw signInAgain();
     if (grant.upstream && isUsable(grant.upstream)) return grant.upstream.accessToken;
-    return this.#refreshing.run(id, () => this.#underLock(id, grant.upstream));
+    return this.#refreshing.run(id, () => this.#underLock(grant));
   }
 
   /** Only one replica refreshes, since a provider may revoke a refresh token that is used twice. */
-  async #underLock(id: string, stale: UpstreamTokens | undefined): Promise<string> {
+  async #underLock({ id, subject, upstream: stale }: Grant): Promise<string> {
     const take = (held?: Expiring): Expiring | undefined =>
       held ? undefined : { expiresAt: Date.now() + LOCK_MS };
     const deadline = Date.now() + LOCK_MS;
@@ -49,7 +50,7 @@ export class KeptTokens {
     try {
       const tokens = (await this.grants.read(id))?.upstream;
       if (tokens && tokens.expiresAt !== stale?.expiresAt) return tokens.accessToken;
-      return await this.#refresh(id, tokens?.refreshToken);
+      return await this.#refresh(subject, id, tokens?.refreshToken);
     } finally {
       // A lock that can't be deleted expires.
       await this.#locks.delete(id).catch(() => {});
@@ -57,17 +58,17 @@ export class KeptTokens {
   }
 
   /** A grant that can give no more tokens is revoked, which makes its host log in again. */
-  async #refresh(id: string, refreshToken: string | undefined): Promise<string> {
+  async #refresh(subject: string, id: string, refreshToken: string | undefined): Promise<string> {
     try {
       if (refreshToken) {
         const tokens = await this.client.refresh(refreshToken);
-        await this.grants.setUpstream(id, tokens);
+        await this.grants.update(id, (grant) => ({ ...grant, upstream: tokens }));
         return tokens.accessToken;
       }
     } catch (error) {
       if (!(error instanceof UpstreamRefusal)) throw error;
     }
-    await this.grants.revoke(id);
+    await this.grants.revoke(subject, id);
     throw signInAgain();
   }
 }

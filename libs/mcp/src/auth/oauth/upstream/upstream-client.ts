@@ -2,11 +2,16 @@ import type * as oauth from 'oauth4webapi';
 import { isObject, type JsonObject } from '../../../core/protocol/json.js';
 import { fetchJson, reasonOf } from '../../jwt/fetch-json.js';
 import { requireSecureUrl } from '../../jwt/option-rules.js';
+import { isMultiTenant, metadataBase, tenantUnder } from '../../jwt/tenants.js';
 import type { UpstreamTokens } from '../grants/grants.js';
 import { withQuery } from '../protocol/answers.js';
+import { jwtPayload, scopesIn } from '../protocol/requests.js';
 import type { UpstreamOptions } from './upstream.js';
 
 export const UPSTREAM_TIMEOUT_MS = 10_000;
+
+/** The errors by which providers say that only a new login will do. */
+const REFUSAL = /^(?:invalid_grant|bad_refresh_token|(?:interaction|consent|login|mfa)_required)$/;
 
 /** What ties the provider's answer to one login. */
 export interface UpstreamAttempt {
@@ -45,7 +50,7 @@ export class UpstreamClient {
   loginUrl({ state, verifier, nonce }: UpstreamAttempt): Promise<string> {
     return this.#attempt(async ({ library, server }) =>
       withQuery(server.authorization_endpoint ?? '', {
-        ...this.options.params,
+        ...this.#params,
         response_type: 'code',
         client_id: this.options.clientId,
         redirect_uri: this.redirectUri,
@@ -63,22 +68,24 @@ export class UpstreamClient {
     query: URLSearchParams,
     { state, verifier, nonce }: UpstreamAttempt,
   ): Promise<{ claims: JsonObject; tokens: UpstreamTokens }> {
-    return this.#attempt(async ({ library, server, authentication }) => {
+    return this.#attempt(async (connection) => {
+      const { library, server, authentication } = connection;
       const client = this.#client;
       const sent = new URLSearchParams(query);
-      if (!this.options.issuer) sent.delete('iss');
+      const { issuer } = this.options;
+      if (!issuer || isMultiTenant(issuer)) sent.delete('iss');
       const params = library.validateAuthResponse(server, client, sent, state);
       const response = await library.authorizationCodeGrantRequest(
         ...([server, client, authentication, params, this.redirectUri, verifier] as const),
         requestOptions(library),
       );
       const result = await library.processAuthorizationCodeResponse(
-        ...([server, client, await this.#checked(response)] as const),
+        ...(await this.#checked(server, response)),
         this.#isOpenId ? { expectedNonce: nonce, requireIdToken: true } : {},
       );
-      const profile = await this.#profile(result.access_token);
-      const claims = { ...profile, ...library.getValidatedIdTokenClaims(result) };
-      return { claims, tokens: tokensOf(result) };
+      const identity = library.getValidatedIdTokenClaims(result);
+      const profile = await this.#profile(connection, result.access_token, identity?.sub);
+      return { claims: { ...profile, ...identity }, tokens: tokensOf(result) };
     });
   }
 
@@ -89,8 +96,8 @@ export class UpstreamClient {
         ...([server, client, authentication, refreshToken] as const),
         requestOptions(library),
       );
-      const checked = await this.#checked(response);
-      const tokens = tokensOf(await library.processRefreshTokenResponse(server, client, checked));
+      const checked = await this.#checked(server, response);
+      const tokens = tokensOf(await library.processRefreshTokenResponse(...checked));
       return { ...tokens, refreshToken: tokens.refreshToken ?? refreshToken };
     });
   }
@@ -99,26 +106,58 @@ export class UpstreamClient {
     return this.options.issuer !== undefined && this.scopes.includes('openid');
   }
 
-  /** Finds a refusal by its body, since GitHub sends one with status 200 and a code of its own. */
-  async #checked(response: Response): Promise<Response> {
-    const body: unknown = await response.json().catch(() => undefined);
-    if (!isObject(body)) throw new Error(`it answered with status ${response.status}, and no JSON`);
-    const { error, id_token, ...rest } = body;
-    if (error === 'invalid_grant' || error === 'bad_refresh_token') {
-      throw new UpstreamRefusal(`${this.host} answered ${error}`);
-    }
-    if (typeof error === 'string') throw new Error(`it answered ${error.slice(0, 60)}`);
-    // An ID token can't be checked without its issuer's name, so it is not read.
-    return Response.json(this.#isOpenId ? { ...rest, id_token } : rest, {
-      status: response.status,
-    });
+  /** Google gives a refresh token only for `offline`, and a second one only with `prompt=consent`. */
+  get #params(): UpstreamOptions['params'] {
+    const { keepTokens, params = {} } = this.options;
+    const { access_type = this.host === 'accounts.google.com' ? 'offline' : '' } = params;
+    if (!keepTokens || access_type !== 'offline') return params;
+    const prompts = new Set([...scopesIn(params.prompt), 'consent']);
+    return { ...params, access_type, prompt: [...prompts].join(' ') };
   }
 
-  async #profile(accessToken: string): Promise<JsonObject> {
+  /**
+   * Gives the arguments with which the library reads a token response. A refusal is found by its
+   * body, since GitHub sends one with status 200 and a code of its own.
+   */
+  async #checked(
+    server: oauth.AuthorizationServer,
+    response: Response,
+  ): Promise<[oauth.AuthorizationServer, oauth.Client, Response]> {
+    const { status } = response;
+    const body: unknown = await response.json().catch(() => undefined);
+    if (!isObject(body)) throw new Error(`it answered with status ${status}, and no JSON`);
+    const { error, id_token, ...rest } = body;
+    if (typeof error === 'string') {
+      if (REFUSAL.test(error)) throw new UpstreamRefusal(`${this.host} answered ${error}`);
+      throw new Error(`it answered ${error.slice(0, 60)}`);
+    }
+    // An ID token can't be checked without its issuer's name, so it is not read.
+    const read = Response.json(this.#isOpenId ? { ...rest, id_token } : rest, { status });
+    if (!isMultiTenant(server.issuer) || typeof id_token !== 'string') {
+      return [server, this.#client, read];
+    }
+    const claims = jwtPayload(id_token);
+    if (!tenantUnder(server.issuer, claims)) throw new Error("its ID token's iss and tid differ");
+    return [{ ...server, issuer: String(claims.iss) }, this.#client, read];
+  }
+
+  /** Some providers, such as Okta, put little into an ID token. */
+  async #profile({ library, server }: Connection, token: string, sub?: string): Promise<object> {
     const url = this.options.endpoints?.userinfo;
-    if (!url) return {};
-    const headers = { authorization: `Bearer ${accessToken}`, accept: 'application/json' };
-    return fetchJson(new URL(url), { headers, signal: AbortSignal.timeout(UPSTREAM_TIMEOUT_MS) });
+    if (url) {
+      const headers = { authorization: `Bearer ${token}`, accept: 'application/json' };
+      return fetchJson(new URL(url), { headers, signal: AbortSignal.timeout(UPSTREAM_TIMEOUT_MS) });
+    }
+    if (!server.userinfo_endpoint || sub === undefined) return {};
+    requireSecureUrl('its userinfo_endpoint', server.userinfo_endpoint);
+    const client = this.#client;
+    const response = await library.userInfoRequest(server, client, token, requestOptions(library));
+    // Entra refuses a token that was asked for another API. An outage is not passed over.
+    if (![400, 401, 403].includes(response.status)) {
+      return library.processUserInfoResponse(server, client, sub, response);
+    }
+    await response.body?.cancel();
+    return {};
   }
 
   async #attempt<T>(use: (connection: Connection) => Promise<T>): Promise<T> {
@@ -138,7 +177,7 @@ export class UpstreamClient {
 }
 
 async function connect(options: UpstreamOptions): Promise<Connection> {
-  const { issuer, endpoints, clientSecret } = options;
+  const { issuer, endpoints, clientSecret, authMethod } = options;
   // The package is ESM only, so an app's CommonJS tests could not load it with the subpath.
   const library = await import('oauth4webapi');
   const server = endpoints
@@ -148,9 +187,10 @@ async function connect(options: UpstreamOptions): Promise<Connection> {
         token_endpoint: endpoints.token,
         token_endpoint_auth_methods_supported: ['client_secret_post'],
       }
-    : await discover(library, new URL(issuer ?? ''));
+    : await discover(library, issuer ?? '');
   // The body is preferred, because providers disagree on how a Basic header is encoded.
-  const takesPost = server.token_endpoint_auth_methods_supported?.includes('client_secret_post');
+  const methods = authMethod ? [authMethod] : server.token_endpoint_auth_methods_supported;
+  const takesPost = methods?.includes('client_secret_post');
   const withSecret = takesPost ? library.ClientSecretPost : library.ClientSecretBasic;
   return {
     library,
@@ -159,12 +199,16 @@ async function connect(options: UpstreamOptions): Promise<Connection> {
   };
 }
 
-async function discover(library: typeof oauth, issuer: URL): Promise<oauth.AuthorizationServer> {
-  const response = await library.discoveryRequest(issuer, requestOptions(library));
-  const server = await library.processDiscoveryResponse(issuer, response);
+async function discover(library: typeof oauth, issuer: string): Promise<oauth.AuthorizationServer> {
+  const response = await library.discoveryRequest(
+    new URL(metadataBase(issuer)),
+    requestOptions(library),
+  );
+  const server = await library.processDiscoveryResponse(new URL(issuer), response);
   requireSecureUrl('its authorization_endpoint', server.authorization_endpoint);
   requireSecureUrl('its token_endpoint', server.token_endpoint);
-  return server;
+  if (!isMultiTenant(issuer)) return server;
+  return { ...server, authorization_response_iss_parameter_supported: false };
 }
 
 /** Every URL has been checked to be HTTPS or on loopback, and the library would refuse the latter. */

@@ -5,13 +5,18 @@ import type { UpstreamTokens } from '../grants/grants.js';
 
 /** Options of `upstream`. */
 export interface UpstreamOptions {
-  /** An OpenID provider, such as `https://accounts.google.com`, whose endpoints are discovered. */
+  /**
+   * An OpenID provider, such as `https://accounts.google.com`, whose endpoints are discovered. In
+   * Entra's, `{tenantid}` stands for the user's `tid`, and `subject` must then choose the tenants.
+   */
   issuer?: string;
   /** For a provider with no discovery, such as GitHub. What `userinfo` gives becomes the claims. */
   endpoints?: { authorization: string; token: string; userinfo?: string };
   /** The app's own client at the provider. Its redirect URI is `/oauth/callback` on your origin. */
   clientId: string;
   clientSecret?: string;
+  /** How the secret is sent. Default: in the body, unless the provider's metadata rules that out. */
+  authMethod?: 'client_secret_basic' | 'client_secret_post';
   /** The provider's scopes. Default: `openid`, `email` and `profile`, or none with `endpoints`. */
   scopes?: readonly string[];
   /** More parameters for its login page, such as `{ access_type: 'offline' }`. */
@@ -34,6 +39,7 @@ const RULES: is.OptionRules<UpstreamOptions> = {
   endpoints: is.shape({ authorization: requiredText, token: requiredText, userinfo: is.name }),
   clientId: requiredText,
   clientSecret: is.name,
+  authMethod: is.oneOf('client_secret_basic', 'client_secret_post'),
   scopes: is.scopes,
   params: is.recordOf(is.text),
   keepTokens: is.flag,
@@ -56,6 +62,9 @@ export function upstream(options: UpstreamOptions): Upstream {
     if (issuer) requireSecureUrl('"issuer"', issuer);
     for (const [name, url] of Object.entries(endpoints ?? {})) {
       if (url !== undefined) requireSecureUrl(`"endpoints.${name}"`, url);
+    }
+    if (options.authMethod && !options.clientSecret) {
+      throw new Error('"authMethod" needs a "clientSecret".');
     }
     const own = Object.keys(params).find((name) => OWN_PARAMS.test(name));
     if (own) throw new Error(`"params" can't set ${own}, which each login sets itself.`);

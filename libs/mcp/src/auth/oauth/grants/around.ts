@@ -1,0 +1,61 @@
+import type { AppHooks } from '../../../core/call/call.js';
+import { McpContext } from '../../../core/call/context.js';
+import type { MaybePromise } from '../../../core/protocol/json.js';
+import type { McpPrincipal } from '../../../core/protocol/principal.js';
+import { randomId } from '../../../core/protocol/seal.js';
+import { MODERN } from '../../../core/protocol/versions.js';
+
+/**
+ * Makes one of the app's callbacks run inside `around`. The OAuth routes come before the app's
+ * middleware, so nothing else could open the context that its ORM needs.
+ */
+export function insideAround<Args extends unknown[], Result>(
+  around: AppHooks['around'],
+  name: string,
+  callback: (...args: Args) => MaybePromise<Result>,
+  principalOf?: (...args: Args) => McpPrincipal,
+): (...args: Args) => MaybePromise<Result> {
+  if (!around) return callback;
+  return async (...args) => {
+    // What `around` returns is not used, so that it can't turn a refusal into a user.
+    const results: Promise<Result>[] = [];
+    const run = async (): Promise<Result> => callback(...args);
+    await around(new CallbackContext(name, principalOf?.(...args)), () => (results[0] = run()));
+    if (results[0]) return results[0];
+    throw new Error(`"around" did not call next() for "${name}".`);
+  };
+}
+
+const noClient = (): Promise<never> =>
+  Promise.reject(new Error('A callback of oauthServer has no client to ask.'));
+
+/** What `around` sees of a callback that belongs to no call. */
+class CallbackContext extends McpContext {
+  readonly method = 'oauth';
+  readonly request = undefined;
+  readonly era = 'modern';
+  readonly protocolVersion = MODERN.id;
+  readonly client = { capabilities: {} };
+  readonly meta = {};
+  readonly callId = randomId();
+  readonly signal = new AbortController().signal;
+  readonly elicit = noClient;
+  readonly sample = noClient;
+  readonly roots = noClient;
+
+  constructor(
+    readonly name: string,
+    readonly principal: McpPrincipal | undefined,
+  ) {
+    super();
+  }
+
+  async memo<T>(_key: string, work: () => MaybePromise<T>): Promise<T> {
+    return work();
+  }
+
+  async detach(): Promise<void> {}
+  progress(): void {}
+  log(): void {}
+  disconnect(): void {}
+}

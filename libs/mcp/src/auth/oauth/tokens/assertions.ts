@@ -1,0 +1,162 @@
+import { createHash } from 'node:crypto';
+import { decodeProtectedHeader, type JWTPayload } from 'jose';
+import { LRUCache } from 'lru-cache';
+import type { Records } from '../../../core/backplane/store.js';
+import type { JsonObject } from '../../../core/protocol/json.js';
+import { discoverKeysUrl } from '../../jwt/issuer-metadata.js';
+import { IssuerKeys } from '../../jwt/issuer-keys.js';
+import { requireSecureUrl } from '../../jwt/option-rules.js';
+import { verifySignature } from '../../jwt/signature.js';
+import type { Client } from '../clients/client.js';
+import type { FetchPublished } from '../clients/documents.js';
+import { checkedSubject } from '../grants/users.js';
+import type { EnterpriseOptions } from '../options.js';
+import { invalidClient, invalidGrant, type OAuthError } from '../protocol/oauth-error.js';
+import { jwtPayload, scopesIn } from '../protocol/requests.js';
+import type { Site } from '../protocol/site.js';
+import type { Expiring, Vault } from '../store/vault.js';
+
+const CLOCK_SKEW_MS = 15_000;
+/** A used assertion is remembered until it expires, so its life must be bounded. */
+const MAX_LIFE_MS = 3_600_000;
+const KEY_TIMING = { cacheMs: 300_000, cooldownMs: 5000, timeoutMs: 5000 };
+const ID_JAG = /^(?:application\/)?oauth-id-jag\+jwt$/i;
+
+/** An identity provider's word that a client may act for one of its users. */
+export interface Identity {
+  readonly clientId: unknown;
+  readonly issuerHost: string;
+  /** The most that the provider allows, if it says. */
+  readonly scopes?: readonly string[];
+  /** Gives the app's id of the user. Throws if the assertion was used before. */
+  use(): Promise<string>;
+}
+
+/** Verifies the JWTs of RFC 7523: those that authenticate a client, and those that are a grant. */
+export class Assertions {
+  readonly #used: Records<Expiring>;
+  readonly #keys = new LRUCache<string, IssuerKeys>({ max: 1000 });
+
+  constructor(
+    private readonly site: Site,
+    vault: Vault,
+    private readonly fetchPublished: FetchPublished,
+    private readonly enterprise: EnterpriseOptions | undefined,
+  ) {
+    this.#used = vault.records('assertion');
+  }
+
+  async checkClient(client: Client, assertion: string): Promise<void> {
+    const refuse = (why: string): OAuthError =>
+      invalidClient(`The client_assertion is refused: ${why}.`);
+    if (!client.methods.includes('private_key_jwt')) throw refuse('the client has no keys');
+    const verifying = verifySignature(assertion, this.#keysOfClient(client), CLOCK_SKEW_MS);
+    const claims = checked(await verifying.catch(() => "the client's keys are unusable"), refuse);
+    if (claims.iss !== client.clientId || claims.sub !== client.clientId) {
+      throw refuse('its iss and sub must be the client_id');
+    }
+    const { site } = this;
+    const ours = [site.issuer, `${site.issuer}/`, site.url('token'), site.url('revoke')];
+    if (!ours.some((each) => [claims.aud].flat().includes(each))) {
+      throw refuse(`its aud must be ${site.issuer}`);
+    }
+    await this.#useOnce(client.clientId, claims, refuse);
+  }
+
+  /** Reads an Identity Assertion JWT Authorization Grant. */
+  async readIdentity(assertion: string): Promise<Identity> {
+    const refuse = (why: string): OAuthError => invalidGrant(`The assertion is refused: ${why}.`);
+    const { site, enterprise } = this;
+    const issuer = jwtPayload(assertion).iss;
+    if (!enterprise || typeof issuer !== 'string' || !(await accepts(enterprise, issuer))) {
+      throw refuse('it is no JWT of an issuer that this server accepts');
+    }
+    const keys = this.#keysOfIssuer(issuer);
+    const claims = checked(await verifySignature(assertion, keys, CLOCK_SKEW_MS), refuse);
+    const { aud, sub, iat, resource = site.resource, scope, cnf, authorization_details } = claims;
+    if (!ID_JAG.test(String(decodeProtectedHeader(assertion).typ))) {
+      throw refuse('its typ must be oauth-id-jag+jwt');
+    }
+    const [audience, ...others] = [aud].flat();
+    if (others.length > 0 || (audience !== site.issuer && audience !== `${site.issuer}/`)) {
+      throw refuse(`its aud must be ${site.issuer} alone`);
+    }
+    if (![resource].flat().some((each) => typeof each === 'string' && site.isResource(each))) {
+      throw refuse(`its resource must be ${site.resource}`);
+    }
+    if (typeof sub !== 'string' || !sub) throw refuse('its sub is missing');
+    if (iat === undefined || iat * 1000 > Date.now() + CLOCK_SKEW_MS) {
+      throw refuse('its iat is missing, or in the future');
+    }
+    if (scope !== undefined && typeof scope !== 'string') throw refuse('its scope is no string');
+    // Ignoring either would give more than the provider has allowed.
+    if (cnf || authorization_details) throw refuse('cnf and authorization_details are unsupported');
+    return {
+      clientId: claims.client_id,
+      issuerHost: new URL(issuer).host,
+      scopes: scope === undefined ? undefined : scopesIn(scope),
+      use: async () => {
+        await this.#useOnce(`identity ${issuer} `, claims, refuse);
+        const subject = checkedSubject(await enterprise.subject(claims));
+        if (subject === undefined) throw refuse('its user has no access to this server');
+        return subject;
+      },
+    };
+  }
+
+  async #useOnce(issuer: string, { jti, exp = 0 }: JWTPayload, refuse: Refuse): Promise<void> {
+    const id = createHash('sha256').update(`${issuer}${jti}`).digest('base64url');
+    // The record outlasts the assertion on a replica whose clock is behind, too.
+    const record = { expiresAt: exp * 1000 + 2 * CLOCK_SKEW_MS };
+    if (await this.#used.update(id, (used) => (used ? undefined : record))) return;
+    throw refuse('it was already used');
+  }
+
+  #keysOfIssuer(issuer: string): IssuerKeys {
+    const { protocol } = requireSecureUrl('An issuer that "enterprise.issuers" accepts', issuer);
+    const locate = async (signal: AbortSignal): Promise<URL> => {
+      const url = await discoverKeysUrl(issuer, false, signal);
+      if (url.protocol === 'https:' || protocol === 'http:') return url;
+      throw new Error('its "jwks_uri" must be HTTPS');
+    };
+    return this.#cached(issuer, () => new IssuerKeys(issuer, locate, KEY_TIMING));
+  }
+
+  /** A stranger chose the URL of a client's keys, so they are fetched as its document is. */
+  #keysOfClient({ jwksUri, keys }: Client): IssuerKeys {
+    const download = async (): Promise<JsonObject> => {
+      if (jwksUri === undefined) return { keys };
+      const { status, body } = await this.fetchPublished(jwksUri);
+      if (status === 200) return JSON.parse(new TextDecoder().decode(body));
+      throw new Error(`it answered with status ${status}`);
+    };
+    const locate = (): URL => new URL(jwksUri ?? 'urn:jwks');
+    const create = (): IssuerKeys => new IssuerKeys('a client', locate, KEY_TIMING, download);
+    return this.#cached(JSON.stringify([jwksUri, keys]), create);
+  }
+
+  #cached(name: string, create: () => IssuerKeys): IssuerKeys {
+    const keys = this.#keys.get(name) ?? create();
+    this.#keys.set(name, keys);
+    return keys;
+  }
+}
+
+type Refuse = (why: string) => OAuthError;
+
+async function accepts({ issuers }: EnterpriseOptions, issuer: string): Promise<boolean> {
+  return typeof issuers === 'function'
+    ? (await issuers(issuer)) === true
+    : issuers.includes(issuer);
+}
+
+/** What both kinds of assertion need. `signed` is a string if the signature's check has failed. */
+function checked(signed: { claims: JWTPayload } | string, refuse: Refuse): JWTPayload {
+  if (typeof signed === 'string') throw refuse(signed.replaceAll('"', ''));
+  const { jti, exp = 0 } = signed.claims;
+  if (typeof jti !== 'string' || !jti) throw refuse('its jti is missing');
+  if (exp * 1000 > Date.now() + MAX_LIFE_MS + CLOCK_SKEW_MS) {
+    throw refuse('it must expire within an hour');
+  }
+  return signed.claims;
+}

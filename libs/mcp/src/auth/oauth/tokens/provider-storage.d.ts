@@ -1,4 +1,0 @@
-declare module 'oidc-provider/lib/helpers/als.js' {
-  const storage: unknown;
-  export default storage;
-}
