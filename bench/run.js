@@ -6,6 +6,7 @@ import { parseArgs } from 'node:util';
 import { imports, largeApi } from './cold-start.js';
 import { events } from './events.js';
 import { boot, sessions, streams } from './footprint.js';
+import { grants } from './grants.js';
 import { writePage } from './page.js';
 import { printTable, tables } from './report.js';
 import { calls, checks, entities, graphql, lists, routes, scale } from './speed.js';
@@ -22,6 +23,7 @@ const PARTS = {
   checks,
   scale,
   tenants,
+  grants,
   imports,
   api: largeApi,
   boot,

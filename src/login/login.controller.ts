@@ -1,6 +1,12 @@
-import { Body, Controller, Get, Post, Query, Redirect } from '@nestjs/common';
+import { Body, Controller, Get, Headers, HttpException, Post, Query, Res } from '@nestjs/common';
+import type { Response } from 'express';
 import { McpOAuth } from 'nest-mcp-server/oauth';
+import { loginPage, noticePage, PAGE_HEADERS } from './login.page.js';
 import { UsersService } from './users.service.js';
+
+const START_AT_HOST = noticePage(
+  'Add this server to your host. The host will bring you back here.',
+);
 
 /** A password form. It posts to its own URL, which keeps `?request=…`. */
 @Controller('login')
@@ -11,29 +17,33 @@ export class LoginController {
   ) {}
 
   @Get()
-  form(@Query('failed') failed?: string): string {
-    return `<!doctype html>
-<html lang="en">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<title>Log in to Orders</title>
-<form method="post" style="display: grid; gap: 1rem; max-width: 20rem; margin: 4rem auto; font: 1rem system-ui">
-<h1>Log in to Orders</h1>
-<p>${failed ? '<strong>That was wrong.</strong> ' : ''}Use <b>clerk</b> or <b>reader</b>, with the password <b>demo</b>.</p>
-<label>User <input name="user" autocomplete="username" required></label>
-<label>Password <input name="password" type="password" required></label>
-<button>Log in</button>
-</form>`;
+  form(@Res() response: Response, @Query('request') request?: string): void {
+    if (request) send(response, 200, loginPage());
+    else send(response, 400, START_AT_HOST);
   }
 
+  /** A real app also limits the attempts here, as with `@nestjs/throttler`. */
   @Post()
-  @Redirect(undefined, 303)
   async logIn(
-    @Query('request') request: string,
+    @Res() response: Response,
+    @Query('request') request = '',
+    @Headers('sec-fetch-site') site = 'same-origin',
     @Body() body?: { user?: unknown; password?: unknown },
-  ): Promise<{ url: string }> {
-    const user = this.users.check(body?.user, body?.password);
-    if (!user) return { url: `/login?failed=1&request=${encodeURIComponent(request)}` };
-    return { url: await this.oauth.signIn(request, user.id) };
+  ): Promise<void> {
+    // Another site's form must not log the browser in to an account of its choice.
+    if (site !== 'same-origin') return send(response, 403, START_AT_HOST);
+    const name = typeof body?.user === 'string' ? body.user : '';
+    const user = this.users.check(name, body?.password);
+    if (!user) return send(response, 401, loginPage({ name }));
+    try {
+      response.redirect(303, await this.oauth.signIn(request, user.id));
+    } catch (error) {
+      if (!(error instanceof HttpException)) throw error;
+      send(response, error.getStatus(), START_AT_HOST);
+    }
   }
+}
+
+function send(response: Response, status: number, page: string): void {
+  response.status(status).set(PAGE_HEADERS).send(page);
 }

@@ -41,11 +41,12 @@ function exampleSecret(): string {
           login: '/login',
           findUser(subject) {
             const user = users.find(subject);
-            return user && { user, scopes: user.scopes };
+            return user && { user, label: user.name, scopes: user.scopes };
           },
           scopes: ['orders:read'],
           implies: { 'orders:write': ['orders:read'] },
           consent: {
+            switchAccount: '/login',
             describe: { 'orders:read': 'See orders', 'orders:write': 'Place and cancel orders' },
           },
         }),

@@ -2,6 +2,7 @@ import { Injectable } from '@nestjs/common';
 
 export interface User {
   id: string;
+  name: string;
   /** The most that this user may let a host do. */
   scopes: string[];
 }
@@ -10,15 +11,16 @@ export interface User {
 @Injectable()
 export class UsersService {
   readonly #users: User[] = [
-    { id: 'clerk', scopes: ['orders:read', 'orders:write'] },
-    { id: 'reader', scopes: ['orders:read'] },
+    { id: 'clerk', name: 'Clerk', scopes: ['orders:read', 'orders:write'] },
+    { id: 'reader', name: 'Reader', scopes: ['orders:read'] },
   ];
 
-  find(id: unknown): User | undefined {
+  find(id: string): User | undefined {
     return this.#users.find((user) => user.id === id);
   }
 
-  check(id: unknown, password: unknown): User | undefined {
-    return password === 'demo' ? this.find(id) : undefined;
+  /** Phones capitalize a name, and add a space after it. */
+  check(name: string, password: unknown): User | undefined {
+    return password === 'demo' ? this.find(name.trim().toLowerCase()) : undefined;
   }
 }

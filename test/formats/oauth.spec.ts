@@ -4,10 +4,9 @@ import { RawHost } from '../oauth/host.js';
 import { advance, type Site, startSite } from '../oauth/site.js';
 import { Visitor } from '../oauth/visitor.js';
 
-/** A store's folder, and what hosts and a browser held at the time. Never change it. */
-const sample = JSON.parse(readFileSync(join(__dirname, 'oauth-v1.json'), 'utf8'));
-
-describe('what version 1 of the OAuth formats stored', () => {
+describe.each([1, 2])('what version %i of the OAuth formats stored', (version) => {
+  /** A store's folder, and what hosts and a browser held at the time. Never change it. */
+  const sample = JSON.parse(readFileSync(join(__dirname, `oauth-v${version}.json`), 'utf8'));
   const { clientSecret: client_secret } = sample;
   let site: Site;
   let host: RawHost;
@@ -33,6 +32,15 @@ describe('what version 1 of the OAuth formats stored', () => {
     ).toMatchObject({ status: 200 });
     expect(await host.redeem(sample.code, { client_secret })).toMatchObject({ status: 200 });
   }, 120_000);
+
+  it('has its refresh token revoke the grant when it comes again too late', async () => {
+    const refresh = () => host.refresh({ refresh_token: sample.refreshToken }, { client_secret });
+    const next = await host.refresh(await refresh(), { client_secret });
+    expect((await host.call(next, 'place')).text).toBe('placed');
+    advance(120_000);
+    expect(await refresh()).toMatchObject({ error: 'invalid_grant' });
+    expect((await host.call(next)).status).toBe(401);
+  });
 
   it('opens as a pending login, and as the id of a client that is stored nowhere', async () => {
     const visitor = new Visitor();

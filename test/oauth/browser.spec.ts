@@ -13,12 +13,13 @@ import { AuthGuard, PassportStrategy } from '@nestjs/passport';
 import session from 'express-session';
 import { SignJWT } from 'jose';
 import { McpOAuth, upstream } from 'nest-mcp-server/oauth';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ExtractJwt, Strategy } from 'passport-jwt';
 import { type Browser, chromium, type Page } from 'playwright-core';
 import { describeWith, findProgram } from '../support/programs.js';
-import { officialHost } from './host.js';
+import { officialHost, KNOWN, RawHost } from './host.js';
 import { CREDENTIALS, startOpenId } from './providers.js';
-import { listen, SECRET, type Site, type SiteSetup, startSite } from './site.js';
+import { advance, listen, SECRET, type Site, type SiteSetup, startSite } from './site.js';
 
 const FORM = '<form method="post"><input name="name"><button>Go</button></form>';
 
@@ -85,6 +86,7 @@ describeWith('chromium', 'a user in a browser', () => {
   let site: Site;
   let page: Page;
   let faults: string[];
+  let onCallback: ((query: URLSearchParams) => Promise<void>) | undefined;
 
   beforeAll(async () => {
     const args = [
@@ -93,18 +95,27 @@ describeWith('chromium', 'a user in a browser', () => {
       '--disable-quic',
     ];
     browser = await chromium.launch({ executablePath: findProgram('chromium'), args });
-    callback = await listen((_request, response) => response.end('Connected'));
+    callback = await listen(async (request, response) => {
+      await onCallback?.(new URL(request.url!, callback.origin).searchParams);
+      response.end('Connected');
+    });
   }, 120_000);
   afterAll(async () => {
     callback.stop();
     await browser.close();
   });
   beforeEach(async () => {
-    page = await browser.newPage();
+    page = await (await browser.newContext()).newPage();
+    onCallback = undefined;
     faults = [];
     page.on('console', (line) => /Content.Security/.test(line.text()) && faults.push(line.text()));
   });
-  afterEach(() => page.close().then(() => site.stop()));
+  afterEach(() =>
+    page
+      .context()
+      .close()
+      .then(() => site.stop()),
+  );
 
   const start = async (oauth: SiteSetup['oauth']) => {
     const configure = (app) =>
@@ -162,6 +173,109 @@ describeWith('chromium', 'a user in a browser', () => {
     openId.serve(site.origin);
     expect(await whoami(allow, enterName).finally(openId.stop)).toBe('alice@example.com');
   }, 90_000);
+
+  describe('on the consent page', () => {
+    let host: RawHost;
+    /** What the host got for each code that reached it. */
+    let answers: Promise<any>[];
+    const button = (name: string, tab = page) => tab.getByRole('button', { name });
+    const heading = (name: string, tab = page) => tab.getByRole('heading', { name }).waitFor();
+    const openTab = async () => {
+      const tab = await page.context().newPage();
+      await tab.goto(page.url());
+      return tab;
+    };
+    const expectConnected = async () => {
+      expect(answers.length).toBeGreaterThan(0);
+      for (const tokens of await Promise.all(answers)) {
+        expect((await host.call(tokens)).status).toBe(200);
+      }
+      expect(await site.oauth.grants('alice')).toHaveLength(1);
+    };
+    /** The host takes this long before it redeems a code, and again before it shows its page. */
+    const hostTakes = (beforeMs: number, afterMs: number, redirect_uri: string) => {
+      onCallback = async (query) => {
+        const code = query.get('code');
+        if (!code) return;
+        answers.push(sleep(beforeMs).then(() => host.redeem(code, { redirect_uri })));
+        await answers.at(-1)!.then(() => sleep(afterMs));
+      };
+    };
+    async function arrive(beforeMs = 0, afterMs = 0) {
+      const redirect_uri = `${callback.origin}/callback`;
+      hostTakes(beforeMs, afterMs, redirect_uri);
+      await page.goto(host.authorizeUrl({ redirect_uri, scope: 'orders:write' }));
+      await enterName();
+      await button('Allow').waitFor();
+    }
+    beforeEach(async () => {
+      const consent = { switchAccount: '/form' };
+      await start({ login: '/form', consent, clients: { known: [KNOWN] } });
+      [host, answers] = [new RawHost(site), []];
+    });
+    afterEach(() => jest.restoreAllMocks());
+
+    it.each([
+      ['before', 500, 0],
+      ['after', 0, 500],
+    ])(
+      'clicks Allow again 200 ms later, %s the host has redeemed its code',
+      async (_when, ...ms) => {
+        await arrive(...ms);
+        await button('Allow').evaluate((allow: HTMLElement) => {
+          allow.click();
+          setTimeout(() => allow.click(), 200);
+        });
+        await page.getByText(/^Connected|You allowed Desk/).waitFor();
+        await expectConnected();
+      },
+    );
+
+    it('allows, and is told so after Back, and after Allow or Cancel in another tab', async () => {
+      await arrive();
+      const tabs = { Allow: await openTab(), Cancel: await openTab() };
+      await button('Allow').click();
+      await page.getByText('Connected').waitFor();
+      await page.goBack();
+      await heading('You allowed Desk');
+      for (const [name, tab] of Object.entries(tabs)) {
+        await button(name, tab).click();
+        await heading('You allowed Desk', tab);
+      }
+      await expectConnected();
+    });
+
+    it('is told of a login that was declined, or has expired', async () => {
+      await arrive();
+      const tab = await openTab();
+      await button('Cancel').click();
+      await page.waitForURL(/error=access_denied/);
+      await button('Allow', tab).click();
+      await heading('You declined Desk', tab);
+      await arrive();
+      advance(15 * 60_000);
+      await button('Allow').click();
+      await heading('The sign-in for Desk has expired');
+      await page.getByText('go back to Desk and start again').waitFor();
+      expect(answers).toEqual([]);
+    });
+
+    it("sees the account and what it can't grant, and switches to another", async () => {
+      site.users.set('alice', { user: {}, label: 'Alice <a@b>', scopes: ['orders:read'] });
+      await arrive();
+      await page.getByText('Signed in as Alice <a@b>.').waitFor();
+      await heading('what this account can’t grant');
+      expect(await page.locator('.withheld').innerText()).toBe('orders:write');
+      await page.getByRole('link', { name: 'Use another account' }).click();
+      await page.fill('[name=name]', 'bob');
+      await button('Go').click();
+      await page.getByText('Signed in as bob.').waitFor();
+      await button('Allow').click();
+      await page.getByText('Connected').waitFor();
+      expect((await host.call(await answers[0], 'place')).text).toBe('placed');
+      expect([await site.oauth.grants('alice'), faults]).toEqual([[], []]);
+    });
+  });
 
   it("consents on the app's own page", async () => {
     const render = ({

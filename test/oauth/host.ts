@@ -127,5 +127,5 @@ export function officialHost(
       await official.close();
     }
   }
-  return { call, kept, pages };
+  return { call, kept, pages, authProvider };
 }

@@ -6,8 +6,8 @@ import { listen } from './site.js';
 export const CREDENTIALS = { clientId: 'orders', clientSecret: 'the secret of orders' };
 
 /**
- * A real OpenID provider, whose login page asks for a name. Its access tokens are always due for a
- * refresh, and a refresh token that is used twice revokes its grant.
+ * A real OpenID provider, whose login page asks for a name, and which gives the email only as userinfo.
+ * Its access tokens are always due for a refresh, and reusing a refresh token revokes its grant.
  */
 export async function startOpenId() {
   const { server, origin, stop } = await listen();
@@ -47,7 +47,6 @@ export async function startOpenId() {
           },
         ],
         claims: { email: ['email'] },
-        conformIdTokenClaims: false,
         findAccount: (_context, sub) => ({
           accountId: sub,
           claims: () => ({ sub, email: `${sub}@example.com` }),
@@ -114,4 +113,48 @@ export async function startPlainProvider() {
     userinfo: `${origin}/user`,
   };
   return { ...server, endpoints, state };
+}
+
+/** Imitates Entra for many tenants: its userinfo refuses the token, and it takes only Basic. */
+export async function startTenantProvider() {
+  const state = { claims: {} as object, nonce: '', userinfoStatus: 401 };
+  const server = await listen((request, response) => {
+    const { pathname, searchParams: query } = new URL(request.url!, origin);
+    const send = (value) =>
+      response.setHeader('content-type', 'application/json').end(JSON.stringify(value));
+    if (pathname === '/common/v2.0/.well-known/openid-configuration') {
+      send({
+        issuer,
+        authorization_endpoint: `${origin}/authorize`,
+        token_endpoint: `${origin}/token`,
+        userinfo_endpoint: `${origin}/userinfo`,
+        token_endpoint_auth_methods_supported: ['client_secret_post', 'client_secret_basic'],
+      });
+    } else if (pathname === '/authorize') {
+      state.nonce = query.get('nonce')!;
+      const back = new URLSearchParams({ code: 'c', state: query.get('state')! });
+      response
+        .writeHead(302, { location: `${query.get('redirect_uri')}?${back.toString()}` })
+        .end();
+    } else if (pathname === '/userinfo') {
+      response.writeHead(state.userinfoStatus).end();
+    } else if (request.headers.authorization?.startsWith('Basic ')) {
+      const iat = Math.floor(Date.now() / 1000);
+      const claims = {
+        sub: 'u',
+        aud: CREDENTIALS.clientId,
+        iat,
+        exp: iat + 60,
+        nonce: state.nonce,
+      };
+      const parts = [{ alg: 'RS256' }, { ...claims, ...state.claims }, 'unsigned'];
+      const encoded = parts.map((part) => Buffer.from(JSON.stringify(part)).toString('base64url'));
+      send({ access_token: 'a', token_type: 'bearer', id_token: encoded.join('.') });
+    } else {
+      send({ error: 'invalid_client' });
+    }
+  });
+  const { origin } = server;
+  const issuer = `${origin}/{tenantid}/v2.0`;
+  return { ...server, issuer, state };
 }

@@ -104,6 +104,26 @@ describe('a refresh token', () => {
     expect(await host.refresh(first)).toMatchObject({ error: 'invalid_grant' });
     for (const tokens of all) expect((await host.call(tokens)).status).toBe(401);
     expect(await host.refresh(together[0])).toMatchObject({ error: 'invalid_grant' });
+    expect(site.logs.join()).toMatch(
+      /warn: Revoked the grant \S+ of "Desk".*"reuseMs" \(120000 ms\)/,
+    );
+  });
+
+  it('serves any number of refreshes at once, and the host may keep any of their answers', async () => {
+    const first = await host.logIn();
+    const answers = await Promise.all(Array.from({ length: 20 }, () => host.refresh(first)));
+    advance(DAY);
+    expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
+    expect((await host.call(await host.refresh(answers[7]))).status).toBe(200);
+  });
+
+  it('is of no use to another client, and an access token is none', async () => {
+    const tokens = await host.logIn();
+    const other = { client_id: 'back', client_secret: 'its secret' };
+    const refused = { error: 'invalid_grant' };
+    expect(await host.refresh(tokens, other)).toMatchObject(refused);
+    expect(await host.refresh({ refresh_token: tokens.access_token })).toMatchObject(refused);
+    expect(await host.refresh(tokens)).toMatchObject({ status: 200 });
   });
 
   it('gives those of the asked scopes that were granted', async () => {

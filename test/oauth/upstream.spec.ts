@@ -3,7 +3,7 @@ import { redisBackplane } from 'nest-mcp-server/redis';
 import { describeWith } from '../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
 import { KNOWN, RawHost } from './host.js';
-import { CREDENTIALS, startOpenId, startPlainProvider } from './providers.js';
+import { CREDENTIALS, startOpenId, startPlainProvider, startTenantProvider } from './providers.js';
 import { advance, type Site, startSite } from './site.js';
 import { Visitor } from './visitor.js';
 
@@ -131,6 +131,24 @@ describe('a provider with plain endpoints', () => {
     expect((await host.call(tokens)).status).toBe(401);
   });
 
+  it('ends the grant when it wants its user back', async () => {
+    await start();
+    for (const what of ['interaction', 'consent', 'login', 'mfa']) {
+      const tokens = await host.logIn();
+      advance(600_000);
+      plain.state.refreshError = `${what}_required`;
+      expect((await host.call(tokens, 'upstream')).text).toContain('Sign in again');
+      expect(await site.oauth.grants('user-42')).toEqual([]);
+    }
+  });
+
+  it('is asked for consent anew where only that brings a refresh token, as at Google', async () => {
+    await start({ params: { access_type: 'offline', prompt: 'select_account' } });
+    const visitor = new Visitor();
+    const { next } = await visitor.fetch(...visitor.form(await visitor.open(host.authorizeUrl())));
+    expect(next!.searchParams.get('prompt')).toBe('select_account consent');
+  });
+
   it('has its tokens dropped without keepTokens', async () => {
     await start({ keepTokens: false });
     await host.call(await host.logIn(), 'upstream');
@@ -144,4 +162,28 @@ describe('a provider with plain endpoints', () => {
     );
     expect(site.logs.join()).toContain('incorrect_client_credentials');
   });
+});
+
+it("takes the users of a multi-tenant issuer, if the ID token's iss fits its tid", async () => {
+  const entra = await startTenantProvider();
+  const { issuer, state } = entra;
+  const subject = ({ tid, sub }) => `${tid}/${sub}`;
+  const login = upstream({ ...CREDENTIALS, issuer, authMethod: 'client_secret_basic', subject });
+  site = await startSite({ oauth: { login, clients } });
+  host = new RawHost(site);
+  const [tid, other] = ['a', 'b'].map((digit) => `${digit.repeat(8)}-1111-2222-3333-444444444444`);
+  const errorOfLogin = async () => (await new Visitor().allow(host.authorizeUrl())).get('error');
+  try {
+    state.claims = { iss: issuer.replace('{tenantid}', tid!), tid };
+    expect((await host.call(await host.logIn())).text).toContain(`"subject":"${tid}/u"`);
+    state.userinfoStatus = 500;
+    expect(await errorOfLogin()).toBe('temporarily_unavailable');
+    state.userinfoStatus = 401;
+    state.claims = { ...state.claims, tid: other };
+    expect(await errorOfLogin()).toBe('temporarily_unavailable');
+    expect(site.logs.join()).toContain('iss and tid differ');
+  } finally {
+    entra.stop();
+    await site.stop();
+  }
 });

@@ -69,6 +69,7 @@ describe('jwtVerifier', () => {
     ['is bound to a key', () => ({ cnf: { jkt: 'thumbprint' } }), 'bound to a key'],
     ['is an ID token', () => ({ typ: 'ID' }), 'not an access token'],
     ['is a refresh token', () => ({ token_use: 'refresh' }), 'not an access token'],
+    ['is an ID token by its hash', () => ({ at_hash: 'abc' }), 'marks an ID token'],
   ])('refuses a token that %s, and logs why', async (_, claims, cause) => {
     expect(await verify(await issuer.sign(claims()), request)).toBeUndefined();
     expect(logged).toEqual([expect.stringContaining(cause)]);

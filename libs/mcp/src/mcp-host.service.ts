@@ -94,6 +94,10 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     return countServers(this.modules) > 1 ? ambiguousServer() : this.server;
   }
 
+  precedeMiddleware(): void {
+    this.#http.precedeMiddleware();
+  }
+
   onModuleInit(): Promise<void> {
     return this.#sources.whenComplete(() => this.#serve());
   }

@@ -37,6 +37,14 @@ const NEST_CHECK: Provider = {
   useFactory: checkNestInternals,
 };
 
+/** Runs within `NestFactory.create`, and so before the `app.use()` calls of the app's main file. */
+const ONCE_CONFIGURED: Provider = {
+  provide: 'nest-mcp-server:configured',
+  inject: [McpHost, MCP_OPTIONS],
+  useFactory: (host: McpHost, options?: McpModuleOptions) =>
+    options?.auth && host.precedeMiddleware(),
+};
+
 /** Serves the app's `@McpTool`, `@McpResource` and `@McpPrompt` methods to MCP clients. */
 @Module({
   imports: [McpOAuthModule, McpShutdownModule],
@@ -75,6 +83,7 @@ function serverModule(id: string | undefined, options: Provider[]): DynamicModul
       McpHost,
       { provide: MCP_HOST, useExisting: McpHost },
       ...options,
+      ONCE_CONFIGURED,
       ...servers,
     ],
     exports: servers,

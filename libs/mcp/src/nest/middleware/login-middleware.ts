@@ -12,8 +12,6 @@ type Next = () => void;
 interface LoginHost {
   readonly endpointPath: () => string;
   readonly options: () => Pick<McpModuleOptions, 'auth'> | undefined;
-  /** Called before any middleware is mounted, if the options replace some. */
-  readonly onReplacing: () => void;
 }
 
 /** For each route's request, the server that exempts it from the login, if one does. */
@@ -33,7 +31,6 @@ export class LoginMiddleware {
       const auth = host.options()?.auth;
       const replaced = auth && auth.replacesMiddleware;
       if (!Array.isArray(replaced) || replaced.length === 0) return undefined;
-      host.onReplacing();
       this.#isForEndpoint = endpointTest(adapter, host.endpointPath());
       return (middleware) => {
         const original = originals.get(middleware) ?? middleware;

@@ -38,7 +38,6 @@ export class HttpEndpoint implements HttpSide {
       this.#login = new LoginMiddleware(httpAdapter, modules, {
         options,
         endpointPath: path,
-        onReplacing: () => this.#mount.precedeMiddleware(),
       });
     });
   }
@@ -54,6 +53,10 @@ export class HttpEndpoint implements HttpSide {
 
   get login(): LoginMiddleware | undefined {
     return this.#login;
+  }
+
+  precedeMiddleware(): void {
+    this.#mount.precedeMiddleware();
   }
 
   serve(engine: Engine): void {

@@ -6,6 +6,7 @@ import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { type Exchange, type Reply, userOf } from '../../core/call/exchange.js';
 import { withoutProxy } from '../../core/call/failure.js';
+import { warnOnce } from '../../core/call/log.js';
 import { executionContext } from '../../nest/internals/execution.js';
 import { notAllowed } from '../../core/eras/legacy/legacy.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
@@ -45,6 +46,7 @@ export class McpController {
   readonly #resource: ProtectedResource | undefined;
   readonly #responses: Responses;
   readonly #assumedVersion: string;
+  #hasSeenPost = false;
 
   constructor(
     private readonly engine: Engine,
@@ -66,6 +68,7 @@ export class McpController {
   /** Serves one request to the endpoint. Never rejects. */
   async handle(http: HttpRequest): Promise<void> {
     const { request, raw, body } = http;
+    this.#hasSeenPost ||= request.method === 'POST';
     const account = body.account ?? new ByteAccount(this.engine.runtime.budget);
     const channel = this.#responses.start(raw, account);
     let release: (() => void) | undefined;
@@ -96,6 +99,7 @@ export class McpController {
   ): boolean {
     const { method, headers } = request;
     if (isEndpoint) {
+      if (this.#bearer && !this.#hasSeenPost) this.#watchMiddleware(response, path);
       const { origin } = headers;
       if (method !== 'OPTIONS' || !origin || !this.#origins.allows(origin)) return false;
       sendPreflight(request, response, origin);
@@ -167,6 +171,18 @@ export class McpController {
     return method === 'GET'
       ? this.engine.openStream(exchange)
       : this.engine.receive(body.value, exchange);
+  }
+
+  /** Hosts would fail to connect, with nothing to show why. */
+  #watchMiddleware(response: ServerResponse, path: string): void {
+    response.once('finish', () => {
+      const { statusCode: status, req } = response;
+      if (this.#hasSeenPost || req.method !== 'POST' || (status !== 401 && status !== 403)) return;
+      const message =
+        `Middleware answered ${status} to POST ${path} before "auth" saw the request. Hosts send only a bearer ` +
+        'token, so exclude this path from a CSRF check or a login, or name it in "auth.replacesMiddleware".';
+      warnOnce(this.engine.runtime.log, message, this);
+    });
   }
 
   async #reverify(request: McpRequest, response: object): Promise<McpPrincipal | undefined> {

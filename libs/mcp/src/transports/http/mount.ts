@@ -78,7 +78,7 @@ export class Mount {
    */
   precedeMiddleware(): void {
     const { httpAdapter } = this.adapterHost;
-    if (httpAdapter.getType() !== 'fastify' || !('use' in httpAdapter.getInstance<object>()))
+    if (httpAdapter?.getType() !== 'fastify' || !('use' in httpAdapter.getInstance<object>()))
       return;
     httpAdapter.use((request: IncomingMessage, response: ServerResponse, next: () => void) => {
       if (this.#route(request, response) !== 'handled') next();
