@@ -210,7 +210,8 @@ describe.each(ADAPTERS)('enhancers, on %s', (adapter) => {
   }
 
   it.each([
-    [undefined, ['global guard']],
+    [undefined, ['global guard', 'global interceptor', 'global pipe', 'global interceptor again']],
+    [['guards'], ['global guard']],
     [[], []],
     [['pipes'], ['global pipe']],
   ])('apply of the global ones those in %j', (globalEnhancers, expected) =>

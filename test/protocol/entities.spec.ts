@@ -148,6 +148,35 @@ describe('a value of another class than the one that is named for it', () => {
     expect(await sent(new Wallet(), { output: Open })).toEqual(shown);
   });
 
+  it("keeps its own @Type() beside the other class's", async () => {
+    class Wallet {
+      @Type(() => Card) card = CARD;
+    }
+    class FullCard {
+      @IsString() number!: string;
+      @IsOptional() @IsString() cvc?: string;
+    }
+    class WalletDto {
+      @Type(() => FullCard) card!: FullCard;
+    }
+    const shown = { card: { number: '*34' } };
+    expect(await sent(holding(WalletDto, new Wallet()))).toEqual({ held: shown });
+    expect(await sent(new Wallet(), { output: WalletDto })).toEqual(shown);
+  });
+
+  it('keeps a renamed property that the output declares under either name', async () => {
+    class Stored {
+      @Expose({ name: 'id' }) _id = 1;
+      @Expose({ name: 'full_name' }) name = 'Ann';
+    }
+    class Dto {
+      @Exclude() _id!: number;
+      @IsInt() id!: number;
+      @IsString() name!: string;
+    }
+    expect(await sent(new Stored(), { output: Dto })).toEqual({ id: 1, name: 'Ann' });
+  });
+
   it('has the decorators of the class that its discriminator picks', async () => {
     const discriminator = { property: 'kind', subTypes: [{ name: 'card', value: Card }] };
     const rows = [{ kind: 'card', ...CARD }, { kind: 'cash' }];
@@ -197,6 +226,18 @@ describe('an entity with toJSON', () => {
         access: { key: 6 },
       });
     }
+  });
+
+  it('has the masks of the relations that it copies, and of a value that it changes', async () => {
+    class Wallet {
+      cards = [make(Card, CARD)];
+      @masked() pin = ' 1234 ';
+      toJSON() {
+        const cards = JSON.parse(JSON.stringify(this.cards));
+        return { cards, pin: this.pin.trim() };
+      }
+    }
+    expect(await sent(new Wallet())).toEqual({ cards: [{ number: '*34' }], pin: '*34' });
   });
 
   it("that makes the output's conversion itself is converted once", async () => {
@@ -261,6 +302,10 @@ describe('behind ClassSerializerInterceptor, the transform of an output runs onc
     }
     const quote = make(Quote, { ...cents, margin: 5 });
     expect(await sent(quote, { output: Quote, interceptors })).toEqual(euros);
+  });
+
+  it('and so does that of a result which the handler has serialized', async () => {
+    expect(await sent(instanceToPlain(make(Price, cents)), { output: Price })).toEqual(euros);
   });
 
   it('for two serializers', async () => {

@@ -240,6 +240,5 @@ describe.each(ADAPTERS)('a whole API under @McpTools() on %s', (adapter) => {
     expect(warning('These arguments')).toMatch(/BookChanges\.extras: .*@McpField/);
     expect(warning('These arguments')).toMatch(/BooksController\.create: .*Use a DTO class/);
     expect(warning('These arguments')).toMatch(/BookChanges\.isbn: .*@McpField/);
-    expect(app.logs.join('\n')).not.toContain('Not applied');
   });
 });

@@ -32,7 +32,6 @@ import { checkModuleOptions, type McpModuleOptions } from './nest/options/module
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { MCP_ID, MCP_OPTIONS, MCP_STDIO, type Previewable } from './nest/tokens.js';
 import { AppSources } from './sources/index.js';
-import { isRoute } from './sources/routes/route-binding.js';
 import { HttpEndpoint } from './transports/http/http-endpoint.js';
 
 /**
@@ -106,7 +105,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     const engine = await this.ready();
     const options = this.#options;
     if (!this.#isStdio) this.#http.serve(engine);
-    logBoot(this.#logger, engine.runtime, options, this.path, this.enhancers.leftOut, isRoute);
+    logBoot(this.#logger, engine.runtime, options, this.path);
     const pagePath = options.page && this.#http.servePage(options.page);
     if (pagePath) this.#logger.log(`Serving a page for "${options.name}" at ${pagePath}`);
   }

@@ -12,7 +12,7 @@ import { notificationText } from '../protocol/message.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
 import type { McpEra } from '../protocol/versions.js';
 import type { McpInfer, McpSchema } from '../schema/schema.js';
-import { toJson } from '../schema/to-json.js';
+import { toJson } from '../schema/output/to-json.js';
 import type { Invocation } from './binding.js';
 import type { Call } from './call.js';
 import { McpContext } from './context.js';

@@ -3,7 +3,7 @@ import { ErrorCode, McpProtocolError, McpToolError } from '../protocol/errors.js
 import { isObject, isStringArray } from '../protocol/json.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
 import { randomId } from '../protocol/seal.js';
-import { toJson } from '../schema/to-json.js';
+import { toJson } from '../schema/output/to-json.js';
 import { type Log, logError } from './log.js';
 
 /** What a client may know about a throw. `status` is that of a 4xx `HttpException`. */

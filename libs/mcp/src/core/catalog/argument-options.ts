@@ -7,7 +7,7 @@ import { checkerOf } from '../schema/json-schema/checker.js';
 import { argumentReader } from '../schema/json-schema/convert.js';
 import { headersOf } from '../schema/json-schema/headers.js';
 import type { InputSchema, Loss } from '../schema/schema.js';
-import { toJson } from '../schema/to-json.js';
+import { toJson } from '../schema/output/to-json.js';
 import type { McpArgumentOptions, ToolOptions } from './entry-options.js';
 import { inputProperties, requiredProperties } from './entry.js';
 

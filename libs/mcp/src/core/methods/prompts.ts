@@ -3,7 +3,7 @@ import { contentFor, isPromptResult, type McpPromptResult } from '../protocol/co
 import { invalidParams } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
-import { toJson } from '../schema/to-json.js';
+import { toJson } from '../schema/output/to-json.js';
 import { convertedArguments, orProtocolError, planFor, runHandler } from './run-handler.js';
 import type { Limits } from '../call/limits.js';
 import type { PromptEntry } from '../catalog/prompt-entry.js';

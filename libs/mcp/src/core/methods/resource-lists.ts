@@ -3,7 +3,7 @@ import { RESOURCE_INFO_RULES, checkAndDropNulls } from '../protocol/content-rule
 import { offsetOf } from '../protocol/cursor.js';
 import { isObject, type JsonObject } from '../protocol/json.js';
 import type { ResourceEntry } from '../catalog/resource-entry.js';
-import { toJson } from '../schema/to-json.js';
+import { toJson } from '../schema/output/to-json.js';
 import { orProtocolError, runCallback } from './run-handler.js';
 import type { CacheHints } from './cache-hints.js';
 import { tryGuards } from '../call/guards.js';

@@ -6,8 +6,8 @@ import { invalidParams, paramsOverLimit, type McpProtocolError } from '../protoc
 import { type JsonObject, quote } from '../protocol/json.js';
 import { stringParam } from '../protocol/message.js';
 import type { ResourceEntry } from '../catalog/resource-entry.js';
-import { base64Of } from '../schema/json-view.js';
-import { toJson } from '../schema/to-json.js';
+import { base64Of } from '../schema/output/built-ins.js';
+import { toJson } from '../schema/output/to-json.js';
 import { convertedArguments, orProtocolError, planFor, runHandler } from './run-handler.js';
 import type { CacheHints } from './cache-hints.js';
 import type { Method } from './method.js';

@@ -5,7 +5,7 @@ import { wellFormed } from '../protocol/json.js';
 import type { Version } from '../protocol/versions.js';
 import { isObjectOutput, type ToolEntry } from '../catalog/tool-entry.js';
 import type { OutputSchema } from '../schema/schema.js';
-import { toJson } from '../schema/to-json.js';
+import { toJson } from '../schema/output/to-json.js';
 
 export function toolFailure(text: string): MethodResult {
   return { result: { content: [{ type: 'text', text }], isError: true } };

@@ -10,8 +10,11 @@ import { memoize } from './memoize.js';
 import type { DtoClass } from './schema.js';
 import { isClass, lineageOf, type Direction } from './dto-class.js';
 
+/** The function of a `@Transform()`. A subclass or a mapped type has the very same one. */
+export type TransformFn = TransformMetadata['transformFn'];
+
 /** Runs the `@Transform()`s of one property on its value. */
-type Transformer = (value: unknown, owner: object) => unknown;
+export type Transformer = (value: unknown, owner: object) => unknown;
 
 /** The class that `@Type()` names, or with a discriminator the way to find it. */
 export type NamedType = DtoClass | { classFor(value: object): DtoClass | undefined };
@@ -24,19 +27,19 @@ export interface Exposure {
   /** The properties that have `@Transform()`. */
   readonly transformed: readonly string[];
   shows(key: string): boolean;
-  /** Whether a property has a decorator of its own. */
-  decorates(key: string): boolean;
+  /** The properties that have a decorator of their own. */
+  readonly decorated: ReadonlySet<string>;
+  /** The properties that are hidden only because we serialize with no groups. */
+  readonly grouped: ReadonlySet<string>;
   /** The name of a property in JSON. */
   nameOf(key: string): string;
   /** The property that has this name in JSON. */
   keyOf(name: string): string;
-  /** The functions of a property's transforms. A subclass or a mapped type has the same ones. */
-  functionsOf(key: string): readonly unknown[];
+  /** With `isOneWay`, only those for this direction alone, as with `toPlainOnly`. */
+  transformsOf(key: string, isOneWay?: boolean): readonly TransformFn[];
   transformerOf(key: string): Transformer | undefined;
-  /** Has only the transforms that are for this direction alone, as with `toPlainOnly`. */
-  oneWayTransformerOf(key: string): Transformer | undefined;
-  /** Each gives what `@Type()` says of a property of `owner`. The key is the name in JSON. */
-  readonly types: ReadonlyMap<string | number, (owner: object) => NamedType | undefined>;
+  /** Each gives what `@Type()` says of a property of `owner`. */
+  readonly types: ReadonlyMap<string, (owner: object) => NamedType | undefined>;
 }
 
 /** What `@Type()` says of a property. */
@@ -50,10 +53,14 @@ export const exposureOf: Readonly<Record<Direction, (type: DtoClass) => Exposure
   output: memoize((type: DtoClass) => readExposure(type, TransformationType.CLASS_TO_PLAIN)),
 };
 
-/** Whether every transform that `other` has on a property is among those that `exposure` has. */
-export function hasTransformsOf(exposure: Exposure, other: Exposure, key: string): boolean {
-  const functions = exposure.functionsOf(key);
-  return other.functionsOf(key).every((each) => functions.includes(each));
+/** Runs `transforms` in turn, as class-transformer does for the property `key`. */
+export function chained(
+  transforms: readonly TransformFn[],
+  key: string,
+  type = TransformationType.CLASS_TO_PLAIN,
+): Transformer {
+  return (start, obj) =>
+    transforms.reduce<unknown>((value, run) => run({ value, key, obj, type, options: {} }), start);
 }
 
 export function typedProperties(type: DtoClass): Map<string, Typed> {
@@ -63,6 +70,30 @@ export function typedProperties(type: DtoClass): Map<string, Typed> {
       { type: typeOf(type, key, {}), options: storage.findTypeMetadata(type, key).options },
     ]),
   );
+}
+
+const DECORATOR_TABLES = ['_exposeMetadatas', '_typeMetadatas'] as const;
+const firstOwners = { classCount: 0, byOptions: new WeakMap<object, DtoClass>() };
+
+/** For each `@Expose()` or `@Type()` that a mapped type has copied, the class it was written on. */
+export function copiedDecorators(mapped: DtoClass): [key: string, origin: DtoClass][] {
+  const tables = DECORATOR_TABLES.map((name): Map<DtoClass, Map<string, { options: object }>> =>
+    Reflect.get(storage, name),
+  );
+  const classCount = tables.reduce((sum, { size }) => sum + size, 0);
+  // A copy shares its options with the original, which was stored before it.
+  if (classCount !== firstOwners.classCount) {
+    firstOwners.classCount = classCount;
+    for (const [owner, byKey] of tables.flatMap((table) => [...table].reverse())) {
+      for (const { options } of byKey.values()) firstOwners.byOptions.set(options, owner);
+    }
+  }
+  return tables
+    .flatMap((table) => [...(table.get(mapped) ?? [])])
+    .flatMap(([key, { options }]) => {
+      const origin = firstOwners.byOptions.get(options);
+      return origin && origin !== mapped ? [[key, origin]] : [];
+    });
 }
 
 function typeOf(type: DtoClass, property: string, object: object): unknown {
@@ -86,10 +117,11 @@ function readExposure(type: DtoClass, way: TransformationType): Exposure {
   assertSharedStorage();
   const exposed = [...new Set(storage.getExposedProperties(type, way))];
   const hidden = new Set(storage.getExcludedProperties(type, way));
+  const grouped = new Set<string>();
   const names = new Map<string, string>();
   for (const { propertyName: key = '' } of storage.getExposedMetadatas(type)) {
     const { name, groups } = storage.findExposeMetadata(type, key).options;
-    if (groups?.length) hidden.add(key);
+    if (groups?.length && !hidden.has(key)) grouped.add(key);
     if (name && exposed.includes(key)) names.set(key, name);
   }
   // class-transformer ignores a class's `@Exclude()` in its subclasses, which would leak the
@@ -100,52 +132,36 @@ function readExposure(type: DtoClass, way: TransformationType): Exposure {
     .findLast((found) => found !== 'none');
   const isClosed = strategy === 'excludeAll';
   const transformed = keysIn('_transformMetadatas', type);
-  const readTransformers = (isOneWay: boolean): Map<string, Transformer | undefined> =>
-    new Map(transformed.map((key) => [key, readTransformer(type, key, way, isOneWay)]));
-  const [transformers, oneWayTransformers] = [readTransformers(false), readTransformers(true)];
+  const transformsOf = (key: string, isOneWay = false): TransformFn[] =>
+    storage
+      .findTransformMetadatas(type, key, way)
+      .filter(({ options }) => !options.groups?.length)
+      .filter(({ options }) => !isOneWay || !options.toPlainOnly !== !options.toClassOnly)
+      .map(({ transformFn }) => transformFn);
+  const transformers = new Map(
+    transformed
+      .filter((key) => transformsOf(key).length > 0)
+      .map((key) => [key, chained(transformsOf(key), key, way)]),
+  );
   const nameOf = (key: string): string => names.get(key) ?? key;
   const keys = new Map([...names].map(([key, name]) => [name, key]));
   const typed = keysIn('_typeMetadatas', type);
   const types = typed.map(
-    (key) => [nameOf(key), (owner: object) => namedTypeOf(type, key, owner)] as const,
+    (key) => [key, (owner: object) => namedTypeOf(type, key, owner)] as const,
   );
   return {
-    isDecorated: isClosed || exposed.length + hidden.size + transformers.size > 0,
+    isDecorated: isClosed || exposed.length + hidden.size + grouped.size + transformed.length > 0,
     exposed,
     transformed,
-    shows: (key) => !hidden.has(key) && (!isClosed || exposed.includes(key)),
-    decorates: (key) =>
-      hidden.has(key) || transformers.has(key) || exposed.includes(key) || typed.includes(key),
+    shows: (key) => !hidden.has(key) && !grouped.has(key) && (!isClosed || exposed.includes(key)),
+    decorated: new Set([...hidden, ...grouped, ...transformed, ...exposed, ...typed]),
+    grouped,
     nameOf,
     keyOf: (name) => keys.get(name) ?? name,
-    functionsOf: (key) => transformsOf(type, key, way).map(({ transformFn }) => transformFn),
+    transformsOf,
     types: new Map(types),
     transformerOf: (key) => transformers.get(key),
-    oneWayTransformerOf: (key) => oneWayTransformers.get(key),
   };
-}
-
-function transformsOf(type: DtoClass, key: string, way: TransformationType): TransformMetadata[] {
-  return storage
-    .findTransformMetadatas(type, key, way)
-    .filter(({ options }) => !options.groups?.length);
-}
-
-function readTransformer(
-  type: DtoClass,
-  key: string,
-  way: TransformationType,
-  isOneWay: boolean,
-): Transformer | undefined {
-  const transforms = transformsOf(type, key, way).filter(
-    ({ options }) => !isOneWay || Boolean(options.toPlainOnly) !== Boolean(options.toClassOnly),
-  );
-  if (transforms.length === 0) return undefined;
-  return (start, obj) =>
-    transforms.reduce<unknown>(
-      (value, { transformFn }) => transformFn({ value, key, obj, type: way, options: {} }),
-      start,
-    );
 }
 
 function keysIn(table: '_typeMetadatas' | '_transformMetadatas', type: DtoClass): string[] {

@@ -14,7 +14,7 @@ import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
-import { toJson } from '../../core/schema/to-json.js';
+import { toJson } from '../../core/schema/output/to-json.js';
 import { Replay } from '../../core/eras/modern/replay.js';
 import type { TaskRuntime } from './task-runtime.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';

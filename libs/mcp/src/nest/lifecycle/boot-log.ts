@@ -1,5 +1,4 @@
 import type { Logger } from '@nestjs/common';
-import type { Entry } from '../../core/catalog/entry.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { McpModuleOptions } from '../options/module-options.js';
 
@@ -11,8 +10,6 @@ export function logBoot(
   { catalog, endpoint, fallback }: Runtime,
   options: McpModuleOptions,
   path: string | undefined,
-  leftOut: readonly string[],
-  isRoute: (entry: Entry) => boolean,
 ): void {
   const found = [
     count(catalog.tools.size, 'tool'),
@@ -23,12 +20,6 @@ export function logBoot(
     ),
   ];
   logger.log(`Serving "${options.name}"${path ? ` at ${path}` : ''}: ${found.join(', ')}`);
-  // A route's tool has all of the app's global enhancers.
-  const hasOthers = catalog.lists.some((list) => list.has((entry) => !isRoute(entry)));
-  if (leftOut.length > 0 && hasOthers) {
-    const which = catalog.tools.has(isRoute) ? 'MCP handlers that are no routes' : 'MCP handlers';
-    logger.log(`Not applied to ${which} (see "globalEnhancers"): ${leftOut.join(', ')}`);
-  }
   const unusable = STREAM_OPTIONS.filter((name) => options.serverless && options[name]);
   if (path && unusable.length > 0) {
     logger.warn(`With "serverless" there is no stream for: "${unusable.join('", "')}".`);

@@ -27,7 +27,7 @@ export interface McpModuleOptions extends McpServerOptions {
   allowedOrigins?: readonly string[];
   /** Values of `Host` to serve, each with or without a port. Default: any. */
   allowedHosts?: readonly string[];
-  /** Which of the app's global enhancers apply to handlers. Default: `['guards']`. */
+  /** Which of the app's global enhancers apply to handlers. Default: all four kinds. */
   globalEnhancers?: readonly McpEnhancerKind[];
   /** Guards that decide on the caller alone. An entry that one refuses is left out of that caller's lists. */
   listGuards?: readonly Type[];

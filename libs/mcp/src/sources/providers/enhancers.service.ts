@@ -33,6 +33,8 @@ export interface Pipeline {
   readonly interceptors: readonly InstanceRef<NestInterceptor>[];
   readonly pipes: readonly InstanceRef<PipeTransform>[];
   readonly filters: readonly InstanceRef<ExceptionFilter>[];
+  /** The global ones, with which each list begins. */
+  readonly globals?: Pipeline;
 }
 
 export const NO_ENHANCERS: Pipeline = { guards: [], interceptors: [], pipes: [], filters: [] };
@@ -79,7 +81,7 @@ export class Enhancers implements OnModuleInit {
    * Reads the app's global enhancers. We build the request-scoped ones ourselves, because Nest would
    * make each handler's provider, and all that inject it, request-scoped too.
    */
-  async loadGlobals({ globalEnhancers = ['guards'], auth }: McpModuleOptions): Promise<void> {
+  async loadGlobals({ globalEnhancers = KINDS, auth }: McpModuleOptions): Promise<void> {
     const { guards, interceptors, pipes, filters } = globalsOf(this.config);
     this.#countAtLoad = this.#globalCount;
     this.#chosen = globalEnhancers;
@@ -106,15 +108,6 @@ export class Enhancers implements OnModuleInit {
       'McpModule: McpServer answered a message before all global enhancers were registered. ' +
         'Send the first one after useGlobalGuards() and its like, or from onModuleInit.',
     );
-  }
-
-  /** The class names of the global enhancers that don't apply. Plain objects are not listed. */
-  get leftOut(): string[] {
-    return KINDS.filter((kind) => !this.#chosen.includes(kind))
-      .flatMap<InstanceRef<object>>((kind) => this.#globals[kind])
-      .filter((ref) => !this.#isReplaced(ref))
-      .map((ref) => classOf(ref).name)
-      .filter((name) => name !== 'Object');
   }
 
   /** The module that imports `McpModule`, whose providers the endpoint's guards may inject. */
@@ -187,6 +180,7 @@ export class Enhancers implements OnModuleInit {
       interceptors: [...outer.interceptors, ...inner.interceptors],
       pipes: [...outer.pipes, ...inner.pipes],
       filters: [...outer.filters, ...inner.filters],
+      globals: outer,
     };
   }
 

@@ -1,5 +1,6 @@
 import type { ArgumentsHost, ExceptionFilter, Type } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
+import { clientFault } from '../../core/call/failure.js';
 import { Interruption } from '../../core/call/interruption.js';
 import { McpProtocolError, McpToolError } from '../../core/protocol/errors.js';
 import { FILTER_CATCH_EXCEPTIONS } from '../../nest/internals/metadata.js';
@@ -7,23 +8,33 @@ import { asClientFault, type ResponseView } from './response-view.js';
 
 /**
  * Gives an error to the innermost filter that catches it. A 4xx that the filter writes becomes the
- * failure, and a value that it returns, or writes with a 2xx, becomes the result.
+ * failure, and a 5xx hides the error. A value that it returns, or writes with a 2xx, becomes the
+ * result, unless the filter is among the first `globalCount`: those word errors for REST clients.
  */
 export async function applyFilters(
   error: unknown,
   filters: readonly ExceptionFilter[],
+  globalCount: number,
   host: ArgumentsHost,
   response: ResponseView,
 ): Promise<unknown> {
-  const filter = isOwnError(error) ? undefined : filters.findLast((each) => catches(each, error));
+  const at = isOwnError(error) ? -1 : filters.findLastIndex((each) => catches(each, error));
+  const filter = filters[at];
   if (!filter) throw error;
 
   const returned: unknown = await filter.catch(error, host);
   const written = response.takeWritten();
-  if (written && written.status < 300) return written.body;
-  if (written) throw asClientFault(written) ?? error;
+  const isGlobal = at < globalCount;
+  if (written) {
+    if (written.status < 300 && !isGlobal) return written.body;
+    const fault = clientFault(error);
+    // Some apps answer every error with a 200, and say in the body what went wrong.
+    const status = written.status < 300 && fault ? fault.status : written.status;
+    const hidden = new Error(`A filter answered with ${written.status}.`, { cause: error });
+    throw asClientFault({ ...written, status }) ?? (fault ? hidden : error);
+  }
   if (returned instanceof Error) throw returned;
-  if (returned === undefined || returned === response.facade) throw error;
+  if (isGlobal || returned === undefined || returned === response.facade) throw error;
   return isObservable(returned) ? lastValueFrom(returned) : returned;
 }
 

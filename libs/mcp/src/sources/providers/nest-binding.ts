@@ -3,7 +3,6 @@ import {
   type ExecutionContext,
   ForbiddenException,
   type PipeTransform,
-  ValidationPipe,
 } from '@nestjs/common';
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
@@ -22,7 +21,8 @@ import type { HandlerParameter, Supply } from './parameters.js';
 import { asClientFault, ResponseView } from './response-view.js';
 import { singletons, type InstanceRef } from './instance-ref.js';
 import { InvocationScope } from './invocation-scope.js';
-import { watchSerializers } from './serializers.js';
+import { Interception } from './interception.js';
+import { pipeInput } from './pipes.js';
 import { showCredentials } from './shown-credentials.js';
 import { isThrottler } from './throttlers.js';
 
@@ -150,12 +150,13 @@ export class NestInvocation implements Invocation, Supply {
     let value: unknown;
     try {
       const instance = await this.#resolve(handler.host);
-      const interceptors = watchSerializers(await this.#resolveAll(pipeline.interceptors));
+      const interceptors = await this.#resolveAll(pipeline.interceptors);
+      const interception = new Interception(interceptors, pipeline.globals?.interceptors.length);
       const run = async (): Promise<unknown> =>
         callOn(instance, handler.methodName, await this.#argumentsFor(input));
       const next = (): Promise<unknown> => (running = run());
-      const intercepted = runInterceptors(interceptors, handler, this.#args, next);
-      value = await lastValue(intercepted, this.context);
+      const intercepted = runInterceptors(interception.interceptors, handler, this.#args, next);
+      value = interception.unwrap(await lastValue(intercepted, this.context));
     } catch (error) {
       if (!this.context.signal.aborted) return await this.#filter(error);
       // The interceptors are unsubscribed, but the handler is in flight until it settles.
@@ -180,10 +181,9 @@ export class NestInvocation implements Invocation, Supply {
         continue;
       }
       for (const pipe of await this.#resolveAll([...pipeline.pipes, ...pipes])) {
-        // The input is transformed already, and a second `@Transform` would corrupt it.
-        const onlyChecks = kind === 'input' && !metadata.data && pipe instanceof ValidationPipe;
-        if (onlyChecks) await pipe.transform(structuredClone(this.fields.body), metadata);
-        else value = await pipe.transform(value, metadata);
+        value = await (kind === 'input' && !metadata.data
+          ? pipeInput(pipe, value, this.fields.body, metadata)
+          : pipe.transform(value, metadata));
       }
       args.push(value);
     }
@@ -191,8 +191,15 @@ export class NestInvocation implements Invocation, Supply {
   }
 
   async #filter(error: unknown): Promise<unknown> {
-    const filters = await this.#resolveAll(this.binding.pipeline.filters);
-    return applyFilters(error, filters, this.executionContext, this.#responseView);
+    const { filters, globals } = this.binding.pipeline;
+    const all = await this.#resolveAll(filters);
+    return applyFilters(
+      error,
+      all,
+      globals?.filters.length ?? 0,
+      this.executionContext,
+      this.#responseView,
+    );
   }
 
   get #guardsOrPromise(): CanActivate[] | Promise<CanActivate[]> {

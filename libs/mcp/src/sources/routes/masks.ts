@@ -1,8 +1,11 @@
-import { isDeepStrictEqual, types } from 'node:util';
+import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { classOf, isLiteral } from '../../core/schema/dto-class.js';
-import { traitsOf } from '../../core/schema/json-view.js';
-import { toJsonAsSent } from '../../core/schema/to-json.js';
+import { isLiteral } from '../../core/schema/dto-class.js';
+import { pendingKindOf } from '../../core/schema/output/built-ins.js';
+import { APP_COPIES } from '../../core/schema/output/copies.js';
+import type { Rule } from '../../core/schema/output/plan.js';
+import { ANY_SHAPE } from '../../core/schema/output/shape.js';
+import { type Named, namedBy, NONE, Walk } from '../../core/schema/output/to-json.js';
 
 /** What a route has given its response to serialize. */
 export interface MaskedBody {
@@ -30,7 +33,7 @@ export function maskResponse(response: Record<string, unknown>, keepsText: boole
       if (!isData(value)) return send.call(response, value, ...rest);
       let masked: unknown = (body.value = value);
       try {
-        if (!isPlain(value, MAX_PLAIN_DEPTH)) masked = maskedCopy(value, toJsonAsSent(value));
+        if (!isPlain(value, MAX_PLAIN_DEPTH)) masked = maskedCopy(value, NONE, new Walk('sent'));
         if (keepsText) body.text = JSON.stringify(masked);
       } catch (error) {
         throw (body.error ??= error);
@@ -62,45 +65,57 @@ function isPlain(value: unknown, depth: number): boolean {
 }
 
 /**
- * A copy of `source` whose JSON hides what `shown`, its JSON under our masks, hides. The app's own
- * redaction may go by class or by name, or run class-transformer itself. So the copy keeps its
- * classes, names and values, and a transform applies only when the value is written unchanged.
+ * A copy of `source` whose JSON hides what our masks hide. The app's own redaction may go by class
+ * or by name, or run class-transformer itself. So the copy keeps its classes, names and values, and
+ * its transforms run only when it is written.
  */
-function maskedCopy(source: unknown, shown: unknown): unknown {
+function maskedCopy(source: unknown, named: Named, walk: Walk): unknown {
+  if (typeof source === 'bigint') return source.toString();
   if (typeof source !== 'object' || source === null || types.isDate(source)) return source;
   if (types.isMap(source) || types.isSet(source)) return source;
-  if (Array.isArray(source) && Array.isArray(shown)) {
-    return source.map((item, at) => maskedCopy(item, shown[at]));
+  if (isObject(source) && ('toJSON' in source || pendingKindOf(source))) {
+    return walk.json(source, ANY_SHAPE, named);
   }
-  if (!isObject(source) || !isObject(shown) || 'toJSON' in source) return shown;
-  const { exposure } = traitsOf(classOf(source) ?? Object);
+  walk.enter(source);
+  const copy = isObject(source)
+    ? maskedRecord(source, named, walk)
+    : Array.from(Object(source), (item, at) => walk.at(at, () => maskedCopy(item, named, walk)));
+  walk.leave();
+  return copy;
+}
+
+function maskedRecord(source: JsonObject, named: Named, walk: Walk): JsonObject {
+  const plan = walk.planOf(source, ANY_SHAPE, named, APP_COPIES.originOf(source));
   const copy: JsonObject = {};
-  const transformed: JsonObject = {};
+  const transformed = new Map<string, Rule>();
   for (const [key, held] of Object.entries(source)) {
-    const member = exposure?.shows(key) === false ? undefined : shown[exposure?.nameOf(key) ?? key];
-    const isKept = types.isDate(held) ? held.toJSON() === member : held === member;
-    const isWalked =
-      typeof held === 'object' &&
-      typeof member === 'object' &&
-      held &&
-      member &&
-      !exposure?.oneWayTransformerOf(key);
-    const value = isWalked ? maskedCopy(held, member) : held;
+    const rule = key === '__proto__' || typeof held === 'function' ? undefined : plan.ruleOf(key);
     // A hidden property can still be read, as a getter or the app's redaction may need it.
-    const enumerable = member !== undefined;
-    Object.defineProperty(copy, key, { value, enumerable, writable: true, configurable: true });
-    if (enumerable && !isKept && !isWalked) transformed[key] = member;
+    if (!rule)
+      Object.defineProperty(copy, key, { value: held, writable: true, configurable: true });
+    else if (rule.steps.length > 0) transformed.set(key, rule);
+    if (!rule) continue;
+    const isWalked = rule.steps.length === 0;
+    copy[key] = isWalked ? walk.at(key, () => maskedCopy(held, namedBy(rule, source), walk)) : held;
   }
-  if (Object.keys(transformed).length > 0) copy.toJSON = transforming(source, transformed);
+  if (transformed.size > 0) copy.toJSON = transforming(source, transformed);
   return Object.setPrototypeOf(copy, Object.getPrototypeOf(source));
 }
 
 /** It is an own property, so a spread keeps it. class-transformer would call any `Function`. */
-function transforming(source: JsonObject, transformed: JsonObject): () => JsonObject {
+function transforming(source: JsonObject, rules: ReadonlyMap<string, Rule>): () => JsonObject {
   function toJSON(this: JsonObject): JsonObject {
-    const isUntouched = (key: string): boolean => isDeepStrictEqual(this[key], source[key]);
-    const untouched = Object.entries(transformed).filter(([key]) => isUntouched(key));
-    return { ...this, ...Object.fromEntries(untouched), toJSON: undefined };
+    const json: JsonObject = { ...this, toJSON: undefined };
+    if (APP_COPIES.originOf(this)?.applied) return json;
+    for (const [key, rule] of rules) {
+      if (!(key in json)) continue;
+      const shown = rule.steps.reduce(
+        (value, step) => step(value, source[key], source, source),
+        json[key],
+      );
+      json[key] = new Walk('sent').json(shown, ANY_SHAPE, namedBy(rule, source));
+    }
+    return json;
   }
   return Object.setPrototypeOf(toJSON, null);
 }

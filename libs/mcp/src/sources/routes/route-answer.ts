@@ -6,7 +6,7 @@ import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { wellFormed } from '../../core/protocol/json.js';
 import { parseLossless } from '../../core/schema/json-schema/lossless.js';
-import { noteSerialized } from '../../core/schema/serialized.js';
+import { APP_COPIES } from '../../core/schema/output/copies.js';
 import {
   describeRedirect,
   faultIn,
@@ -92,7 +92,7 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
   if (!isJson(answer)) return isScalar && text === String(returned) ? returned : text;
   const data =
     text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
-  noteSerialized(data, body.value);
+  APP_COPIES.trace(data, body.value, new Map());
   // What a route returns is data, even if it has the shape of a protocol result.
   return isToolResult(data) ? { content: [], structuredContent: data } : data;
 }

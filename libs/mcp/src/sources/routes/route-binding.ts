@@ -14,7 +14,7 @@ import {
   type RequestTarget,
 } from '../app-request/request-invocation.js';
 import type { NestBinding } from '../providers/nest-binding.js';
-import { watchSerializers } from '../providers/serializers.js';
+import { Interception } from '../providers/interception.js';
 import type { Arguments } from './arguments.js';
 import { supplyContext } from './context-parameter.js';
 import { type MaskedBody, maskResponse } from './masks.js';
@@ -57,10 +57,6 @@ export class RouteBinding extends RequestBinding {
     const { route, args } = this.bound;
     return requestPartsOf(route, args, args.declared(values));
   }
-}
-
-export function isRoute({ binding }: { binding: Binding }): boolean {
-  return binding instanceof RequestBinding;
 }
 
 class RouteInvocation extends RequestInvocation {
@@ -152,7 +148,7 @@ class RouteTarget implements RequestTarget {
     restoreLists(Object(request), this.parts.query);
     supplyContext(declared.handler, Object(request), this.caller.context);
     this.#masked = maskResponse(Object(response), bound.rules.hasOutput);
-    return bound.rules.hasOutput ? watchSerializers(all) : all;
+    return bound.rules.hasOutput ? new Interception(all).interceptors : all;
   }
 
   resultOf(outcome: Outcome): unknown {

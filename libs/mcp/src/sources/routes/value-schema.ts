@@ -19,7 +19,7 @@ import { enforce } from '../../core/schema/json-schema/enforced.js';
 import type { StandardSchema } from '../../core/schema/schema.js';
 import { makePortable } from '../../core/schema/json-schema/portable.js';
 import { isStandardSchema, standardJson } from '../../core/schema/standard-schema.js';
-import { toJson } from '../../core/schema/to-json.js';
+import { toJson } from '../../core/schema/output/to-json.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedType } from './documentation.js';
 

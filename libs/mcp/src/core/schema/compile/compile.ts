@@ -3,10 +3,10 @@ import { withPlace } from '../../protocol/rules.js';
 import { carriedSchema } from '../dto/carried-schema.js';
 import { isDtoClass } from '../dto-class.js';
 import { dtoValidator } from '../dto/validate.js';
-import { presenter } from '../dto/present.js';
+import { declaredDto } from '../dto/declared.js';
 import { publishDto, publishDtoList } from '../dto/publish.js';
 import { checkerOf } from '../json-schema/checker.js';
-import { argumentReader, resultPruner, resultSerializer } from '../json-schema/convert.js';
+import { argumentReader, lazyOutline } from '../json-schema/convert.js';
 import { headersOf } from '../json-schema/headers.js';
 import { isJsonSchema } from './plain-json-schema.js';
 import { makePortable } from '../json-schema/portable.js';
@@ -22,7 +22,8 @@ import type {
   Verdict,
 } from '../schema.js';
 import { isStandardSchema, standardJson, standardValidator } from '../standard-schema.js';
-import { toJson } from '../to-json.js';
+import { type Declared, Shape } from '../output/shape.js';
+import { toJson } from '../output/to-json.js';
 import { withZodRewrites } from './zod-rewrites.js';
 
 const customInputs = new WeakMap<object, (options: SchemaOptions) => InputSchema>();
@@ -105,21 +106,25 @@ const dtoOutput = memoize((type: DtoClass) => presentedOutput(type, publishDto(t
 const dtoListOutput = memoize((type: DtoClass) => presentedOutput(type, publishDtoList(type)));
 
 function presentedOutput(type: DtoClass, json: JsonObject): OutputSchema {
-  return withPlace(type.name, () => checkedOutput(json, presenter(type, json)));
+  return withPlace(type.name, () => checkedOutput(json, declaredDto(type)));
 }
 
-const plainOutput = memoizeByText((json) => {
-  const [serialize, prune] = [resultSerializer(json), resultPruner(json)];
-  return checkedOutput(json, (result) => prune(serialize(result)));
-});
+const plainOutput = memoizeByText((json) => checkedOutput(json));
+
+/** Gives a result as JSON, with only what the schema declares. */
+function presenter(json: JsonObject, declared?: Declared): (result: unknown) => unknown {
+  const outline = lazyOutline(() => json);
+  return (result) => toJson(result, Shape.of(outline(), declared));
+}
 
 // A result is checked against the published schema itself, because a client will do the same.
-function checkedOutput(json: JsonObject, serialize: (result: unknown) => unknown): OutputSchema {
+function checkedOutput(json: JsonObject, declared?: Declared): OutputSchema {
+  const present = presenter(json, declared);
   const check = checkerOf(json);
   return {
     json,
     shape(result) {
-      const value = serialize(result);
+      const value = present(result);
       return verdictOf(value, check(value));
     },
   };
@@ -128,14 +133,13 @@ function checkedOutput(json: JsonObject, serialize: (result: unknown) => unknown
 const standardOutput = memoize((schema: StandardSchema): OutputSchema => {
   const json = standardJson(schema, 'output');
   const validate = standardValidator(schema);
-  const prune = resultPruner(json);
-  const serialize = resultSerializer(json);
+  const present = presenter(json);
   const finish = (verdict: Verdict<unknown>): Verdict<unknown> =>
-    verdict.ok ? { ok: true, value: prune(toJson(verdict.value)) } : verdict;
+    verdict.ok ? { ok: true, value: present(verdict.value) } : verdict;
   return {
     json: makePortable(json),
     shape(result) {
-      const verdict = validate(prune(serialize(result)));
+      const verdict = validate(present(result));
       return verdict instanceof Promise ? verdict.then(finish) : finish(verdict);
     },
   };

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import { toJson } from '../to-json.js';
+import { toJson } from '../output/to-json.js';
 import { lineageOf, type Direction } from '../dto-class.js';
 import { exposureOf } from '../exposure.js';
 import { presenceOf, type Presence } from './presence.js';

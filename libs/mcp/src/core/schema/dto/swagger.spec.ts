@@ -2,7 +2,15 @@ import * as mappedTypes from '@nestjs/mapped-types';
 import * as swagger from '@nestjs/swagger';
 import { ApiHideProperty, ApiProperty, ApiPropertyOptional } from '@nestjs/swagger';
 import { Expose, Type } from 'class-transformer';
-import { IsInt, IsString, MaxLength, IsDefined, ValidateIf, ValidateNested } from 'class-validator';
+import {
+  Allow,
+  IsInt,
+  IsString,
+  MaxLength,
+  IsDefined,
+  ValidateIf,
+  ValidateNested,
+} from 'class-validator';
 import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileInput, compileOutput } from '../compile/compile.js';
 
@@ -165,6 +173,24 @@ describe('@ApiHideProperty', () => {
       ['a subclass that hides it', swagger.PartialType(PublicUser)],
     ])('holds for %s', (_, Mapped: any) => {
       expect(keysOf(class extends Mapped {})).toEqual([['name'], ['name']]);
+    });
+
+    it.each([
+      ['@Expose()', Expose, () => ApiProperty({ type: String })],
+      ['@Type()', () => Type(() => String), () => Type(() => String)],
+      ['@Allow()', Allow, IsString],
+    ])('holds for a property that has only %s', (_, hiddenBy, shownBy) => {
+      class Other {
+        @hiddenBy() passwordHash!: string;
+      }
+      class Stored {
+        @shownBy() name!: string;
+        @ApiHideProperty() @hiddenBy() passwordHash!: string;
+      }
+      const keysIn = (type) => Object.keys(compileOutput(type).shape(user).value);
+      class Shown extends swagger.OmitType(Stored, []) {}
+      expect(keysIn(Shown)).toEqual(['name']);
+      expect(keysIn(Other)).toEqual(['passwordHash']);
     });
 
     it.each([

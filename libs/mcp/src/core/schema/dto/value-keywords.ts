@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { JsonObject } from '../../protocol/json.js';
 import { HEADER_KEYWORD } from '../json-schema/headers.js';
-import { toJson } from '../to-json.js';
+import { toJson } from '../output/to-json.js';
 import type { Direction } from '../dto-class.js';
 import { filterKeywords, isAnnotation, mergeKeywords } from './keywords.js';
 import type { ValueType } from './value-type.js';

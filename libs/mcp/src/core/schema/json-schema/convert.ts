@@ -2,11 +2,8 @@ import { isObject, type JsonObject } from '../../protocol/json.js';
 import { type Allowance, parseLossless } from './lossless.js';
 import { ANYTHING, Outline } from './outline.js';
 import { admits, typeOfValue } from '../json-types.js';
-import { memberTypesOf, typedViewOf } from '../typed-view.js';
 import { flagFor, unreadableFlag } from './rewrites.js';
 import type { InputSchema, Loss } from '../schema.js';
-import type { NamedType } from '../exposure.js';
-import { mapMembers, serialize, Trail } from '../to-json.js';
 import { oversizedIn } from './survey.js';
 
 interface ConversionOptions {
@@ -66,38 +63,6 @@ export function resultPruner(
 export function pruned(json: unknown, outline: Outline, keepsBlanks = false): unknown {
   const options = { parsesText: false, dropsUndeclared: true, keepsBlanks };
   return new Conversion(options).value(json, outline, 0);
-}
-
-/**
- * Gives a result as JSON. What the schema does not declare is never visited, so an entity's other
- * relations may be cyclic, or still to be loaded.
- */
-export function resultSerializer(schema: JsonObject): (result: unknown) => unknown {
-  const outline = lazyOutline(() => schema);
-  return (result) => serializeDeclared(result, outline(), new Trail());
-}
-
-function serializeDeclared(
-  value: unknown,
-  union: Outline,
-  trail: Trail,
-  typed?: NamedType,
-): unknown {
-  if (typeof value !== 'object' || value === null) return serialize(value, trail);
-  trail.enter(value);
-  const view = typedViewOf(value, typed, trail.transforms);
-  const outline = isObject(view) ? union.narrow(view) : union;
-  const json = mapMembers(
-    view,
-    trail,
-    (member, _, type, key) => {
-      const inner = typeof key === 'number' ? outline.item(key) : outline.property(key);
-      return inner && serializeDeclared(member, inner, trail, type);
-    },
-    memberTypesOf(value, typed),
-  );
-  trail.leave();
-  return json;
 }
 
 export function lazyOutline(schemaOf: () => JsonObject): () => Outline {

@@ -1,10 +1,10 @@
 import { Exclude, Expose, instanceToPlain, Transform, Type } from 'class-transformer';
 import { IsDate, IsInt, IsOptional, IsString } from 'class-validator';
 import fc from 'fast-check';
-import { McpField } from '../../nest/decorators/mcp-field.decorator.js';
-import { compileOutput } from './compile/compile.js';
-import { noteSerialized } from './serialized.js';
-import { resultPruner } from './json-schema/convert.js';
+import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
+import { compileOutput } from '../compile/compile.js';
+import { APP_COPIES } from './copies.js';
+import { resultPruner } from '../json-schema/convert.js';
 import { toJson } from './to-json.js';
 
 const KEYS = ['a', 'b', 'c', 'd'];
@@ -179,7 +179,7 @@ describe('a DTO as the output', () => {
     fc.assert(
       fc.property(tree(3), (source) => {
         const plain = instanceToPlain(source);
-        noteSerialized(plain, source);
+        APP_COPIES.trace(plain, source, new Map());
         expect(output.shape(plain)).toStrictEqual({ ok: true, value: output.shape(source).value });
       }),
       RUNS,

@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import { of } from 'rxjs';
 import { Exclude, Expose, instanceToPlain, Transform, Type } from 'class-transformer';
 import fc from 'fast-check';
-import { compileOutput } from './compile/compile.js';
+import { compileOutput } from '../compile/compile.js';
 import { toJson } from './to-json.js';
 
 class User {

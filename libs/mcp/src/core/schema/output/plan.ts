@@ -1,0 +1,261 @@
+// Decides once, for a class and what is declared of it, what becomes of each property.
+import type { JsonObject } from '../../protocol/json.js';
+import { isDtoClass, lineageOf } from '../dto-class.js';
+import { chained, type Exposure, exposureOf, type NamedType } from '../exposure.js';
+import { memoize } from '../memoize.js';
+import type { DtoClass } from '../schema.js';
+import { eitherChange, isSameData, keyIn, type Origin, spelling } from './copies.js';
+import type { Shape } from './shape.js';
+
+/**
+ * - `instance`: the decorators of the value's own class are still to be applied.
+ * - `sent`: as `instance`, for a route with no serializer. A `@Transform()` for both directions has
+ *   then only ever run on input, and may throw on its own result.
+ * - `serialized`: class-transformer has applied them.
+ */
+export type State = 'instance' | 'sent' | 'serialized';
+
+/** The classes whose decorators hold for a value. */
+export interface Classes {
+  readonly state: State;
+  readonly own: DtoClass;
+  /** Those of the objects that the value is a copy of. */
+  readonly copied: readonly DtoClass[];
+  /** Those that `@Type()` names for it. */
+  readonly named: readonly DtoClass[];
+}
+
+/** `held` is the stored value, and `shown` what earlier steps have made of it. */
+type Step = (shown: unknown, held: unknown, owner: object, source: object) => unknown;
+
+/** What becomes of one property. */
+export interface Rule {
+  /** The property of the class, which a serializer may have renamed. */
+  readonly property: string;
+  /** Its name in JSON. */
+  readonly name: string;
+  readonly steps: readonly Step[];
+  /** Each gives what a `@Type()` names for it. */
+  readonly types: readonly ((owner: object) => NamedType | undefined)[];
+  /** The class of a copy's source does not expose it, so it shows only if it was added to the copy. */
+  readonly onlyIfAdded: boolean;
+}
+
+interface Layer {
+  readonly type: DtoClass;
+  readonly exposure: Exposure;
+  readonly role: 'copied' | 'named' | 'output';
+}
+
+/** A plain object may have any keys, so only this many rules are kept. */
+const MAX_RULES = 500;
+
+class PlanCache {
+  plan: Plan | undefined;
+  readonly next = memoize((_type: object) => new PlanCache());
+}
+
+const cachesOf = memoize((_shape: Shape): Record<State, PlanCache> => ({
+  instance: new PlanCache(),
+  sent: new PlanCache(),
+  serialized: new PlanCache(),
+}));
+
+export function planOf(shape: Shape, classes: Classes): Plan {
+  let cache = cachesOf(shape)[classes.state].next(classes.own);
+  for (const type of classes.copied) cache = cache.next(type.prototype);
+  for (const type of classes.named) cache = cache.next(type);
+  return (cache.plan ??= new Plan(shape, classes));
+}
+
+export class Plan {
+  /** No decorator applies, so a value shows its own properties as they are. */
+  readonly isPlain: boolean;
+  readonly extendsBuiltIn: boolean;
+  /** The properties that are read even if a value does not own them, such as exposed getters. */
+  readonly added: readonly string[];
+  /** The DTO whose getters, transforms and `toJSON` need a plain object to be an instance of it. */
+  readonly adopter: DtoClass | undefined;
+  /** Plain data must not depend on class-transformer's storage, which a bundler may have split. */
+  readonly #own: Exposure | undefined;
+  readonly #layers: readonly Layer[];
+  /** class-transformer ignores a class's `@Exclude()` in its subclasses, and we don't. */
+  readonly #checksOwn: boolean;
+  readonly #rules = new Map<string, Rule | undefined>();
+
+  constructor(
+    private readonly shape: Shape,
+    private readonly classes: Classes,
+  ) {
+    const { state, own, copied, named } = classes;
+    const { dto } = shape.declared;
+    const all = [...new Set([...copied, ...named, ...(dto ? [dto] : [])])].filter(isDtoClass);
+    const isOwn = (type: DtoClass): boolean => lineageOf(own).includes(type);
+    const isLiteral = own === Object;
+    this.#own = isDtoClass(own) ? exposureOf.output(own) : undefined;
+    this.#checksOwn = state !== 'serialized' || all.some(isOwn);
+    this.#layers = all
+      .filter((type) => !isOwn(type) && !copied.some((each) => each.prototype instanceof type))
+      .map((type) => ({
+        type,
+        exposure: exposureOf.output(type),
+        role: type === dto ? 'output' : copied.includes(type) ? 'copied' : 'named',
+      }));
+    const output = this.#layers.find(({ role }) => role === 'output');
+    const adopts = (isLiteral || state === 'serialized') && output?.exposure.isDecorated;
+    this.adopter = adopts ? dto : undefined;
+    // An instance gains no property from `output`, since a getter of it may load a relation.
+    const adding = this.#layers.filter(
+      ({ role }) => role === 'named' || (role === 'output' && adopts),
+    );
+    const exposed = state === 'serialized' ? [] : (this.#own?.exposed ?? []);
+    this.added = [...new Set([...exposed, ...adding.flatMap(({ exposure }) => exposure.exposed)])];
+    this.extendsBuiltIn = !isLiteral && !lineageOf(own).every(isDtoClass);
+    this.isPlain = [this.#own, ...this.#layers.map(({ exposure }) => exposure)].every(
+      (exposure) => !exposure?.isDecorated && !exposure?.types.size,
+    );
+  }
+
+  /** Gives `undefined` for a property that is hidden. */
+  ruleOf(key: string): Rule | undefined {
+    if (this.#rules.has(key)) return this.#rules.get(key);
+    const rule = this.#decide(key);
+    if (this.#rules.size < MAX_RULES) this.#rules.set(key, rule);
+    return rule;
+  }
+
+  /** One level of `value` under its masks. `rules` gets the rule of each name that has `@Type()`. */
+  viewOf(value: JsonObject, origin: Origin | undefined, rules: Map<string, Rule>): JsonObject {
+    const { source = value, madeBy } = origin ?? {};
+    const owner = this.adopt(value);
+    const keys = Object.keys(value);
+    const ownCount = keys.length;
+    // What a `toJSON` has left out stays out.
+    if (madeBy !== 'toJSON') keys.push(...this.added.filter((key) => !keys.includes(key)));
+    const view: JsonObject = {};
+    keys.forEach((key, index) => {
+      const rule = key === '__proto__' ? undefined : this.ruleOf(key);
+      if (!rule) return;
+      const { name, property, steps } = rule;
+      if (rule.onlyIfAdded && (madeBy === 'toJSON' || keyIn(source, property) in source)) return;
+      if (view[name] !== undefined && Object.hasOwn(view, name) && index >= ownCount) return;
+      let shown = owner[key];
+      if (typeof shown === 'function' && this.added.includes(key)) shown = shown.call(owner);
+      const held: unknown =
+        steps.length > 0 && source !== value && property in source
+          ? Reflect.get(source, property)
+          : shown;
+      for (const step of steps) shown = step(shown, held, owner, source);
+      view[name] = shown;
+      if (rule.types.length > 0) rules.set(name, rule);
+    });
+    return view;
+  }
+
+  /** A plain object as an instance of the output's DTO. Any other value stays as it is. */
+  adopt(value: JsonObject): JsonObject {
+    if (!this.adopter) return value;
+    const copy = { ...value };
+    const { decorated } = exposureOf.output(this.adopter);
+    for (const [name, { key }] of this.shape.fields ?? []) {
+      if (!(key in copy) && name in copy && !decorated.has(name)) copy[key] = copy[name];
+    }
+    return Object.setPrototypeOf(copy, this.adopter.prototype);
+  }
+
+  #decide(key: string): Rule | undefined {
+    const own = this.#own;
+    const { state } = this.classes;
+    const isSerialized = state === 'serialized';
+    let property = own && isSerialized ? own.keyOf(key) : key;
+    let name = own && !isSerialized ? own.nameOf(key) : key;
+    const isChosen = isSerialized && own?.grouped.has(property);
+    if (own && this.#checksOwn && !own.shows(property) && !isChosen) return undefined;
+    const transforms = [...(own?.transformsOf(property, state === 'sent') ?? [])];
+    const steps: Step[] = [];
+    if (transforms.length > 0 && !isSerialized) {
+      const transform = chained([...transforms], property);
+      steps.push((shown, _held, owner) => transform(shown, owner));
+    }
+    const types = [own?.types.get(property)];
+    let transformedBy = `${this.classes.own.name}.${property}`;
+    let onlyIfAdded = false;
+
+    for (const layer of this.#layers) {
+      const { type, exposure, role } = layer;
+      const known = this.#propertyIn(layer, property, name);
+      if (!exposure.shows(known)) {
+        if (role !== 'copied' || exposure.decorated.has(known)) return undefined;
+        onlyIfAdded = true;
+      }
+      // A copy keeps the names that another class or an interceptor has given it.
+      const keepsName = role === 'copied' && (own !== undefined || known !== name);
+      if (!keepsName) name = exposure.nameOf(known);
+      if (role === 'copied' && !own) property = known;
+      types.push(exposure.types.get(known));
+
+      const all = exposure.transformsOf(known, state === 'sent');
+      const fresh = all.filter((each) => !transforms.includes(each));
+      if (fresh.length === 0) continue;
+      const label = `${type.name}.${known}`;
+      const step =
+        transforms.length === 0
+          ? onStoredOrCopied(chained(all, known), role)
+          : transforms.every((each) => all.includes(each))
+            ? onTop(chained(fresh, known), role)
+            : beside(chained(all, known), role, transformedBy, label);
+      // An instance has not loaded the relation, which class-transformer would never have met.
+      const skipsAbsent = role === 'output' && !this.adopter;
+      steps.push(
+        skipsAbsent ? (...args) => (args[0] === undefined ? undefined : step(...args)) : step,
+      );
+      transforms.push(...fresh);
+      transformedBy = label;
+    }
+    return { property, name, steps, types: types.filter((each) => !!each), onlyIfAdded };
+  }
+
+  /** What a further class calls the property that so far has `name` in JSON. */
+  #propertyIn({ exposure, role }: Layer, property: string, name: string): string {
+    const { decorated } = exposure;
+    const declares = (key: string): boolean =>
+      decorated.has(key) || (role === 'output' && this.shape.fields?.get(key)?.key === key);
+    // A row may already have the name that `@Expose()` gives to a property.
+    const byName = decorated.has(name) ? name : exposure.keyOf(name);
+    // An entity exposes `_id` as `id`, and its DTO excludes `_id` and declares `id`.
+    if (declares(byName) && !exposure.shows(property)) return byName;
+    if (decorated.has(property)) return property;
+    if (declares(byName)) return byName;
+    if (declares(property)) return property;
+    const respelled =
+      role === 'copied' && [...decorated].find((key) => spelling(key) === spelling(name));
+    return respelled || name;
+  }
+}
+
+type Transform = ReturnType<typeof chained>;
+
+function onTop(transform: Transform, role: Layer['role']): Step {
+  return (shown, _held, owner, source) => transform(shown, role === 'output' ? owner : source);
+}
+
+/** A hand-written `toJSON` or interceptor may have made the very conversion that the class declares. */
+function onStoredOrCopied(transform: Transform, role: Layer['role']): Step {
+  return (shown, held, owner, source) => {
+    const object = role === 'output' ? owner : source;
+    if (isSameData(held, shown)) return transform(held, object);
+    const isConverted =
+      held !== null && typeof held === typeof shown && isSameData(transform(held, object), shown);
+    return isConverted ? shown : transform(shown, object);
+  };
+}
+
+/** Two classes have different transforms for one property. */
+function beside(transform: Transform, role: Layer['role'], first: string, second: string): Step {
+  const fault = (): Error =>
+    new Error(
+      `${first} and ${second} each have a @Transform(), and their results differ. Keep one, or return an instance of the second class.`,
+    );
+  return (shown, held, owner, source) =>
+    eitherChange(held, shown, transform(held, role === 'output' ? owner : source), fault);
+}

@@ -1,0 +1,184 @@
+// The one walk over a result. What becomes of each property is decided in plan.ts.
+import { isObject, type JsonObject } from '../../protocol/json.js';
+import { classOf, isLiteral } from '../dto-class.js';
+import type { NamedType } from '../exposure.js';
+import { pruned } from '../json-schema/convert.js';
+import { ANYTHING } from '../json-schema/outline.js';
+import { pathTo } from '../problems.js';
+import type { DtoClass } from '../schema.js';
+import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
+import { Copies, type Origin, recordSerialized, type Serialized } from './copies.js';
+import { isoDate } from './iso-date.js';
+import { type Plan, planOf, type Rule } from './plan.js';
+import { ANY_SHAPE, type Member, Shape } from './shape.js';
+
+/** What the `@Type()`s of an object's classes name for one of its members. */
+export type Named = readonly NamedType[];
+
+export const NONE: readonly never[] = [];
+
+/**
+ * Gives a result as plain JSON data. `@Exclude()` and `toJSON` hold at every depth. What `shape`
+ * does not declare is never visited, so an entity's other relations may be cyclic, or not loaded.
+ */
+export function toJson(value: unknown, shape = ANY_SHAPE): unknown {
+  return new Walk().json(value, shape, NONE);
+}
+
+export class Walk {
+  readonly #copies = new Copies();
+  /** The path from the root, so that a cycle can be found and located. */
+  readonly #keys: (string | number)[] = [];
+  readonly #objects: object[] = [];
+
+  constructor(private readonly state: 'instance' | 'sent' = 'instance') {}
+
+  json(value: unknown, shape: Shape, named: Named): unknown {
+    if (typeof value === 'string' || typeof value === 'boolean' || value === null) return value;
+    if (typeof value === 'number') return Number.isFinite(value) ? value : null;
+    if (typeof value === 'bigint') return value.toString();
+    if (typeof value !== 'object') return undefined;
+    const date = value instanceof Date && isoDate(value);
+    if (date) return date;
+    this.enter(value);
+    const json = shape.declared.union
+      ? this.#variant(value, shape, named)
+      : this.#object(value, shape, named);
+    this.leave();
+    return json;
+  }
+
+  enter(object: object): void {
+    if (this.#objects.includes(object)) {
+      throw new Error(`The result has a cycle: "${this.#path}" refers to an object that holds it.`);
+    }
+    this.#objects.push(object);
+  }
+
+  leave(): void {
+    this.#objects.pop();
+  }
+
+  /** Runs `work` for the member at `key`. */
+  at<T>(key: string | number, work: () => T): T {
+    this.#keys.push(key);
+    const result = work();
+    this.#keys.pop();
+    return result;
+  }
+
+  planOf(value: object, shape: Shape, named: Named, origin?: Origin): Plan {
+    const own = isLiteral(value) ? Object : (classOf(value) ?? Object);
+    const applied = origin?.applied;
+    return planOf(shape, {
+      state: applied ? 'serialized' : this.state,
+      own: applied ?? own,
+      copied: origin?.classes ?? NONE,
+      named: named.length === 0 ? NONE : named.flatMap((each) => classFor(each, value)),
+    });
+  }
+
+  #variant(value: object, shape: Shape, named: Named): unknown {
+    const variant = shape.variantOf(value);
+    // No variant matches. The empty object has no tag, so it fails the output check that follows.
+    if (!variant) return {};
+    const json = this.#object(value, Shape.of(ANYTHING, variant.declared), named);
+    const tag = shape.declared.union?.tag ?? '';
+    return pruned(isObject(json) ? { ...json, [tag]: variant.name } : json, shape.outline);
+  }
+
+  #object(value: object, shape: Shape, named: Named): unknown {
+    if (!hasToJson(value)) return this.#members(value, shape, named);
+    const serialized: Serialized = new Map();
+    const shown = recordSerialized(serialized, () => value.toJSON());
+    if (typeof shown !== 'object' || shown === null) return this.json(shown, shape, named);
+    if (shown instanceof Date) return shown.toJSON();
+    // A `toJSON` that spreads `this`, or copies a relation, would expose what they exclude.
+    this.#copies.trace(shown, value, serialized, true);
+    return this.#members(shown, shape, named);
+  }
+
+  #members(value: object, shape: Shape, named: Named): unknown {
+    if (Array.isArray(value)) return this.#items(value, shape, named);
+    if (!isObject(value)) return undefined;
+    const origin = this.#copies.originOf(value);
+    const plan = this.planOf(value, shape, named, origin);
+    const builtIn = plan.extendsBuiltIn ? builtInView(value) : undefined;
+    if (Array.isArray(builtIn)) return this.#items(builtIn, shape, named);
+    // The class that is named for a map is that of its items.
+    if (isObject(builtIn)) return this.#record(builtIn, shape, () => named);
+    if (builtIn !== undefined) return this.json(builtIn, shape, named);
+    this.#assertData(value);
+
+    const data =
+      origin?.source && isLiteral(value) ? this.#copies.underToJson(value, origin) : value;
+    if (data !== value && !(isObject(data) && isLiteral(data)))
+      return this.json(data, shape, named);
+    if (!isObject(data)) return undefined;
+    if (origin?.source instanceof Map) return this.#record(data, shape, () => named);
+    if (plan.isPlain) return this.#record(data, shape, () => NONE);
+    if (plan.adopter && hasToJson(plan.adopter.prototype) && origin?.madeBy !== 'toJSON') {
+      const adopted = plan.adopt(data);
+      if (origin) this.#copies.note(adopted, origin);
+      return this.#object(adopted, shape, named);
+    }
+    const typed = new Map<string, Rule>();
+    const view = plan.viewOf(data, origin, typed);
+    return this.#record(view, shape, (name) => namedBy(typed.get(name), origin?.source ?? value));
+  }
+
+  #items(items: readonly unknown[], shape: Shape, named: Named): unknown[] {
+    const json: unknown[] = [];
+    for (let index = 0; index < items.length; index++) {
+      this.#keys.push(index);
+      json.push(this.json(items[index], shape.item(index), named) ?? null);
+      this.#keys.pop();
+    }
+    return json;
+  }
+
+  /** `view` is under its masks already, one level deep. */
+  #record(view: JsonObject, union: Shape, namedFor: (name: string) => Named): unknown {
+    const shape = union.narrow(view);
+    const json: JsonObject = {};
+    const put = (name: string, key: string, member: Member): void => {
+      const held = view[key];
+      this.#keys.push(name);
+      const shown = this.json(held, member.shape, typeof held === 'object' ? namedFor(key) : NONE);
+      this.#keys.pop();
+      if (shown !== undefined && !(shown === null && member.dropsNull)) json[name] = shown;
+    };
+    for (const [name, field] of shape.fields ?? NONE) {
+      const key = Object.hasOwn(view, name) ? name : field.key;
+      if (Object.hasOwn(view, key)) put(name, key, field);
+    }
+    for (const name of shape.fields ? NONE : Object.keys(view)) {
+      const member = name !== '__proto__' && shape.member(name);
+      if (member) put(name, name, member);
+    }
+    // A union can be narrowed further once dates and nested objects are JSON.
+    return shape === union ? json : pruned(json, union.outline);
+  }
+
+  /** Copied member by member, a promise would become `{}`, and a stream would expose its fields. */
+  #assertData(value: JsonObject): void {
+    const kind = pendingKindOf(value);
+    if (!kind) return;
+    const place = this.#path === '' ? 'The result' : `"${this.#path}" in the result`;
+    const fault =
+      kind === 'stream' ? 'a stream, an iterator or a Blob. Read it' : 'a promise. Await it';
+    throw new Error(`${place} is ${fault} first.`);
+  }
+
+  get #path(): string {
+    return this.#keys.reduce<string>(pathTo, '');
+  }
+}
+
+export function namedBy(rule: Rule | undefined, owner: object): Named {
+  return rule ? rule.types.flatMap((typeOf) => typeOf(owner) ?? []) : NONE;
+}
+
+function classFor(named: NamedType, value: object): DtoClass | readonly never[] {
+  return (typeof named === 'object' ? named.classFor(value) : named) ?? NONE;
+}

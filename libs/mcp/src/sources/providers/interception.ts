@@ -1,0 +1,119 @@
+// Follows a result out through the app's interceptors, to keep its masks and to find it again
+// inside the envelope that REST clients get.
+import type { NestInterceptor } from '@nestjs/common';
+import { isObservable, map, Observable } from 'rxjs';
+import { isPromptResult, isResourceResult, isToolResult } from '../../core/protocol/content.js';
+import { isObject, pick } from '../../core/protocol/json.js';
+import {
+  APP_COPIES,
+  keyIn,
+  recordSerialized,
+  type Serialized,
+} from '../../core/schema/output/copies.js';
+
+const MAX_ENVELOPE_DEPTH = 3;
+
+/** One call's way through its interceptors. */
+export class Interception {
+  readonly interceptors: NestInterceptor[];
+  /** For each global interceptor, the keys that lead from its envelope to what it was given. */
+  readonly #paths: string[][] = [];
+  /** What the global interceptors were given. */
+  #given: unknown;
+
+  /** The first `globalCount` are global. A handler's own envelope is part of its result. */
+  constructor(
+    interceptors: readonly NestInterceptor[],
+    private readonly globalCount = 0,
+  ) {
+    this.interceptors = interceptors.map((each, at) => this.#watched(each, at));
+  }
+
+  /** Takes what the interceptors gave out of its envelopes. */
+  unwrap(value: unknown): unknown {
+    const result = this.#paths
+      .flat()
+      .reduce<unknown>(
+        (outer, key) =>
+          isObject(outer) && keyIn(outer, key) in outer ? outer[keyIn(outer, key)] : outer,
+        value,
+      );
+    const given = this.#given;
+    if (given === undefined && result === null && value !== null) return undefined;
+    const isOfKind = [isToolResult, isPromptResult, isResourceResult].find((is) => is(given));
+    if (!isOfKind || !isObject(given) || !isObject(result) || isOfKind(result)) return result;
+    // An envelope may also be spread around its content, as in `{ success: true, ...result }`.
+    const own = pick(result, Object.keys(given));
+    if (isOfKind(own)) return own;
+    throw new Error(
+      'A global interceptor has taken its complete result apart. Return plain data, or have the interceptor pass this handler by.',
+    );
+  }
+
+  #watched(interceptor: NestInterceptor, at: number): NestInterceptor {
+    return {
+      intercept: async (context, next) => {
+        const serialized: Serialized = new Map();
+        let input: { value: unknown } | undefined;
+        const handle = (): Observable<unknown> => {
+          const results = next.handle();
+          return new Observable((subscriber) =>
+            results.subscribe({
+              next: (value: unknown) => {
+                input = { value };
+                if (at === this.globalCount - 1) this.#given = value;
+                recordSerialized(serialized, () => subscriber.next(value));
+              },
+              error: (error: unknown) => subscriber.error(error),
+              complete: () => subscriber.complete(),
+            }),
+          );
+        };
+        const follow = (output: unknown): unknown => {
+          if (!input) return output;
+          const held = pathTo(input.value, output, MAX_ENVELOPE_DEPTH);
+          const path = held ?? pathToCopy(input.value, output, serialized);
+          if (at < this.globalCount) this.#paths[at] = path;
+          return output;
+        };
+        const outputs = await interceptor.intercept(context, { handle });
+        return isObservable(outputs) ? outputs.pipe(map(follow)) : outputs;
+      },
+    };
+  }
+}
+
+/** Where an envelope holds `input` itself. An envelope may write `null` for nothing. */
+function pathTo(input: unknown, output: unknown, depth: number): string[] | undefined {
+  if ((output ?? null) === (input ?? null)) return [];
+  if (!isObject(output) || depth === 0) return undefined;
+  // A number or `null` may also be an envelope's status or error.
+  for (const key of new Set(['data', 'result', ...Object.keys(output)])) {
+    // A copy of an entity may hold the entity, by way of a relation.
+    const isCopied = isObject(input) && output[key] === input[key];
+    const path = Object.hasOwn(output, key) && !isCopied && pathTo(input, output[key], depth - 1);
+    if (path) return [key, ...path];
+  }
+  return undefined;
+}
+
+/** Traces a copy of `input`, which is the output itself or the member that is most like it. */
+function pathToCopy(input: unknown, output: unknown, serialized: Serialized): string[] {
+  let best = { copy: output, path: Array<string>(), likeness: likenessTo(input, output) };
+  for (const [key, copy] of isObject(output) ? Object.entries(output) : []) {
+    const likeness = likenessTo(input, copy);
+    const isNew = !isObject(input) || !(key in input);
+    if (isNew && likeness > best.likeness) best = { copy, path: [key], likeness };
+  }
+  APP_COPIES.trace(best.copy, input, serialized);
+  // One page of a list is more than an envelope: its total must not be lost.
+  const isPart = Array.isArray(input) && Object(best.copy).length !== input.length;
+  return isPart ? [] : best.path;
+}
+
+function likenessTo(input: unknown, copy: unknown): number {
+  if (Array.isArray(input))
+    return Array.isArray(copy) ? 1 + Number(copy.length === input.length) : 0;
+  if (!isObject(input) || !isObject(copy)) return 0;
+  return Object.keys(copy).filter((key) => keyIn(input, key) in input).length;
+}

@@ -1,0 +1,308 @@
+// What an app's global interceptors, pipes and filters do over REST, they do to a provider's entries.
+import {
+  BadRequestException,
+  Catch,
+  ClassSerializerInterceptor,
+  SerializeOptions,
+  StandardSchemaSerializerInterceptor,
+  UseInterceptors,
+  ValidationPipe,
+} from '@nestjs/common';
+import { BaseExceptionFilter, Reflector } from '@nestjs/core';
+import { ApiPropertyOptional } from '@nestjs/swagger';
+import { Exclude, Expose, instanceToPlain, plainToInstance, Transform } from 'class-transformer';
+import { IsInt, IsOptional, IsString } from 'class-validator';
+import { McpPrompt, McpResource, McpTool } from 'nest-mcp-server';
+import { map, mergeMap, of } from 'rxjs';
+import { z } from 'zod';
+import { ADAPTERS } from '../support/app.js';
+import { textOf, Wire } from '../support/wire.js';
+import { withApp } from './use-app.js';
+
+const mapping = (change) => ({ intercept: (_context, next) => next.handle().pipe(map(change)) });
+const each = (change) => mapping((data) => (Array.isArray(data) ? data.map(change) : change(data)));
+const envelope = mapping((data) => ({ statusCode: 200, error: null, data: data ?? null }));
+const serializer = (options?) => new ClassSerializerInterceptor(new Reflector(), options);
+const inEuros = () => Transform(({ value }) => value / 100, { toPlainOnly: true });
+const make = (type, data) => Object.assign(new type(), data);
+
+/** Gives what a client reads of `value`, or the log if the call fails. The outermost comes first. */
+function sent(value, interceptors, { output, serialize = {}, own = [] }: any = {}) {
+  class Tools {
+    @McpTool({ output })
+    @SerializeOptions(serialize)
+    @UseInterceptors(...own)
+    get() {
+      return value;
+    }
+  }
+  const configure = (app) => app.useGlobalInterceptors(...interceptors);
+  return withApp({ providers: [Tools], configure }, async (app) => {
+    const { result } = await new Wire(app.url, 'modern').call('get', {});
+    return result.isError ? app.logs.at(-1) : JSON.parse(textOf(result));
+  });
+}
+
+class User {
+  id = 1;
+  @inEuros() balance = 1000;
+  @Exclude() passwordHash = 'secret';
+}
+const USER = { id: 1, balance: 10 };
+
+describe('an envelope', () => {
+  class Entries {
+    @McpTool() text() {
+      return 'Hello';
+    }
+    @McpTool() nothing() {}
+    @McpTool() complete() {
+      return { content: [{ type: 'text', text: 'Own' }], isError: true };
+    }
+    @McpTool() stream() {
+      return of([1], [new User()]);
+    }
+    @McpPrompt() greet() {
+      return { messages: [{ role: 'assistant', content: { type: 'text', text: 'Hi' } }] };
+    }
+    @McpResource({ uri: 'file://bytes' }) bytes() {
+      return new Uint8Array([104, 105]);
+    }
+    @McpResource({ uri: 'file://none' }) none() {}
+  }
+  const answers = (interceptors) =>
+    withApp(
+      { providers: [Entries], configure: (app) => app.useGlobalInterceptors(...interceptors) },
+      async ({ url }) => {
+        const wire = new Wire(url, 'modern');
+        const all = await Promise.all([
+          ...['text', 'nothing', 'complete', 'stream'].map((name) => wire.call(name, {})),
+          wire.request('prompts/get', { name: 'greet' }),
+          ...['file://bytes', 'file://none'].map((uri) => wire.request('resources/read', { uri })),
+        ]);
+        return all.map(({ result, error }) => result ?? error);
+      },
+    );
+
+  it('leaves results, prompts and resources as they are', async () => {
+    const bare = await answers([]);
+    const nested = mapping((payload) => ({ response: { payload }, at: new Date() }));
+    const spread = mapping((data) => (data?.content || data?.messages ? { ok: 1, ...data } : data));
+    expect(await answers([envelope])).toEqual(bare);
+    expect(await answers([nested, envelope, spread])).toEqual(bare);
+    expect(await answers([serializer(), envelope])).toEqual(bare);
+    expect(await answers([envelope, serializer()])).toEqual(bare);
+  });
+
+  it('is there for the interceptors around it', async () => {
+    const redacting = mapping(({ data: { id: _id, ...data }, ...rest }) => ({ ...rest, data }));
+    expect(await sent(new User(), [redacting, envelope])).toEqual({ balance: 10 });
+  });
+
+  it("stays if it is the handler's own, or holds only a part of a list", async () => {
+    expect(await sent(1, [envelope], { own: [mapping((n) => ({ n }))] })).toEqual({ n: 1 });
+    const paging = mapping((all) => ({ data: [{ ...all[0] }], total: all.length }));
+    expect(await sent([new User(), new User()], [paging])).toEqual({ data: [USER], total: 2 });
+  });
+
+  it('is not a copy that holds its source by way of a relation', async () => {
+    const user = { name: 'Ann', token: 'secret', team: {} };
+    user.team.lead = user;
+    const redacting = mapping(({ token: _token, ...rest }) => rest);
+    const output = z.object({ name: z.string(), token: z.string().optional() });
+    expect(await sent(user, [redacting], { output })).toEqual({ name: 'Ann' });
+  });
+
+  it('fails the call if an interceptor takes a complete result apart', async () => {
+    const result = { content: [{ type: 'text', text: 'Own' }] };
+    expect(await sent(result, [serializer({ strategy: 'excludeAll' })])).toContain('taken its');
+  });
+});
+
+describe("the app's serializer", () => {
+  const row = { id: 1, passwordHash: 'secret' };
+
+  it('hides what @SerializeOptions() leaves out, by a class or by a schema', async () => {
+    class Public {
+      @Expose() id!: number;
+    }
+    const serialize = { type: Public, excludeExtraneousValues: true };
+    expect(await sent(row, [serializer()], { serialize })).toEqual({ id: 1 });
+    const standard = new StandardSchemaSerializerInterceptor(new Reflector());
+    const schema = z.object({ id: z.number() });
+    expect(await sent([row], [standard], { serialize: { schema } })).toEqual([{ id: 1 }]);
+  });
+
+  it('adds to what toJSON hides and masks, at every depth', async () => {
+    class Id {
+      buffer = [1, 2];
+      toJSON = () => '0102';
+    }
+    class Account extends User {
+      key = new Id();
+      token = 'secret';
+      card = '1234';
+      owner = { name: 'Ann', phone: 'secret' };
+      toJSON() {
+        const { token: _token, ...shown } = this;
+        return { ...shown, card: '**34', owner: { name: this.owner.name } };
+      }
+    }
+    const shown = { ...USER, key: '0102', card: '**34', owner: { name: 'Ann' } };
+    for (const interceptors of [[], [serializer()], [envelope, each((x) => x), serializer()]]) {
+      const value = { all: [new Account()], byId: new Map([[1, new Account()]]) };
+      expect(await sent(value, interceptors)).toEqual({ all: [shown], byId: { 1: shown } });
+    }
+  });
+
+  it('shows the data of a document, and not its inner fields', async () => {
+    class Document {
+      $state = 'secret';
+      _doc = { name: 'Ann', password: 'secret' };
+      toJSON() {
+        return { name: this._doc.name };
+      }
+    }
+    expect(await sent([new Document()], [serializer()])).toEqual([{ name: 'Ann' }]);
+  });
+
+  it('chooses the groups, also for a toJSON that runs class-transformer', async () => {
+    class Member extends User {
+      @Expose({ groups: ['me'] }) email = 'a@example.com';
+      toJSON() {
+        return instanceToPlain(this);
+      }
+    }
+    expect(await sent(new Member(), [serializer()])).toEqual(USER);
+    const shown = await sent(new Member(), [serializer()], { serialize: { groups: ['me'] } });
+    expect(shown).toEqual({ ...USER, email: 'a@example.com' });
+  });
+
+  it('does not open a subclass of a class with @Exclude()', async () => {
+    @Exclude()
+    class Closed {
+      @Expose() id = 1;
+      token = 'secret';
+    }
+    expect(await sent(new (class extends Closed {})(), [serializer()])).toEqual({ id: 1 });
+  });
+
+  it('fails the call where it and toJSON mask a property differently', async () => {
+    class Odd extends User {
+      toJSON() {
+        return { balance: 'hidden' };
+      }
+    }
+    expect(await sent(new Odd(), [serializer()])).toContain('each change Odd.balance');
+  });
+});
+
+describe('a copy that an interceptor makes', () => {
+  class UserDto {
+    @IsInt() id!: number;
+    @IsInt() @inEuros() balance!: number;
+    @IsOptional() @IsString() passwordHash?: string;
+  }
+  class Open {}
+  const later = {
+    intercept: (_context, next) => next.handle().pipe(mergeMap(async (x) => instanceToPlain(x))),
+  };
+  const spread = each((user) => ({ ...user }));
+
+  it.each([
+    ['a spread', [spread]],
+    ['a clone', [mapping((data) => JSON.parse(JSON.stringify(data)))]],
+    ['a spread in an envelope', [mapping((all) => ({ data: all.map((user) => ({ ...user })) }))]],
+    ['an instance of another class', [mapping((data) => plainToInstance(Open, data))]],
+    ['a serializer', [serializer()]],
+    ['a spread behind a serializer', [spread, serializer()]],
+    ['a spread of its own serialization', [each((user) => ({ ...instanceToPlain(user) }))]],
+    ['a serialization after an await', [spread, later]],
+  ])("has the entity's masks, each once: %s", async (_, interceptors) => {
+    for (const output of [undefined, [UserDto]]) {
+      expect(await sent([new User()], interceptors, { output })).toEqual([USER]);
+    }
+  });
+
+  it('hides a property under another spelling, and keeps what was added', async () => {
+    const snake = each(({ passwordHash, ...rest }) => ({
+      ...rest,
+      password_hash: passwordHash,
+      n: 2,
+    }));
+    expect(await sent(new User(), [snake])).toEqual({ ...USER, n: 2 });
+  });
+
+  it('has the masks of its own source in a sorted list', async () => {
+    const reversed = mapping((all) => all.toReversed().map((one) => ({ ...one })));
+    const list = [make(Open, { id: 2, balance: 5 }), new User()];
+    expect(await sent(list, [reversed])).toEqual([USER, { id: 2, balance: 5 }]);
+  });
+});
+
+describe('global pipes', () => {
+  class Note {
+    @IsString() text!: string;
+    @IsOptional() @IsInt() @Transform(({ value }) => value * 2) twice?: number;
+    @ApiPropertyOptional() role?: string;
+  }
+  class Notes {
+    @McpTool() add(note: Note) {
+      return note;
+    }
+  }
+  const clean = (note) => Object.assign(note, { text: note.text.replace(/<.*?>/g, '') });
+  class Cleaning extends ValidationPipe {
+    override transform(value, metadata) {
+      return super.transform(clean(value), metadata);
+    }
+  }
+  const added = (pipes, args) =>
+    withApp({ providers: [Notes], configure: (app) => app.useGlobalPipes(...pipes) }, async (app) =>
+      textOf((await new Wire(app.url, 'modern').call('add', args)).result),
+    );
+
+  it('clean the input, and transform nothing twice', async () => {
+    for (const pipes of [[{ transform: clean }, new ValidationPipe()], [new Cleaning()]]) {
+      // The result is a Note too, so its transform runs once more on the way out.
+      expect(await added(pipes, { text: '<b>a', twice: 1 })).toBe('{"text":"a","twice":4}');
+    }
+  });
+
+  it('refuse an argument that "whitelist" strips', async () => {
+    const pipes = [new ValidationPipe({ whitelist: true, transform: true })];
+    expect(await added(pipes, { text: 'a', role: 'admin' })).toContain(
+      "role: the app's validation does not allow it",
+    );
+    expect(await added(pipes, { text: 'a', twice: 0 })).toBe('{"text":"a","twice":0}');
+  });
+});
+
+describe.each(ADAPTERS)('a global filter on %s', (adapter) => {
+  class Failing {
+    @McpTool() fail() {
+      throw new BadRequestException('secret details');
+    }
+  }
+  const writing = (status) => () => ({
+    catch: (_error, host) =>
+      host.switchToHttp().getResponse().status(status).send({ message: 'Not possible' }),
+  });
+  @Catch()
+  class Logging extends BaseExceptionFilter {}
+
+  it.each([
+    ['rewords a failure', writing(400), /^Not possible$/],
+    ['makes no success of a 200', writing(200), /^Not possible$/],
+    ['hides a message behind a 500', writing(500), /^The request failed on the server/],
+    ["may extend Nest's own", (app) => new Logging(app.getHttpAdapter()), /^secret details/],
+  ])('%s', (_, filterFor, text) =>
+    withApp(
+      { adapter, providers: [Failing], configure: (app) => app.useGlobalFilters(filterFor(app)) },
+      async ({ url }) => {
+        const { result } = await new Wire(url, 'modern').call('fail', {});
+        expect([result.isError, textOf(result)]).toEqual([true, expect.stringMatching(text)]);
+      },
+    ),
+  );
+});
