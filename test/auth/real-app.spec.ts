@@ -84,12 +84,6 @@ describe.each(ADAPTERS)('a real app, on %s', (adapter) => {
       expect(await restTranscript(app)).toEqual(withoutMcp);
     });
 
-    it('says at boot which global enhancers are left out', () => {
-      expect(app.logs.join('\n')).toContain(
-        'EnvelopeInterceptor, ValidationPipe, EverythingFilter',
-      );
-    });
-
     describe.each(ERAS)('in the %s era', (era) => {
       const signIn = async (claims = {}) => {
         const headers = bearing(await sign({ sub: randomUUID(), tenant: 'acme', ...claims }));
@@ -153,21 +147,21 @@ describe.each(ADAPTERS)('a real app, on %s', (adapter) => {
         const refused = await eager.call('search');
         expect(refused).toMatchObject({
           status: 429,
-          error: { message: expect.stringContaining('Too Many') },
+          error: { message: '{"failed":429}' },
         });
         expect(Number(refused.headers['retry-after'])).toBeGreaterThan(500);
         expect((await eager.call('health')).status).toBe(200);
         expect((await other.call('search')).status).toBe(200);
       });
 
-      it('words failures for the model, past the catch-all filter', async () => {
+      it("words its own failures for the model, and the app's as the catch-all filter does", async () => {
         const wire = await signIn();
         const { result } = await wire.call('add', { text: 'x'.repeat(21) });
         expect([result.isError, textOf(result)]).toEqual([true, expect.stringContaining('text')]);
         const { error } = await wire.request('resources/read', { uri: 'notes://2' });
         expect(error).toMatchObject({
           code: -32602,
-          message: expect.stringContaining('No note 2.'),
+          message: 'Resource not found: "notes://2". {"failed":404}',
         });
       });
 

@@ -40,6 +40,9 @@ export class Interception {
       );
     const given = this.#given;
     if (given === undefined && result === null && value !== null) return undefined;
+    // A serializer makes an object of the bytes in an envelope.
+    if (ArrayBuffer.isView(given) && APP_COPIES.originOf(Object(result))?.source === given)
+      return given;
     const isOfKind = [isToolResult, isPromptResult, isResourceResult].find((is) => is(given));
     if (!isOfKind || !isObject(given) || !isObject(result) || isOfKind(result)) return result;
     // An envelope may also be spread around its content, as in `{ success: true, ...result }`.

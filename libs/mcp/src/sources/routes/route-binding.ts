@@ -1,5 +1,5 @@
 import type { NestInterceptor } from '@nestjs/common';
-import type { Binding, Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
+import type { Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
 import { inScope } from '../../core/call/binding.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { Problem } from '../../core/schema/schema.js';

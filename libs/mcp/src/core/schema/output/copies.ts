@@ -5,7 +5,7 @@ import { type ClassTransformOptions, TransformationType } from 'class-transforme
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
 import { isDeepStrictEqual, types } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { classOf, isClass, isDtoClass, isLiteral } from '../dto-class.js';
+import { classOf, isClass, isLiteral } from '../dto-class.js';
 import { exposureOf } from '../exposure.js';
 import type { DtoClass } from '../schema.js';
 import { hasToJson, pendingKindOf } from './built-ins.js';
@@ -91,11 +91,12 @@ export class Copies {
         this.note(made, { ...this.#inherited(from, made, applied), isComplete, madeBy });
       }
       const exposure = applied && exposureOf.output(applied);
+      const members = types.isMap(from) ? Object.fromEntries(from) : from;
       for (const [name, member] of Object.entries(made)) {
         const key = exposure ? exposure.keyOf(name) : name;
         // What a transform gives is the app's own choice, and no copy.
         if (isContainer(member) && !exposure?.transformerOf(key)) {
-          visit(member, types.isMap(from) ? from.get(key) : from[keyIn(from, key)], below);
+          visit(member, members[keyIn(members, key)], below);
         }
       }
     };
@@ -107,7 +108,7 @@ export class Copies {
     const type = classOf(from);
     return {
       source: hasToJson(from) ? from : (earlier?.source ?? from),
-      classes: [...(earlier?.classes ?? []), ...(isDtoClass(type) ? [type] : [])],
+      classes: [...(earlier?.classes ?? []), ...(type && !isLiteral(from) ? [type] : [])],
       applied: isLiteral(made) ? (applied ?? earlier?.applied) : undefined,
     };
   }
