@@ -156,18 +156,6 @@ describeWith('redis-server', 'events in Redis', () => {
     }
   });
 
-  it('warns of a forgotten tenant in a process that serves no subscriber', async () => {
-    const [serving, emitting] = [
-      await shop.start({ name: 'two' }),
-      await shop.start({ name: 'two' }),
-    ];
-    const ann = shop.caller({ app: serving });
-    await ann.poll();
-    await shop.caller({ app: emitting }).ship('1', 'Ann', { to: { subject: ann.subject } });
-    await eventually(() => expect(emitting.logs.join('\n')).toContain('"to: { subject, tenant }"'));
-    await Promise.all([serving.close(), emitting.close()]);
-  });
-
   it('polls and delivers on a Redis Cluster, whose scripts may use only one slot', async () => {
     const node = await startRedis({
       'cluster-enabled': 'yes',

@@ -175,25 +175,15 @@ describe('a server', () => {
       expect(warn.mock.calls).toEqual([[expect.stringContaining('Empty.agrees returned nothing')]]);
     });
 
-    it.each([
-      ['acme', { subject: 'ann' }, ['write "to: { subject, tenant }"']],
-      [undefined, { tenant: 'acme' }, ['no subscriber to this event has had one']],
-      ['acme', { tenant: 'globex' }, []],
-      [undefined, { subject: 'bob' }, []],
-    ])(
-      'for a subscriber of the tenant %s and %j, warns once of %j',
-      async (tenant, to, warnings) => {
-        const warn = jest.spyOn(Logger.prototype, 'warn');
-        const server = await boot();
-        await server.emit(name, ORDER, { to });
-        const client = await createTestClient(server, { principal: { ...principal, tenant } });
-        const shipped = await client.subscribe(name);
-        for (let time = 0; time < 2; time++) await server.emit(name, ORDER, { to });
-        await server.emit(name, ORDER, { to: 'everyone', id: 'last' });
-        expect((await shipped.next()).eventId).toBe('last');
-        expect(warn.mock.calls).toEqual(warnings.map((text) => [expect.stringContaining(text)]));
-      },
-    );
+    it('gives an event the time at which it occurred, and refuses what is no valid Date', async () => {
+      const server = await boot();
+      const shipped = await (await createTestClient(server, { principal })).subscribe(name);
+      const emit = (occurredAt: any) => server.emit(name, ORDER, { to: 'everyone', occurredAt });
+      await emit(new Date('2020-02-03T04:05:06Z'));
+      expect((await shipped.next()).timestamp).toBe('2020-02-03T04:05:06.000Z');
+      for (const wrong of ['2020', new Date(NaN)])
+        await expect(emit(wrong)).rejects.toThrow('a valid Date');
+    });
 
     it("reaches a caller whom the app's guard logged in by its id, through a request-scoped provider", async () => {
       const canActivate = (context) => {

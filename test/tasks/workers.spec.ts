@@ -27,8 +27,17 @@ describeWith('redis-server', 'workers on BullMQ', () => {
   }
 
   /** Runs tasks, and has no HTTP. */
-  async function worker({ providers = jobs(probe) as any[], concurrency = 10 } = {}) {
-    const tasks = bullmqTasks({ ...PATIENT, connection: redis.url, concurrency });
+  async function worker({
+    providers = jobs(probe) as any[],
+    concurrency = 10,
+    isScript = false,
+  } = {}) {
+    const tasks = bullmqTasks({
+      ...PATIENT,
+      connection: redis.url,
+      concurrency,
+      worker: isScript ? undefined : true,
+    });
     @Module({ imports: [McpModule.forRoot({ ...COMMON, name, tasks })], providers })
     class WorkerModule {}
     const [warnings, errors]: [string[], string[]] = [[], []];
@@ -94,6 +103,18 @@ describeWith('redis-server', 'workers on BullMQ', () => {
     probe.finish('1');
     await probe.seen('started 4');
     expect(probe.events.slice(3)).toEqual(['returned 1', 'started 4']);
+  });
+
+  it('do not include a one-off script that boots the module', async () => {
+    const client = await front();
+    const id = await client.start('greet', { name: 'Di' });
+    await worker({ isScript: true });
+    // A worker would have taken the first task by the time that a second has been queued and read.
+    await client.task(await client.start('greet', { name: 'Ed' }));
+    expect(await redis.client.client('LIST')).not.toMatch(/cmd=bzpopmin/);
+    expect(await redis.client.zcard(queueKey('prioritized'))).toBe(2);
+    await worker();
+    expect(await client.resultOf(id)).toBe('Hello, Di!');
   });
 
   it('run a round once, however many of them it is offered to', async () => {

@@ -64,7 +64,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     private readonly explorer: Explorer,
     private readonly lazyLoader: LazyModuleLoader,
     private readonly oauth: McpOAuth,
-    adapterHost: HttpAdapterHost,
+    private readonly adapterHost: HttpAdapterHost,
     shutdown: Shutdown,
   ) {
     this.#http = new HttpEndpoint(adapterHost, config, modules, () => this.#options);
@@ -170,7 +170,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
 
     if (!options.include) warnOfLazyEntries(this.lazyLoader, this.modules, this.#logger);
     if (options.auth) this.#http.serveSignIn(await this.oauth.start(options.auth, engine.runtime));
-    await engine.start(this.#appReady);
+    await engine.start(this.#appReady, () => this.#isStdio || !!this.adapterHost.httpAdapter);
     return engine;
   }
 

@@ -28,7 +28,8 @@ const IDLE_MS = 4000;
 export interface GuardedRequest {
   readonly method?: 'GET' | 'POST';
   readonly headers?: Readonly<Record<string, string>>;
-  readonly body?: string;
+  /** Parts are sent as they are, so that requests can share one. They need a `Content-Length`. */
+  readonly body?: string | readonly Buffer[];
   /** The most that is read of the answer's body. With 0, the body is not read at all. */
   readonly maxBytes: number;
   /** For everything, from the name's resolution to the body's last byte. */
@@ -110,7 +111,8 @@ async function fetchOnce(
         read(incoming, init.maxBytes).then(resolve, fail);
       });
       outgoing.on('error', (error) => (mayBeStale ? reject(new StaleConnection()) : fail(error)));
-      outgoing.end(init.body);
+      if (typeof init.body === 'object') for (const part of init.body) outgoing.write(part);
+      outgoing.end(typeof init.body === 'string' ? init.body : undefined);
     });
   } finally {
     clearTimeout(timer);

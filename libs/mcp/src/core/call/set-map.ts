@@ -21,6 +21,11 @@ export class SetMap<Key, Value> {
     this.#sets.set(key, (this.#sets.get(key) ?? new Set<Value>()).add(value));
   }
 
+  moveToEnd(key: Key): void {
+    const values = this.#sets.get(key);
+    if (values && this.#sets.delete(key)) this.#sets.set(key, values);
+  }
+
   delete(key: Key, value: Value): void {
     const values = this.#sets.get(key);
     if (values?.delete(value) && values.size === 0) this.#sets.delete(key);

@@ -31,6 +31,8 @@ export interface StartedServer {
   readonly name: string;
   /** Resolves when the app's own start-up hooks have run. */
   readonly appReady: Promise<void>;
+  /** Whether the app serves HTTP or stdio. If not, it may be a one-off script. */
+  readonly isServer: () => boolean;
   /** The hooks for a `Call` that the extension makes itself. */
   readonly hooks: EraHooks;
   /** Runs a tool as `tools/call` does, inside every extension's wrapper. */

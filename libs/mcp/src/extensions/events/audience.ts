@@ -1,5 +1,6 @@
 import type { Call } from '../../core/call/call.js';
 import { isObject } from '../../core/protocol/json.js';
+import { digest } from '../../core/protocol/seal.js';
 
 /** Whom an event may reach. A `subject` without a `tenant` is a caller who has no tenant. */
 export type McpEventAudience =
@@ -23,6 +24,12 @@ export function recipientOf({ login: { caller } }: Call): Recipient {
  */
 export function topicOf(event: string, { subject, tenant }: Recipient): string {
   return JSON.stringify([event, tenant ?? null, subject ?? null]);
+}
+
+/** Whose turns in the queue, and whose part of the log, a topic takes: its tenant's or subject's. */
+export function groupOf(topic: string): string {
+  const [, tenant, subject]: (string | null)[] = JSON.parse(topic);
+  return digest(JSON.stringify(tenant ?? [subject]));
 }
 
 /** The topics of all the audiences that a subscriber is in. */

@@ -1,3 +1,4 @@
+import type { Call } from '../../core/call/call.js';
 import { type McpClient, supports } from '../../core/protocol/client.js';
 import { digest } from '../../core/protocol/seal.js';
 import { EventErrorCode, EVENTS } from './wire.js';
@@ -6,7 +7,6 @@ import { EventErrorCode, EVENTS } from './wire.js';
 export interface Dialect {
   /** What a server advertises for such clients. Both are advertised, since they ask first. */
   readonly capability: { readonly [name: string]: object };
-  readonly sendsNameHeader: boolean;
   readonly callbackErrorCode: number;
   /** Whether it takes the envelopes `gap` and `terminated`. */
   readonly takesEnvelopes: boolean;
@@ -22,7 +22,6 @@ const HEADER_SAFE = /^[\x21-\x7e]+$/;
 export const DIALECTS: Readonly<Record<DialectName, Dialect>> = {
   specification: {
     capability: { extensions: { [EVENTS.name]: {} } },
-    sendsNameHeader: true,
     callbackErrorCode: EventErrorCode.CallbackEndpoint,
     takesEnvelopes: true,
     mayUnsubscribeTwice: false,
@@ -30,7 +29,6 @@ export const DIALECTS: Readonly<Record<DialectName, Dialect>> = {
   },
   chatgpt: {
     capability: { events: {} },
-    sendsNameHeader: false,
     callbackErrorCode: -32015,
     takesEnvelopes: false,
     mayUnsubscribeTwice: true,
@@ -41,10 +39,16 @@ export const DIALECTS: Readonly<Record<DialectName, Dialect>> = {
   },
 };
 
+export function declaresEvents(client: McpClient): boolean {
+  return supports(client, EVENTS);
+}
+
 /**
- * A client that declares the extension gets the specification. Any other gets ChatGPT's dialect,
- * because a client of the specification can work with that, and ChatGPT can't work with the other.
+ * A client of the specification need not declare the extension. ChatGPT never does, and shows itself
+ * by its name, or by leaving out the `Mcp-Name` header that the specification requires.
  */
-export function dialectNameOf(client: McpClient): DialectName {
-  return supports(client, EVENTS) ? 'specification' : 'chatgpt';
+export function dialectOf({ negotiated: { client, version }, exchange }: Call): DialectName {
+  if (declaresEvents(client)) return 'specification';
+  const lacksName = version.era === 'modern' && exchange.headers && !exchange.headers['mcp-name'];
+  return lacksName || /openai|chatgpt/i.test(client.name ?? '') ? 'chatgpt' : 'specification';
 }

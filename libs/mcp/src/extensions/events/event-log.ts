@@ -1,3 +1,4 @@
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { invalidParams } from '../../core/protocol/errors.js';
 
 /**
@@ -7,8 +8,14 @@ import { invalidParams } from '../../core/protocol/errors.js';
 export interface EventLog {
   /** `text` is the JSON of an `Occurrence`. Says whether the topic may have webhooks. */
   append(topic: string, text: string): Promise<boolean>;
-  /** Gives the first `limit` entries of each topic that come after `LogSlice.start`. */
-  read(topics: readonly string[], range: LogRange, limit: number): Promise<LogSlice>;
+  /** Gives the first entries of the topics that come after `LogSlice.start`, in order. */
+  read(topics: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice>;
+}
+
+/** The most that a read gives. */
+export interface PageSize {
+  readonly events: number;
+  readonly bytes: number;
 }
 
 export interface LogRange {
@@ -28,6 +35,7 @@ export interface LogSlice {
   /** Every later event gets a higher position. */
   readonly head: number;
   readonly entries: LogEntry[];
+  readonly hasMore: boolean;
 }
 
 export interface LogPage {
@@ -40,27 +48,52 @@ export interface LogPage {
   readonly truncated: boolean;
 }
 
-/** A page of large events ends early, at about this many characters. */
-const PAGE_LENGTH = 1024 * 1024;
+/** What is read before any room has been taken, and what is read at most. */
+const SMALL_PAGE_BYTES = 32 * 1024;
+const PAGE_BYTES = 1024 * 1024;
+/** An event is held as text, and once more while it is judged or sent. */
+const COPIES = 2;
 
+/** With no `size`, it only finds out where a reader stands. */
 export async function readPage(
   log: EventLog,
   topics: readonly string[],
   range: LogRange,
-  limit: number,
+  size: PageSize = { events: 0, bytes: 0 },
 ): Promise<LogPage> {
-  const { start, head, entries: found } = await log.read(topics, range, limit + 1);
-  const entries: LogEntry[] = [];
-  let length = 0;
-  for (const entry of found.sort((a, b) => a.position - b.position)) {
-    if (entries.length === limit || length > PAGE_LENGTH) break;
-    entries.push(entry);
-    length += entry.text.length;
-  }
-  const hasMore = found.length > entries.length;
+  const { start, head, entries, hasMore } = await log.read(topics, range, size);
   const end = hasMore ? (entries.at(-1)?.position ?? start) : head;
   const truncated = range.after !== undefined && start !== range.after;
   return { start, entries, end, hasMore, truncated };
+}
+
+/** Reads up to one page's bytes in all. It waits for room in the account before it reads much. */
+export class LogReader {
+  #maxBytes = SMALL_PAGE_BYTES;
+  #bytes = 0;
+
+  constructor(
+    private readonly log: EventLog,
+    private readonly topics: readonly string[],
+    private readonly account: ByteAccount,
+  ) {}
+
+  async read(range: LogRange, events: number): Promise<LogPage> {
+    const bytes = this.#maxBytes - this.#bytes;
+    const page = await readPage(this.log, this.topics, range, { events, bytes });
+    if (page.hasMore && page.entries.length < events && this.#maxBytes < PAGE_BYTES) {
+      await this.account.waitForSize(COPIES * PAGE_BYTES);
+      this.#maxBytes = PAGE_BYTES;
+      return this.read(range, events);
+    }
+    for (const { text } of page.entries) this.#bytes += text.length;
+    return page;
+  }
+
+  /** Has the account hold just what was read, and `extraBytes`. */
+  settle(extraBytes = 0): Promise<void> {
+    return this.account.waitForSize(COPIES * this.#bytes + extraBytes);
+  }
 }
 
 export function cursorOf(position: number): string {

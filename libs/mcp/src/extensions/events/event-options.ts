@@ -1,3 +1,4 @@
+import { isDate } from 'node:util/types';
 import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
@@ -19,6 +20,8 @@ export interface McpEmitOptions {
   to: McpEventAudience;
   /** The `eventId`, by which clients drop duplicates. Default: a random one. */
   id?: string;
+  /** The event's `timestamp`. It changes neither its order nor how long it is kept. Default: now. */
+  occurredAt?: Date;
 }
 
 const MAX_ID_LENGTH = 256;
@@ -29,13 +32,16 @@ const EMIT_RULES: is.OptionRules<McpEmitOptions> = {
     `a string of 1 to ${MAX_ID_LENGTH} characters`,
     (value) => typeof value === 'string' && value !== '' && value.length <= MAX_ID_LENGTH,
   ),
+  occurredAt: is.rule('a valid Date', (value) => isDate(value) && !Number.isNaN(value.getTime())),
 };
 
 /** An unknown option is refused, because a `tenant` beside `to` would narrow nothing. */
-export function readEmitOptions(options: McpEmitOptions): { to: Recipient; id?: string } {
+export function readEmitOptions(
+  options: McpEmitOptions,
+): Omit<McpEmitOptions, 'to'> & { to: Recipient } {
   const to = readAudience(options?.to);
   is.checkOptions(options, EMIT_RULES);
-  return { to, id: options.id };
+  return { ...options, to };
 }
 
 export const EVENTS_RULE = is.shape<McpEventsOptions>({

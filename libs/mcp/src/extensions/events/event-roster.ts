@@ -1,7 +1,7 @@
 import { every } from '../../core/call/timers.js';
 import { topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
-import type { EventWork, StartedRunner } from './runner.js';
+import type { EventWork, EventStore } from './runner.js';
 
 /** The topics under which the index keeps names and revisions. No event has such a topic. */
 const OFFERED = JSON.stringify({ events: 'offered' });
@@ -19,7 +19,7 @@ export class EventRoster {
 
   constructor(
     private readonly events: readonly Pick<EventEntry, 'key' | 'revision'>[],
-    private readonly runner: Pick<StartedRunner, 'index' | 'enqueue'>,
+    private readonly runner: Pick<EventStore, 'index' | 'enqueue'>,
     private readonly work: Pick<EventWork, 'leaseMs' | 'retainMs' | 'report'>,
   ) {}
 

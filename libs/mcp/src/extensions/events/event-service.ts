@@ -1,21 +1,30 @@
+import { holderOf } from '../../core/call/calls.js';
 import { after } from '../../core/call/timers.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import type { McpGauge } from '../../core/call/usage.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import { type Recipient, recipientOf, topicOf } from './audience.js';
+import { MemoryQueue } from '../queue/memory-queue.js';
+import { groupOf, type Recipient, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import type { McpEventsOptions } from './event-options.js';
 import type { EventUse } from './event-request.js';
 import { EventRoster } from './event-roster.js';
-import { startInProcess } from './in-process-runner.js';
-import { poll } from './poll.js';
-import type { EventWork, StartedRunner, WebhookIndex, WebhookJob } from './runner.js';
+import { poll } from './feed.js';
+import { MemoryLog } from './memory-log.js';
+import {
+  CONCURRENCY,
+  type EventStore,
+  type EventWork,
+  type StartedRunner,
+  type WebhookIndex,
+  type WebhookJob,
+} from './runner.js';
 import { EventStream } from './stream.js';
-import { TenantCheck } from './tenant-check.js';
 import { TopicWatchers } from './topic-watchers.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
@@ -31,7 +40,7 @@ const IN_PROCESS_TTL_MS = 10 * 60_000;
 export class EventService {
   readonly #webhookMethods: WebhookMethods;
   readonly #roster: EventRoster;
-  readonly #tenants: TenantCheck;
+  readonly #store: EventStore;
   readonly #watchers: TopicWatchers;
   readonly #sender: WebhookSender;
   readonly #worker: WebhookWorker;
@@ -50,12 +59,10 @@ export class EventService {
       server: server.name,
       retainMs,
       leaseMs: limits.leaseMs,
-      run: (job, runId) => service.#run(job, runId),
+      run: ({ job }, runId) => service.#run(job, runId),
       report,
     };
-    const started = runner
-      ? refusingInOutage(await runner.start(work), report)
-      : startInProcess(work, limits.heldBytes / 4);
+    const started = runner ? await runner.start(work) : startInProcess(work, limits.heldBytes / 4);
     // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.
     const maxTtlMs = Math.min(runner ? DAY_MS : IN_PROCESS_TTL_MS, retainMs);
     const settings = { privateCallbacks, maxTtlMs, work };
@@ -69,13 +76,14 @@ export class EventService {
     private readonly runtime: Runtime,
     server: StartedServer,
     events: EntryList<EventEntry>,
-    private readonly runner: StartedRunner,
+    private readonly started: StartedRunner,
     private readonly settings: {
       privateCallbacks: readonly string[];
       maxTtlMs: number;
       work: EventWork;
     },
   ) {
+    const runner = (this.#store = storeOf(started, settings.work.report));
     const sender = new WebhookSender(settings.privateCallbacks, runtime.log);
     const webhooks = new WebhookStore(runtime, runner);
     this.#sender = sender;
@@ -83,7 +91,6 @@ export class EventService {
     this.#watchers = new TopicWatchers(runtime.busFor());
     const declared = [...events.values()];
     this.#roster = new EventRoster(declared, runner, settings.work);
-    this.#tenants = new TenantCheck(runner.index, runtime.log, settings.work);
     this.#worker = new WebhookWorker(runtime, server, {
       events,
       roster: this.#roster,
@@ -99,31 +106,33 @@ export class EventService {
       settings.maxTtlMs,
     );
     for (const { key } of declared) runtime.usage.offer(webhookGauge(key, runner.index));
-    void server.appReady.then(() => this.#state === 'open' && runner.startWork());
+    void server.appReady.then(
+      () => this.#state === 'open' && started.queue.startWork(server.isServer()),
+    );
   }
 
   /** Resolves once the event is in the log, and its webhooks are sure to look at it. */
   async append(event: string, to: Recipient, text: string): Promise<void> {
     if (this.#state === 'closed') throw new Error('the server has shut down.');
     const topic = topicOf(event, to);
-    const hasWebhooks = await this.runner.log.append(topic, text);
+    const hasWebhooks = await this.#store.log.append(topic, text);
     this.#watchers.announce(topic);
-    if (hasWebhooks) await this.runner.enqueue([{ type: 'fan-out', topic }]);
-    void this.#tenants.emitted(event, to);
+    if (hasWebhooks) await this.#store.enqueue([{ type: 'fan-out', topic }], groupOf(topic));
   }
 
   poll(use: EventUse): Promise<MethodResult> {
-    this.#noteSubscriber(use);
-    return poll(use, this.runner.log, this.runtime.limits);
+    return poll(use, this.#store.log, this.runtime);
   }
 
   stream(use: EventUse): Promise<undefined> {
-    this.#noteSubscriber(use);
-    return new EventStream(use, this.runner.log).serve(this.#watchers, this.runtime.limits);
+    const account = new ByteAccount(this.runtime.budget, holderOf(use.call));
+    return new EventStream(use, this.#store.log, account).serve(
+      this.#watchers,
+      this.runtime.limits,
+    );
   }
 
   subscribe(use: EventUse): Promise<MethodResult> {
-    this.#noteSubscriber(use);
     return this.#webhookMethods.subscribe(use);
   }
 
@@ -135,17 +144,13 @@ export class EventService {
   async close(lastCalls: Promise<void>): Promise<void> {
     this.#state = 'closing';
     this.#roster.stop();
-    this.runner.stopWork();
+    this.started.queue.stopWork();
     const deadline = after(this.runtime.limits.shutdownMs, () => this.#sender.abort());
     await Promise.all([lastCalls, ...this.#running]);
     clearTimeout(deadline);
     this.#sender.abort();
     this.#state = 'closed';
-    await this.runner.close();
-  }
-
-  #noteSubscriber({ call, event }: EventUse): void {
-    this.#tenants.subscribed(event.key, recipientOf(call));
+    await this.started.queue.close();
   }
 
   async #run(job: WebhookJob, runId: string): Promise<'done' | 'later'> {
@@ -169,15 +174,22 @@ function webhookGauge(event: string, index: WebhookIndex): McpGauge {
   };
 }
 
+/** Keeps events and retries in this process's memory, so they end with it. */
+function startInProcess(work: EventWork, maxBytes: number): StartedRunner {
+  const log = new MemoryLog(work.retainMs, maxBytes);
+  const queue = new MemoryQueue(work.run, CONCURRENCY);
+  return { log, index: log, queue, concurrency: CONCURRENCY };
+}
+
 /** Turns a runner's failures into 503, as the backplane's are. */
-function refusingInOutage(runner: StartedRunner, report: EventWork['report']): StartedRunner {
+function storeOf(runner: StartedRunner, report: EventWork['report']): EventStore {
   const refuse = (error: unknown): never => {
     report(error);
     throw tryLater(503, 'The store of events is unavailable.');
   };
-  const { log, index } = runner;
+  const { log, index, queue, concurrency } = runner;
   return {
-    ...runner,
+    concurrency,
     log: {
       append: (...args) => log.append(...args).catch(refuse),
       read: (...args) => log.read(...args).catch(refuse),
@@ -188,6 +200,12 @@ function refusingInOutage(runner: StartedRunner, report: EventWork['report']): S
       members: (...args) => index.members(...args).catch(refuse),
       count: (...args) => index.count(...args).catch(refuse),
     },
-    enqueue: (jobs) => runner.enqueue(jobs).catch(refuse),
+    enqueue: (jobs, group) =>
+      queue
+        .add(
+          jobs.map((job) => ({ data: { job }, dueAt: job.dueAt })),
+          group,
+        )
+        .catch(refuse),
   };
 }

@@ -10,7 +10,7 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import type { Extension } from '../../core/server/extension.js';
-import { dialectNameOf, DIALECTS } from './dialect.js';
+import { declaresEvents, DIALECTS } from './dialect.js';
 import { type EventEntry, eventKind } from './event-entry.js';
 import { type McpEmitOptions, type McpEventsOptions, readEmitOptions } from './event-options.js';
 import { eventPlanner, streamResult } from './event-request.js';
@@ -72,8 +72,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
         : undefined,
     methods: { modern: offered(methodNotFound(404)), legacy: offered(methodNotFound(200)) },
     nameParams: EVENT_NAME_PARAMS,
-    mayOmitName: (method, client) =>
-      WEBHOOK_METHODS.includes(method) && !DIALECTS[dialectNameOf(client)].sendsNameHeader,
+    mayOmitName: (method, client) => WEBHOOK_METHODS.includes(method) && !declaresEvents(client),
     checkCatalog() {
       const [first] = list.values();
       if (first && !events.runner) checkInProcess(first, runtime);
@@ -91,8 +90,8 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       try {
         const event = list.get(name);
         if (!event) throw undeclared(list);
-        const { to, id } = readEmitOptions(options);
-        await service().append(name, to, await occurrenceText(event, payload, id));
+        const { to, id, occurredAt } = readEmitOptions(options);
+        await service().append(name, to, await occurrenceText(event, payload, id, occurredAt));
       } catch (cause) {
         const reason = cause instanceof Error ? cause.message : String(cause);
         throw new Error(`emit(${quote(String(name))}): ${reason}`, { cause });

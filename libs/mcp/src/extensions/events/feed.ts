@@ -1,7 +1,12 @@
+import { holderOf } from '../../core/call/calls.js';
+import type { Limits } from '../../core/call/limits.js';
+import type { MethodResult } from '../../core/call/plan.js';
+import { ByteAccount, type MemoryQuota } from '../../core/limits/byte-account.js';
 import { McpProtocolError } from '../../core/protocol/errors.js';
-import { agrees } from './event-filter.js';
-import type { LogEntry, LogPage } from './event-log.js';
-import type { EventUse } from './event-request.js';
+import { recipientOf, topicsFor } from './audience.js';
+import { agrees, inputOf } from './event-filter.js';
+import { cursorOf, type EventLog, type LogEntry, type LogPage, LogReader } from './event-log.js';
+import { type EventUse, rangeOf, wholeParam } from './event-request.js';
 import { isForbidden } from './wire.js';
 
 /** The most events that are judged for one poll, or for one turn of a stream. */
@@ -9,6 +14,35 @@ export const PAGE_SIZE = 100;
 
 /** An event on which the method still fails at this age is skipped, so that it blocks no others. */
 const GIVE_UP_MS = 5 * 60_000;
+const NEXT_POLL_MS = 5000;
+
+/** `events/poll`: the events after the client's cursor. The server remembers nothing of it. */
+export async function poll(
+  use: EventUse,
+  log: EventLog,
+  { limits, budget }: { limits: Limits; budget: MemoryQuota },
+): Promise<MethodResult> {
+  const { call, event } = use;
+  const range = rangeOf(call.message.params);
+  const limit = Math.min(wholeParam(call.message.params, 'maxEvents', 1) ?? PAGE_SIZE, PAGE_SIZE);
+  const input = await inputOf(use, limits);
+  const account = new ByteAccount(budget, holderOf(call));
+  try {
+    const page = await new LogReader(log, topicsFor(event.key, recipientOf(call)), account).read(
+      range,
+      limit,
+    );
+    const { entries, end, truncated, hasMore } = await agreedPart(page, use, input);
+    const events = entries.map(({ text }) => text).join(',');
+    return {
+      result:
+        `{"events":[${events}],"cursor":"${cursorOf(end)}","truncated":${truncated},` +
+        `"hasMore":${hasMore},"nextPollMs":${NEXT_POLL_MS}}`,
+    };
+  } finally {
+    account.give();
+  }
+}
 
 /**
  * The part of a page that the event's method agrees to. The page ends before an event on which the

@@ -1,96 +1,106 @@
-import type { LogEntry, LogRange, LogSlice } from './event-log.js';
+import { ExpiringSets } from '../../core/backplane/expiring-sets.js';
+import { EvictingQuota } from '../../core/limits/evicting-quota.js';
+import { groupOf } from './audience.js';
+import type { EventLog, LogEntry, LogRange, LogSlice, PageSize } from './event-log.js';
+import type { WebhookIndex } from './runner.js';
 
 /** What an entry costs beyond its text. */
-const OVERHEAD_BYTES = 128;
-const TOPIC_ENTRIES = 10_000;
-const SWEEP_INTERVAL_MS = 1000;
+const OVERHEAD_BYTES = 256;
+const SWEEP_INTERVAL_MS = 60_000;
 
 interface Topic {
+  /** The first `dropped` of them have lost their text, and are cut off now and then. */
   readonly entries: LogEntry[];
-  bytes: number;
+  dropped: number;
   /** The position of the last entry that was dropped. */
   floor: number;
 }
 
-/** The log of a single process. It has no timers: appending sweeps out what has expired. */
-export class MemoryLog {
-  /** The topic that was written to last comes last. */
+/** The log of a single process, and the index of its webhooks. It has no timers. */
+export class MemoryLog implements EventLog, WebhookIndex {
   readonly #topics = new Map<string, Topic>();
+  readonly #index = new ExpiringSets();
+  readonly #quota: EvictingQuota;
   #clock = Date.now() * 1000;
-  /** Entries up to this position may be missing from any topic, as those of an earlier process are. */
-  #floor = this.#clock;
-  #bytes = 0;
+  /** Entries up to this position were those of an earlier process. */
+  readonly #since = this.#clock;
   #nextSweep = 0;
 
-  /** One topic may fill a quarter of `maxBytes`, so a busy tenant drops only its own events. */
   constructor(
     private readonly retainMs: number,
-    private readonly maxBytes: number,
-  ) {}
-
-  append(name: string, text: string): void {
-    const now = Date.now();
-    const topic = this.#topics.get(name) ?? { entries: [], bytes: 0, floor: 0 };
-    this.#topics.delete(name);
-    this.#topics.set(name, topic);
-    this.#clock = Math.max(this.#clock + 1, now * 1000);
-    const entry = { position: this.#clock, text };
-    topic.entries.push(entry);
-    this.#count(topic, sizeOf(entry));
-
-    const expired = (now - this.retainMs) * 1000;
-    this.#trim(topic, expired);
-    if (this.#bytes <= this.maxBytes && now < this.#nextSweep) return;
-    this.#nextSweep = now + SWEEP_INTERVAL_MS;
-    this.#dropIdleTopics(topic, expired);
+    maxBytes: number,
+  ) {
+    this.#quota = new EvictingQuota(maxBytes, retainMs);
   }
 
-  read(names: readonly string[], { after, maxAgeMs }: LogRange, limit: number): LogSlice {
+  async append(name: string, text: string): Promise<boolean> {
+    this.#sweep();
+    const topic = this.#topics.get(name) ?? { entries: [], dropped: 0, floor: 0 };
+    this.#topics.set(name, topic);
+    const position = (this.#clock = Math.max(this.#clock + 1, Date.now() * 1000));
+    topic.entries.push({ position, text });
+    const holder = { caller: name, tenant: groupOf(name) };
+    this.#quota.add(Buffer.byteLength(text) + OVERHEAD_BYTES, holder, dropOldestOf(topic));
+    return this.#index.total(name) > 0;
+  }
+
+  async read(names: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice> {
+    const { after, maxAgeMs = Infinity } = range;
     const now = Date.now();
     const head = (this.#clock = Math.max(this.#clock, now * 1000));
-    if (after === undefined || after > head) return { start: head, head, entries: [] };
-    const oldest = (now - Math.min(maxAgeMs ?? Infinity, this.retainMs)) * 1000;
-    let start = Math.max(after, oldest, this.#floor);
-    for (const name of names) start = Math.max(start, this.#topics.get(name)?.floor ?? 0);
-    const entries: LogEntry[] = [];
-    for (const name of names) {
-      const all = this.#topics.get(name)?.entries;
-      if (!all) continue;
-      const first = firstAfter(all, start);
-      entries.push(...all.slice(first, first + limit));
-    }
-    return { start, head, entries };
+    if (after === undefined || after > head)
+      return { start: head, head, entries: [], hasMore: false };
+    const oldest = (now - Math.min(maxAgeMs, this.retainMs)) * 1000;
+    const topics = names.flatMap((name) => this.#topics.get(name) ?? []);
+    const start = Math.max(after, oldest, this.#since, ...topics.map(({ floor }) => floor));
+    const found = topics.flatMap(({ entries }) => {
+      const first = firstAfter(entries, start);
+      return entries.slice(first, first + size.events + 1);
+    });
+    let bytes = 0;
+    const entries = found
+      .sort((a, b) => a.position - b.position)
+      .filter(({ text }, index) => index < size.events && (bytes += text.length) <= size.bytes);
+    return { start, head, entries, hasMore: found.length > entries.length };
   }
 
-  #trim(topic: Topic, expired: number): void {
-    const { entries } = topic;
-    for (let oldest = entries[0]; oldest && entries.length > 1; oldest = entries[0]) {
-      const fits = entries.length <= TOPIC_ENTRIES && topic.bytes <= this.maxBytes / 4;
-      if (fits && oldest.position > expired) return;
-      entries.shift();
-      topic.floor = oldest.position;
-      this.#count(topic, -sizeOf(oldest));
+  async add(topics: readonly string[], id: string, ttlMs: number): Promise<void> {
+    for (const topic of topics) {
+      this.#index.set(topic, id, 1, Math.max(ttlMs, this.#index.timeLeft(topic, id)));
     }
   }
 
-  #dropIdleTopics(keep: Topic, expired: number): void {
-    for (const [name, topic] of this.#topics) {
-      const newest = topic.entries.at(-1)?.position ?? 0;
-      if (topic === keep || (newest > expired && this.#bytes <= this.maxBytes)) return;
-      this.#topics.delete(name);
-      this.#bytes -= topic.bytes;
-      this.#floor = Math.max(this.#floor, newest);
-    }
+  async remove(topics: readonly string[], id: string): Promise<void> {
+    for (const topic of topics) this.#index.delete(topic, id);
   }
 
-  #count(topic: Topic, bytes: number): void {
-    topic.bytes += bytes;
-    this.#bytes += bytes;
+  async members(topic: string): Promise<string[]> {
+    return this.#index.members(topic);
+  }
+
+  async count(topic: string): Promise<number> {
+    return this.#index.members(topic).length;
+  }
+
+  /** An empty topic is kept for as long as a reader must be told what it has lost. */
+  #sweep(): void {
+    const now = Date.now();
+    if (now < this.#nextSweep) return;
+    this.#nextSweep = now + SWEEP_INTERVAL_MS;
+    for (const [name, { entries, floor }] of this.#topics) {
+      if (entries.length === 0 && floor < (now - this.retainMs) * 1000) this.#topics.delete(name);
+    }
   }
 }
 
-function sizeOf({ text }: LogEntry): number {
-  return text.length + OVERHEAD_BYTES;
+function dropOldestOf(topic: Topic): () => void {
+  return () => {
+    topic.floor = topic.entries[topic.dropped]?.position ?? topic.floor;
+    topic.entries[topic.dropped++] = { position: topic.floor, text: '' };
+    if (topic.dropped * 2 < topic.entries.length) return;
+    topic.entries.splice(0, topic.dropped);
+    topic.dropped = 0;
+  };
 }
 
 function firstAfter(entries: readonly LogEntry[], position: number): number {

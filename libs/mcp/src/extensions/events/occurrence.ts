@@ -11,8 +11,9 @@ export async function occurrenceText(
   event: EventEntry,
   payload: unknown,
   eventId = `evt_${randomId()}`,
+  occurredAt = new Date(),
 ): Promise<string> {
-  const timestamp = new Date().toISOString();
+  const timestamp = occurredAt.toISOString();
   const verdict = await event.payload.shape(payload);
   if (!verdict.ok || !isObject(verdict.value)) {
     const problems = verdict.ok ? [{ path: '', message: 'must be an object' }] : verdict.problems;

@@ -1,4 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
+import type { Queue, QueueOwner, RunJob } from '../queue/queue.js';
 import type { EventLog } from './event-log.js';
 
 /** Keeps a server's events and runs its deliveries: what `bullmqEvents()` returns. */
@@ -12,33 +13,22 @@ export interface McpEventRunner {
 }
 
 /** @internal What a server hands to its runner. */
-export interface EventWork {
-  /** Names the server. It is safe in a key, and has no colon. */
-  readonly server: string;
+export interface EventWork extends QueueOwner {
   readonly retainMs: number;
-  /** Silence after which a worker counts as dead, and its jobs are offered again. */
-  readonly leaseMs: number;
-  /**
-   * Runs a job, and never rejects. `later`: offer it again, with the same `runId`. A job whose
-   * worker died keeps its `runId` too.
-   */
-  run(job: WebhookJob, runId: string): Promise<'done' | 'later'>;
-  /** Logs a failure that no caller waits for, at most once a minute. */
-  report(error: unknown): void;
+  readonly run: RunJob<{ job: WebhookJob }>;
 }
 
 /** @internal */
 export interface StartedRunner {
   readonly log: EventLog;
   readonly index: WebhookIndex;
-  /** Resolves once each job will run, at least once. A job with a `dueAt` runs no earlier. */
-  enqueue(jobs: readonly WebhookJob[]): Promise<void>;
-  /** The app is ready to run jobs. */
-  startWork(): void;
-  /** The app is closing, and wants no more jobs. It may still enqueue some. */
-  stopWork(): void;
-  /** Comes once every `run` has resolved. */
-  close(): Promise<void>;
+  readonly queue: Queue<{ job: WebhookJob }>;
+  readonly concurrency: number;
+}
+
+/** @internal What the parts of the service use of their runner. A failure is a 503. */
+export interface EventStore extends Pick<StartedRunner, 'log' | 'index' | 'concurrency'> {
+  enqueue(jobs: readonly WebhookJob[], group?: string): Promise<void>;
 }
 
 /**
@@ -52,7 +42,7 @@ export interface WebhookIndex {
   count(topic: string): Promise<number>;
 }
 
-/** @internal Two equal jobs that both wait may be run as one. */
+/** @internal */
 export type WebhookJob = { readonly dueAt?: number } & (
   | { readonly type: 'fan-out'; readonly topic: string }
   | { readonly type: 'deliver'; readonly id: string }
@@ -71,6 +61,3 @@ export interface EnvelopeJob {
 
 /** The jobs that one process runs at once, by default. They mostly wait for an endpoint. */
 export const CONCURRENCY = 1000;
-
-/** How long a job waits that was answered with `later`. */
-export const LATER_MS = 500;

@@ -2,13 +2,14 @@ import type { Call } from '../../core/call/call.js';
 import { Revocation } from '../../core/call/interruption.js';
 import type { Limits } from '../../core/call/limits.js';
 import { after } from '../../core/call/timers.js';
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { holdOpen } from '../../core/eras/open-stream.js';
 import { Meta } from '../../core/protocol/client.js';
 import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
 import { notificationText } from '../../core/protocol/message.js';
 import { recipientOf, topicsFor } from './audience.js';
 import { inputOf } from './event-filter.js';
-import { cursorOf, type EventLog, type LogPage, readPage } from './event-log.js';
+import { cursorOf, type EventLog, type LogPage, LogReader, readPage } from './event-log.js';
 import { type EventUse, rangeOf, wholeParam } from './event-request.js';
 import { agreedPart, PAGE_SIZE } from './feed.js';
 import type { TopicWatchers } from './topic-watchers.js';
@@ -34,6 +35,7 @@ export class EventStream {
   constructor(
     private readonly use: EventUse,
     private readonly log: EventLog,
+    private readonly account: ByteAccount,
   ) {
     const { call, event } = use;
     const asked = wholeParam(call.message.params, 'heartbeatMs', 0) ?? HEARTBEAT_MS.usual;
@@ -47,7 +49,7 @@ export class EventStream {
     const call = this.#call;
     const range = rangeOf(call.message.params);
     const input = await inputOf(this.use, limits);
-    const { start, truncated } = await readPage(this.log, this.#topics, range, 0);
+    const { start, truncated } = await readPage(this.log, this.#topics, range);
     if (call.reason) throw call.reason;
 
     const wake = (): void => this.#wake();
@@ -73,7 +75,9 @@ export class EventStream {
     this.#isWoken = false;
     let retry: NodeJS.Timeout | undefined;
     try {
-      const page = await readPage(this.log, this.#topics, { after: this.#position }, PAGE_SIZE);
+      const reader = new LogReader(this.log, this.#topics, this.account);
+      const page = await reader.read({ after: this.#position }, PAGE_SIZE);
+      await reader.settle();
       const agreed = await agreedPart(page, this.use, input);
       await this.#deliver(agreed);
       if (agreed.hasMore) return;
@@ -85,6 +89,8 @@ export class EventStream {
       }
       this.#send('error', { error: errorJson(this.#shown(error)) });
       retry = after(RETRY_MS, () => this.#wake());
+    } finally {
+      this.account.give();
     }
     if (!this.#isWoken) await new Promise<void>((resolve) => (this.#onWake = resolve));
     clearTimeout(retry);

@@ -8,7 +8,7 @@ import { canonicalJson, type JsonObject } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { recipientOf, topicsFor } from './audience.js';
-import { dialectNameOf, DIALECTS } from './dialect.js';
+import { dialectOf, DIALECTS } from './dialect.js';
 import { inputOf } from './event-filter.js';
 import { cursorOf, type EventLog, readPage } from './event-log.js';
 import { type EventUse, rangeOf } from './event-request.js';
@@ -64,7 +64,7 @@ export class WebhookMethods {
   async unsubscribe(use: EventUse): Promise<MethodResult> {
     const webhook = (await this.webhooks.read(this.#keyOf(use).id)) ?? (await this.#formerOf(use));
     if (webhook) await this.webhooks.end(webhook);
-    else if (!DIALECTS[dialectNameOf(use.call.negotiated.client)].mayUnsubscribeTwice) {
+    else if (!DIALECTS[dialectOf(use.call)].mayUnsubscribeTwice) {
       const data = { kind: 'subscription' };
       throw new McpProtocolError(EventErrorCode.NotFound, 'There is no such subscription.', data);
     }
@@ -79,7 +79,7 @@ export class WebhookMethods {
   ): Promise<JsonObject> {
     const { webhooks } = this;
     const range = rangeOf(call.message.params);
-    const dialect = dialectNameOf(call.negotiated.client);
+    const dialect = dialectOf(call);
     // A webhook's method can ask the client nothing, so its capabilities are not kept.
     const client = { ...call.negotiated.client, capabilities: {} };
     const requester = { ...requesterOf(call, undefined), client, meta: {} };
@@ -90,10 +90,11 @@ export class WebhookMethods {
     const sealed = webhooks.seal(key.id, secrets);
     // A live subscription goes on from its own position, whatever cursor the client has kept.
     const from = live ? { after: live.position } : range;
-    const page = await readPage(this.log, topicsFor(key.event, key.recipient), from, 0);
+    const page = await readPage(this.log, topicsFor(key.event, key.recipient), from);
     const position = page.hasMore ? page.start : page.end;
 
     let webhook: Webhook;
+    let hadGap = false;
     try {
       // A slot is never shortened, because a refresh that fails leaves the longer grant standing.
       await webhooks.acquire(key, sealed, Math.max(ttlMs, (live?.expiresAt ?? 0) - Date.now()));
@@ -104,7 +105,9 @@ export class WebhookMethods {
       webhook = await webhooks.save(key, ttlMs, (current) => {
         if (!current) return { ...key, ...granted, ...fresh };
         const isIdle = !current.lease && current.position === live?.position;
-        return { ...current, ...key, ...granted, position: isIdle ? position : current.position };
+        const { hasGap = false, ...kept } = current;
+        hadGap = hasGap;
+        return { ...kept, ...key, ...granted, position: isIdle ? position : current.position };
       });
     } catch (error) {
       if (!(await webhooks.read(key.id))) await webhooks.release(key);
@@ -118,7 +121,7 @@ export class WebhookMethods {
       id: key.id,
       refreshBefore: new Date(webhook.expiresAt).toISOString(),
       cursor: cursorOf(watermarkOf(webhook)),
-      truncated: page.truncated,
+      truncated: page.truncated || hadGap,
       deliveryStatus: live && { active: true, ...webhook.status },
     };
   }

@@ -31,7 +31,7 @@ export interface Destination {
 export interface WebhookMessage {
   readonly subscriptionId: string;
   readonly webhookId: string;
-  readonly body: string;
+  readonly body: readonly Buffer[];
 }
 
 export const SEND_TIMEOUT_MS = 10_000;
@@ -91,7 +91,7 @@ export class WebhookSender {
   /** Gives nothing if the endpoint has echoed a fresh challenge. */
   async challenge(to: Destination, subscriptionId: string): Promise<FailureCategory | undefined> {
     const challenge = randomId();
-    const body = JSON.stringify({ type: 'verification', challenge });
+    const body = [Buffer.from(JSON.stringify({ type: 'verification', challenge }))];
     const message = { subscriptionId, webhookId: `msg_verification_${randomId()}`, body };
     const answer = await this.#post(to, message, MAX_ANSWER_BYTES);
     if (Buffer.isBuffer(answer)) return echoes(answer, challenge) ? undefined : 'challenge_failed';
@@ -149,10 +149,16 @@ function headersOf(
   const timestamp = String(Math.floor(now / 1000));
   const secrets = replaced && replaced.until > now ? [secret, replaced.secret] : [secret];
   const signatures = secrets.map((each) =>
-    createHmac('sha256', keyOf(each)).update(`${webhookId}.${timestamp}.${body}`).digest('base64'),
+    body
+      .reduce(
+        (hmac, part) => hmac.update(part),
+        createHmac('sha256', keyOf(each)).update(`${webhookId}.${timestamp}.`),
+      )
+      .digest('base64'),
   );
   return {
     'Content-Type': 'application/json',
+    'Content-Length': String(body.reduce((sum, { length }) => sum + length, 0)),
     'webhook-id': webhookId,
     'webhook-timestamp': timestamp,
     'webhook-signature': signatures.map((signature) => `v1,${signature}`).join(' '),

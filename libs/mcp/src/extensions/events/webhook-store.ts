@@ -7,9 +7,9 @@ import { invalidParams, type McpProtocolError, Refusal } from '../../core/protoc
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
 import { topicsFor } from './audience.js';
 import { DIALECTS } from './dialect.js';
-import type { StartedRunner } from './runner.js';
+import type { EventStore } from './runner.js';
 import type { Destination } from './webhook-sender.js';
-import { isHeldByAnother, type Webhook, type WebhookSecrets } from './webhook.js';
+import { isHeldByAnother, queueGroupOf, type Webhook, type WebhookSecrets } from './webhook.js';
 import { errorJson, EventErrorCode, forbidden } from './wire.js';
 
 /** Bounds what a client can put into a record, so that one caller can't fill the store. */
@@ -29,7 +29,7 @@ export class WebhookStore {
 
   constructor(
     private readonly runtime: Pick<Runtime, 'store' | 'limits' | 'log' | 'sealFor'>,
-    private readonly runner: Pick<StartedRunner, 'index' | 'enqueue'>,
+    private readonly runner: Pick<EventStore, 'index' | 'enqueue'>,
   ) {
     this.#records = new Records(
       runtime.store,
@@ -107,7 +107,7 @@ export class WebhookStore {
     if (!saved) throw new Error('A subscription was not written.');
     // An earlier subscription with this id may have ended meanwhile, and left the index.
     await this.runner.index.add(indexedUnder(key), key.id, ttlMs);
-    await this.runner.enqueue([{ type: 'deliver', id: key.id }]);
+    await this.runner.enqueue([{ type: 'deliver', id: key.id }], queueGroupOf(key));
     return saved;
   }
 
@@ -143,7 +143,10 @@ export class WebhookStore {
     const sealed = this.#seal.seal(JSON.stringify(destination), `destination ${id}`);
     const webhookId = `msg_${envelope.type}_${randomId()}`;
     const body = JSON.stringify(envelope);
-    await this.runner.enqueue([{ type: 'envelope', id, sealed, webhookId, body, attempts: 0 }]);
+    await this.runner.enqueue(
+      [{ type: 'envelope', id, sealed, webhookId, body, attempts: 0 }],
+      queueGroupOf(webhook),
+    );
   }
 
   destinationOf({ id, sealed }: { id: string; sealed: string }): Destination | undefined {

@@ -1,44 +1,54 @@
+import { SetMap } from '../../core/call/set-map.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
+import { type Holder, LocalQuota } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
+import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import type { StartedServer } from '../../core/server/extension.js';
+import { groupOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import { cursorOf } from './event-log.js';
 import type { EventRoster } from './event-roster.js';
-import type { EnvelopeJob, StartedRunner, WebhookJob } from './runner.js';
+import type { EnvelopeJob, EventStore, WebhookJob } from './runner.js';
 import { nextDue, WebhookBatch } from './webhook-batch.js';
 import { SEND_TIMEOUT_MS, type WebhookSender } from './webhook-sender.js';
-import type { WebhookStore } from './webhook-store.js';
+import { holderOf, type WebhookStore } from './webhook-store.js';
 import { verdictOn, verdictTimeoutOf } from './webhook-verdict.js';
-import { isHeldByAnother, retryAt, watermarkOf, type Webhook } from './webhook.js';
+import { isHeldByAnother, queueGroupOf, retryAt, watermarkOf, type Webhook } from './webhook.js';
 import { EventErrorCode, unknownEvent } from './wire.js';
 
-/** The subscriptions of one caller that a process serves at once, which leaves room for others. */
-const PER_CALLER = 50;
-const BUSY_MS = 250;
 const FAN_OUT_SIZE = 500;
 
 interface WorkerParts {
   readonly events: EntryList<EventEntry>;
   readonly roster: EventRoster;
-  readonly runner: StartedRunner;
+  readonly runner: EventStore;
   readonly webhooks: WebhookStore;
   readonly sender: WebhookSender;
 }
 
 /**
  * Runs the jobs of webhooks. A `deliver` job holds no event: it tells its subscription to look at
- * the log. One job at a time has the subscription's lease, so a slow endpoint takes one job's place
+ * the log. One job at a time has the subscription's lease, so a slow endpoint takes one slot
  * however many events wait for it. The others just end, because the holder looks again at its end.
  */
 export class WebhookWorker {
-  readonly #sending = new Map<string, number>();
+  readonly #slots: LocalQuota;
+  /** The subscriptions that wait for a slot, by the caller or tenant whose share is full. */
+  readonly #waiting = new SetMap<string | undefined, string>();
 
   constructor(
-    private readonly runtime: Pick<Runtime, 'limits' | 'log' | 'options'>,
+    private readonly runtime: Pick<Runtime, 'limits' | 'log' | 'options' | 'budget' | 'usage'>,
     private readonly server: StartedServer,
     private readonly parts: WorkerParts,
-  ) {}
+  ) {
+    this.#slots = new LocalQuota({
+      limit: 'inFlight',
+      unit: 'webhooks',
+      max: parts.runner.concurrency,
+    });
+  }
 
   /** A rejection means that the job must run again. */
   async run(job: WebhookJob, runId: string): Promise<void> {
@@ -52,7 +62,10 @@ export class WebhookWorker {
     const ids = await this.parts.runner.index.members(topic);
     for (let first = 0; first < ids.length; first += FAN_OUT_SIZE) {
       const some = ids.slice(first, first + FAN_OUT_SIZE);
-      await this.parts.runner.enqueue(some.map((id) => ({ type: 'deliver', id })));
+      await this.parts.runner.enqueue(
+        some.map((id) => ({ type: 'deliver', id })),
+        groupOf(topic),
+      );
     }
   }
 
@@ -61,24 +74,47 @@ export class WebhookWorker {
     if (!webhook || isHeldByAnother(webhook, runId)) return;
     const event = this.parts.events.get(webhook.event);
     if (!event) return this.#endIfRemoved(webhook, runId);
+    const holder = holderOf(webhook);
     // A job that has the lease from an earlier run must take its turn, since no other job would.
     const hasLease = webhook.lease?.holder === runId;
     const dueAt = hasLease ? 0 : await nextDue(webhook, this.parts.runner.log);
-    if (dueAt === undefined || dueAt > now) return this.#schedule(id, dueAt, now);
-
-    const { owner } = webhook;
-    const sending = this.#sending.get(owner) ?? 0;
-    if (sending >= PER_CALLER && !hasLease) {
-      return this.#schedule(id, (Math.floor(now / BUSY_MS) + 1) * BUSY_MS, now);
+    if (dueAt === undefined || dueAt > now) {
+      await this.#wakeNext(holder, webhook);
+      return this.#schedule(webhook, dueAt, now);
     }
-    this.#sending.set(owner, sending + 1);
-    try {
-      const after = await this.#takeTurn(id, event, runId, now);
-      if (after) await this.#schedule(id, await nextDue(after, this.parts.runner.log), now);
-    } finally {
-      const left = (this.#sending.get(owner) ?? 1) - 1;
-      if (left > 0) this.#sending.set(owner, left);
-      else this.#sending.delete(owner);
+
+    const { limits, budget, usage } = this.runtime;
+    const full = this.#slots.take(1, holder);
+    if (full && !hasLease) {
+      this.#waiting.add(holder[full === 'caller' ? full : 'tenant'], id);
+      // The next free slot wakes it. This job is for the case that this process ends before that.
+      return this.#schedule(webhook, (Math.floor(now / limits.leaseMs) + 2) * limits.leaseMs, now);
+    }
+    if (full) this.#slots.count(1, holder);
+    const account = new ByteAccount(budget, holder);
+    const after = await this.#takeTurn(id, event, runId, account, now)
+      .catch((error: unknown) => {
+        if (!(error instanceof Refusal && error.details.limit)) throw error;
+        // There was no room for its events, so it goes to the end of the line.
+        usage.count(error);
+        return this.parts.webhooks.change(id, ({ lease, ...stored }) =>
+          lease?.holder === runId ? stored : undefined,
+        );
+      })
+      .finally(() => {
+        account.give();
+        this.#slots.count(-1, holder);
+      });
+    await this.#wakeNext(holder, webhook);
+    if (after) await this.#schedule(after, await nextDue(after, this.parts.runner.log), now);
+  }
+
+  async #wakeNext({ caller, tenant }: Holder, webhook: Webhook): Promise<void> {
+    for (const share of [caller, tenant]) {
+      const [id] = this.#waiting.of(share);
+      if (id === undefined) continue;
+      this.#waiting.delete(share, id);
+      await this.#schedule({ ...webhook, id }, 0, 0);
     }
   }
 
@@ -87,6 +123,7 @@ export class WebhookWorker {
     id: string,
     event: EventEntry,
     holder: string,
+    account: ByteAccount,
     now: number,
   ): Promise<Webhook | undefined> {
     const { runtime } = this;
@@ -97,7 +134,7 @@ export class WebhookWorker {
     if (!webhook || !secrets) return undefined;
 
     const batch = new WebhookBatch(webhook, runtime.log);
-    await batch.load(runner.log, now);
+    await batch.load(runner.log, account, now);
     const ending = await batch.judge((entry) =>
       verdictOn(entry, event, secrets, this.server, runtime),
     );
@@ -121,7 +158,9 @@ export class WebhookWorker {
       await webhooks.tell(current, { type: 'gap', cursor: cursorOf(watermarkOf(progress)) });
     }
     return webhooks.change(id, ({ lease, ...stored }) =>
-      lease?.holder === holder && lease.until === until ? { ...stored, ...progress } : undefined,
+      lease?.holder === holder && lease.until === until
+        ? { ...stored, ...progress, hasGap: stored.hasGap || batch.hasGap || undefined }
+        : undefined,
     );
   }
 
@@ -140,11 +179,14 @@ export class WebhookWorker {
     );
   }
 
-  async #schedule(id: string, dueAt: number | undefined, now: number): Promise<void> {
+  async #schedule(webhook: Webhook, dueAt: number | undefined, now: number): Promise<void> {
     if (dueAt === undefined) return;
-    await this.parts.runner.enqueue([
-      { type: 'deliver', id, dueAt: dueAt > now ? dueAt : undefined },
-    ]);
+    const job = {
+      type: 'deliver',
+      id: webhook.id,
+      dueAt: dueAt > now ? dueAt : undefined,
+    } as const;
+    await this.parts.runner.enqueue([job], queueGroupOf(webhook));
   }
 
   async #sendEnvelope(job: EnvelopeJob): Promise<void> {
@@ -154,7 +196,7 @@ export class WebhookWorker {
     const failure = await this.parts.sender.send(destination, {
       subscriptionId: id,
       webhookId,
-      body,
+      body: [Buffer.from(body)],
     });
     if (!failure?.mayRetry) return;
     const attempts = job.attempts + 1;

@@ -1,6 +1,6 @@
 import type { Requester } from '../../core/call/requester.js';
 import type { JsonObject } from '../../core/protocol/json.js';
-import type { Recipient } from './audience.js';
+import { groupOf, type Recipient, topicOf } from './audience.js';
 import type { DialectName } from './dialect.js';
 import type { Destination, FailureCategory } from './webhook-sender.js';
 
@@ -22,6 +22,8 @@ export interface Webhook {
   /** Every event up to here is settled, or is in `retries`. */
   readonly position: number;
   readonly retries: readonly Retry[];
+  /** An event was given up or lost since the last refresh. */
+  readonly hasGap?: boolean;
   /** The run of a job that is sending for it. */
   readonly lease?: { readonly holder: string; readonly until: number };
   readonly status: DeliveryStatus;
@@ -64,6 +66,10 @@ export function watermarkOf({
   retries: readonly { position: number }[];
 }): number {
   return Math.min(position, ...retries.map((retry) => retry.position - 1));
+}
+
+export function queueGroupOf({ event, recipient }: Pick<Webhook, 'event' | 'recipient'>): string {
+  return groupOf(topicOf(event, recipient));
 }
 
 export function isHeldByAnother({ lease }: Webhook, runId: string): boolean {

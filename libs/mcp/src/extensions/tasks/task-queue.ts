@@ -39,7 +39,7 @@ export class TaskQueue {
     // A request may be what starts the work, and no task must inherit its AsyncLocalStorage.
     this.#startWork = AsyncResource.bind(() => {
       this.#startWork = undefined;
-      queue.startWork?.();
+      queue.startWork?.(server.isServer());
     });
     server.appReady.then(() => this.#startWork?.()).catch(this.#report);
   }

@@ -6,8 +6,8 @@ import type { ServerOptions } from '../../core/methods/options.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
-import { IN_PROCESS } from './in-process-runner.js';
-import type { McpTaskRunner } from './runner.js';
+import { MemoryQueue } from '../queue/memory-queue.js';
+import { type McpTaskRunner, queueOfRounds } from './runner.js';
 import { TaskCallers } from './task-callers.js';
 import { TaskMethods } from './task-methods.js';
 import { TaskNotices, taskTopic } from './task-notices.js';
@@ -16,6 +16,10 @@ import { TASK_LIMITS, type TaskRuntime, type TaskToolOptions } from './task-runt
 import { TaskStarter } from './task-starter.js';
 import { TaskStore } from './task-store.js';
 import { TASK_NAME_PARAMS, TASKS } from './wire.js';
+
+const IN_PROCESS: McpTaskRunner = {
+  start: async (work) => queueOfRounds(new MemoryQueue(({ task }) => work.run(task))),
+};
 
 /** What the extension reads of the module's options. */
 export interface TaskOptions {

@@ -5,5 +5,9 @@ import { checkPeer } from '../../core/protocol/optional-peers.js';
 checkPeer('bullmq', 'bullmq', bullmq.version);
 checkPeer('bullmq', 'ioredis', ioredis.version);
 
-export { bullmqEvents, type BullmqEventsOptions } from './bullmq-events.js';
-export { bullmqTasks, type BullmqTasksOptions } from './bullmq-tasks.js';
+export {
+  bullmqEvents,
+  type BullmqEventsOptions,
+  bullmqTasks,
+  type BullmqTasksOptions,
+} from './runners.js';

@@ -1,8 +1,12 @@
-import { type JobsOptions, Queue } from 'bullmq';
+import { type JobType, Queue } from 'bullmq';
+import { FORMAT_VERSION } from '../../core/backplane/store.js';
 import { every } from '../../core/call/timers.js';
+import { digest, randomId } from '../../core/protocol/seal.js';
+import type { Job, Queue as JobQueue, RunJob } from '../../extensions/queue/queue.js';
 import { FailFastRedis, isSetupError, PROBE } from '../redis/fail-fast-redis.js';
 import { checkPermissions, type RedisNeeds } from '../redis/permissions.js';
 import type { RedisSettings } from '../redis/target.js';
+import { JobWorker, type WorkerOptions } from './job-worker.js';
 
 /** Sets the expiry of all the given keys. Its one argument is the ttl in milliseconds. */
 const EXPIRE = `for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end`;
@@ -22,30 +26,61 @@ const NEEDS: RedisNeeds = {
     zscore KEY 1, zremrangebyscore KEY 1 1`,
 };
 
-/** Names a queue, whose keys are `<prefix>:<kind>:<name>:*`. */
-export interface QueueName {
-  readonly kind: string;
-  readonly name: string;
-}
+/**
+ * Gives a group's next turn, which is its job's priority. The turn follows the group's last one, but
+ * is never before the turn that is being served, so a group that was idle goes next and no further
+ * ahead. A job that exists uses up no turn, since polls offer a waiting round again.
+ * Keys: the queue's waiting jobs, each group's last turn, and the first job. Arguments: group, ttl,
+ * and the number of jobs, which take a turn each.
+ *
+ * BullMQ's priorities end at 2^21, so turns start over when the queue is empty. A queue that is
+ * never empty in a million turns is first come, first served until it is.
+ */
+const NEXT_TURN = `
+if redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
+local function scoreAt(key, index)
+  return tonumber(redis.call('ZRANGE', key, index, index, 'WITHSCORES')[2])
+end
+local head = scoreAt(KEYS[1], 0)
+local serving = head and math.floor(head / 2 ^ 32) or scoreAt(KEYS[2], -1) or 1
+serving = math.max(serving, tonumber(redis.call('ZSCORE', KEYS[2], ':serving')) or 1)
+if not head and serving > 2 ^ 20 then
+  redis.call('DEL', KEYS[2])
+  serving = 1
+end
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', serving - 1)
+local last = tonumber(redis.call('ZSCORE', KEYS[2], ARGV[1])) or 0
+local turn = math.max(last + 1, serving)
+redis.call('ZADD', KEYS[2], turn + ARGV[3] - 1, ARGV[1])
+-- A queue also looks empty while a burst has its turns but no jobs yet, so that is not remembered.
+if head then redis.call('ZADD', KEYS[2], serving, ':serving') end
+redis.call('PEXPIRE', KEYS[2], ARGV[2])
+return turn`;
 
-interface JobQueueOptions extends QueueName {
+const LAST_TURN = 2 ** 21 - 1;
+
+const WAITING: JobType[] = ['wait', 'prioritized', 'delayed'];
+/** The oldest job is looked for among this many at the head of each list. */
+const AGE_SAMPLE = 20;
+
+interface QueueOptions extends WorkerOptions {
+  readonly jobName: string;
   /** How long the queue and its jobs outlive the last process that uses them. */
   readonly ttlMs: number;
-  /** How often the queue's expiry is renewed. */
-  readonly renewMs: number;
-  readonly report: (error: unknown) => void;
+  readonly worker: boolean | undefined;
 }
 
 /** Connects for a queue. It throws for what waiting can't cure, and reports a Redis that is down. */
 export async function openForQueue(
   settings: RedisSettings,
-  report: (error: unknown) => void,
+  owner: WorkerOptions['owner'],
+  ...otherNeeds: RedisNeeds[]
 ): Promise<FailFastRedis> {
   const redis = new FailFastRedis(settings);
   try {
     const fault = await redis.open();
-    if (fault) report(fault);
-    await checkPermissions(redis, NEEDS);
+    if (fault) owner.report(fault);
+    for (const needs of [NEEDS, ...otherNeeds]) await checkPermissions(redis, needs);
     await checkInfo(redis);
     return redis;
   } catch (error) {
@@ -57,7 +92,7 @@ export async function openForQueue(
 /** Early releases of BullMQ 5 send `INFO` whatever their options say. */
 async function checkInfo(redis: FailFastRedis): Promise<void> {
   if (!redis.isReady) return;
-  const queue = queueOn(redis, { kind: PROBE, name: PROBE }).on('error', () => {});
+  const queue = queueOn(redis, PROBE, PROBE).on('error', () => {});
   const fault = await redis
     .send(() => queue.waitUntilReady())
     .then(
@@ -70,7 +105,7 @@ async function checkInfo(redis: FailFastRedis): Promise<void> {
   }
 }
 
-function queueOn(redis: FailFastRedis, { kind, name }: QueueName): Queue {
+function queueOn(redis: FailFastRedis, kind: string, name: string): Queue {
   return new Queue(name, {
     connection: redis.client,
     prefix: redis.key(kind),
@@ -82,39 +117,67 @@ function queueOn(redis: FailFastRedis, { kind, name }: QueueName): Queue {
   });
 }
 
-/** The sending side of a BullMQ queue. It fails at once while Redis is down, and its keys expire. */
-export class JobQueue {
+/** A queue on BullMQ. It fails at once while Redis is down, and its keys expire. */
+export class BullmqQueue<Data extends object> implements JobQueue<Data> {
   readonly #renewal: NodeJS.Timeout;
+  readonly #report = (error: unknown): void => this.options.owner.report(error);
   #made: Queue | undefined;
+  #worker: JobWorker<Data> | undefined;
 
   constructor(
     private readonly redis: FailFastRedis,
-    private readonly options: JobQueueOptions,
+    private readonly options: QueueOptions,
+    private readonly run: RunJob<Data>,
   ) {
-    this.#renewal = every(options.renewMs, () => void this.#expire()).unref();
+    this.#renewal = every(options.owner.leaseMs, () => void this.#expire()).unref();
   }
 
-  /** BullMQ ignores a job whose id it already has. */
-  async add(name: string, data: object, options: JobsOptions & { jobId: string }): Promise<void> {
-    await this.redis.write(() => this.#queue.add(name, data, options));
-    void this.#expire(options.jobId);
+  async add(jobs: readonly Job<Data>[], group = ''): Promise<void> {
+    const { jobName: name, ttlMs } = this.options;
+    const bulk = jobs.map(({ id, data, dueAt = 0 }) => {
+      const delay = Math.max(dueAt - Date.now(), 0);
+      // BullMQ ignores a job whose id it has, even one that has begun. So equal jobs share an id
+      // only if they are for a later time: the one that is due then sees what the others would.
+      const jobId = id ?? `job-${delay > 0 ? digest(JSON.stringify(data)) : randomId()}`;
+      return { name, data: { v: FORMAT_VERSION, ...data }, opts: { jobId, delay, priority: 0 } };
+    });
+    const ids = bulk.map(({ opts }) => opts.jobId);
+    const turn = await this.#eval(
+      NEXT_TURN,
+      ['prioritized', 'turns', ...ids.slice(0, 1)],
+      group,
+      ttlMs,
+      jobs.length,
+    );
+    bulk.forEach(({ opts }, index) => (opts.priority = Math.min(Number(turn) + index, LAST_TURN)));
+    await this.redis.write(() => this.#queue.addBulk(bulk));
+    void this.#expire(ids);
   }
 
-  /** Adds several jobs in one round trip. */
-  async addAll(
-    jobs: { name: string; data: object; opts: JobsOptions & { jobId: string } }[],
-  ): Promise<void> {
-    await this.redis.write(() => this.#queue.addBulk(jobs));
-    void this.#expire(...jobs.map(({ opts }) => opts.jobId));
+  backlog(): Promise<{ depth: number; oldestAt?: number }> {
+    return this.redis.send(async () => {
+      const [depth, jobs] = await Promise.all([
+        this.#queue.getJobCountByTypes(...WAITING),
+        this.#queue.getJobs(WAITING, 0, AGE_SAMPLE - 1, true),
+      ]);
+      // A job may have ended since it was listed.
+      const times = jobs.filter(Boolean).map(({ timestamp }) => timestamp);
+      return { depth, oldestAt: times.length > 0 ? Math.min(...times) : undefined };
+    });
   }
 
-  /** Runs other commands on the queue. */
-  send<T>(command: (queue: Queue) => Promise<T>): Promise<T> {
-    return this.redis.send(() => command(this.#queue));
+  startWork(isServer: boolean): void {
+    const { worker = isServer } = this.options;
+    if (worker) this.#worker = new JobWorker(this.redis, this.options, this.run);
+  }
+
+  stopWork(): void {
+    this.#worker?.stop();
   }
 
   /** Closes the connection too. */
   async close(): Promise<void> {
+    await this.#worker?.close();
     clearInterval(this.#renewal);
     await this.#expire();
     await this.#made?.close();
@@ -124,17 +187,22 @@ export class JobQueue {
   /** The queue is made on first use, because only Redis can say whether its keys need a hash tag. */
   get #queue(): Queue {
     if (this.#made) return this.#made;
-    const queue = (this.#made = queueOn(this.redis, this.options).on('error', this.options.report));
+    const { kind, owner } = this.options;
+    const queue = (this.#made = queueOn(this.redis, kind, owner.server).on('error', this.#report));
     // A queue whose first command fails never recovers, so the next use makes another.
     queue.waitUntilReady().catch(() => (this.#made = undefined));
     return queue;
   }
 
   /** BullMQ sets no expiry, so an abandoned queue would stay for ever. */
-  async #expire(...jobIds: string[]): Promise<void> {
-    await this.send((queue) => {
-      const keys = [...QUEUE_KEYS, ...jobIds].map((name) => queue.toKey(name));
-      return this.redis.client.eval(EXPIRE, keys.length, ...keys, this.options.ttlMs);
-    }).catch(this.options.report);
+  async #expire(jobIds: readonly string[] = []): Promise<void> {
+    await this.#eval(EXPIRE, [...QUEUE_KEYS, ...jobIds], this.options.ttlMs).catch(this.#report);
+  }
+
+  #eval(script: string, names: string[], ...args: (string | number)[]): Promise<unknown> {
+    return this.redis.send((client) => {
+      const keys = names.map((name) => this.#queue.toKey(name));
+      return client.eval(script, keys.length, ...keys, ...args);
+    });
   }
 }

@@ -1,26 +1,37 @@
-import { type Processor, Worker } from 'bullmq';
+// In ESM, naming an export that an older BullMQ lacks would fail before its version is checked.
+import * as bullmq from 'bullmq';
+import { type Job, Worker } from 'bullmq';
 import type { Redis, RedisOptions } from 'ioredis';
 import { AsyncResource } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { FORMAT_VERSION } from '../../core/backplane/store.js';
 import { MAX_DELAY_MS } from '../../core/call/timers.js';
+import { LATER_MS, type QueueOwner, type RunJob } from '../../extensions/queue/queue.js';
 import { createClient, socketTimeoutOf } from '../redis/create-client.js';
 import type { FailFastRedis } from '../redis/fail-fast-redis.js';
 import type { RedisSettings } from '../redis/target.js';
 import { withTimeout } from '../redis/with-timeout.js';
-import type { QueueName } from './job-queue.js';
 
-export const RETRY_MS = 500;
 const IDLE_SECONDS = 5;
 /** BullMQ never waits longer than this for a job with one command. */
 const LONGEST_BLOCK_MS = 10_000;
+/**
+ * How long a worker pauses so that another can take a job that it hands over, and the least time
+ * between two hand-overs.
+ */
+const HAND_OVER_MS = 100;
+const HAND_OVER_INTERVAL_MS = 1500;
 
-interface JobWorkerOptions<Data> extends QueueName {
+export interface WorkerOptions {
+  readonly settings: RedisSettings;
+  /** The queue's keys are `<prefix>:<kind>:<server>:*`. */
+  readonly kind: string;
+  readonly owner: QueueOwner;
   readonly concurrency: number;
-  /** A job whose worker is silent for this long is delivered again, however often that happens. */
-  readonly leaseMs: number;
-  readonly process: Processor<Data>;
-  readonly report: (error: unknown) => void;
 }
+
+/** A job has no version once its key has expired. */
+type Stored<Data> = Data & { readonly v?: number };
 
 /**
  * A worker that can hold back its next fetch. `pause` would not do, because in early releases of
@@ -49,16 +60,18 @@ class RestingWorker<Data> extends Worker<Data> {
 /** The receiving side of a BullMQ queue. It outlasts outages and failovers, and closes during one. */
 export class JobWorker<Data> {
   readonly #clients: Redis[] = [];
-  #worker: RestingWorker<Data> | undefined;
+  #worker: RestingWorker<Stored<Data>> | undefined;
   /** Pending while BullMQ sets up its connections. Early releases of 5 throw if closed meanwhile. */
   #starting: Promise<unknown> | undefined;
   #isStopped = false;
+  #nextHandOver = 0;
+  readonly #report = (error: unknown): void => this.options.owner.report(error);
 
   /** It starts once `sender` is up, since the names of its keys are not known before. */
   constructor(
-    private readonly settings: RedisSettings,
     sender: FailFastRedis,
-    private readonly options: JobWorkerOptions<Data>,
+    private readonly options: WorkerOptions,
+    private readonly run: RunJob<Data>,
   ) {
     if (sender.isReady) this.#start();
     // A request may be what makes the sender reconnect, and no job must inherit its async context.
@@ -69,21 +82,12 @@ export class JobWorker<Data> {
       );
   }
 
-  get isPaused(): boolean {
-    return this.#worker?.isResting ?? false;
-  }
-
-  /** Takes no job for this long. */
-  pauseFor(ms: number): void {
-    this.#worker?.rest(ms);
-  }
-
   /** Takes no more jobs, and keeps the locks of those that it has. */
   stop(): void {
     this.#isStopped = true;
     // A gentle close that begins while Redis is down never ends, and can't be forced later.
     const stopped = this.#isConnected ? this.#worker?.close() : this.#worker?.pause(true);
-    stopped?.catch(this.options.report);
+    stopped?.catch(this.#report);
   }
 
   /**
@@ -93,7 +97,7 @@ export class JobWorker<Data> {
   async close(): Promise<void> {
     this.#isStopped = true;
     if (!this.#worker) return;
-    const { timeoutMs } = this.settings;
+    const { timeoutMs } = this.options.settings;
     if (this.#starting) await withTimeout(timeoutMs, this.#starting).catch(() => {});
     await withTimeout(timeoutMs, this.#worker.close(!this.#isConnected)).catch(() => {});
     for (const client of this.#clients) client.disconnect();
@@ -104,11 +108,13 @@ export class JobWorker<Data> {
   }
 
   #start(): void {
-    const { kind, name, concurrency, process, report } = this.options;
-    const leaseMs = Math.min(this.options.leaseMs, MAX_DELAY_MS);
+    const { kind, owner, concurrency } = this.options;
+    const process = (job: Job<Stored<Data>>, token?: string): Promise<void> =>
+      this.#process(job, token);
+    const leaseMs = Math.min(owner.leaseMs, MAX_DELAY_MS);
     const connection = this.#connect();
-    this.#worker = new RestingWorker(name, process, {
-      prefix: this.settings.cluster.key(kind),
+    this.#worker = new RestingWorker(owner.server, process, {
+      prefix: this.options.settings.cluster.key(kind),
       concurrency,
       connection,
       // BullMQ checks the Redis version once, and never recovers if that check fails.
@@ -117,7 +123,7 @@ export class JobWorker<Data> {
       stalledInterval: Math.ceil(leaseMs / 2),
       maxStalledCount: Number.MAX_SAFE_INTEGER,
       drainDelay: Math.min(IDLE_SECONDS, Math.ceil(leaseMs / 1000)),
-      runRetryDelay: RETRY_MS,
+      runRetryDelay: LATER_MS,
       removeOnComplete: { count: 0 },
       removeOnFail: { count: 0 },
     });
@@ -127,14 +133,34 @@ export class JobWorker<Data> {
       .catch(() => {})
       .finally(() => (this.#starting = undefined));
     this.#worker.on('error', (error) => {
-      report(error);
+      this.#report(error);
       // When Redis returns errors, as a full one does, BullMQ would retry without a pause.
-      if (error.name === 'ReplyError') this.pauseFor(RETRY_MS);
+      if (error.name === 'ReplyError') this.#worker?.rest(LATER_MS);
     });
   }
 
+  /** A job never fails, however often it stalls: the record that it points at counts the attempts. */
+  async #process(job: Job<Stored<Data>>, token: string | undefined): Promise<void> {
+    const { v } = job.data;
+    if (v === undefined) return;
+    if (v === FORMAT_VERSION && (await this.run(job.data, String(job.id))) === 'done') return;
+    // A fetch from before the pause may have brought back the very job that was handed over.
+    if (performance.now() < this.#nextHandOver && !this.#worker?.isResting) {
+      await job.moveToDelayed(Date.now() + LATER_MS, token).catch(this.#report);
+      throw new bullmq.DelayedError();
+    }
+    // The job is put back as waiting, because a delayed job tends to wake the worker that delayed
+    // it, and this worker may never be able to run it.
+    this.#nextHandOver = performance.now() + HAND_OVER_INTERVAL_MS;
+    this.#worker?.rest(HAND_OVER_MS);
+    // BullMQ wakes no other worker for a job that is put back with a priority.
+    await job.changePriority({ priority: 0 }).catch(this.#report);
+    await job.moveToWait(token).catch(this.#report);
+    throw new bullmq.WaitingError();
+  }
+
   #connect(overrides?: RedisOptions): Redis {
-    const client = createClient(this.settings, {
+    const client = createClient(this.options.settings, {
       ...overrides,
       // No request waits for a worker, so its commands may queue until an outage is over.
       lazyConnect: false,
@@ -142,9 +168,9 @@ export class JobWorker<Data> {
       maxRetriesPerRequest: null,
       autoResendUnfulfilledCommands: true,
       // A primary that goes silent would otherwise hold the worker for ever.
-      socketTimeout: socketTimeoutOf(this.settings) + LONGEST_BLOCK_MS,
+      socketTimeout: socketTimeoutOf(this.options.settings) + LONGEST_BLOCK_MS,
     });
-    this.#clients.push(client.on('error', this.options.report));
+    this.#clients.push(client.on('error', this.#report));
     // BullMQ waits for jobs on a duplicate, which must follow a failover and be closed as well.
     return Object.assign(client, { duplicate: (more?: RedisOptions) => this.#connect(more) });
   }

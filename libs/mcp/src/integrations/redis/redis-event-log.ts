@@ -1,5 +1,5 @@
 import { digest } from '../../core/protocol/seal.js';
-import type { EventLog, LogRange, LogSlice } from '../../extensions/events/event-log.js';
+import type { EventLog, LogRange, LogSlice, PageSize } from '../../extensions/events/event-log.js';
 import type { EventWork, WebhookIndex } from '../../extensions/events/runner.js';
 import type { FailFastRedis } from './fail-fast-redis.js';
 import type { RedisNeeds } from './permissions.js';
@@ -39,21 +39,35 @@ redis.call('PEXPIRE', KEYS[2], ARGV[1])
 return redis.call('EXISTS', KEYS[3])`;
 
 /**
- * Keys: the clock and the topics' streams. Arguments: retainMs, the greatest age, the limit, and the
- * position unless it is the head. Readers move the clock at most ten times a second.
+ * Keys: the clock and the topics' streams. Arguments: retainMs, the greatest age, the most
+ * events and bytes, and the position unless it is the head. It merges the streams an entry at a
+ * time, so that it stops at its page. Readers move the clock at most ten times a second.
  */
 const READ = `${CLOCK}
 if now - head > 100000 then advance() end
-local after = tonumber(ARGV[4])
-if not after or after > head then return { whole(head), whole(head), {} } end
+local after = tonumber(ARGV[5])
+if not after or after > head then return { whole(head), whole(head), 0, {} } end
 local start = math.min(math.max(after, since, now - ARGV[2] * 1000), head)
-local entries = {}
-for index = 2, #KEYS do
-  for _, entry in ipairs(redis.call('XRANGE', KEYS[index], whole(start + 1), '+', 'COUNT', ARGV[3])) do
-    table.insert(entries, { entry[1], entry[2][1], entry[2][2] })
-  end
+local entries, bytes, heads = {}, 0, {}
+local function fetch(index, position)
+  local entry = redis.call('XRANGE', KEYS[index], whole(position + 1), '+', 'COUNT', 1)[1]
+  heads[index] = entry and { tonumber(entry[1]:sub(1, -3)), entry[2][1], entry[2][2] }
 end
-return { whole(start), whole(head), entries }`;
+for index = 2, #KEYS do fetch(index, start) end
+while true do
+  local first
+  for index, entry in pairs(heads) do
+    if not first or entry[1] < heads[first][1] then first = index end
+  end
+  if not first then return { whole(start), whole(head), 0, entries } end
+  local position, format, text = unpack(heads[first])
+  bytes = bytes + #text
+  if #entries >= tonumber(ARGV[3]) or bytes > tonumber(ARGV[4]) then
+    return { whole(start), whole(head), 1, entries }
+  end
+  table.insert(entries, { whole(position), format, text })
+  fetch(first, position)
+end`;
 
 /** Each key is a sorted set of ids by expiry, on Redis's clock. Arguments: the id and its ttl. */
 const INDEX = `
@@ -72,6 +86,7 @@ const MEMBERS = `return redis.call('ZRANGEBYSCORE', KEYS[1], redis.call('TIME')[
 type ReadReply = [
   start: string,
   head: string,
+  hasMore: 0 | 1,
   entries: [id: string, format: string, text: string][],
 ];
 
@@ -87,27 +102,21 @@ export class RedisEventLog implements EventLog, WebhookIndex {
     return (await this.#run('write', APPEND, names, this.work.retainMs, text)) === 1;
   }
 
-  async read(topics: readonly string[], range: LogRange, limit: number): Promise<LogSlice> {
+  async read(topics: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice> {
     const { retainMs } = this.work;
     const names = [this.#clock, ...topics.map((topic) => this.#name('event-log', topic))];
     const maxAgeMs = Math.min(range.maxAgeMs ?? Infinity, retainMs);
+    const args = [retainMs, maxAgeMs, size.events, size.bytes, range.after ?? ''];
     // A read moves the clock, and a cursor from a replaced primary would skip the new one's events.
-    const reply = await this.#run(
-      'write',
-      READ,
-      names,
-      retainMs,
-      maxAgeMs,
-      limit,
-      range.after ?? '',
+    const [start, head, more, found]: ReadReply = Object(
+      await this.#run('write', READ, names, ...args),
     );
-    const [start, head, found]: ReadReply = Object(reply);
     const entries = found.map(([id, format, text]) => {
       // During a deploy, another replica can serve it.
       if (format !== 'v1') throw new Error('An event was stored by a newer release.');
       return { position: parseInt(id, 10), text };
     });
-    return { start: Number(start), head: Number(head), entries };
+    return { start: Number(start), head: Number(head), entries, hasMore: more === 1 };
   }
 
   async add(topics: readonly string[], id: string, ttlMs: number): Promise<void> {

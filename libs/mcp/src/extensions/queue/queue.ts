@@ -1,0 +1,50 @@
+/** How long a job waits that was answered with `later`. */
+export const LATER_MS = 500;
+
+export interface Job<Data> {
+  /** A job is ignored while another with its id has not ended. */
+  readonly id?: string;
+  /** JSON. Two jobs with equal data and no id may be run as one, if both are waiting. */
+  readonly data: Data;
+  /** It runs no earlier, by `Date.now()`. */
+  readonly dueAt?: number;
+}
+
+/**
+ * Runs a job, and never rejects. `later`: offer it again, with the same `runId`. A job whose worker
+ * died keeps its `runId` too.
+ */
+export type RunJob<Data> = (data: Data, runId: string) => Promise<'done' | 'later'>;
+
+/** What a server hands to the runner of its tasks or events. */
+export interface QueueOwner {
+  /** Names the server. It is safe in a key, and has no colon. */
+  readonly server: string;
+  /** Silence after which a worker counts as dead, and its jobs should be offered again. */
+  readonly leaseMs: number;
+  /** Logs a failure that no caller waits for, at most once a minute. */
+  report(error: unknown): void;
+}
+
+export interface QueueControl {
+  /** For the gauges: how many jobs wait, and when the oldest was queued, by `Date.now()`. */
+  backlog(): Promise<{ depth: number; oldestAt?: number }>;
+  /**
+   * The app is ready to run jobs. It comes once. A process that serves neither HTTP nor stdio may be
+   * a one-off script, and should take the jobs of others only if it was told to.
+   */
+  startWork?(isServer: boolean): void;
+  /** The app is closing, and wants no more jobs. It may still add some. */
+  stopWork?(): void;
+  /** Comes once every run of a job has resolved. */
+  close(): Promise<void>;
+}
+
+/** The queue behind tasks and webhooks, in process or on BullMQ. */
+export interface Queue<Data> extends Required<QueueControl> {
+  /**
+   * Resolves once each job will run, at least once, and rejects promptly if that can't be promised.
+   * `group` stands for a tenant, or else for a caller. Groups take turns.
+   */
+  add(jobs: readonly Job<Data>[], group?: string): Promise<void>;
+}
