@@ -135,17 +135,22 @@ describe('callbacks', () => {
     );
     afterEach(() => app.close());
 
-    it('an event is tried five times, and then given up with a warning', async () => {
+    it('an event is tried five times, and then its subscriber is told of the gap', async () => {
       const ann = shop.caller({ app });
       await ann.subscribe();
-      shop.receiver.behave(ann.path, () => 500);
+      shop.receiver.behave(ann.path, ({ body }) => (body.eventId ? 500 : 200));
+      const refreshes: boolean[] = [];
       await ann.ship('1', 'Ann', { id: 'doomed' });
       await eventually(async () => {
         skip(60_000);
-        const { cursor } = (await ann.subscribe()).result;
+        const { cursor, truncated } = (await ann.subscribe()).result;
+        refreshes.push(truncated);
         expect((await ann.poll({ cursor })).events).toEqual([]);
       });
-      expect(shop.receiver.delivered(ann.path)).toHaveLength(5);
+      const posts = (await ann.received(6)).map(({ body }) => body.eventId ?? body.type);
+      expect(posts).toEqual([...Array(5).fill('doomed'), 'gap']);
+      // The receiver may miss that message too, so one refresh says the same.
+      expect([refreshes.at(-1), (await ann.subscribe()).result.truncated]).toEqual([true, false]);
       expect(app.logs.join('\n')).toMatch(
         /Gave up on "doomed" for the webhook sub_\S+ after 5 attempts: http_5xx/,
       );

@@ -8,6 +8,24 @@ import { idsOf, name, useShop } from './shop.js';
 describe('ChatGPT', () => {
   const shop = useShop('in process');
 
+  it.each(ERAS)(
+    'is not assumed of any %s client that leaves the extension undeclared',
+    async (era) => {
+      const ann = shop.caller({ era, capabilities: {} });
+      for (const n of [1, 2]) await ann.subscribe({ arguments: { n } });
+      await ann.ship('1', 'Ann', { id: 'evt_1' });
+      const ids = (await ann.received(2)).map(({ headers }) => headers['webhook-id']);
+      expect(new Set([...ids, 'evt_1']).size).toBe(3);
+      expect((await ann.unsubscribe()).error.code).toBe(-32023);
+    },
+  );
+
+  it('is known by its name, even if it sends Mcp-Name', async () => {
+    const ann = shop.caller({ capabilities: {} });
+    ann.wire.options.clientName = 'openai-mcp';
+    expect((await ann.unsubscribe()).error).toBeUndefined();
+  });
+
   describe.each(ERAS)("ChatGPT's guide, in the %s era", (era) => {
     const filter = { arguments: { customer: 'Ann' } };
     let user;
@@ -16,8 +34,20 @@ describe('ChatGPT', () => {
     /** The guide has a client declare no extension, and knows no `Mcp-Name` for its methods. */
     function account() {
       const caller = shop.caller({ era, capabilities: {} });
-      const ask = (method, params) =>
-        caller.wire.request(method, { name, ...params }, { headers: { 'mcp-name': undefined } });
+      // A legacy request never has that header, so there only the name tells.
+      if (era === 'legacy') caller.wire.options.clientName = 'openai-mcp';
+      const ask = async (method, params) => {
+        if (era === 'legacy' && !caller.wire.session) {
+          caller.wire.session = (await caller.wire.initialize()).headers[
+            'mcp-session-id'
+          ] as string;
+        }
+        return caller.wire.request(
+          method,
+          { name, ...params },
+          { headers: { 'mcp-name': undefined } },
+        );
+      };
       return {
         ...caller,
         subscribe: (params = {}, changes = {}) =>

@@ -4,3 +4,4 @@ import './delivery.suite.js';
 import './callbacks.suite.js';
 import './chatgpt.suite.js';
 import './revocation.suite.js';
+import './crowding.suite.js';

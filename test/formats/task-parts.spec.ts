@@ -109,7 +109,7 @@ describeWith('redis-server', 'a stored task', () => {
       ledger.due[completed.value.id],
       completed.value.id,
     );
-    expect((await ann.call('greet', { name: 'Bo' })).status).toBe(503);
+    expect((await ann.call('greet', { name: 'Bo' })).status).toBe(429);
     setClock(700_000);
     await ann.start('greet', { name: 'Bo' });
     expect(await redis.client.exists(completed.key, completed.part.key)).toBe(2);

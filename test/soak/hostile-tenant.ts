@@ -5,6 +5,7 @@ import { MIB } from '../limits/fixture-process.js';
 import { connectAs, floatBomb, listenTo, manyUris } from '../limits/tenants.fixture.js';
 import { times, upload } from '../limits/upload.js';
 import { http, type WireResponse } from '../support/wire.js';
+import { subscribe } from './receiver.js';
 
 const url = process.env.TARGET!;
 const subjects = await Promise.all(times(10, (n) => connectAs(url, 'modern', `hostile/${n}`)));
@@ -80,6 +81,20 @@ const ATTACKS: Record<string, [number, Attack]> = {
     10_000,
     () => Promise.all(times(120, (n) => subject(n).call('report', { ms: 1000, bytes: 1 }))),
   ],
+  'webhooks, of which most are slow': [
+    500,
+    (n) => Promise.all(times(20, (m) => subscribe(subject(m), m ? '/slow' : '/fast', n * 20 + m))),
+  ],
+  'large events': [500, (n) => subject(n).call('note', { bytes: 250_000, isPrivate: n % 4 > 0 })],
+  'polls of a long backlog': [
+    2000,
+    () =>
+      Promise.all(times(30, (n) => subject(n).request('events/poll', { name: 'noted', cursor }))),
+  ],
+  'the provided tools of ever new users': [
+    100,
+    async (n) => (await connectAs(url, 'modern', `hostile/new-${n}`)).request('tools/list'),
+  ],
   'polls of a large task': [
     10_000,
     async () => {
@@ -92,6 +107,8 @@ const ATTACKS: Record<string, [number, Attack]> = {
 const { result, body } = await subject(0).call('stubborn_job', { padding: padding });
 const largeTask = result?.taskId;
 if (!largeTask) throw new Error(`The large task was refused: ${JSON.stringify(body)}`);
+
+const { cursor } = (await subject(0).request('events/poll', { name: 'noted' })).result;
 
 const answers: Record<string, Record<string, number>> = {};
 process.once('SIGTERM', () => {

@@ -1,8 +1,17 @@
 import { Injectable, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ArrayMaxSize, IsArray, IsPhoneNumber } from 'class-validator';
-import { McpInput, McpModule, McpTool } from 'nest-mcp-server';
+import {
+  McpContext,
+  McpEvent,
+  McpInput,
+  McpModule,
+  McpServer,
+  McpTool,
+  McpToolProvider,
+} from 'nest-mcp-server';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { z } from 'zod';
 import { Probe, Workload } from '../limits/fixture.js';
 import { TENANT_OPTIONS } from '../limits/tenants.fixture.js';
 
@@ -15,6 +24,35 @@ class Numbers {
 
 @Injectable()
 class Targets {
+  constructor(private readonly server: McpServer) {}
+
+  @McpEvent({ name: 'noted', description: 'A note was made.', payload: { type: 'object' } })
+  noted() {
+    return true;
+  }
+
+  @McpTool({ description: "Emits an event for the caller's tenant, or for the caller alone." })
+  async note(@McpInput() { bytes, isPrivate }: any, ctx: McpContext) {
+    const { tenant, subject } = ctx.principal!;
+    const to = isPrivate ? { tenant, subject } : { tenant: tenant! };
+    await this.server.emit('noted', { text: 'x'.repeat(bytes) }, { to });
+    return 'noted';
+  }
+
+  @McpToolProvider({ by: 'caller' })
+  searches() {
+    return Array.from({ length: 50 }, (_, n) => ({
+      name: `search_${n}`,
+      description: 'Runs a saved search.',
+      input: z.object({
+        text: z.string().max(200).optional(),
+        status: z.enum(['open', 'closed']).optional(),
+        limit: z.number().int().min(1).optional(),
+      }),
+      handler: () => 'found',
+    }));
+  }
+
   @McpTool({ description: 'Makes the list of tools long. '.repeat(600), input: Numbers })
   dial() {
     return 'dialled';
@@ -33,7 +71,9 @@ class Targets {
 }
 
 @Module({
-  imports: [McpModule.forRoot({ ...TENANT_OPTIONS, limits: JSON.parse(process.env.LIMITS!) })],
+  imports: [
+    McpModule.forRoot({ ...TENANT_OPTIONS, events: { privateCallbacks: [process.env.RECEIVER!] } }),
+  ],
   controllers: [Probe],
   providers: [Workload, Targets],
 })

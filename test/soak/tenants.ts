@@ -1,15 +1,14 @@
 import assert from 'node:assert/strict';
 import { availableParallelism, loadavg } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MIB, startFixture } from '../limits/fixture-process.js';
+import { MIB } from '../limits/fixture-process.js';
 import { connectAs, listenTo } from '../limits/tenants.fixture.js';
 import { eventually } from '../support/eventually.js';
 import { startProcess } from '../support/process.js';
 import { textOf, type Wire } from '../support/wire.js';
 import { median } from './median.js';
+import { startWithReceiver, subscribe } from './receiver.js';
 
-const HEAP_MIB = 256;
-const LIMITS = { perTenant: 500 };
 const ALLOWED_SLOWDOWN = 3;
 const TOKEN = 'quiet/ann';
 
@@ -19,7 +18,17 @@ function resultOf({ status, result, error }: Awaited<ReturnType<Wire['request']>
 }
 
 /** One use of each thing that the hostile tenant tries to exhaust. */
-async function useEverything(wire: Wire) {
+async function useEverything(wire: Wire, received: Record<string, number>) {
+  resultOf(await wire.call('search_0'));
+  resultOf(await subscribe(wire, '/quiet'));
+  const { cursor } = resultOf(await wire.request('events/poll', { name: 'noted' }));
+  const before = received['/quiet']!;
+  resultOf(await wire.call('note', { bytes: 50_000 }));
+  await eventually(() => assert.ok(received['/quiet']! > before, 'A webhook got no event.'));
+  const { events, truncated } = resultOf(
+    await wire.request('events/poll', { name: 'noted', cursor }),
+  );
+  assert.deepEqual([events.length, truncated], [1, false]);
   resultOf(await wire.request('tools/list'));
   resultOf(await wire.call('echo', { text: 'x'.repeat(100_000) }));
   const stream = await listenTo(wire, ['notes://1']);
@@ -55,12 +64,12 @@ async function timeCall(wire: Wire) {
 }
 
 /** The well-behaved tenant's work for this long. Gives the times of its plain calls. */
-async function work(wire: Wire, durationMs: number, faults: string[]) {
+async function work(wire: Wire, durationMs: number, faults: string[], received) {
   const end = Date.now() + durationMs;
   const latencies: number[] = [];
   const note = (error) => faults.push(`${error.message} ${error.cause ?? ''}`);
   const useAll = async () => {
-    for (; Date.now() < end; await sleep(1000)) await useEverything(wire).catch(note);
+    for (; Date.now() < end; await sleep(1000)) await useEverything(wire, received).catch(note);
   };
   const running: Promise<unknown>[] = [useAll()];
   // A call does not wait for the one before it, or a stall would count as only one slow call.
@@ -73,7 +82,7 @@ async function work(wire: Wire, durationMs: number, faults: string[]) {
 
 /** A tenant works alone for a quarter of the time, and then beside a hostile one. */
 export async function soakTenants(durationMs: number) {
-  const fixture = await startFixture('express', LIMITS, HEAP_MIB, 'test/soak/serve-tenants.ts');
+  const { fixture, received, stop } = await startWithReceiver();
   const faults: string[] = [];
   const describe = (latencies: number[]) =>
     `${latencies.length} calls, median ${median(latencies).toFixed(1)} ms, ` +
@@ -82,13 +91,13 @@ export async function soakTenants(durationMs: number) {
   try {
     const wire = await connectAs(fixture.url, 'modern', TOKEN);
     // The first half is a warm-up, which would flatter the comparison.
-    await work(wire, durationMs / 8, faults);
-    const alone = await work(wire, durationMs / 8, faults);
+    await work(wire, durationMs / 8, faults, received);
+    const alone = await work(wire, durationMs / 8, faults, received);
     console.log(`tenants: alone, ${describe(alone)}`);
     const hostile = await startProcess('test/soak/hostile-tenant.ts', { TARGET: fixture.url });
     try {
       const [start, { cpuMs }] = [Date.now(), await fixture.state()];
-      const beside = await work(wire, durationMs * 0.75, faults);
+      const beside = await work(wire, durationMs * 0.75, faults, received);
       console.log(`tenants: beside the hostile one, ${describe(beside)}`);
       const busy = ((await fixture.state()).cpuMs - cpuMs) / (Date.now() - start);
       console.log(`tenants: the server took ${(busy * 100).toFixed(0)}% of a core`);
@@ -108,10 +117,10 @@ export async function soakTenants(durationMs: number) {
   } catch (error) {
     faults.push(String(error));
   } finally {
-    await fixture.stop('SIGKILL');
+    await stop();
   }
   for (const line of fixture.output) {
-    if (/turned a caller away|gave a result of/.test(line)) console.log(line);
+    if (/turned a caller away|gave a result of|is behind the log/.test(line)) console.log(line);
     else if (line !== fixture.url) faults.push(`The server logged: ${line}`);
   }
   for (const fault of faults.slice(0, 20)) console.error(`tenants: ${fault}`);

@@ -154,6 +154,7 @@ export interface WireOptions {
   /** Sent with every request. Names are in lower case. */
   headers?: Headers;
   capabilities?: object;
+  clientName?: string;
   /** The version of a legacy handshake. */
   version?: string;
 }
@@ -187,7 +188,7 @@ export class Wire {
 
   initialize() {
     const { version = LEGACY, capabilities = {} } = this.options;
-    const clientInfo = { name: 'wire', version: '1.0.0' };
+    const clientInfo = { name: this.options.clientName ?? 'wire', version: '1.0.0' };
     return this.request('initialize', { protocolVersion: version, capabilities, clientInfo });
   }
 
@@ -214,7 +215,10 @@ export class Wire {
     }
     const _meta = {
       'io.modelcontextprotocol/protocolVersion': MODERN,
-      'io.modelcontextprotocol/clientInfo': { name: 'wire', version: '1.0.0' },
+      'io.modelcontextprotocol/clientInfo': {
+        name: this.options.clientName ?? 'wire',
+        version: '1.0.0',
+      },
       'io.modelcontextprotocol/clientCapabilities': this.options.capabilities ?? {},
       ...params._meta,
     };

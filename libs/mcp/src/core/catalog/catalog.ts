@@ -1,3 +1,4 @@
+import { getHeapStatistics } from 'node:v8';
 import { invalidParams } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import { checkOptions, type OptionRule } from '../protocol/rules.js';
@@ -13,10 +14,10 @@ import { type PromptEntry, promptEntry } from './prompt-entry.js';
 import { ProviderCache } from './provider-cache.js';
 import { type ResourceEntry, resourceEntry } from './resource-entry.js';
 import { type ToolEntry, toolEntry } from './tool-entry.js';
-import { type ProviderSource, type ToolList, ToolProvider } from './tool-provider.js';
+import { heapBytesOf, type ProviderSource, ToolProvider } from './tool-provider.js';
 
-/** How many of the providers' tools a process keeps, for all tenants and callers together. */
-const MAX_PROVIDED_TOOLS = 50_000;
+/** The providers' tools may fill a sixth of the heap, for all tenants and callers together. */
+const PROVIDED_BYTES = Math.floor(getHeapStatistics().heap_size_limit / 6);
 
 /** The lists that clients can be told to fetch again. */
 export type McpListKind = 'tools' | 'resources' | 'prompts';
@@ -65,7 +66,7 @@ export class Catalog {
   readonly resources: EntryList<ResourceEntry>;
   readonly templates: EntryList<ResourceEntry>;
   readonly #providers: ToolProvider[] = [];
-  readonly #provided = new ProviderCache<ToolList>(MAX_PROVIDED_TOOLS);
+  readonly #provided = new ProviderCache(PROVIDED_BYTES, heapBytesOf);
   readonly #index = new TemplateIndex<ResourceEntry>();
   readonly #templatesByText = new Map<string, ResourceEntry>();
   readonly #extensions: CatalogExtension[] = [];

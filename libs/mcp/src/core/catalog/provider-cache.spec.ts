@@ -1,22 +1,23 @@
 import { ProviderCache } from './provider-cache.js';
 
 const NEVER_STOPPED = { onStop() {} };
+const sizeOf = ({ size }) => size;
 const owner = (tenant: string, ttlMs = 1000) => ({ key: tenant, tenant, ttlMs });
 const put = (cache, tenant: string, size: number, ttlMs?: number) =>
   cache.get(owner(tenant, ttlMs), NEVER_STOPPED, async () => ({ size }));
 
 it('past its capacity, the cache lets go of what was unused for longest', async () => {
-  const cache = new ProviderCache(5);
+  const cache = new ProviderCache(5, sizeOf);
   await put(cache, 'a', 2);
   await put(cache, 'b', 2);
   cache.peek('a');
-  await put(cache, 'c', 0);
+  await put(cache, 'c', 1);
   await put(cache, 'd', 2);
   expect(['a', 'b', 'c', 'd'].filter((key) => cache.peek(key))).toEqual(['a', 'c', 'd']);
 });
 
 it("a tenant's change drops its values and those of no tenant, and frees their room", async () => {
-  const cache = new ProviderCache(4);
+  const cache = new ProviderCache(4, sizeOf);
   const owners = { ann: 'acme', bo: 'acme', cy: 'bolt', di: undefined };
   for (const [key, tenant] of Object.entries(owners))
     await cache.get({ key, tenant, ttlMs: 1000 }, NEVER_STOPPED, async () => ({ size: 1 }));
@@ -26,14 +27,14 @@ it("a tenant's change drops its values and those of no tenant, and frees their r
 });
 
 it('a value whose time is up is built again', async () => {
-  const cache = new ProviderCache(5);
+  const cache = new ProviderCache(5, sizeOf);
   expect(await put(cache, 'a', 1, 0)).toEqual({ size: 1 });
   expect(await put(cache, 'a', 2)).toEqual({ size: 2 });
   expect(await put(cache, 'a', 3)).toEqual({ size: 2 });
 });
 
 it('a build that began before a change is neither kept nor shared afterwards', async () => {
-  const cache = new ProviderCache(5);
+  const cache = new ProviderCache(5, sizeOf);
   let finish;
   const stale = cache.get(
     owner('a'),
@@ -48,7 +49,7 @@ it('a build that began before a change is neither kept nor shared afterwards', a
 });
 
 it('a waiting call takes over from one that was stopped while it built', async () => {
-  const cache = new ProviderCache(5);
+  const cache = new ProviderCache(5, sizeOf);
   let stop;
   void cache.get(
     owner('a'),

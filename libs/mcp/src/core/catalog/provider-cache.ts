@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import type { Call } from '../call/call.js';
 import { SetMap } from '../call/set-map.js';
 
@@ -9,7 +10,6 @@ export interface Ownership {
 }
 
 interface Kept<T> {
-  readonly key: string;
   readonly tenant: string | undefined;
   readonly expiresAt: number;
   readonly value: T;
@@ -22,22 +22,24 @@ interface Build<T> {
 }
 
 /** Keeps what providers gave. Past `capacity` in the sum of sizes, the longest unused value goes. */
-export class ProviderCache<T extends { readonly size: number }> {
-  /** The most recently used is the last. */
-  readonly #kept = new Map<string, Kept<T>>();
+export class ProviderCache<T> {
+  readonly #kept: LRUCache<string, Kept<T>>;
   /** Lets one tenant's values be dropped without a look at any other's. */
   readonly #keysByTenant = new SetMap<string | undefined, string>();
   readonly #builds = new Map<string, Build<T>>();
-  #weight = 0;
 
-  constructor(private readonly capacity: number) {}
+  constructor(capacity: number, sizeOf: (value: T) => number) {
+    this.#kept = new LRUCache({
+      maxSize: capacity,
+      // A value that is larger than the cache is kept alone, and not built for every request.
+      sizeCalculation: ({ value }) => Math.min(sizeOf(value), capacity),
+      dispose: ({ tenant }, key) => this.#keysByTenant.delete(tenant, key),
+    });
+  }
 
   peek(key: string): T | undefined {
     const kept = this.#kept.get(key);
-    if (!kept || kept.expiresAt <= Date.now()) return undefined;
-    this.#kept.delete(key);
-    this.#kept.set(kept.key, kept);
-    return kept.value;
+    return kept && kept.expiresAt > Date.now() ? kept.value : undefined;
   }
 
   /** Concurrent calls share one build. If the call that builds is stopped, another takes over. */
@@ -67,11 +69,9 @@ export class ProviderCache<T extends { readonly size: number }> {
 
   /** Drops everything, or what may be one tenant's. A build that has begun is not kept either. */
   drop(tenant: string | undefined): void {
-    const keys =
-      tenant === undefined
-        ? this.#kept.keys()
-        : [...this.#keysByTenant.of(tenant), ...this.#keysByTenant.of(undefined)];
-    for (const key of keys) this.#remove(key);
+    if (tenant === undefined) this.#kept.clear();
+    const keys = [...this.#keysByTenant.of(tenant), ...this.#keysByTenant.of(undefined)];
+    for (const key of keys) this.#kept.delete(key);
     for (const [key, { tenant: owner }] of this.#builds) {
       if (tenant === undefined || owner === undefined || owner === tenant) this.#builds.delete(key);
     }
@@ -84,26 +84,9 @@ export class ProviderCache<T extends { readonly size: number }> {
 
   #keep({ key, tenant, ttlMs }: Ownership, value: T): void {
     const now = Date.now();
-    this.#remove(key);
-    this.#kept.set(key, { key, tenant, value, expiresAt: now + ttlMs });
+    this.#kept.set(key, { tenant, value, expiresAt: now + ttlMs });
     this.#keysByTenant.add(tenant, key);
-    this.#weight += weightOf(value);
-    for (const [oldest, { expiresAt }] of this.#kept) {
-      if (this.#weight <= this.capacity && expiresAt > now) break;
-      this.#remove(oldest);
-    }
+    // The values that were unused for longest have often expired.
+    while ((this.#kept.rvalues().next().value?.expiresAt ?? Infinity) < now) this.#kept.pop();
   }
-
-  #remove(key: string): void {
-    const kept = this.#kept.get(key);
-    if (!kept) return;
-    this.#weight -= weightOf(kept.value);
-    this.#kept.delete(key);
-    this.#keysByTenant.delete(kept.tenant, key);
-  }
-}
-
-/** An empty value takes room too. */
-function weightOf({ size }: { readonly size: number }): number {
-  return Math.max(size, 1);
 }

@@ -7,6 +7,7 @@ import { warnOnce } from '../call/log.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import type { McpContext } from '../call/context.js';
 import type { SchemaOptions } from '../schema/schema.js';
+import { isStandardSchema } from '../schema/standard-schema.js';
 import type { EntryList } from './entry-list.js';
 import type { ToolOptions } from './entry-options.js';
 import type { Origin } from './entry.js';
@@ -34,6 +35,24 @@ export interface ProviderSource extends McpToolProviderOptions {
 }
 
 export type ToolList = EntryList<ToolEntry>;
+
+/**
+ * Estimates the heap that tools take. Zod takes about 55 bytes for each character of the JSON Schema
+ * that it gives. Other text is held a few times, as an object and in serialized lists.
+ */
+export function heapBytesOf(list: ToolList): number {
+  let bytes = 4096;
+  for (const tool of list.values()) {
+    const { input, output } = tool.options;
+    const schemas = [
+      isStandardSchema(input) && tool.input?.json,
+      isStandardSchema(output) && tool.output?.json,
+    ];
+    bytes += 4096 + 8 * JSON.stringify(tool.describe(false)).length;
+    bytes += 55 * JSON.stringify(schemas.filter(Boolean)).length;
+  }
+  return bytes;
+}
 
 /** What a provider needs of the catalogue. */
 export interface ToolBuilder {

@@ -3,7 +3,7 @@ import type { Refusal } from '../protocol/errors.js';
 import { type Holder, type Level, LocalQuota, NOBODY, UNKNOWN_CALLERS } from './quota.js';
 
 const SMALL_BYTES = 16_384;
-const POLL_MS = 25;
+const POLL_MS = 50;
 const MAX_WAIT_MS = 5000;
 
 /** The quota of `limits.heldBytes`. */
@@ -28,7 +28,7 @@ export class ByteAccount {
   #shortage: Level = 'server';
 
   constructor(
-    private readonly quota: MemoryQuota,
+    readonly quota: MemoryQuota,
     private holder = NOBODY,
   ) {}
 

@@ -51,6 +51,8 @@ export interface LogPage {
 /** What is read before any room has been taken, and what is read at most. */
 const SMALL_PAGE_BYTES = 32 * 1024;
 const PAGE_BYTES = 1024 * 1024;
+/** Receivers take no larger body. */
+export const EVENT_BYTES = 256 * 1024;
 /** An event is held as text, and once more while it is judged or sent. */
 const COPIES = 2;
 
@@ -81,9 +83,10 @@ export class LogReader {
   async read(range: LogRange, events: number): Promise<LogPage> {
     const bytes = this.#maxBytes - this.#bytes;
     const page = await readPage(this.log, this.topics, range, { events, bytes });
-    if (page.hasMore && page.entries.length < events && this.#maxBytes < PAGE_BYTES) {
-      await this.account.waitForSize(COPIES * PAGE_BYTES);
-      this.#maxBytes = PAGE_BYTES;
+    if (page.hasMore && page.entries.length < events && this.#maxBytes < EVENT_BYTES) {
+      // A page must fit a caller's share several times over, even where memory is scarce.
+      this.#maxBytes = Math.max(Math.min(PAGE_BYTES, this.account.quota.max / 32), EVENT_BYTES);
+      await this.account.waitForSize(COPIES * this.#maxBytes);
       return this.read(range, events);
     }
     for (const { text } of page.entries) this.#bytes += text.length;

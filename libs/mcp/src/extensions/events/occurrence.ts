@@ -1,10 +1,11 @@
 import { isObject } from '../../core/protocol/json.js';
 import { randomId } from '../../core/protocol/seal.js';
 import type { EventEntry } from './event-entry.js';
+import { EVENT_BYTES } from './event-log.js';
 import type { Occurrence } from './wire.js';
 
-/** Receivers take a body of 256 KiB, of which the cursor needs a little. */
-const MAX_BYTES = 256 * 1024 - 64;
+/** The cursor needs a little of a webhook's body. */
+const MAX_BYTES = EVENT_BYTES - 64;
 
 /** Checks and strips a payload as a tool's output is, and gives the JSON of the event. */
 export async function occurrenceText(

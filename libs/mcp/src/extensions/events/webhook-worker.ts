@@ -18,6 +18,8 @@ import { verdictOn, verdictTimeoutOf } from './webhook-verdict.js';
 import { isHeldByAnother, queueGroupOf, retryAt, watermarkOf, type Webhook } from './webhook.js';
 import { EventErrorCode, unknownEvent } from './wire.js';
 
+/** The subscriptions of one caller that a process serves at once. */
+const PER_CALLER = 50;
 const FAN_OUT_SIZE = 500;
 
 interface WorkerParts {
@@ -47,6 +49,7 @@ export class WebhookWorker {
       limit: 'inFlight',
       unit: 'webhooks',
       max: parts.runner.concurrency,
+      perCaller: PER_CALLER,
     });
   }
 
@@ -79,7 +82,7 @@ export class WebhookWorker {
     const hasLease = webhook.lease?.holder === runId;
     const dueAt = hasLease ? 0 : await nextDue(webhook, this.parts.runner.log);
     if (dueAt === undefined || dueAt > now) {
-      await this.#wakeNext(holder, webhook);
+      await this.#wakeNext(holder);
       return this.#schedule(webhook, dueAt, now);
     }
 
@@ -105,16 +108,19 @@ export class WebhookWorker {
         account.give();
         this.#slots.count(-1, holder);
       });
-    await this.#wakeNext(holder, webhook);
+    await this.#wakeNext(holder);
     if (after) await this.#schedule(after, await nextDue(after, this.parts.runner.log), now);
   }
 
-  async #wakeNext({ caller, tenant }: Holder, webhook: Webhook): Promise<void> {
+  async #wakeNext({ caller, tenant }: Holder): Promise<void> {
     for (const share of [caller, tenant]) {
-      const [id] = this.#waiting.of(share);
-      if (id === undefined) continue;
-      this.#waiting.delete(share, id);
-      await this.#schedule({ ...webhook, id }, 0, 0);
+      for (const id of this.#waiting.of(share)) {
+        this.#waiting.delete(share, id);
+        const next = await this.parts.webhooks.read(id);
+        if (!next) continue;
+        await this.#schedule(next, 0, 0);
+        break;
+      }
     }
   }
 
