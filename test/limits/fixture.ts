@@ -17,7 +17,7 @@ import { aborted, deferred } from '../support/deferred.js';
 
 const RESOURCE = 'http://127.0.0.1/mcp';
 
-const ANYTHING = { type: 'object', properties: {} };
+const ANYTHING = { type: 'object', properties: {}, additionalProperties: true };
 
 /** Every feature is on. Any token is good and names a caller of its own, and none is needed. */
 export const OPTIONS = {

@@ -107,6 +107,7 @@ describe('@McpTools()', () => {
     class AuthController {
       @Post('session') create() {}
       @Get('google/callback') google() {}
+      @Get(':provider') auth() {}
       @Get('me') me() {}
       @McpTool() @Post('sign-out') signOut() {}
     }
@@ -141,7 +142,7 @@ describe('@McpTools()', () => {
     ]);
     expect(app!.logs.filter((line) => line.includes('left out'))).toEqual([
       expect.stringMatching(
-        /AuthController: create, google\n- PeopleController: logIn, reset, show, debug\n- UsersController: findAll/,
+        /AuthController: create, google, auth\n- PeopleController: logIn, reset, show, debug\n- UsersController: findAll/,
       ),
     ]);
   });

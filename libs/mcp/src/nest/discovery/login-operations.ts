@@ -15,7 +15,7 @@ const WRITE = words(`${SIGN_IN}|${TOKEN}|tokens|passwords?|t?otp|mfa|2_?fa|api_?
 /** All writes in such a controller belong to the login. */
 const LOGIN_AREA = words('auth|authentication|oauth2?|oidc|sso|saml');
 /** These are ordinary words elsewhere, as in `/cache/refresh`. */
-const STEP = words('(register|refresh|callback|authorize|verify|redirect)$');
+const STEP = words('(register|refresh|callback|auth|authorize|verify|redirect)$');
 const ACCOUNT_AREA = words('users?|accounts?|sessions?');
 
 export function handlesCredentials(
