@@ -156,6 +156,20 @@ describeWith('redis-server', 'events in Redis', () => {
     }
   });
 
+  it('rejects a forgotten tenant in a process that serves no subscriber', async () => {
+    const [serving, emitting] = [
+      await shop.start({ name: 'two' }),
+      await shop.start({ name: 'two' }),
+    ];
+    const ann = shop.caller({ app: serving });
+    await ann.poll();
+    const to = { subject: ann.subject };
+    await expect(shop.caller({ app: emitting }).ship('1', 'Ann', { to })).rejects.toThrow(
+      '"to: { subject, tenant }"',
+    );
+    await Promise.all([serving.close(), emitting.close()]);
+  });
+
   it('polls and delivers on a Redis Cluster, whose scripts may use only one slot', async () => {
     const node = await startRedis({
       'cluster-enabled': 'yes',

@@ -46,7 +46,7 @@ export function pollContract(shop: Shop) {
       'a colleague': { subject: 'bob', tenant },
       tenant: { tenant },
       'a namesake elsewhere': { subject, tenant: 'other' },
-      'a namesake with no tenant': { subject },
+      'a namesake with no tenant': { subject, tenant: undefined },
       'own again': { subject, tenant },
     };
     for (const [id, to] of Object.entries(audiences)) await ann.ship(id, 'Ann', { to });

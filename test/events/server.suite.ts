@@ -185,6 +185,23 @@ describe('a server', () => {
         await expect(emit(wrong)).rejects.toThrow('a valid Date');
     });
 
+    it.each([
+      ['acme', { subject: 'ann' }, 'Write "to: { subject, tenant }"'],
+      [undefined, { tenant: 'acme' }, 'no subscriber has one'],
+      ['acme', { subject: 'ann', tenant: undefined }, 'sent'],
+      ['acme', { tenant: 'globex' }, 'sent'],
+      [undefined, { subject: 'bob' }, 'sent'],
+    ])('for a subscriber of the tenant %s, ends %j with %j', async (tenant, to, outcome) => {
+      const server = await boot();
+      await server.emit(name, ORDER, { to });
+      const client = await createTestClient(server, { principal: { ...principal, tenant } });
+      const shipped = await client.subscribe(name);
+      const sent = server.emit(name, ORDER, { to }).then(() => 'sent');
+      expect(await sent.catch(String)).toContain(outcome);
+      await server.emit(name, ORDER, { to: 'everyone', id: 'last' });
+      expect((await shipped.next()).eventId).toBe('last');
+    });
+
     it("reaches a caller whom the app's guard logged in by its id, through a request-scoped provider", async () => {
       const canActivate = (context) => {
         const request = context.switchToHttp().getRequest();

@@ -19,6 +19,7 @@ import { Engine } from './core/server/engine.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
 import { asyncStoresIn } from './sources/providers/async-stores.js';
 import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
+import { checkNoOpenEntries } from './sources/providers/open-entries.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
 import { explainMissingMetadata } from './nest/discovery/missing-metadata.js';
@@ -160,6 +161,10 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     const hosts = [...this.explorer.hostsIn(options.include)];
     await registrar.addDeclared(this.explorer, hosts, place, this.#isPreview);
     for (const register of this.#early) register(registrar);
+    if (options.auth === undefined && !this.#isStdio && !this.#isPreview) {
+      const modules = [...this.modules.values()];
+      withPlace(place, () => checkNoOpenEntries(runtime.catalog, runtime.endpoint, modules));
+    }
     this.#early.clear();
     this.#registrar = registrar;
     this.engine = engine;

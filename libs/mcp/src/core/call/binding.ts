@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { JsonObject } from '../protocol/json.js';
 import type { McpRequest } from '../protocol/principal.js';
 import type { Problem } from '../schema/schema.js';
@@ -75,6 +76,11 @@ export interface Permit {
   readonly invocation: Invocation;
   /** Holds the stores that the guards entered. An invocation with no guards has none. */
   readonly scope?: AsyncScope;
+}
+
+export function currentScope(): AsyncScope {
+  const resource = new AsyncResource('McpScope');
+  return (work) => resource.runInAsyncScope(work);
 }
 
 export function inScope<T>(scope: AsyncScope | undefined, work: () => T): T {

@@ -6,7 +6,7 @@ import { matchesCaller, type NamedCaller } from './caller.js';
 import { cancellation, Revocation, shutdown, timeout } from './interruption.js';
 import type { Limits } from './limits.js';
 import { after, MAX_DELAY_MS } from './timers.js';
-import type { Plan } from './plan.js';
+import type { Demand } from './plan.js';
 import { SetMap } from './set-map.js';
 import type { Usage } from './usage.js';
 
@@ -67,17 +67,17 @@ export class Calls {
    * Settles as `work` does, or rejects as soon as the call is stopped. `work` calls `admit` once
    * the caller is authorized. A call keeps its slot until `work` settles, stopped or not.
    */
-  run<T>(call: Call, plan: Plan, work: (admit: () => void) => Promise<T>): Promise<T> {
-    const lane = this.#enter(call, plan);
+  run<T>(call: Call, demand: Demand, work: (admit: () => void) => Promise<T>): Promise<T> {
+    const lane = this.#enter(call, demand);
     let release: (() => void) | undefined;
     try {
-      release = holdBytes(call, plan);
+      release = holdBytes(call, demand);
     } catch (error) {
       this.#leave(lane, call);
       throw error;
     }
     let admitted = false;
-    const stopClock = this.#startClock(call, plan, () => admitted);
+    const stopClock = this.#startClock(call, demand, () => admitted);
 
     const admit = (): void => {
       assignToCaller(lane, call);
@@ -159,8 +159,8 @@ export class Calls {
     clearTimeout(deadline);
   }
 
-  #enter(call: Call, plan: Plan): Lane {
-    const lane = this.#laneFor(call, plan);
+  #enter(call: Call, demand: Demand): Lane {
+    const lane = this.#laneFor(call, demand);
     if (this.#refusing && lane !== this.#oneWay) throw shuttingDown();
     // A verified caller is counted at once, so that calls waiting in a slow guard count too.
     const holder = call.exchange.principal && lane !== this.#background ? holderOf(call) : NOBODY;
@@ -168,15 +168,15 @@ export class Calls {
     if (shortage) throw lane.quota.refusal(shortage, holder);
     lane.holders.set(call, holder);
     // A stream that opens during the drain ends like the others, and its client goes elsewhere.
-    if (this.#closing && plan.listens) setImmediate(() => call.stop(shutdown()));
+    if (this.#closing && demand.listens) setImmediate(() => call.stop(shutdown()));
     const { idScope } = call;
     if (idScope) this.#byIdScope.add(idScope, call);
     return lane;
   }
 
-  #laneFor(call: Call, plan: Plan): Lane {
-    if (plan.listens) return this.#streams;
-    if (plan.inBackground) return this.#background;
+  #laneFor(call: Call, demand: Demand): Lane {
+    if (demand.listens) return this.#streams;
+    if (demand.inBackground) return this.#background;
     return call.message.kind === 'request' ? this.#requests : this.#oneWay;
   }
 
@@ -188,9 +188,9 @@ export class Calls {
   }
 
   /** One timer has two jobs: it turns a silent call into a stream, and times the call out. */
-  #startClock(call: Call, plan: Plan, isAdmitted: () => boolean): () => void {
-    const keepAliveMs = plan.inBackground ? MAX_DELAY_MS : this.limits.keepAliveMs;
-    const timeoutMs = plan.timeoutMs ?? this.limits.timeoutMs;
+  #startClock(call: Call, demand: Demand, isAdmitted: () => boolean): () => void {
+    const keepAliveMs = demand.inBackground ? MAX_DELAY_MS : this.limits.keepAliveMs;
+    const timeoutMs = demand.timeoutMs ?? this.limits.timeoutMs;
     let leftMs = timeoutMs;
     let timer: NodeJS.Timeout;
     const wait = (): void => {
@@ -199,11 +199,11 @@ export class Calls {
       timer = after(ms, () => {
         if (call.listening) return;
         if (leftMs === 0) {
-          const option = plan.timeoutMs ? 'timeoutMs' : 'limits.timeoutMs';
-          call.stop(plan.timedOut?.() ?? timeout(timeoutMs, option));
+          const option = demand.timeoutMs ? 'timeoutMs' : 'limits.timeoutMs';
+          call.stop(demand.timedOut?.() ?? timeout(timeoutMs, option));
           return;
         }
-        if (isAdmitted() && call.live && !plan.listens) call.stream.open();
+        if (isAdmitted() && call.live && !demand.listens) call.stream.open();
         wait();
       });
     };
@@ -213,7 +213,7 @@ export class Calls {
 }
 
 /** Counts a call's message and what its plan holds. Gives a function that releases them. */
-function holdBytes(call: Call, { holdsBytes }: Plan): (() => void) | undefined {
+function holdBytes(call: Call, { holdsBytes }: Demand): (() => void) | undefined {
   const { hold, account, principal } = call.exchange;
   if (principal) chargeCaller(call);
   if (!holdsBytes || !account) return hold?.();

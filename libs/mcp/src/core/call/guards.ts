@@ -1,7 +1,6 @@
-import { AsyncResource } from 'node:async_hooks';
 import { McpProtocolError, McpToolError, Refusal } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
-import type { Binding, Permit, RequestFields } from './binding.js';
+import { type Binding, currentScope, type Permit, type RequestFields } from './binding.js';
 import type { Call } from './call.js';
 import { clientFault } from './failure.js';
 import { warnOnce } from './log.js';
@@ -14,8 +13,8 @@ const ABOUT_ACCESS = [401, 403, 429];
  * they throw into a refusal.
  *
  * A store that a guard enters with `enterWith` before it awaits must reach this invocation's
- * handler and nothing else. Our own first await gives the guards an async context of their own,
- * which the permit keeps.
+ * handler and nothing else. So the guards get an async context of their own, which the permit
+ * keeps. An await would not do: Node tracks promises only from a process's first use of a store.
  */
 export async function runGuards(
   call: Call,
@@ -25,13 +24,14 @@ export async function runGuards(
   const invocation = call.begin(binding, fields);
   if (!binding.guarded) return { invocation };
   await invocation.prepare();
-  try {
-    await invocation.guard();
-  } catch (error) {
-    throw refusalFor(error, call, fields);
-  }
-  const resource = new AsyncResource('McpGuards');
-  return { invocation, scope: invocation.scope ?? ((work) => resource.runInAsyncScope(work)) };
+  return currentScope()(async () => {
+    try {
+      await invocation.guard();
+    } catch (error) {
+      throw refusalFor(error, call, fields);
+    }
+    return { invocation, scope: invocation.scope ?? currentScope() };
+  });
 }
 
 /**

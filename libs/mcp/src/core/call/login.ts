@@ -12,6 +12,12 @@ import {
 } from './caller.js';
 import { tryGuards } from './guards.js';
 
+interface OwnersGuards {
+  readonly binding: Binding | undefined;
+  readonly bodyOf?: () => Promise<RequestFields['body']>;
+  readonly logsIn?: boolean;
+}
+
 /**
  * Decides who is making one call: by its verified token, or else by the app's guards and
  * middleware. Nothing else reads an id or a tenant from a principal or from `req.user`.
@@ -38,6 +44,12 @@ export class Login {
     return Boolean(this.request?.user) && !this.caller;
   }
 
+  /** Who is calling, as far as the guards had found before one of them refused. */
+  get refusedCaller(): Caller | undefined {
+    const { context, hooks } = this.call;
+    return this.caller ?? (context.request && callerOfRequest(context.request, hooks.callerOf));
+  }
+
   /** Who is calling, by the verified token or else by what this permit's guards found. */
   callerUnder(permit: Permit | undefined): Caller | undefined {
     const { exchange, hooks } = this.call;
@@ -59,19 +71,16 @@ export class Login {
   /**
    * Whether the caller is that owner, now or under the guards of `binding`, which named the owner.
    * Since then a public entry may have skipped the login, or an entry's guard changed the user.
+   * With `logsIn`, a call that has no caller goes on as the one whom those guards found.
    */
-  async owns(
-    owner: string,
-    binding: Binding | undefined,
-    bodyOf: () => Promise<RequestFields['body']> = async () => ({}),
-  ): Promise<boolean> {
+  async owns(owner: string, { binding, bodyOf, logsIn }: OwnersGuards): Promise<boolean> {
     if (isOwner(this.caller, owner)) return true;
     if (this.call.exchange.principal) return false;
     if (isOwner(this.#callerBeforeEntry, owner)) return true;
     if (!binding?.guarded) return false;
-    const permit = await tryGuards(this.call, binding, { body: await bodyOf() });
+    const permit = await tryGuards(this.call, binding, { body: (await bodyOf?.()) ?? {} });
     if (!permit || !isOwner(this.callerUnder(permit), owner)) return false;
-    if (!this.caller) this.identifyBy(permit);
+    if (logsIn && !this.caller) this.identifyBy(permit);
     return true;
   }
 

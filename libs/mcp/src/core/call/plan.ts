@@ -38,11 +38,8 @@ export interface EntryUse extends RequestFields {
   };
 }
 
-/**
- * What a method will do for a request. Making a plan runs no guard, handler or hook, and the
- * dispatcher runs a plan only once it is authorized, so no method can forget to check.
- */
-export interface Plan {
+/** What a request must be allowed. `core/server/authorize.ts` reads it. */
+export interface Access {
   /**
    * The entries to authorize. With none, the request passes the app's global guards, which see the
    * endpoint's metadata. It is read only once the limits have let a stream in, so a getter can put
@@ -51,13 +48,19 @@ export interface Plan {
   readonly uses?: readonly EntryUse[];
   /** The request passes the global guards in that way too, although it uses entries. */
   readonly usesEndpoint?: boolean;
-  /** The request stays open for notices, and counts as a stream rather than a call. */
-  readonly listens?: boolean;
   /**
    * While a stream is open, its token, scopes and guards are checked again every `limits.recheckMs`.
    * This checks whatever else `run` decided by the caller. A rejection ends the stream.
    */
   recheck?(again: Call): Promise<void>;
+  /** Ends what an earlier request of this kind was granted, now that the caller is refused. */
+  onRefused?(): Promise<void>;
+}
+
+/** How a request is counted and timed. `Calls` reads it. */
+export interface Demand {
+  /** The request stays open for notices, and counts as a stream rather than a call. */
+  readonly listens?: boolean;
   /** What the request makes the server hold besides its message, counted against `heldBytes`. */
   readonly holdsBytes?: number;
   /** No client waits for it. Whoever starts such work bounds it, so `limits.inFlight` does not. */
@@ -65,6 +68,10 @@ export interface Plan {
   readonly timeoutMs?: number;
   /** Words the timeout, if `timeoutMs` is not the entry's option of that name. */
   readonly timedOut?: () => Interruption;
+}
+
+/** What a request does, and what it answers if that goes wrong. `core/server/reply.ts` reads it. */
+export interface Execution {
   /** Gets the invocation of the last entry used. `undefined` ends the exchange with nothing said. */
   run(invocation: Invocation | undefined): MaybePromise<MethodResult | undefined>;
   /** The result to give in place of an error: on a timeout, a shutdown or a guard's failure. */
@@ -74,3 +81,9 @@ export interface Plan {
   /** Gives the error to send in place of one that was thrown, be it by a guard or by `run`. */
   reword?: (error: unknown) => unknown;
 }
+
+/**
+ * What a method will do for a request. Making a plan runs no guard, handler or hook, and the
+ * dispatcher runs a plan only once it is authorized, so no method can forget to check.
+ */
+export interface Plan extends Access, Demand, Execution {}

@@ -1,10 +1,9 @@
-import { AsyncResource } from 'node:async_hooks';
 import type { McpClient } from '../protocol/client.js';
 import { isObject, type JsonObject } from '../protocol/json.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
 import { MODERN } from '../protocol/versions.js';
-import type { AsyncScope } from './binding.js';
+import { type AsyncScope, currentScope } from './binding.js';
 import { Call, type EraHooks } from './call.js';
 import type { McpContext } from './context.js';
 import { DISTINCTIVE_LENGTH, SECRET_NAME } from './credentials.js';
@@ -102,7 +101,6 @@ export function requesterOf(call: Call, trace: Record<string, string> | undefine
 
 /** It keeps the request's fields and not the request, which holds its body and its socket. */
 export function liveRequesterOf(call: Call): LiveRequester {
-  const resource = new AsyncResource('McpRequester');
   const request = Object.assign(standInRequest(call.request.headers), appFieldsOf(call));
   // Nest finds the request-scoped providers that guards and middleware have filled by a symbol.
   for (const holder of [Reflect.get(call.request, 'raw'), call.request, call.context.request]) {
@@ -114,8 +112,7 @@ export function liveRequesterOf(call: Call): LiveRequester {
       });
     }
   }
-  const scope: AsyncScope = (work) => resource.runInAsyncScope(work);
-  return { principal: call.exchange.principal, request, scope };
+  return { principal: call.exchange.principal, request, scope: currentScope() };
 }
 
 /** On Fastify, middleware has put its fields on `raw`. */

@@ -41,7 +41,7 @@ export class ProvidedTools {
       }
       const tool = list?.get(name);
       if (!list || !tool) continue;
-      if (!isDecided && provider.guarded) this.#guess = { name, provider, list };
+      if (!isDecided && provider.binding.guarded) this.#guess = { name, provider, list };
       else this.#decided.set(provider, list);
       return tool;
     }

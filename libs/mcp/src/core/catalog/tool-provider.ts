@@ -74,8 +74,8 @@ export class ToolProvider {
     return this.source.place;
   }
 
-  get guarded(): boolean {
-    return this.source.binding.guarded;
+  get binding(): Binding {
+    return this.source.binding;
   }
 
   /** The tools that are kept for a verified caller. It does not say that the guards let them in. */

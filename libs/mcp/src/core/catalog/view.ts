@@ -28,7 +28,7 @@ export interface ViewAdjustment {
 
 /**
  * Gives a request's adjustment, and runs none of the app's code. If finding it takes time or the
- * app's code, it gives a function, which is called once it is known who is calling.
+ * app's code, it gives a function, which is called after the guards.
  */
 export type ViewAdjuster = (
   call: Call,
@@ -60,9 +60,9 @@ export class CatalogView {
     }
   }
 
-  /** While an adjustment is pending, the view shows too much, and no plan made from it may run. */
-  get isPending(): boolean {
-    return this.#pending.length > 0;
+  /** Until `settle` and the guards have run, the view may show too much, and no plan may run. */
+  get isProvisional(): boolean {
+    return this.#pending.length > 0 || this.provided?.hasGuessed === true;
   }
 
   /** Finds the pending adjustments. */

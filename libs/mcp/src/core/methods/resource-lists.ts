@@ -9,7 +9,7 @@ import type { CacheHints } from './cache-hints.js';
 import { tryGuards } from '../call/guards.js';
 import type { Method } from './method.js';
 import type { ScopePolicy } from '../catalog/scope-policy.js';
-import { inScope } from '../call/binding.js';
+import { currentScope, inScope } from '../call/binding.js';
 
 const hasList = (entry: ResourceEntry): unknown => entry.list;
 
@@ -20,9 +20,11 @@ export function listResources(scopes: ScopePolicy, cacheHints: CacheHints): Meth
       const offset = offsetOf(call.message.params.cursor);
       const listing = templates.where(hasList);
       const concrete: string[][] = [];
+      // Each template starts from here, so none sees a store that another's guard has entered.
+      const scope = currentScope();
       for (const entry of listing) {
         const isAllowed = view.sees(entry) && !scopes.refusal(call.exchange, entry.scopes);
-        if (isAllowed) concrete.push(await concreteResources(call, entry));
+        if (isAllowed) concrete.push(await scope(() => concreteResources(call, entry)));
       }
       return {
         result: await view.page(resources, offset, concrete.flat()),

@@ -24,6 +24,8 @@ export interface Framework {
   readonly endpoint: Binding;
   /** The app's global guards with the endpoint's metadata, for a request that uses no entry. */
   readonly fallback: Binding;
+  /** The same guards for a request that uses entries, if the endpoint has metadata such as a role. */
+  readonly endpointRules?: Binding;
   readonly asyncStores?: readonly AsyncStore[];
   /** Throws for an entry that the app can't serve as it is declared. */
   readonly checkEntry?: (options: McpEntryOptions) => void;

@@ -63,6 +63,7 @@ export function createRuntime(
     schemaOptions,
     endpoint,
     fallback,
+    endpointRules: framework.endpointRules,
     options: telemetry ? { ...options, telemetry } : options,
     limits,
     isProtected,

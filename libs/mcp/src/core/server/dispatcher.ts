@@ -1,4 +1,4 @@
-import { inScope } from '../call/binding.js';
+import { inScope, type Invocation } from '../call/binding.js';
 import { Call } from '../call/call.js';
 import type { Exchange, Reply } from '../call/exchange.js';
 import { cancellation } from '../call/interruption.js';
@@ -8,9 +8,14 @@ import { CatalogView, type ViewAdjuster } from '../catalog/view.js';
 import type { Era } from '../eras/era.js';
 import type { Method } from '../methods/method.js';
 import type { Runtime } from '../methods/runtime.js';
+import { McpProtocolError, statusOf } from '../protocol/errors.js';
 import { type Message, isOneWay } from '../protocol/message.js';
-import { authorizeEndpoint, authorizePlan, neededScopes } from './authorize.js';
-import { isUnsure, type LatePlan, planLater } from './late-plan.js';
+import {
+  authorizeEndpoint,
+  authorizeEntries,
+  authorizeThenConfirm,
+  type Guards,
+} from './authorize.js';
 import { keepChecking } from './recheck.js';
 import { replyToFailure, replyWith } from './reply.js';
 
@@ -23,7 +28,15 @@ export interface Conclusion<T> {
 /** Does what a call asks for. It calls `admit` once the caller is authorized. */
 type Work = (admit: () => void) => Promise<MethodResult | undefined>;
 
-/** While its view is being resolved, a request counts and is timed like one that uses no entry. */
+/** One request on its way through the dispatcher. */
+interface Served {
+  readonly era: Era;
+  readonly method: Method;
+  readonly call: Call;
+  readonly view: CatalogView;
+}
+
+/** The plan of a request that failed while a provider was asked for its tool. */
 const NO_PLAN_YET: Plan = { run: () => undefined };
 
 /** A notification or a response names no entry, so nothing is looked up for it. */
@@ -32,18 +45,8 @@ const SEES_NOTHING: readonly ViewAdjuster[] = [() => ({ affects: () => true, sho
 /** Serves one message: view, plan, authorize, run, reply. Every message of every transport comes here. */
 export class Dispatcher {
   constructor(
-    private readonly runtime: Pick<
-      Runtime,
-      | 'options'
-      | 'log'
-      | 'catalog'
-      | 'scopes'
-      | 'calls'
-      | 'limits'
-      | 'usage'
-      | 'endpoint'
-      | 'fallback'
-    >,
+    private readonly runtime: Guards &
+      Pick<Runtime, 'options' | 'catalog' | 'calls' | 'limits' | 'usage'>,
     private readonly adjusters: readonly ViewAdjuster[],
   ) {}
 
@@ -52,9 +55,10 @@ export class Dispatcher {
     exchange.channel.setHeader('MCP-Protocol-Version', call.negotiated.version.id);
     const adjusters = isOneWay(message) ? SEES_NOTHING : this.adjusters;
     const view = new CatalogView(this.runtime.catalog, adjusters, call);
-    const plan = planOf(method, call, view);
-    if (isUnsure(view)) return this.#dispatchLater(era, method, call, view);
-    return this.#serve(era, call, plan, (admit) => this.#execute(era, call, view, plan, admit));
+    const served = { era, method, call, view };
+    const plan = planOf(served);
+    if (view.provided?.hasMissed) return this.#dispatchProvided(served);
+    return this.#serve(served, plan, (admit) => this.#execute(served, plan, admit));
   }
 
   /**
@@ -80,25 +84,23 @@ export class Dispatcher {
     return telemetry?.observe({ ...operationOf(call, plan, true), ...traced }, run) ?? run();
   }
 
-  /** Finding what this request names runs the app's code, so that is counted and timed as well. */
-  async #dispatchLater(era: Era, method: Method, call: Call, view: CatalogView): Promise<Reply> {
-    let late: LatePlan;
+  /** Asking a provider for the tool runs the app's code, so that is counted and timed as well. */
+  async #dispatchProvided(served: Served): Promise<Reply> {
+    const { call, view } = served;
     try {
-      late = await this.runtime.calls.run(call, NO_PLAN_YET, async (admit) => {
-        await authorizeEndpoint(call, [], this.runtime);
+      await this.runtime.calls.run(call, {}, async (admit) => {
+        await authorizeEndpoint(call, {}, this.runtime);
         admit();
-        return planLater(call, view, () => planOf(method, call, view), this.runtime);
+        await inScope(call.scope, () => view.provided?.settle());
       });
     } catch (error) {
-      return this.#serve(era, call, NO_PLAN_YET, () => Promise.reject(error));
+      return this.#serve(served, NO_PLAN_YET, () => Promise.reject(error));
     }
-    const { plan } = late;
-    return this.#serve(era, call, plan, (admit) =>
-      this.#execute(era, call, view, plan, admit, late),
-    );
+    const plan = planOf(served);
+    return this.#serve(served, plan, (admit) => this.#execute(served, plan, admit, true));
   }
 
-  #serve(era: Era, call: Call, plan: Plan, work: Work): Promise<Reply> {
+  #serve({ era, call }: Served, plan: Plan, work: Work): Promise<Reply> {
     const { message, exchange } = call;
     // Only a client with a session can come back for the result, so only its call outlives a drop.
     if (plan.listens || (message.kind === 'request' && !call.negotiated.session)) {
@@ -127,19 +129,31 @@ export class Dispatcher {
 
   /** The plan runs in the async scope that its guards left, so their stores reach the handler. */
   async #execute(
-    era: Era,
-    call: Call,
-    view: CatalogView,
-    plan: Plan,
+    served: Served,
+    first: Plan,
     admit: () => void,
-    late?: LatePlan,
+    hasPassedEndpoint = false,
   ): Promise<MethodResult | undefined> {
-    const needed = neededScopes(plan);
-    const atEndpoint = late ? undefined : authorizeEndpoint(call, needed, this.runtime);
-    if (atEndpoint) await atEndpoint;
-    const scope = late ? late.scope : call.scope;
-    const authorized = late ? late.authorize() : authorizePlan(call, plan, needed, this.runtime);
-    const invocation = authorized instanceof Promise ? await authorized : authorized;
+    const { era, call, view } = served;
+    const { runtime } = this;
+    let plan = first;
+    let { scope } = call;
+    let invocation: Invocation | undefined;
+    try {
+      const atEndpoint = hasPassedEndpoint ? undefined : authorizeEndpoint(call, plan, runtime);
+      if (atEndpoint) await atEndpoint;
+      scope = call.scope;
+      if (view.isProvisional) {
+        const again = (): Plan => planOf(served);
+        ({ plan, invocation } = await authorizeThenConfirm(call, view, first, again, runtime));
+      } else {
+        const authorized = authorizeEntries(call, plan, runtime);
+        invocation = authorized instanceof Promise ? await authorized : authorized;
+      }
+    } catch (error) {
+      if (plan.onRefused && isDenial(error)) await plan.onRefused();
+      throw error;
+    }
     const admission = inScope(scope, () => era.admit?.(call));
     if (admission) await admission;
     const checks = inScope(call.scope, () => view.check());
@@ -155,8 +169,13 @@ export class Dispatcher {
   }
 }
 
+/** A rate limit or an outage says nothing of what the caller may do. */
+function isDenial(error: unknown): boolean {
+  return error instanceof McpProtocolError && statusOf(error) !== 429 && statusOf(error) < 500;
+}
+
 /** A faulty request gets a plan too, so that it learns what is wrong only after passing the guards. */
-function planOf(method: Method, call: Call, view: CatalogView): Plan {
+function planOf({ method, call, view }: Served): Plan {
   try {
     return method(call, view);
   } catch (error) {

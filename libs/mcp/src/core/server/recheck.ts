@@ -2,11 +2,11 @@ import { inScope } from '../call/binding.js';
 import { Call } from '../call/call.js';
 import { type Exchange, NO_CHANNEL, userOf } from '../call/exchange.js';
 import { Revocation } from '../call/interruption.js';
-import type { Plan } from '../call/plan.js';
+import type { Access } from '../call/plan.js';
 import { after } from '../call/timers.js';
 import type { Runtime } from '../methods/runtime.js';
 import { McpProtocolError } from '../protocol/errors.js';
-import { authorizeEndpoint, authorizePlan, neededScopes } from './authorize.js';
+import { authorizeEndpoint, authorizeEntries, type Guards, neededScopes } from './authorize.js';
 
 /**
  * A stream outlasts the verdict that let it open, so it is authorized again at intervals. Gives a
@@ -14,19 +14,18 @@ import { authorizeEndpoint, authorizePlan, neededScopes } from './authorize.js';
  */
 export function keepChecking(
   stream: Call,
-  plan: Plan,
-  runtime: Pick<Runtime, 'limits' | 'scopes' | 'endpoint' | 'fallback'>,
+  access: Access,
+  runtime: Guards & Pick<Runtime, 'limits'>,
 ): () => void {
   const stopFullChecks = recheckEvery(runtime.limits.recheckMs, stream, async (again) => {
-    const needed = neededScopes(plan);
-    await authorizeEndpoint(again, needed, runtime);
-    await authorizePlan(again, plan, needed, runtime);
-    await inScope(again.scope, () => plan.recheck?.(again));
+    await authorizeEndpoint(again, access, runtime);
+    await authorizeEntries(again, access, runtime);
+    await inScope(again.scope, () => access.recheck?.(again));
   });
   const { reverifyMs } = stream.exchange;
   if (reverifyMs === undefined) return stopFullChecks;
   const stopTokenChecks = recheckEvery(reverifyMs, stream, async ({ exchange }) =>
-    runtime.scopes.check(exchange, neededScopes(plan)),
+    runtime.scopes.check(exchange, neededScopes(access)),
   );
   return () => {
     stopFullChecks();

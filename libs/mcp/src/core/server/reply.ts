@@ -1,7 +1,7 @@
 import type { Call } from '../call/call.js';
 import type { Reply } from '../call/exchange.js';
 import { Interruption, Revocation } from '../call/interruption.js';
-import type { MethodResult, Plan } from '../call/plan.js';
+import type { Execution, MethodResult } from '../call/plan.js';
 import type { McpOutcome } from '../call/telemetry.js';
 import type { Era } from '../eras/era.js';
 import { ErrorCode, McpProtocolError, McpToolError } from '../protocol/errors.js';
@@ -21,7 +21,7 @@ export function replyWith(
 }
 
 /** The reply to a call that threw or was interrupted. Its plan may have a result for the latter. */
-export function replyToFailure(error: unknown, era: Era, call: Call, plan: Plan): Reply {
+export function replyToFailure(error: unknown, era: Era, call: Call, plan: Execution): Reply {
   const { message, exchange, hooks } = call;
   const failed = error instanceof McpToolError ? plan.interrupted?.(error) : undefined;
   if (failed) return replyWith(failed, era, call);

@@ -46,7 +46,7 @@ export function readAudience(to: unknown): Recipient {
   if (isObject(to)) {
     const { subject, tenant, ...others } = to;
     if (Object.keys(others).length === 0 && (tenant === undefined || isName(tenant))) {
-      if (isName(subject)) return { subject, tenant };
+      if (isName(subject)) return 'tenant' in to ? { subject, tenant } : { subject };
       if (!('subject' in to) && tenant !== undefined) return { tenant };
     }
   }

@@ -1,3 +1,4 @@
+import type { Call } from '../../core/call/call.js';
 import { holderOf } from '../../core/call/calls.js';
 import { after } from '../../core/call/timers.js';
 import type { MethodResult } from '../../core/call/plan.js';
@@ -9,7 +10,7 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import { MemoryQueue } from '../queue/memory-queue.js';
-import { groupOf, type Recipient, topicOf } from './audience.js';
+import { groupOf, type Recipient, recipientOf, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import type { McpEventsOptions } from './event-options.js';
 import type { EventUse } from './event-request.js';
@@ -25,6 +26,7 @@ import {
   type WebhookJob,
 } from './runner.js';
 import { EventStream } from './stream.js';
+import { TenantCheck } from './tenant-check.js';
 import { TopicWatchers } from './topic-watchers.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
@@ -40,6 +42,7 @@ const IN_PROCESS_TTL_MS = 10 * 60_000;
 export class EventService {
   readonly #webhookMethods: WebhookMethods;
   readonly #roster: EventRoster;
+  readonly #tenants: TenantCheck;
   readonly #store: EventStore;
   readonly #watchers: TopicWatchers;
   readonly #sender: WebhookSender;
@@ -91,6 +94,7 @@ export class EventService {
     this.#watchers = new TopicWatchers(runtime.busFor());
     const declared = [...events.values()];
     this.#roster = new EventRoster(declared, runner, settings.work);
+    this.#tenants = new TenantCheck(runner.index, settings.work);
     this.#worker = new WebhookWorker(runtime, server, {
       events,
       roster: this.#roster,
@@ -112,19 +116,22 @@ export class EventService {
   }
 
   /** Resolves once the event is in the log, and its webhooks are sure to look at it. */
-  async append(event: string, to: Recipient, text: string): Promise<void> {
+  async append({ key, delivery }: EventEntry, to: Recipient, text: string): Promise<void> {
     if (this.#state === 'closed') throw new Error('the server has shut down.');
-    const topic = topicOf(event, to);
+    await this.#tenants.check(to, delivery.includes('webhook'));
+    const topic = topicOf(key, to);
     const hasWebhooks = await this.#store.log.append(topic, text);
     this.#watchers.announce(topic);
     if (hasWebhooks) await this.#store.enqueue([{ type: 'fan-out', topic }], groupOf(topic));
   }
 
   poll(use: EventUse): Promise<MethodResult> {
+    this.#tenants.subscribed(recipientOf(use.call));
     return poll(use, this.#store.log, this.runtime);
   }
 
   stream(use: EventUse): Promise<undefined> {
+    this.#tenants.subscribed(recipientOf(use.call));
     const account = new ByteAccount(this.runtime.budget, holderOf(use.call));
     return new EventStream(use, this.#store.log, account).serve(
       this.#watchers,
@@ -133,7 +140,12 @@ export class EventService {
   }
 
   subscribe(use: EventUse): Promise<MethodResult> {
+    this.#tenants.subscribed(recipientOf(use.call));
     return this.#webhookMethods.subscribe(use);
+  }
+
+  endRefused(call: Call): Promise<void> {
+    return this.#webhookMethods.endRefused(call);
   }
 
   unsubscribe(use: EventUse): Promise<MethodResult> {

@@ -53,7 +53,15 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       interrupted: () => (call.listening ? streamResult(call) : undefined),
       revoked: () => streamResult(call),
     }),
-    'events/subscribe': (call, view) => planOf(call, view, (use) => service().subscribe(use)),
+    'events/subscribe': (call, view) => {
+      const onRefused = async (): Promise<void> => started?.endRefused(call);
+      try {
+        return { ...planOf(call, view, (use) => service().subscribe(use)), onRefused };
+      } catch (error) {
+        // The event may be one that this caller no longer sees.
+        return { onRefused, run: () => onRefused().then(() => Promise.reject(error)) };
+      }
+    },
     'events/unsubscribe': (call, view) => planOf(call, view, (use) => service().unsubscribe(use)),
   };
   const offered = (unknown: Method): MethodTable =>
@@ -91,7 +99,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
         const event = list.get(name);
         if (!event) throw undeclared(list);
         const { to, id, occurredAt } = readEmitOptions(options);
-        await service().append(name, to, await occurrenceText(event, payload, id, occurredAt));
+        await service().append(event, to, await occurrenceText(event, payload, id, occurredAt));
       } catch (cause) {
         const reason = cause instanceof Error ? cause.message : String(cause);
         throw new Error(`emit(${quote(String(name))}): ${reason}`, { cause });

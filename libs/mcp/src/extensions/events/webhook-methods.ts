@@ -1,10 +1,10 @@
 import type { Call } from '../../core/call/call.js';
-import { matchesCaller } from '../../core/call/caller.js';
+import { type Caller, matchesCaller } from '../../core/call/caller.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { requesterOf } from '../../core/call/requester.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
-import { canonicalJson, type JsonObject } from '../../core/protocol/json.js';
+import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { recipientOf, topicsFor } from './audience.js';
@@ -21,6 +21,8 @@ import { EventErrorCode, forbidden, unsupportedMode } from './wire.js';
 const MIN_TTL_MS = 1000;
 const USUAL_TTL_MS = 60 * 60_000;
 const ROTATION_MS = 5 * 60_000;
+/** Bounds the reads that a caller with no login can cause. */
+const MAX_AT_ONE_ADDRESS = 100;
 
 /** `events/subscribe` and `events/unsubscribe`. */
 export class WebhookMethods {
@@ -54,7 +56,10 @@ export class WebhookMethods {
     this.#subscribing.set(call, false);
     try {
       await inputOf(use, this.runtime.limits);
-      const key = { ...fresh, id: (await this.#formerOf(use))?.id ?? fresh.id };
+      const key = {
+        ...fresh,
+        id: (await this.#formerOf(use.call, use.call.login.caller))?.id ?? fresh.id,
+      };
       return { result: await this.#save(use, key, destination, ttlMs) };
     } finally {
       this.#subscribing.delete(call);
@@ -62,13 +67,36 @@ export class WebhookMethods {
   }
 
   async unsubscribe(use: EventUse): Promise<MethodResult> {
-    const webhook = (await this.webhooks.read(this.#keyOf(use).id)) ?? (await this.#formerOf(use));
+    const webhook =
+      (await this.webhooks.read(this.#keyOf(use).id)) ??
+      (await this.#formerOf(use.call, use.call.login.caller));
     if (webhook) await this.webhooks.end(webhook);
     else if (!DIALECTS[dialectOf(use.call)].mayUnsubscribeTwice) {
       const data = { kind: 'subscription' };
       throw new McpProtocolError(EventErrorCode.NotFound, 'There is no such subscription.', data);
     }
     return EMPTY;
+  }
+
+  /**
+   * Ends the subscription that a refused request meant to refresh. If it was the login that refused,
+   * nobody knows the caller, and the subscription's secret stands for it.
+   */
+  async endRefused(call: Call): Promise<void> {
+    const { webhooks } = this;
+    const { delivery, arguments: args = {} } = call.message.params;
+    if (!isObject(delivery) || typeof delivery.url !== 'string' || !isObject(args ?? {})) return;
+    const caller = call.login.refusedCaller;
+    const ids = caller
+      ? [idOf(caller.key, call), (await this.#formerOf(call, caller))?.id]
+      : await webhooks.idsAt(addressOf(call));
+    for (const id of ids.slice(0, MAX_AT_ONE_ADDRESS)) {
+      const webhook = id === undefined ? undefined : await webhooks.read(id);
+      if (!webhook) continue;
+      const secret = webhooks.open(webhook)?.destination.secret ?? '';
+      const isTheirs = caller ?? digest(secret) === digest(String(delivery.secret));
+      if (isTheirs) await webhooks.end(webhook, forbidden('Access revoked'));
+    }
   }
 
   async #save(
@@ -134,13 +162,14 @@ export class WebhookMethods {
       throw new Refusal(401, reason, { challenge: {} });
     }
     if (!event.delivery.includes('webhook')) throw unsupportedMode('webhook');
-    return { id: idOf(caller, call, event), event: event.key, owner, recipient: recipientOf(call) };
+    const [id, address] = [idOf(caller, call), addressOf(call)];
+    return { id, address, event: event.key, owner, recipient: recipientOf(call) };
   }
 
   /** The subscription as 0.2 stored it, when a user's tenant was no part of its id. */
-  async #formerOf({ call, event }: EventUse): Promise<Webhook | undefined> {
-    const { formerKey, tenant } = call.login.caller ?? {};
-    const former = formerKey && (await this.webhooks.read(idOf(formerKey, call, event)));
+  async #formerOf(call: Call, caller: Caller | undefined): Promise<Webhook | undefined> {
+    const { formerKey, tenant } = caller ?? {};
+    const former = formerKey && (await this.webhooks.read(idOf(formerKey, call)));
     return former && (former.recipient.tenant ?? tenant) === tenant ? former : undefined;
   }
 
@@ -153,10 +182,18 @@ export class WebhookMethods {
   }
 }
 
-function idOf(callerKey: string, { message: { params } }: Call, event: EventUse['event']): string {
+function idOf(callerKey: string, call: Call): string {
+  return `sub_${digest(canonicalJson([callerKey, ...targetOf(call)]))}`;
+}
+
+function addressOf(call: Call): string {
+  return digest(canonicalJson(targetOf(call)));
+}
+
+/** What a request subscribes to, and where. */
+function targetOf({ message: { params } }: Call): unknown[] {
   const url = stringParam(objectParam(params, 'delivery'), 'url', 'delivery');
-  const parts = [callerKey, url, event.key, objectParam(params, 'arguments')];
-  return `sub_${digest(canonicalJson(parts))}`;
+  return [url, params.name, objectParam(params, 'arguments')];
 }
 
 function destinationOf(delivery: JsonObject): Destination {

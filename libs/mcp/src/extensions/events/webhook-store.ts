@@ -18,7 +18,7 @@ const MAX_CHOSEN_LENGTH = 4096;
 const OVERHEAD_BYTES = 1024;
 
 /** What is known of a subscription before it is stored. */
-export type WebhookKey = Pick<Webhook, 'id' | 'event' | 'owner' | 'recipient'>;
+export type WebhookKey = Pick<Webhook, 'id' | 'event' | 'owner' | 'recipient' | 'address'>;
 
 /** Keeps webhook subscriptions, their quotas, and the index that finds them. */
 export class WebhookStore {
@@ -123,6 +123,10 @@ export class WebhookStore {
       await this.runner.index.add(indexedUnder(again), again.id, again.expiresAt - Date.now());
   }
 
+  idsAt(address: string): Promise<string[]> {
+    return this.runner.index.members(JSON.stringify({ address }));
+  }
+
   async disconnect(named: NamedCaller): Promise<void> {
     for (const id of await this.runner.index.members(subjectTopic(named.subject))) {
       const webhook = await this.read(id);
@@ -186,8 +190,9 @@ function unlessExpired(webhook: Webhook | undefined): Webhook | undefined {
   return webhook && webhook.expiresAt > Date.now() ? webhook : undefined;
 }
 
-function indexedUnder({ event, recipient }: WebhookKey): string[] {
-  return [...topicsFor(event, recipient), subjectTopic(recipient.subject)];
+function indexedUnder({ event, recipient, address }: WebhookKey): string[] {
+  const topics = [...topicsFor(event, recipient), subjectTopic(recipient.subject)];
+  return address === undefined ? topics : [...topics, JSON.stringify({ address })];
 }
 
 /** Finds all the subscriptions of one subject. No event has this topic. */

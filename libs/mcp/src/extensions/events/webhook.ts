@@ -14,6 +14,8 @@ export interface Webhook {
   /** The digest of the caller. */
   readonly owner: string;
   readonly recipient: Recipient;
+  /** The digest of its event, URL and arguments, by which a refused refresh finds it. */
+  readonly address?: string;
   /** Random. It tells this subscription from a later one with the same id, and seeds message ids. */
   readonly salt: string;
   readonly expiresAt: number;

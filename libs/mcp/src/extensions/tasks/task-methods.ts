@@ -77,9 +77,10 @@ export class TaskMethods {
         : await view.provided?.findFrom(task.provider, task.tool);
     if (tool && !view.sees(tool)) return undefined;
     // The owner was named after the tool's own guards, which may read the call's arguments.
-    const argsOf = async (): Promise<JsonObject> =>
+    const bodyOf = async (): Promise<JsonObject> =>
       isLive(task) ? this.tasks.value(task, 'args', call) : {};
-    if (task.owner && !(await call.login.owns(task.owner, tool?.binding, argsOf))) return undefined;
+    if (task.owner && !(await call.login.owns(task.owner, { binding: tool?.binding, bodyOf })))
+      return undefined;
     this.runtime.scopes.check(call.exchange, tool?.scopes ?? task.scopes);
     return task;
   }

@@ -113,8 +113,7 @@ export class TaskWorker {
     const live = this.runtime.callers.live(id);
     const message = { method: 'tools/call', params: { name } };
     const call = new BackgroundCall(message, requester, this.server.hooks, live);
-    const plan = { inBackground: true, run: () => undefined };
-    return this.runtime.calls.run(call, plan, () =>
+    return this.runtime.calls.run(call, { inBackground: true }, () =>
       inScope(live?.scope, () => provider.findInBackground(call, name)),
     );
   }

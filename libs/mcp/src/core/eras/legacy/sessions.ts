@@ -94,7 +94,7 @@ export class Sessions {
   async #checkOwner(call: Call, session: Session, owner: string): Promise<void> {
     const { fallback, log } = this.runtime;
     if (call.caller && isOwner(call.login.caller, owner)) this.#callers.set(session, call.caller);
-    else if (!(await call.login.owns(owner, fallback))) {
+    else if (!(await call.login.owns(owner, { binding: fallback, logsIn: true }))) {
       log.debug('A session was refused to another caller than its owner (see "callerOf").');
       throw unknownSession();
     }

@@ -1,0 +1,185 @@
+import { Controller, Get, Injectable, UseGuards } from '@nestjs/common';
+import { APP_GUARD } from '@nestjs/core';
+import { ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
+import { McpEvent, McpTool, McpToolProvider } from 'nest-mcp-server';
+import { namesOf } from '../catalog/clients.js';
+import { loggedInAs, LoginGuard, Roles, RolesGuard } from '../catalog/roles.fixture.js';
+import { startReceiver } from '../events/receiver.js';
+import { DECLARED } from '../events/shop.js';
+import { type AppSetup, type RunningApp, startApp } from '../support/app.js';
+import { startProcess } from '../support/process.js';
+import { textOf, Wire } from '../support/wire.js';
+
+let app: RunningApp;
+afterEach(() => app?.close());
+
+const start = async (setup: AppSetup) => (app = await startApp(setup));
+const wire = (headers = {}) => new Wire(app.url, 'modern', { headers, capabilities: DECLARED });
+const globally = (...guards: any[]) => guards.map((useClass) => ({ provide: APP_GUARD, useClass }));
+
+/** `x-user: 1,acme` is user 1 of that tenant. */
+const banned = new Set();
+class TenantLogin {
+  canActivate(context) {
+    const request = context.switchToHttp().getRequest();
+    const [id, tenantId] = request.headers['x-user'].split(',');
+    if (banned.has(`login ${id}`)) return false;
+    request.user = { id, tenantId, mail: `${id}@${tenantId}` };
+    return !banned.has(`role ${id}`);
+  }
+}
+
+@Injectable()
+class Tools {
+  @McpTool() report() {
+    return 'report';
+  }
+}
+
+describe('provided tools', () => {
+  class Saved {
+    @McpToolProvider({ by: 'caller' }) mine({ request }) {
+      return [{ name: `of_${request.user.tenantId}`, handler() {} }];
+    }
+    @McpToolProvider({ by: 'tenant' }) ours(ctx) {
+      const { user } = ctx.request;
+      return [
+        { name: 'by_ctx', handler: () => ctx.request.user.mail },
+        { name: 'by_user', handler: () => user.mail },
+        { name: 'right', handler: (_args, own) => `${user.tenantId} ${own.request.user.mail}` },
+      ];
+    }
+  }
+  beforeEach(() => start({ providers: [Saved, ...globally(TenantLogin)] }));
+
+  it('are apart for one id in two tenants', async () => {
+    for (const tenant of ['acme', 'bolt']) {
+      const { result } = await wire(loggedInAs('1', tenant)).request('tools/list');
+      expect(namesOf(result)[0]).toBe(`of_${tenant}`);
+    }
+  });
+
+  it("don't find a tenant's first caller in the provider's ctx", async () => {
+    await wire(loggedInAs('1', 'acme')).request('tools/list');
+    const second = wire(loggedInAs('2', 'acme'));
+    for (const name of ['by_ctx', 'by_user']) {
+      expect(textOf((await second.call(name)).result)).toContain('failed on the server');
+    }
+    expect(app.logs.join()).toContain("Use the handler's own second parameter");
+    expect(textOf((await second.call('right')).result)).toBe('acme 2@acme');
+  });
+});
+
+describe('a role in "decorators"', () => {
+  const options = { decorators: [Roles('admin')] };
+
+  it('holds for a call as for a list', async () => {
+    await start({ options, providers: [Tools, ...globally(LoginGuard, RolesGuard)] });
+    expect((await wire(loggedInAs('ann')).request('tools/list')).status).toBe(403);
+    expect((await wire(loggedInAs('ann')).call('report')).status).toBe(403);
+    expect((await wire(loggedInAs('bo', 'admin')).call('report')).status).toBe(200);
+  });
+
+  it('fails the boot if no guard would read it', async () => {
+    await expect(start({ options, providers: [Tools] })).rejects.toThrow(/"roles".*UseGuards/);
+  });
+});
+
+it("`filter` sees whom the guard on the tool's class logged in", async () => {
+  @UseGuards(LoginGuard)
+  class Guarded extends Tools {}
+  const filter =
+    ({ request }) =>
+    () =>
+      request.user.id === 'pro';
+  await start({ options: { filter }, providers: [Guarded] });
+  expect(textOf((await wire(loggedInAs('pro')).call('report')).result)).toBe('report');
+  expect((await wire(loggedInAs('ann')).call('report')).error.message).toContain('Unknown tool');
+});
+
+describe('a tool with no guard', () => {
+  const behind = (guard) => {
+    @Controller()
+    class Users {
+      @UseGuards(guard) @Get() list() {}
+    }
+    return { imports: [ThrottlerModule.forRoot([{ limit: 9, ttl: 9 }])], controllers: [Users] };
+  };
+
+  it.each([[[]], [[ThrottlerGuard]]])('fails the boot beside guarded controllers', async (all) => {
+    const providers = [Tools, ...globally(...all)];
+    await expect(start({ ...behind(LoginGuard), providers })).rejects.toThrow(
+      /Users has guards.*Tools\.report.*"auth: false"/,
+    );
+  });
+
+  it.each([
+    ['with "auth: false"', LoginGuard, { auth: false as const }],
+    ['beside a throttler', ThrottlerGuard, {}],
+  ])('is served %s', async (_how, guard, options) => {
+    await start({ ...behind(guard), providers: [Tools], options });
+    expect((await wire().call('report')).status).toBe(200);
+  });
+});
+
+it("a process's first store reaches its own template's list, and not the next one's", async () => {
+  const { url, child } = await startProcess('test/auth/first-store.fixture.ts');
+  try {
+    const { result } = await new Wire(url, 'modern').request('resources/list');
+    expect(result.resources.map(({ name }) => name)).toEqual(['acme', 'undefined']);
+  } finally {
+    child.kill();
+  }
+}, 30_000);
+
+describe('events', () => {
+  class Alerts {
+    @McpEvent({ name: 'alert', description: 'An alert.', payload: { type: 'object' } })
+    alert() {
+      return true;
+    }
+  }
+
+  it.each(['login', 'role'])('end a webhook whose refresh the %s refuses', async (step) => {
+    const receiver = await startReceiver();
+    const options = { events: { privateCallbacks: [receiver.origin] } };
+    await start({ options, providers: [Alerts, ...globally(TenantLogin)] });
+    const delivery = { mode: 'webhook', url: receiver.url('/hook'), secret: receiver.secret };
+    const subscribe = (id: string, changes = {}) =>
+      wire(loggedInAs(id, 'acme')).request('events/subscribe', {
+        name: 'alert',
+        delivery: { ...delivery, ...changes },
+      });
+    try {
+      await subscribe('1');
+      banned.add('login 2');
+      expect((await subscribe('2', { secret: 'a guess' })).status).toBe(403);
+      await app.server.emit('alert', {}, { to: { tenant: 'acme' } });
+      expect((await receiver.until('/hook', 1))[0].body.name).toBe('alert');
+      banned.add(`${step} 1`);
+      expect((await subscribe('1')).status).toBe(403);
+      expect((await receiver.until('/hook', 2))[1].body.type).toBe('terminated');
+    } finally {
+      banned.clear();
+      await receiver.stop();
+    }
+  });
+
+  it('reject an emit to a tenant where nobody logs in', async () => {
+    await start({ providers: [Alerts] });
+    const emitted = app.server.emit('alert', {}, { to: { tenant: 'acme' } });
+    await expect(emitted).rejects.toThrow('no subscriber has one');
+  });
+});
+
+it('an McpToolError from a second copy of the package keeps its message', async () => {
+  let copy;
+  jest.isolateModules(() => (copy = require('../../libs/mcp/src/core/protocol/errors')));
+  class Failing {
+    @McpTool() fail() {
+      throw new copy.McpToolError('The order is closed.');
+    }
+  }
+  await start({ providers: [Failing] });
+  expect(textOf((await wire().call('fail')).result)).toBe('The order is closed.');
+});
