@@ -166,7 +166,7 @@ const EXAMPLE_OPTIONS = providers.find(({ useValue }) => useValue?.page).useValu
 
 export function startExample({ options, ...setup }: AppSetup = {}) {
   return startApp({
-    options: { ...EXAMPLE_OPTIONS, ...options },
+    options: { ...EXAMPLE_OPTIONS, graphql: undefined, ...options },
     imports: [DeskModule],
     providers: [Warehouse],
     ...setup,

@@ -1,5 +1,6 @@
 import helmet from 'helmet';
 import { McpServer } from 'nest-mcp-server';
+import { graphqlTools } from 'nest-mcp-server/graphql';
 import { McpOAuth, oauthServer } from 'nest-mcp-server/oauth';
 import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
@@ -7,6 +8,8 @@ import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type Browser, chromium, type Page } from 'playwright-core';
+import { DeskModule } from '../../src/desk.module.js';
+import { SuppliersModule } from '../../src/graphql/suppliers.module.js';
 import { OrdersService } from '../../src/orders/orders.service.js';
 import { as, auth } from '../auth/tokens.js';
 import type { AppSetup, RunningApp } from '../support/app.js';
@@ -291,7 +294,7 @@ describeWith('chromium', "the example's page", () => {
   });
 
   describe('as a newcomer tries it', () => {
-    serve({});
+    serve({ options: { graphql: graphqlTools() }, imports: [DeskModule, SuppliersModule] });
 
     it('places one order for a double click, and one for a held key', async () => {
       await fillInAnOrder('Twice');
@@ -360,6 +363,13 @@ describeWith('chromium', "the example's page", () => {
       await press('1002');
       await press(verb);
       await shows('Yeast');
+    });
+
+    it('calls a resolver', async () => {
+      await open('find_suppliers');
+      await field('name').fill('mill');
+      await press('Call');
+      await shows(/"name": "Stone Mill",\s+"offers"[^]+"price": 1.8/);
     });
 
     it('has rows for a list of objects', async () => {
