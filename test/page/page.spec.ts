@@ -159,7 +159,7 @@ describeWith('chromium', "the example's page", () => {
     it('lists every kind by toolset, and shows an entry as a model gets it', async () => {
       expect(await page.locator('nav h2').allTextContents()).toEqual([
         'tools7',
-        'toolsproducts1',
+        'toolsproducts2',
         'toolsshipping2',
         'toolsstock2',
         'resources5',
@@ -370,6 +370,20 @@ describeWith('chromium', "the example's page", () => {
       await field('name').fill('mill');
       await press('Call');
       await shows(/"name": "Stone Mill",\s+"offers"[^]+"price": 1.8/);
+    });
+
+    it('uploads the file that a person picks', async () => {
+      const pick = (buffer: Buffer) =>
+        field('list').setInputFiles({ name: 'Einkäufe.txt', mimeType: 'text/plain', buffer });
+      await open('check_shopping_list');
+      await press('Call');
+      await page.getByText('This is required.').waitFor();
+      await pick(Buffer.from('\ufeffYeast\r\nCrème\r\n'));
+      await press('Call');
+      await shows(/"sold": \[\s+"Yeast"\s+],\s+"unknown": \[\s+"Crème"/);
+      await pick(Buffer.from('\ufeffYeast', 'utf16le'));
+      await press('Call');
+      await shows('The list must be text, saved as UTF-8.');
     });
 
     it('has rows for a list of objects', async () => {
