@@ -63,6 +63,14 @@ describe('the samples', () => {
     expect((await client.callTool(tool, args)).text).toContain(expected);
   });
 
+  it('find a book through GraphQL', async () => {
+    const client = await createTestClient((await start('guide/graphql/app.module.ts')).app);
+
+    expect((await client.callTool('books_book', { id: '1' })).structuredContent).toEqual({
+      data: { book: { id: '1', title: 'Emma' } },
+    });
+  });
+
   it('cancel an order once, and serve the page', async () => {
     const app = await start('guide/first-tool/app.module.ts');
     const client = await createTestClient(app.app);

@@ -140,21 +140,23 @@ it('publishes @oneOf, defaults and custom scalars, and enforces them', async () 
   const schema = `
     scalar DateTime scalar JSON
     enum Order { "Newest first." NEW, OLD }
-    input By @oneOf { id: ID, email: String }
+    input Range { from: Int }
+    input By @oneOf { id: ID, email: String, age: Range }
     type Query { it(by: By!, since: DateTime, extra: JSON, order: [Order!] = [NEW]): JSON }`;
   const value = { any: [{ thing: 1 }] };
   const { it: tool } = await toolsOf([endpoint(schema)], [resolverWith({}, value)]);
   expect(tool.inputSchema).toMatchObject({
     required: ['by'],
     properties: {
-      by: { maxProperties: 1, properties: { id: { type: 'string' } } },
+      by: { maxProperties: 1, properties: { email: { type: 'string' } } },
       order: { default: ['NEW'] },
     },
   });
+  expect(tool.inputSchema.$defs).toBeUndefined();
   expect(JSON.stringify(tool.inputSchema)).toMatch(/"date-time".*NEW: Newest first/);
   const client = await createTestClient(app!.app);
   const { structuredContent } = await client.callTool('it', {
-    by: { id: '1' },
+    by: { id: 1 },
     extra: value,
     since: null,
   });

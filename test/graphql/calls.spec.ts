@@ -3,7 +3,7 @@ import { Args, Context, GraphQLModule, Mutation, Query, Resolver } from '@nestjs
 import { GraphQLError } from 'graphql';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
-import { McpToolError, McpTools } from 'nest-mcp-server';
+import { McpContext, McpToolError, McpTools } from 'nest-mcp-server';
 import { graphqlTools } from 'nest-mcp-server/graphql';
 import { type RunningApp, startApp } from '../support/app.js';
 import { deferred } from '../support/deferred.js';
@@ -12,6 +12,7 @@ import {
   as,
   DRIVERS,
   LoginGuard,
+  post,
   RoleGuard,
   seen,
   startLibrary,
@@ -101,6 +102,9 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
       @Query() who(@Context() context) {
         return `${context.tenant} ${store.getStore()}`;
       }
+      @Query() era(@Args('how') how, ctx: McpContext) {
+        return `${how} ${ctx?.era}`;
+      }
       @Query() fail(@Args('how') how) {
         if (how === 'value') return { password: 'secret' };
         throw THROWN[how];
@@ -117,7 +121,7 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
 
     const startPlain = async (gql = {}, options = {}) => {
       const typeDefs =
-        'type Query { who: String, fail(how: String!): Int } type Mutation { wait: Int, next: Int }';
+        'type Query { who: String, era(how: String): String, fail(how: String!): Int } type Mutation { wait: Int, next: Int }';
       const operations = ['query Twice { a: who b: who }', 'mutation Slow { wait next }'];
       @Module({
         imports: [GraphQLModule.forRoot<any>({ ...DRIVERS[driver], typeDefs, jit: 1, ...gql })],
@@ -144,6 +148,16 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
       expect(result.structuredContent.data).toEqual({ a: 'acme inside', b: 'acme inside' });
       expect((await call(undefined, 'who')).status).toBe(401);
       expect((await call('broken', 'who')).error.message).toMatch(/^The request failed on the/);
+    });
+
+    it('gets the McpContext in a call, and nothing in a POST', async () => {
+      await startPlain();
+      const { result } = await call('a', 'era', { how: 'call' });
+      const posted = await post(app, 'a', '{ era(how: "post") }', {});
+      expect([result.structuredContent.data.era, posted.data.era]).toEqual([
+        'call modern',
+        'post undefined',
+      ]);
     });
 
     it('shows only the errors that were written for a client', async () => {

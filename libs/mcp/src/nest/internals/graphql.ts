@@ -44,6 +44,9 @@ export interface DriverHooks {
   errorListener(context: unknown): ((errors: readonly Error[]) => void) | undefined;
 }
 
+/** The number under which `@Context()` records a parameter. */
+export const CONTEXT_PARAMTYPE = 1;
+
 const RESOLVER_KEYS = ['resolver_type', 'resolve_property', 'resolve_reference'];
 
 export function isResolver(method: object): boolean {

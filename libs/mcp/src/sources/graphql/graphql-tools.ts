@@ -1,13 +1,16 @@
+import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
 import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
 import * as is from '../../core/protocol/rules.js';
-import { hookDrivers } from '../../nest/internals/graphql.js';
+import { wrappersIn } from '../../nest/internals/container.js';
+import { CONTEXT_PARAMTYPE, hookDrivers, rootFieldsOf } from '../../nest/internals/graphql.js';
 import type { McpGraphql } from '../../nest/options/graphql.js';
 import type { AppAccess } from '../app-request/request-invocation.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
+import { declareContextParameters } from '../routes/context-parameter.js';
 import { GraphqlSource } from './graphql-source.js';
-import { DRIVER_HOOKS } from './operation-binding.js';
+import { DRIVER_HOOKS, MCP_CONTEXT } from './operation-binding.js';
 
 /** Options of `graphqlTools`. `scopes` and `toolset` hold for each of `operations`. */
 export interface GraphqlToolsOptions extends Pick<McpEntryOptions, 'scopes' | 'toolset'> {
@@ -44,7 +47,16 @@ interface Made extends McpGraphql {
 }
 
 const INTERNALS = {
-  prepare: (modules: ModulesContainer) => hookDrivers(modules, DRIVER_HOOKS),
+  prepare(modules: ModulesContainer): void {
+    hookDrivers(modules, DRIVER_HOOKS);
+    for (const { instance } of wrappersIn(modules.values())) {
+      const type: Type | undefined = Object(instance).constructor;
+      if (!type?.prototype) continue;
+      for (const { methodName } of rootFieldsOf(type)) {
+        declareContextParameters(type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
+      }
+    }
+  },
   source: (all: Made[], modules: ModulesContainer, enhancers: Enhancers, app: AppAccess) =>
     new GraphqlSource(
       all.map(({ options }) => options),

@@ -72,6 +72,9 @@ function textOf(definition: OperationDefinitionNode): string {
   return print(visit(definition, { leave: (node) => ({ ...node, description: undefined }) }));
 }
 
+/** Where the GraphQL context of a call has what a resolver's `McpContext` parameter gets. */
+export const MCP_CONTEXT = Symbol('McpContext');
+
 const targets = new WeakMap<RequestPlan, OperationTarget>();
 
 function targetOf(raw: object | undefined): OperationTarget | undefined {
@@ -113,6 +116,7 @@ class OperationTarget implements RequestTarget {
     this.thrown.length = 0;
     try {
       const context = hookContext(Object(await make()), raw);
+      Reflect.set(context, MCP_CONTEXT, this.caller.context);
       this.#hasContext = true;
       // No guard stands before a field that Nest doesn't resolve, so this is the last point to wait.
       if (!this.bound.hasResolvers) await holdRequest(raw);

@@ -85,7 +85,8 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
     };
   };
   const reference = (type: GraphQLType): JsonObject => {
-    if (!isInputObjectType(type)) return inline(type);
+    // Some hosts can't follow a reference, so only a type that holds itself gets one.
+    if (!isInputObjectType(type) || !holdsItself(type)) return inline(type);
     if (!Object.hasOwn($defs, type.name)) {
       // The name is taken first, since the type may refer to itself.
       $defs[type.name] = {};
@@ -201,6 +202,16 @@ function typeSchema(
   return { ...schema, type: [schema.type, 'null'].flat(), ...values };
 }
 
+function holdsItself(type: GraphQLInputObjectType): boolean {
+  const heldBy = (holder: GraphQLInputObjectType): GraphQLInputObjectType[] =>
+    Object.values(holder.getFields())
+      .map((field) => getNamedType(field.type))
+      .filter(isInputObjectType);
+  const held = new Set(heldBy(type));
+  for (const each of held) for (const inner of heldBy(each)) held.add(inner);
+  return held.has(type);
+}
+
 function leafInput(type: GraphQLLeafType): JsonObject {
   if (isEnumType(type)) {
     const values = type.getValues();
@@ -210,6 +221,7 @@ function leafInput(type: GraphQLLeafType): JsonObject {
     const words = [type.description, ...meanings].filter(Boolean).join('\n');
     return { type: 'string', enum: values.map(({ name }) => name), ...described(words) };
   }
+  if (type.name === 'ID') return { type: ['string', 'integer'] };
   if (BUILT_IN.has(type.name)) return { type: BUILT_IN.get(type.name) };
   if (type.name === 'Upload') throw new Unsupported("an upload can't be an operation's argument.");
   const accepts = (sample: unknown): boolean => {

@@ -7,8 +7,13 @@ import { ROUTE_ARGS_METADATA, RouteParamtypes } from '../../nest/internals/metad
 import type { Handler } from '../providers/nest-binding.js';
 import { CONTEXT_HOST_PARAM, ownerOf } from '../providers/parameters.js';
 
-/** Call it before Nest registers the route. */
-export function declareContextParameters(type: Type, methodName: string): void {
+/** Call it before Nest registers the route. A resolver names another of Nest's parameters. */
+export function declareContextParameters(
+  type: Type,
+  methodName: string,
+  paramtype: number = RouteParamtypes.HOST,
+  data: PropertyKey = CONTEXT_HOST_PARAM,
+): void {
   const owner = ownerOf(type.prototype, methodName);
   const types: unknown[] = Reflect.getOwnMetadata('design:paramtypes', owner, methodName) ?? [];
   const marked = markedParameters(owner, methodName);
@@ -17,8 +22,8 @@ export function declareContextParameters(type: Type, methodName: string): void {
     const recorded: Record<string, { index: number }> =
       Reflect.getMetadata(ROUTE_ARGS_METADATA, type, methodName) ?? {};
     if (Object.values(recorded).some((each) => each.index === index)) continue;
-    const parameter = { index, data: CONTEXT_HOST_PARAM, pipes: [] };
-    const all = { ...recorded, [`${RouteParamtypes.HOST}:${index}`]: parameter };
+    const parameter = { index, data, pipes: [] };
+    const all = { ...recorded, [`${paramtype}:${index}`]: parameter };
     Reflect.defineMetadata(ROUTE_ARGS_METADATA, all, type, methodName);
   }
 }
