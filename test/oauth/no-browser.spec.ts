@@ -45,7 +45,7 @@ beforeAll(async () => {
     },
   });
 }, 120_000);
-afterAll(() => Promise.all([site.stop(), provider.stop(), documents.stop()]));
+afterAll(() => Promise.all([site.stop(), documents.stop()]).finally(provider.stop));
 
 async function callBoth(authProvider: object) {
   const client = await connect(officialClient('modern'), site.url, { authProvider });

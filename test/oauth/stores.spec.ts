@@ -211,8 +211,8 @@ describe('a folder', () => {
     await store.swap('old', undefined, 'expired', 1000);
     await writeFile(join(folder, `${'0'.repeat(64)}.record.new`), 'half');
     await writeFile(join(folder, 'notes.txt'), 'notes');
-    advance(6000);
-    await store.set('new', 'live', 60_000);
+    advance(3_600_000);
+    await store.swap('new', undefined, 'live', 60_000);
     await eventually(async () => expect(await readdir(folder)).toHaveLength(2));
     expect([await store.get('new'), await readFile(join(folder, 'notes.txt'), 'utf8')]).toEqual([
       'live',

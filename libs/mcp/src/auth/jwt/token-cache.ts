@@ -17,6 +17,10 @@ export class TokenCache<T extends object> {
     return entry && Date.now() < this.expiryOf(entry) ? entry : undefined;
   }
 
+  delete(token: string): void {
+    this.#entries?.delete(token);
+  }
+
   set(token: string, entry: T): void {
     this.#entries?.set(token, entry);
   }

@@ -48,6 +48,7 @@ export class FolderStore implements KeyValueStore {
   }
 
   swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<boolean> {
+    this.#sweepIfDue();
     return changeFile(this.#fileOf(key), (stored) =>
       stored === expected ? textOf(value, ttlMs) : undefined,
     );

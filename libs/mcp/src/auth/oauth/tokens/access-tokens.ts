@@ -14,7 +14,7 @@ const CACHE_SIZE = 10_000;
 interface Cached {
   readonly reading: Promise<McpPrincipal | undefined>;
   principal?: McpPrincipal;
-  expiresAt: number;
+  readonly expiresAt: number;
 }
 
 export interface AccessParts {
@@ -83,10 +83,9 @@ export class AccessTokens {
   #startReading(token: string): Cached {
     const expiresAt = Date.now() + GRANT_CACHE_MS;
     const cached: Cached = { reading: this.#read(token), expiresAt };
-    cached.reading.then(
-      (principal) => (cached.principal = principal),
-      () => (cached.expiresAt = 0),
-    );
+    // Only valid tokens stay, so that a stranger can't fill the cache.
+    const drop = (): void => this.#cache.delete(token);
+    cached.reading.then((principal) => (principal ? (cached.principal = principal) : drop()), drop);
     this.#cache.set(token, cached);
     return cached;
   }
