@@ -192,6 +192,23 @@ describe('compareContracts', () => {
     });
   });
 
+  it.each(['anyOf', 'oneOf'])('judges each change in an %s of 2,000 branches', (keyword) => {
+    const withBranches = (count: number, name: object) =>
+      takes({
+        shape: {
+          [keyword]: Array.from({ length: count }, (_, at) =>
+            tagged(`kind${at}`, at === 900 ? { name } : {}),
+          ),
+        },
+      });
+    const narrowed = toolChanges(withBranches(2000, text), withBranches(2000, whole));
+    expect(narrowed).toMatchObject([
+      { breaking: true, message: expect.stringContaining('"shape.name"') },
+    ]);
+    const added = toolChanges(withBranches(2000, text), withBranches(2020, text));
+    expect(added.map(({ breaking }) => breaking)).toEqual(Array(20).fill(false));
+  });
+
   it('takes a rename as breaking unless the old name is an alias, and still compares the two', () => {
     expect(toolChanges({}, { name: 'search' })).toMatchObject([
       { entry: 'tool find', breaking: true, message: expect.stringContaining('"aliases"') },

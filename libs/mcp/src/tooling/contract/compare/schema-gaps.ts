@@ -1,11 +1,11 @@
 // Proves that one schema takes every value of another, or says where the proof fails.
 import { isObject, type JsonObject } from '../../../core/protocol/json.js';
 import { checkerOf } from '../../../core/schema/json-schema/checker.js';
-import { memberOf } from '../../../core/schema/json-schema/subschemas.js';
 import { choicesOf, JSON_TYPES, arrayOrEmpty } from '../../../core/schema/json-types.js';
 import { isSame } from './change.js';
 import { isUnderstood, mayBe, typesOf, unmetLimits } from './keywords.js';
 import type { SchemaNode } from './schema-node.js';
+import { type Union, unionOf } from './union.js';
 import { Visits } from './visits.js';
 
 /** A place where a value of one schema, `own`, may not suit the `other`. */
@@ -23,6 +23,8 @@ export type Gap = { readonly path: string } & (
 );
 
 const HEADER = 'x-mcp-header';
+/** A schema that fits no branch of a union is reported against the closest of this many. */
+const MAX_MISFITS = 8;
 
 /**
  * An object that names its properties, and has no `additionalProperties`, is taken to be sent with
@@ -49,15 +51,15 @@ function ruleGaps(own: SchemaNode, other: SchemaNode, path: string, visits: Visi
   if (other.isAnything) return [];
   const unlessEqual = (): Gap[] =>
     own.fingerprint === other.fingerprint ? [] : [{ path, kind: 'unknown' }];
-  const [ownBranches, otherBranches] = [own.branches, other.branches];
-  if (otherBranches && other.rules.oneOf && !areDisjoint(otherBranches)) {
+  const [ownBranches, union] = [unionOf(own)?.branches, unionOf(other)];
+  if (union && other.rules.oneOf && !union.isDisjoint) {
     // A value must fit only one of these branches, so even a wider branch may refuse it.
     return unlessEqual();
   }
   if (ownBranches) return ownBranches.flatMap((branch) => gapsBetween(branch, other, path, visits));
   const refused = refusedChoices(own, other);
   if (refused) return refused.length > 0 ? [{ path, kind: 'values', values: refused }] : [];
-  if (otherBranches) return unionGaps(own, otherBranches, path, visits);
+  if (union) return unionGaps(own, union, path, visits);
   if (!isUnderstood(own.rules) || !isUnderstood(other.rules)) return unlessEqual();
   const bothMayBe = (type: 'array' | 'object'): boolean =>
     mayBe(own.rules, type) && mayBe(other.rules, type);
@@ -74,20 +76,25 @@ function ruleGaps(own: SchemaNode, other: SchemaNode, path: string, visits: Visi
 function refusedChoices(own: SchemaNode, other: SchemaNode): unknown[] | undefined {
   const choices = choicesOf(own.rules);
   if (!choices || other.hasReferences) return undefined;
-  if (own.fingerprint === other.fingerprint) return [];
-  const check = checkerOf(other.rules);
-  return choices.filter((value) => check(value).length > 0);
+  // The branches of a `oneOf` are disjoint here, so any one of them may take a value.
+  const candidates = unionOf(other)?.overlapping(own) ?? [other];
+  if (candidates.some(({ fingerprint }) => fingerprint === own.fingerprint)) return [];
+  const checks = candidates.flatMap(({ rules, isNever }) => (isNever ? [] : checkerOf(rules)));
+  return choices.filter((value) => checks.every((check) => check(value).length > 0));
 }
 
 /** Each type of `own` must fit one branch whole. The gaps are those of the closest branch. */
-function unionGaps(own: SchemaNode, branches: SchemaNode[], path: string, visits: Visits): Gap[] {
+function unionGaps(own: SchemaNode, union: Union, path: string, visits: Visits): Gap[] {
   const { nullable: _nullable, ...rules } = own.rules;
   const types = typesOf(own.rules);
   return types.flatMap((type) => {
     const part = own.at(types.length > 1 ? { ...rules, type } : own.rules);
-    const ofType = branches.filter((branch) => mayBe(branch.rules, type));
-    const alike = ofType.filter((branch) => !differ(part, branch));
-    const [closest] = (alike.length > 0 ? alike : ofType)
+    const isOfType = (branch: SchemaNode): boolean => mayBe(branch.rules, type);
+    const alike = union.overlapping(part).filter(isOfType);
+    if (alike.length === 1)
+      return alike.flatMap((branch) => gapsBetween(part, branch, path, visits));
+    const { branches } = union;
+    const [closest] = (alike.length > 0 ? alike : branches.filter(isOfType).slice(0, MAX_MISFITS))
       .map((branch) => {
         const fork = visits.fork();
         return { fork, gaps: gapsBetween(part, branch, path, fork) };
@@ -109,29 +116,6 @@ function unionGaps(own: SchemaNode, branches: SchemaNode[], path: string, visits
 function distanceOf(gaps: readonly Gap[]): number {
   const weightOf = ({ kind }: Gap): number => (/undeclared|default/.test(kind) ? 1 : 1000);
   return gaps.reduce((sum, gap) => sum + weightOf(gap), 0);
-}
-
-/** Whether types or a required constant tell every two branches apart. */
-function areDisjoint(branches: readonly SchemaNode[]): boolean {
-  return branches.every((one, at) => branches.slice(at + 1).every((next) => differ(one, next)));
-}
-
-function differ(one: SchemaNode, other: SchemaNode): boolean {
-  if (haveOtherChoices(one, other)) return true;
-  const shared = [...typesOf(one.rules), ...typesOf(other.rules)].filter(
-    (type) => mayBe(one.rules, type) && mayBe(other.rules, type),
-  );
-  if (shared.some((type) => type !== 'object')) return false;
-  const tagOf = (node: SchemaNode, name: unknown): SchemaNode =>
-    node.at(memberOf(node.rules.properties, String(name)));
-  const isTag = (name: unknown): boolean => haveOtherChoices(tagOf(one, name), tagOf(other, name));
-  return shared.length === 0 || arrayOrEmpty(one.rules.required).some(isTag);
-}
-
-function haveOtherChoices(one: SchemaNode, other: SchemaNode): boolean {
-  const [ours, theirs] = [choicesOf(one.rules), choicesOf(other.rules)];
-  if (!ours || !theirs) return false;
-  return !ours.some((value) => theirs.some((each) => isSame(value, each)));
 }
 
 function keywordGaps(own: JsonObject, other: JsonObject, path: string): Gap[] {

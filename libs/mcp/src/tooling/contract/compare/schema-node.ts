@@ -16,6 +16,8 @@ export class SchemaNode {
   readonly isNever: boolean;
   /** Its rules stand elsewhere, such as under `$defs`. */
   readonly isReferenced: boolean;
+  #hasReferences: boolean | undefined;
+  #text: string | undefined;
 
   static of(root: JsonObject): SchemaNode {
     const flat = withoutScopes(root);
@@ -42,16 +44,12 @@ export class SchemaNode {
     return !this.isNever && Object.keys(this.rules).length === 0;
   }
 
-  /** The alternatives, if the schema is a union and nothing else. */
-  get branches(): SchemaNode[] | undefined {
-    const { anyOf, oneOf } = this.rules;
-    const list = anyOf ?? oneOf;
-    if (!Array.isArray(list) || Object.keys(this.rules).length > 1) return undefined;
-    return list.map((branch) => this.at(branch));
+  get hasReferences(): boolean {
+    return (this.#hasReferences ??= referencesIn(this.rules).length > 0);
   }
 
-  get hasReferences(): boolean {
-    return referencesIn(this.rules).length > 0;
+  get text(): string {
+    return (this.#text ??= JSON.stringify(this.rules));
   }
 
   /** The same for schemas that differ only in annotations. It covers what their references reach. */

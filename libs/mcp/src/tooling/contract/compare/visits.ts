@@ -10,13 +10,15 @@ const MAX_FORKS = 5_000;
 export class Visits {
   constructor(
     private pairs = new Set<string>(),
-    private readonly shared = { forks: 0 },
+    private readonly shared = { forks: 0, ids: new Map<string, number>() },
   ) {}
 
   /** Notes the pair, and says whether it still has to be compared. */
   add(own: SchemaNode, other: SchemaNode): boolean {
     if (![own, other].some((node) => node.isReferenced || node.hasReferences)) return true;
-    const pair = JSON.stringify([own.rules, other.rules]);
+    const { ids } = this.shared;
+    for (const { text } of [own, other]) if (!ids.has(text)) ids.set(text, ids.size);
+    const pair = `${ids.get(own.text)} ${ids.get(other.text)}`;
     if (this.pairs.has(pair)) return false;
     this.pairs.add(pair);
     return true;
