@@ -112,6 +112,11 @@ describe.each(ADAPTERS)('MCP Apps on %s', (adapter) => {
     });
   });
 
+  it('advertises the extension to a legacy client', async () => {
+    const { capabilities } = (await new Wire(app.url, 'legacy').initialize()).result;
+    expect(capabilities.extensions).toEqual({ [EXTENSION]: { mimeTypes: [MIME_TYPE] } });
+  });
+
   it('advertises the extension, and keeps a list that depends on it out of shared caches', async () => {
     const wire = await connect('modern');
     const { capabilities } = (await wire.request('server/discover')).result;

@@ -67,6 +67,9 @@ const BOTH: Record<string, Row> = {
   'events/subscribe': ofEvent(webhook),
   'events/unsubscribe': ofEvent(webhook),
   ...notifying('notifications/cancelled', { requestId: 99 }),
+  'skills/list': {},
+  'skills/get': { touches: true, forms: (name) => [{ uri: `skill://${name}/SKILL.md` }] },
+  'resources/directory/read': { touches: true, forms: (name) => [{ uri: `skill://${name}` }] },
 };
 
 const ROWS: Record<string, Record<string, Row>> = {
@@ -99,9 +102,6 @@ const ROWS: Record<string, Record<string, Row>> = {
       forms: (name) => [{ notifications: { resourceSubscriptions: [`${name}://item/1`] } }],
       runs: ['onListen {"resourceSubscriptions":["scoped://item/1"]}'],
     },
-    'skills/list': {},
-    'skills/get': { touches: true, forms: (name) => [{ uri: `skill://${name}/SKILL.md` }] },
-    'resources/directory/read': { touches: true, forms: (name) => [{ uri: `skill://${name}` }] },
     'tasks/get': ofTask,
     'tasks/update': ofTask,
     'tasks/cancel': ofTask,

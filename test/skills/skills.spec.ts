@@ -65,7 +65,10 @@ describe('skills from a directory', () => {
       }
     });
 
-    if (era === 'legacy') return;
+    it('the extension is advertised', async () => {
+      const { extensions } = (await open(app.url)).getServerCapabilities();
+      expect(extensions).toEqual({ 'io.modelcontextprotocol/skills': { directoryRead: true } });
+    });
 
     it('a manifest has each file, those of a nested skill too, with its digest and size', async () => {
       const client = await open(app.url);
@@ -201,6 +204,8 @@ describe('the boot', () => {
     [manifest('a', 'size: .inf\n'), 'its frontmatter\'s "size" is Infinity'],
     [manifest('b'), 'its "name" is "b", but its folder is "a"'],
     [manifest('A'), 'its "name" must be up to 64 lower-case'],
+    ['---\nname: a\ndescription: Posts to #general.\n---\n', 'its "description" is cut at'],
+    ['---\nname: a\ndescription: Posts to\n  #general.\n---\n', 'its "description" is cut at'],
     ['---\nname: a\n---\n', 'its "description" must be'],
     [Buffer.from(`\uFEFF${manifest('a')}`, 'utf16le'), 'it is not UTF-8'],
   ])('names the path and the cause of a wrong SKILL.md (%#)', async (content, cause) => {
@@ -221,6 +226,28 @@ describe('the boot', () => {
     });
     symlinkSync(target, join(directory, 'in/a/link'));
     await expect(boot(join(directory, 'in'))).rejects.toThrow(new RegExp(`/in/a/link: .*${cause}`));
+  });
+
+  it('names every fault of every source in one error', async () => {
+    const skills = [
+      { 'a/SKILL.md': '---\nname: b\n---\n', 'c/skill.md': '', 'd/SKILL.md': manifest('d') },
+      {
+        'd/SKILL.md': manifest('d'),
+        'e/SKILL.md': '---\nname: e\ndescription: Use it when: asked\n---\n',
+        'f/SKILL.md': '---\nname: f\ndescription: "C# and #general" # Fine.\n---\n',
+      },
+    ].map((files) => skillsFrom(directoryWith(files)));
+    const { message } = await startApp({ options: { skills } }).catch((error) => error);
+    expect(message.split('\n')).toEqual(
+      [
+        '5 faults',
+        'a/SKILL.md: its "name"',
+        'a/SKILL.md: its "description"',
+        'c/skill.md',
+        'e/SKILL.md',
+        'd: the skill',
+      ].map((part) => expect.stringContaining(part)),
+    );
   });
 
   it("takes a skill's own folder, and a link within it", async () => {

@@ -1,7 +1,7 @@
 import { Client, parseJSONRPCMessage } from '@modelcontextprotocol/client';
 import * as tasks from '@modelcontextprotocol/core/ext/tasks';
 import { EVENT_NOTIFICATIONS, EVENT_RESULTS } from './event-types.js';
-import { SKILL_RESULTS } from './skill-types.js';
+import { CACHE_HINTS, SKILL_RESULTS } from './skill-types.js';
 
 /** The official client keeps the types of each era in a codec, which only a subclass can reach. */
 class Judge extends Client {
@@ -61,6 +61,7 @@ function checkResult(codec: any, method: string | undefined, result: any) {
   else if (SKILL_RESULTS[method]) SKILL_RESULTS[method].parse(result);
   else if (!TASK_RESULTS[method]) must(codec.validateResult(method, decoded.result));
   else TASK_RESULTS[method].parse(result);
+  if (SKILL_RESULTS[method] && codec.era >= '2026') CACHE_HINTS.parse(result);
   if (method === 'tasks/get') checkQuestions(codec, result.inputRequests);
 }
 

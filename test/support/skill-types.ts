@@ -1,6 +1,10 @@
 import { z } from 'zod';
 
-const cacheable = { ttlMs: z.int().min(0), cacheScope: z.enum(['public', 'private']) };
+/** The modern era's results must have these too. */
+export const CACHE_HINTS = z.object({
+  ttlMs: z.int().min(0),
+  cacheScope: z.enum(['public', 'private']),
+});
 
 const file = z.strictObject({
   uri: z.string(),
@@ -16,10 +20,9 @@ const skill = z.object({
 
 /** The results of the skills extension, for which the official client has no types. */
 export const SKILL_RESULTS: Record<string, z.ZodType> = {
-  'skills/list': z.object({ skills: z.array(skill), ...cacheable }),
-  'skills/get': z.object({ skill, ...cacheable }),
+  'skills/list': z.object({ skills: z.array(skill) }),
+  'skills/get': z.object({ skill }),
   'resources/directory/read': z.object({
     resources: z.array(z.object({ uri: z.string(), name: z.string(), mimeType: z.string() })),
-    ...cacheable,
   }),
 };

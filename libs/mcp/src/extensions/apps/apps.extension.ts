@@ -42,7 +42,7 @@ const WITHOUT_UI: ViewAdjustment = {
 /** MCP Apps: `ui://` resources that a host shows as the interface of a tool. */
 export function appsExtension({ catalog }: { catalog: Catalog }): Extension {
   return {
-    capabilities: (era) => (era === 'modern' && hasInterfaces(catalog) ? UI.declared : undefined),
+    capabilities: () => (hasInterfaces(catalog) ? UI.declared : undefined),
     sessionCapability: { bit: 6, capability: UI },
     toolOptions: { rules: { ui: TOOL_UI_RULE }, adapt: checkTool },
     resourceOptions: { rules: { ui: RESOURCE_UI_RULE }, adapt: withUiSettings },

@@ -2,9 +2,8 @@ import { isUtf8 } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { readdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { basename, extname, isAbsolute, join, relative, sep } from 'node:path';
-import { withPlace } from '../../core/protocol/rules.js';
 import { frontmatterOf } from './frontmatter.js';
-import { filesIn, MANIFEST, type SkillFile, type SkillFolder } from './skill.js';
+import { type Faults, filesIn, MANIFEST, type SkillFile, type SkillFolder } from './skill.js';
 
 /** The extension's limits for one skill. A host need not load a larger one. */
 const MAX_FILES = 512;
@@ -39,40 +38,78 @@ interface Node {
   readonly trail: readonly string[];
 }
 
-/** Reads every skill at or below `directory`. An error names the path that it is about. */
-export function readSkills(directory: string): SkillFolder[] {
-  const real = withPlace(directory, () => realpathSync(directory));
-  const root: Node = { path: directory, segments: [], trail: [real] };
-  const skills = skillsIn(isSkill(root) ? { ...root, segments: [basename(directory)] } : root);
-  if (skills.length === 0) throw new Error(`${directory}: no folder in it has a ${MANIFEST}.`);
-  return skills;
-}
+/** Reads every skill at or below a directory. It notes each fault with its path, and reads on. */
+export class SkillReader {
+  #manifests = 0;
 
-function skillsIn(folder: Node): SkillFolder[] {
-  if (isSkill(folder)) return [withinLimits(readFolder(folder))];
-  const misspelt = namesIn(folder).find((name) => /^skill\.md(\.txt)?$/i.test(name));
-  if (misspelt) throw new Error(`${join(folder.path, misspelt)}: its name must be ${MANIFEST}.`);
-  return childrenOf(folder).filter(isFolder).flatMap(skillsIn);
-}
+  constructor(private readonly faults: Faults) {}
 
-function readFolder(folder: Node): SkillFolder {
-  const { path, segments } = folder;
-  const children = childrenOf(folder);
-  const files = children.filter((child) => !isFolder(child)).map(readFile);
-  const manifest = files.find((file) => file.segments.at(-1) === MANIFEST);
-  const frontmatter =
-    manifest &&
-    withPlace(manifest.path, () => frontmatterOf(Buffer.from(manifest.content), basename(path)));
-  return { path, segments, frontmatter, files, folders: children.filter(isFolder).map(readFolder) };
+  read(directory: string): SkillFolder[] {
+    const real = this.faults.attempt(directory, () => realpathSync(directory));
+    if (real === undefined) return [];
+    const root: Node = { path: directory, segments: [], trail: [real] };
+    const top = this.#isSkill(root) ? { ...root, segments: [basename(directory)] } : root;
+    const skills = this.#skillsIn(top);
+    if (this.#manifests === 0) this.faults.add(directory, `no folder in it has a ${MANIFEST}.`);
+    return skills;
+  }
+
+  #skillsIn(folder: Node): SkillFolder[] {
+    const manifests = this.#namesIn(folder).filter((name) => /^skill\.md(\.txt)?$/i.test(name));
+    this.#manifests += manifests.length;
+    if (manifests.includes(MANIFEST)) return [this.#readSkill(folder)];
+    for (const name of manifests) {
+      this.faults.add(join(folder.path, name), `its name must be ${MANIFEST}.`);
+    }
+    return this.#childrenOf(folder)
+      .filter(isFolder)
+      .flatMap((child) => this.#skillsIn(child));
+  }
+
+  #readSkill(folder: Node): SkillFolder {
+    const skill = this.#readFolder(folder);
+    const files = filesIn(skill);
+    const bytes = files.reduce((sum, { size }) => sum + size, 0);
+    if (files.length > MAX_FILES || bytes > MAX_BYTES) {
+      const limits = `A skill may have ${MAX_FILES} files and 16 MiB.`;
+      this.faults.add(skill.path, `it has ${files.length} files and ${bytes} bytes. ${limits}`);
+    }
+    return skill;
+  }
+
+  #readFolder(folder: Node): SkillFolder {
+    const { path, segments } = folder;
+    const children = this.#childrenOf(folder);
+    const files = children
+      .filter((child) => !isFolder(child))
+      .flatMap((child) => this.faults.attempt(child.path, () => readFile(child)) ?? []);
+    const manifest = files.find((file) => file.segments.at(-1) === MANIFEST);
+    const frontmatter = manifest && frontmatterOf(manifest, basename(path), this.faults);
+    const folders = children.filter(isFolder).map((child) => this.#readFolder(child));
+    return { path, segments, frontmatter, files, folders };
+  }
+
+  #childrenOf(folder: Node): Node[] {
+    return this.#namesIn(folder).flatMap(
+      (name) => this.faults.attempt(join(folder.path, name), () => childOf(folder, name)) ?? [],
+    );
+  }
+
+  #namesIn({ path }: Node): string[] {
+    const names = this.faults.attempt(path, () => readdirSync(path)) ?? [];
+    return names.filter((name) => !isHidden(name)).sort();
+  }
+
+  #isSkill(folder: Node): boolean {
+    return this.#namesIn(folder).includes(MANIFEST);
+  }
 }
 
 function readFile({ path, segments }: Node): SkillFile {
-  const bytes = withPlace(path, () => {
-    const stats = statSync(path);
-    if (!stats.isFile()) throw new Error('it is neither a file nor a folder.');
-    if (stats.size > MAX_BYTES) throw new Error('it is larger than the 16 MiB of a whole skill.');
-    return readFileSync(path);
-  });
+  const stats = statSync(path);
+  if (!stats.isFile()) throw new Error('it is neither a file nor a folder.');
+  if (stats.size > MAX_BYTES) throw new Error('it is larger than the 16 MiB of a whole skill.');
+  const bytes = readFileSync(path);
   const isText = isUtf8(bytes) && !bytes.includes(0);
   const usual = isText ? 'text/plain' : 'application/octet-stream';
   return {
@@ -85,40 +122,17 @@ function readFile({ path, segments }: Node): SkillFile {
   };
 }
 
-function withinLimits(skill: SkillFolder): SkillFolder {
-  const files = filesIn(skill);
-  const bytes = files.reduce((sum, { size }) => sum + size, 0);
-  if (files.length <= MAX_FILES && bytes <= MAX_BYTES) return skill;
-  throw new Error(
-    `${skill.path}: it has ${files.length} files and ${bytes} bytes. ` +
-      `A skill may have ${MAX_FILES} files and 16 MiB.`,
-  );
-}
-
 /** A link is followed only to what would be served anyway. */
-function childrenOf(folder: Node): Node[] {
+function childOf(folder: Node, name: string): Node {
   const [root = ''] = folder.trail;
-  return namesIn(folder).map((name) => {
-    const path = join(folder.path, name);
-    return withPlace(path, () => {
-      const real = realpathSync(path);
-      const inside = relative(root, real);
-      if (isAbsolute(inside) || inside.split(sep).some(isHidden)) {
-        throw new Error(`it is a link that leads outside ${root}, or to a dotfile. Use a copy.`);
-      }
-      if (folder.trail.includes(real)) throw new Error('it is a link to a folder that holds it.');
-      return { path, segments: [...folder.segments, name], trail: [...folder.trail, real] };
-    });
-  });
-}
-
-function namesIn({ path }: Node): string[] {
-  const names = withPlace(path, () => readdirSync(path));
-  return names.filter((name) => !isHidden(name)).sort();
-}
-
-function isSkill(folder: Node): boolean {
-  return namesIn(folder).includes(MANIFEST);
+  const path = join(folder.path, name);
+  const real = realpathSync(path);
+  const inside = relative(root, real);
+  if (isAbsolute(inside) || inside.split(sep).some(isHidden)) {
+    throw new Error(`it is a link that leads outside ${root}, or to a dotfile. Use a copy.`);
+  }
+  if (folder.trail.includes(real)) throw new Error('it is a link to a folder that holds it.');
+  return { path, segments: [...folder.segments, name], trail: [...folder.trail, real] };
 }
 
 function isFolder({ path }: Node): boolean {

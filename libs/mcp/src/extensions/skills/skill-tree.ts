@@ -9,6 +9,7 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import { normalize } from '../../core/uri-template/escapes.js';
 import {
+  type Faults,
   filesIn,
   MANIFEST,
   type McpSkills,
@@ -70,8 +71,10 @@ export class SkillTree {
     return this.#directories.get(normalize(uri));
   }
 
-  add(source: McpSkills): void {
-    for (const folder of source.read()) this.#addFolder(folder, source.options, undefined);
+  add(source: McpSkills, faults: Faults): void {
+    for (const folder of source.read(faults)) {
+      faults.attempt(folder.path, () => this.#addFolder(folder, source.options, undefined));
+    }
   }
 
   /** What is inside a skill belongs to its manifest, so it shows and hides with the outermost one. */
@@ -99,11 +102,9 @@ export class SkillTree {
     if (!frontmatter) return undefined;
     const { catalog, fallback: binding, schemaOptions } = this.runtime;
     const skill: SkillOptions = { ...options, name: frontmatter.name, folder };
-    is.withPlace(place, () =>
-      catalog.add(
-        { kind: 'extension:skill', options: skill },
-        { place, binding, schemaOptions, partOf },
-      ),
+    catalog.add(
+      { kind: 'extension:skill', options: skill },
+      { place, binding, schemaOptions, partOf },
     );
     return this.list.get(normalize(uriOf([...segments, MANIFEST])));
   }
@@ -118,11 +119,9 @@ export class SkillTree {
     const fileName = segments.at(-1) ?? '';
     const about = fileName === MANIFEST ? frontmatter : undefined;
     const info = { name: about?.name ?? fileName, description: about?.description, mimeType };
-    is.withPlace(place, () =>
-      catalog.add(
-        { kind: 'resource', options: { ...options, ...info, uri: uriOf(segments) } },
-        { place, binding: giving(content, fallback), schemaOptions, partOf: skill },
-      ),
+    catalog.add(
+      { kind: 'resource', options: { ...options, ...info, uri: uriOf(segments) } },
+      { place, binding: giving(content, fallback), schemaOptions, partOf: skill },
     );
     this.#addChild(segments, { ...info, size }, skill);
   }

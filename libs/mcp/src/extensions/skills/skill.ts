@@ -1,5 +1,6 @@
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
 import type { JsonObject } from '../../core/protocol/json.js';
+import { messageOf } from '../../core/protocol/rules.js';
 
 export const MANIFEST = 'SKILL.md';
 
@@ -11,8 +12,8 @@ export interface McpSkills {
   readonly directory: string;
   /** @internal */
   readonly options: McpSkillsOptions;
-  /** @internal Reads the skills that are inside no other. Throws for a faulty one. */
-  read(): SkillFolder[];
+  /** @internal Reads the skills that are inside no other. */
+  read(faults: Faults): SkillFolder[];
 }
 
 export interface Frontmatter extends JsonObject {
@@ -42,6 +43,31 @@ export interface SkillFolder {
   readonly frontmatter?: Frontmatter;
   readonly files: readonly SkillFile[];
   readonly folders: readonly SkillFolder[];
+}
+
+/** Gathers what is wrong in all the skills, so that one error names it all. */
+export class Faults {
+  readonly #lines = new Set<string>();
+
+  add(path: string, problem: string): void {
+    this.#lines.add(`${path}: ${problem}`);
+  }
+
+  /** Gives nothing if `step` throws, and notes its error. */
+  attempt<T>(path: string, step: () => T): T | undefined {
+    try {
+      return step();
+    } catch (error) {
+      this.add(path, messageOf(error));
+      return undefined;
+    }
+  }
+
+  throwIfAny(): void {
+    const lines = [...this.#lines];
+    const heading = lines.length > 1 ? [`The skills have ${lines.length} faults:`] : [];
+    if (lines.length > 0) throw new Error([...heading, ...lines].join('\n- '));
+  }
 }
 
 export function uriOf(segments: Segments): string {

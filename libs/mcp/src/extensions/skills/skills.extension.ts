@@ -10,7 +10,7 @@ import { stringParam } from '../../core/protocol/message.js';
 import type { Extension } from '../../core/server/extension.js';
 import { normalize } from '../../core/uri-template/escapes.js';
 import { SkillTree } from './skill-tree.js';
-import type { McpSkills } from './skill.js';
+import { Faults, type McpSkills } from './skill.js';
 
 const CAPABILITY = { extensions: { 'io.modelcontextprotocol/skills': { directoryRead: true } } };
 
@@ -19,24 +19,25 @@ export interface SkillsOption {
   readonly skills?: McpSkills | readonly McpSkills[];
 }
 
-/** Skills: folders of instructions. Their files are plain resources, so legacy clients read them too. */
+/** Skills: folders of instructions. Their files are plain resources, which any client can read. */
 export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption): Extension {
   const sources = [skills].flat();
   if (sources.length === 0) return {};
   const tree = new SkillTree(runtime);
+  const methods = {
+    'skills/list': listEntries(tree.list, runtime.cacheHints),
+    'skills/get': getSkill(tree, runtime),
+    'resources/directory/read': readDirectory(tree, runtime),
+  };
   return {
-    capabilities: (era) => (era === 'modern' ? CAPABILITY : undefined),
+    capabilities: () => CAPABILITY,
     entryKinds: [tree.kind],
     declare() {
-      for (const source of sources) tree.add(source);
+      const faults = new Faults();
+      for (const source of sources) tree.add(source, faults);
+      faults.throwIfAny();
     },
-    methods: {
-      modern: {
-        'skills/list': listEntries(tree.list, runtime.cacheHints),
-        'skills/get': getSkill(tree, runtime),
-        'resources/directory/read': readDirectory(tree, runtime),
-      },
-    },
+    methods: { legacy: methods, modern: methods },
   };
 }
 
