@@ -62,16 +62,33 @@ describe('the nest-mcp-server command', () => {
     expect(stderr.split('\n')).toEqual([expect.stringContaining(`${module}: ${cause}`), '']);
   });
 
-  it('passes an unchanged server, and lists its warnings', async () => {
+  it('passes an unchanged server, and folds its warnings', async () => {
     expect(await run('check', app, saved)).toEqual({
       status: 0,
       output: `The server keeps the contract in ${saved}.\n`,
       notes: [
         expect.stringMatching(/tool audit \(Shop.audit\): Some hosts refuse a tool with no "desc/),
-        expect.stringMatching(/tool carts_create .*only a verb and a path/),
-        expect.stringMatching(/tool carts_find_one .*only a verb and a path/),
+        expect.stringMatching(/tool audit .*Arguments with no description: code. \(3 more like it/),
+        expect.stringMatching(/tool carts_create .*only a verb and a path.*\(1 more like it/),
       ],
     });
+  });
+
+  it('lists each tool and argument that has no description, with describe', async () => {
+    const { notes } = await run('describe', app);
+    expect(notes).toEqual(
+      expect.arrayContaining([
+        expect.stringMatching(/tool carts_create .*only a verb and a path/),
+        expect.stringMatching(/tool carts_find_one .*only a verb and a path/),
+        expect.stringMatching(/tool carts_find_one .*Arguments with no description: id\.$/),
+      ]),
+    );
+  });
+
+  it('exits with 1 on any change with --strict, such as a new tool', async () => {
+    const earlier = JSON.stringify({ ...contract(), tools: contract().tools.slice(1) });
+    expect((await run('check', '--strict', app, file('earlier.json', earlier))).status).toBe(1);
+    expect((await run('check', '--strict', app, saved)).status).toBe(0);
   });
 
   it('exits with 1 on a breaking change, and with 0 on a compatible one', async () => {
@@ -141,6 +158,36 @@ describe('the nest-mcp-server command', () => {
     );
   });
 
+  const registryFile = (server: object, url = 'https://acme.com/mcp') =>
+    serverJsonOf(contractWith({ server: { name: 'shop', version: '1.0.0', ...server } }), { url });
+
+  it.each([
+    ['@acme/orders', 'com.acme/acme-orders'],
+    ['orders!', 'com.acme/orders'],
+    ['com.acme/_orders', 'com.acme/com.acme-_orders'],
+    ['注文', 'com.acme/server'],
+  ])('makes of %s a name that the registry takes', (name, made) => {
+    expect(registryFile({ name }).document.name).toBe(made);
+  });
+
+  it('refuses a version that is not one version', () => {
+    for (const version of ['latest', '^1.2.3', '>=1', '1.x', '1.2.*', '1 - 2', '1 || 2']) {
+      expect(() => registryFile({ version })).toThrow('one exact "version"');
+    }
+    for (const version of ['1.0.0-x.1', '1.0.0-beta.x', '2027.01', 'xenon']) {
+      expect(registryFile({ version }).document.version).toBe(version);
+    }
+  });
+
+  it.each(['http://acme.com/', 'https://localhost/', 'https://a.localhost/', 'https://[::1]/'])(
+    'leaves out the remote %s and an http website, and says so',
+    (url) => {
+      const { document, warnings } = registryFile({ websiteUrl: 'http://acme.com' }, url);
+      expect(document).toMatchObject({ remotes: undefined, websiteUrl: undefined });
+      expect(warnings.join()).toMatch(/no "remotes".*"websiteUrl" is left out/);
+    },
+  );
+
   const checking = (content: string | Buffer) => () => ['check', app, file('bad.json', content)];
   it.each<[string, () => string[]]>([
     ['there is no such file. Build', () => ['describe', 'dist/nowhere.js']],
@@ -156,6 +203,7 @@ describe('the nest-mcp-server command', () => {
     ["it can't be written", () => ['describe', app, '--out', join(folder, 'no/mcp.json')]],
     ['--format must be one of', () => ['describe', app, '--format', 'yaml']],
     ['--name must be', () => ['describe', app, '--format', 'server.json', '--name', 'shop']],
+    ['--strict is for "check"', () => ['describe', app, '--strict']],
     ['--out is for "describe"', () => ['check', app, saved, '--out', 'x']],
     ["Unknown option '--fromat'", () => ['describe', app, '--fromat']],
     ['Use "describe', () => ['check', app]],

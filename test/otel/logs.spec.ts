@@ -42,6 +42,7 @@ describe.each(ADAPTERS)('the log on %s', (adapter) => {
   it('says at boot what is served and where', () => {
     expect(boot.filter((line) => line.endsWith('McpModule'))).toEqual([
       expect.stringMatching(/^log: Serving "limits" at \/mcp: \d+ tools, \d+ resources, 1 prompt /),
+      expect.stringMatching(/^log: 0 tools and \d+ arguments have no description/),
     ]);
   });
 

@@ -175,6 +175,22 @@ describe('a mistake in an entry fails at boot, with its class and method', () =>
     expect((await boot({ providers })).filter((line) => line.startsWith('warn'))).toEqual([
       expect.stringMatching(/Orders\.find: .*refuse its name.*"anyOf" at its root/),
       expect.stringMatching(/Orders\.find: Some model APIs refuse its name/),
+      expect.stringMatching(/Orders\.find: Cursor drops/),
+    ]);
+  });
+
+  it('and missing descriptions get one line, with their counts', async () => {
+    const input = z.object({ id: z.number(), note: z.string().describe('Why.'), at: z.string() });
+    const providers = [
+      tool({ name: 'a', input }),
+      tool({ name: 'b' }),
+      tool({ name: 'users_find_all', description: 'Users: find all' }),
+      tool({ name: 'c', description: 'Finds.', input }),
+    ];
+    expect((await boot({ providers })).filter((line) => /description/.test(line))).toEqual([
+      expect.stringMatching(
+        /^warn.* 3 tools and 4 arguments have no description.*nest-mcp-server describe/,
+      ),
     ]);
   });
 });

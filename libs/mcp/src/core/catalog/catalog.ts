@@ -75,6 +75,7 @@ export class Catalog {
   #resourceRules: RuleSet = RESOURCE_RULES;
 
   constructor(
+    private readonly serverName: string,
     private readonly pageSize: number,
     private readonly warn: (message: string) => void,
     /** Throws for an entry that this server can't serve as it is declared. */
@@ -121,7 +122,7 @@ export class Catalog {
   buildTool(options: ToolOptions & { name: string }, origin: Origin): ToolEntry {
     this.checkEntry?.(options);
     checkOptions(options, this.#toolRules);
-    const tool = toolEntry(options, origin);
+    const tool = toolEntry(options, origin, this.serverName);
     return this.#extensions.reduce(
       (each, { toolOptions }) => toolOptions?.adapt?.(each) ?? each,
       options.fields ? withFieldChoice(tool) : tool,

@@ -20,7 +20,11 @@ export interface ToolEntry extends Entry {
   readonly warnings: readonly string[];
 }
 
-export function toolEntry(options: ToolOptions & { name: string }, origin: Origin): ToolEntry {
+export function toolEntry(
+  options: ToolOptions & { name: string },
+  origin: Origin,
+  server: string,
+): ToolEntry {
   const { title, annotations } = options;
   const base = baseEntry(options, origin);
   const output = options.output && compileOutput(options.output);
@@ -29,7 +33,10 @@ export function toolEntry(options: ToolOptions & { name: string }, origin: Origi
   const listedInput = fitForHosts.input(input?.json ?? NO_ARGUMENTS);
   const listedOutput = output && fitForHosts.output(output.json);
   const [inputSchema, outputSchema] = [listedInput.json, listedOutput?.json];
-  const findings = toolFindings(options).concat(listedInput.findings, listedOutput?.findings ?? []);
+  const findings = toolFindings(options, server).concat(
+    listedInput.findings,
+    listedOutput?.findings ?? [],
+  );
 
   return {
     kind: 'tool',

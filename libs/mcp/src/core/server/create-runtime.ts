@@ -35,6 +35,7 @@ export function createRuntime(
   }
   const [secret = randomBytes(32).toString('hex'), ...older] = [options.secret ?? []].flat();
   const catalog = new Catalog(
+    options.name,
     options.pageSize ?? DEFAULT_PAGE_SIZE,
     (text) => log.warn(text),
     framework.checkEntry,

@@ -1,4 +1,6 @@
 import type { Logger } from '@nestjs/common';
+import { descriptionOf, undescribedArguments } from '../../core/catalog/descriptions.js';
+import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { McpModuleOptions } from '../options/module-options.js';
 
@@ -20,6 +22,7 @@ export function logBoot(
     ),
   ];
   logger.log(`Serving "${options.name}"${path ? ` at ${path}` : ''}: ${found.join(', ')}`);
+  logUndescribed(logger, [...catalog.tools.values()]);
   const unusable = STREAM_OPTIONS.filter((name) => options.serverless && options[name]);
   if (path && unusable.length > 0) {
     logger.warn(`With "serverless" there is no stream for: "${unusable.join('", "')}".`);
@@ -34,6 +37,17 @@ export function logBoot(
   if (options.auth === undefined && !endpoint.guarded && !fallback.guarded) {
     logger.warn(`${path} is open to anyone. Set "auth", or "auth: false" if that is on purpose.`);
   }
+}
+
+/** It is a warning only if a tool has no text at all, which some hosts refuse. */
+function logUndescribed(logger: Logger, all: readonly ToolEntry[]): void {
+  const tools = all.map(descriptionOf).filter((kind) => kind !== 'written');
+  const args = all.flatMap(undescribedArguments);
+  if (tools.length + args.length === 0) return;
+  logger[tools.includes('missing') ? 'warn' : 'log'](
+    `${count(tools.length, 'tool')} and ${count(args.length, 'argument')} have no description, so a ` +
+      'model has to guess. To list them, run "npx nest-mcp-server describe dist/app.module.js".',
+  );
 }
 
 /**

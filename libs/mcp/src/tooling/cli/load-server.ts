@@ -5,13 +5,13 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import { messageOf } from '../../core/protocol/rules.js';
 import { contractOf } from '../contract/document/contract-of.js';
 import type { McpContract } from '../contract/document/contract.js';
-import { catalogWarnings } from '../contract/document/warnings.js';
+import { catalogWarnings, type Warning } from '../contract/document/warnings.js';
 import { findServer, isApp, type ServerSource } from '../contract/find-server.js';
 import { checkIsFile } from './contract-file.js';
 
 export interface LoadedServer {
   readonly contract: McpContract;
-  readonly warnings: readonly string[];
+  readonly warnings: readonly Warning[];
   /** The endpoint's public URL, if `auth` states it. */
   readonly resource: string | undefined;
 }

@@ -3,13 +3,14 @@ import { parseArgs } from 'node:util';
 import { messageOf } from '../../core/protocol/rules.js';
 import { compareContracts } from '../contract/compare/compare-contracts.js';
 import type { McpContractChange } from '../contract/compare/change.js';
+import type { Warning } from '../contract/document/warnings.js';
 import { readContract } from './contract-file.js';
 import type { ServerLoader } from './load-server.js';
 import { markdownOf } from './markdown.js';
 import { serverJsonOf } from './server-json.js';
 
 const USAGE = `Usage:
-  nest-mcp-server describe <module file>               Prints the server's contract
+  nest-mcp-server describe <module file>               Prints the server's contract, and all warnings
   nest-mcp-server check <module file> <contract file>  Exits with 1 on a breaking change
 
 The module file is a built one, such as dist/app.module.js.
@@ -17,6 +18,9 @@ The module file is a built one, such as dist/app.module.js.
 Options:
   --export <name>  The export to use: a module, or a function that gives an app
   --id <id>        The server to use, in an app that has several
+
+Option of check:
+  --strict         Exits with 1 on any change, such as a new tool
 
 Options of describe:
   --format <name>  json (the default), markdown or server.json
@@ -29,21 +33,25 @@ const TEXT = { type: 'string' } as const;
 const OPTIONS = { export: TEXT, id: TEXT, format: TEXT, out: TEXT, url: TEXT, name: TEXT };
 const FORMATS = ['json', 'markdown', 'server.json'];
 
-type Flags = Partial<Record<keyof typeof OPTIONS, string>>;
+type Flags = Partial<Record<keyof typeof OPTIONS, string>> & { strict?: boolean };
 
 export interface Outcome {
   /** For stdout. */
   readonly output?: string;
   /** Lines for stderr. */
   readonly notes?: readonly string[];
-  /** 1 is for a breaking change alone, so that a script can tell it from a failure. */
+  /** 1 is for a change of the contract alone, so that a script can tell it from a failure. */
   readonly status: 0 | 1 | 2;
 }
 
 /** Never rejects. */
 export async function runCommand(args: string[], load: ServerLoader): Promise<Outcome> {
   try {
-    const options = { ...OPTIONS, help: { type: 'boolean', short: 'h' } } as const;
+    const options = {
+      ...OPTIONS,
+      strict: { type: 'boolean' },
+      help: { type: 'boolean', short: 'h' },
+    } as const;
     const { values, positionals } = parseArgs({ args, options, allowPositionals: true });
     if (values.help) return { output: USAGE, status: 0 };
     const [command, module, file, ...extra] = positionals;
@@ -61,6 +69,7 @@ export async function runCommand(args: string[], load: ServerLoader): Promise<Ou
 async function describe(module: string, flags: Flags, load: ServerLoader): Promise<Outcome> {
   const { format = 'json', out } = flags;
   if (!FORMATS.includes(format)) throw new Error(`--format must be one of: ${FORMATS.join(', ')}.`);
+  refuse(flags, ['strict'], 'check');
   if (format !== 'server.json') refuse(flags, ['url', 'name'], '--format server.json');
   const { contract, warnings, resource } = await load(module, flags);
   const registry =
@@ -71,7 +80,7 @@ async function describe(module: string, flags: Flags, load: ServerLoader): Promi
     format === 'markdown'
       ? markdownOf(contract)
       : `${JSON.stringify(registry?.document ?? contract, null, 2)}\n`;
-  const notes = [...warnings, ...(registry?.warnings ?? [])].map(asWarning);
+  const notes = [...warnings.map(({ text }) => text), ...(registry?.warnings ?? [])].map(asWarning);
   if (out === undefined) return { output, notes, status: 0 };
   await writeFile(out, output).catch((cause: unknown) => {
     throw new Error(`${out}: it can't be written. ${messageOf(cause)}`, { cause });
@@ -98,9 +107,21 @@ async function check(
         `To accept the changes, write ${file} again with "describe --out".`;
   return {
     output: `${[...lines, verdict].join('\n')}\n`,
-    notes: warnings.map(asWarning),
-    status: broken.length > 0 ? 1 : 0,
+    notes: folded(warnings).map(asWarning),
+    status: (flags.strict ? changes : broken).length > 0 ? 1 : 0,
   };
+}
+
+/** Gives the first warning of each kind, with the number of the others. */
+function folded(warnings: readonly Warning[]): string[] {
+  return [...new Set(warnings.map(({ kind }) => kind))].map((kind) => {
+    const [first = '', ...others] = warnings.flatMap((each) =>
+      each.kind === kind ? each.text : [],
+    );
+    return others.length > 0
+      ? `${first} (${others.length} more like it, which "describe" lists)`
+      : first;
+  });
 }
 
 function refuse(flags: Flags, names: readonly (keyof Flags)[], owner: string): void {

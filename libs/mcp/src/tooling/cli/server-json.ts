@@ -1,17 +1,22 @@
 // The file by which the MCP Registry lists a server.
+import { isIP } from 'node:net';
 import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
 import { checkerOf } from '../../core/schema/json-schema/checker.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
+import { isPublicAddress } from '../../outbound/public-address.js';
 import type { McpContract } from '../contract/document/contract.js';
 
 const SCHEMA = 'https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json';
-const NAME = /^(?=.{3,200}$)[a-z\d.-]+\/[\w.-]+$/i;
+const NAME = /^(?=.{3,200}$)[a-z\d][a-z\d.-]*[a-z\d]\/[a-z\d][\w.-]*[a-z\d]$/i;
+/** `latest`, `^1.2.3`, `1 - 2`, `1 || 2` or `1.x`. */
+const NOT_ONE_VERSION =
+  /^latest$|^\s*[\^~<>=]|\s-\s|\|\||^\s*(v?\d+\.)*(x\.|\*\.|(?<=\.)[x*]\s*(-|$))/i;
 const MAX_TEXT = 100;
 const ICON_KEYS = ['src', 'mimeType', 'sizes', 'theme'];
 
 type Warn = (text: string) => void;
 
-/** The document is valid whatever the server's options. `warnings` say what was guessed or cut. */
+/** The registry takes the document. `warnings` say what was guessed, cut or left out for that. */
 export function serverJsonOf(
   { server }: McpContract,
   { name, url }: { readonly name?: string; readonly url?: string },
@@ -21,13 +26,22 @@ export function serverJsonOf(
   }
   if (url !== undefined && !isWebUrl(url)) throw new Error('--url must be an http(s) URL.');
   if (server.version.length > 255) throw new Error('The registry takes no "version" this long.');
+  if (NOT_ONE_VERSION.test(server.version)) {
+    throw new Error(
+      `The registry takes one exact "version", such as 1.2.0, and not ${server.version}.`,
+    );
+  }
   const warnings: string[] = [];
   const warn: Warn = (text) => warnings.push(`server.json: ${text}`);
-  if (!url) warn('It has no "remotes". Give --url with the public URL of the endpoint.');
+  const remote = isPublicUrl(url) ? url : undefined;
+  if (!remote) warn('It has no "remotes". Give --url with the public https URL of the endpoint.');
   if (!server.description) warn('Its "description" is only the name. Give McpModule one.');
-  const href = isWebUrl(server.websiteUrl) ? new URL(server.websiteUrl).href : undefined;
-  const websiteUrl = isUri(href) ? href : undefined;
-  if (server.websiteUrl && !websiteUrl) warn('"websiteUrl" is left out, since it is no valid URL.');
+  const href = isWebUrl(server.websiteUrl)
+    ? new URL(server.websiteUrl).href.replaceAll("'", '%27')
+    : '';
+  const websiteUrl = href.startsWith('https:') && isUri(href) ? href : undefined;
+  if (server.websiteUrl && !websiteUrl)
+    warn('"websiteUrl" is left out, since it is no valid https URL.');
   const icons = arrayOrEmpty(server.icons).filter(isObject);
   const takenIcons = icons.filter(isRegistryIcon);
   if (takenIcons.length < icons.length) {
@@ -35,13 +49,13 @@ export function serverJsonOf(
   }
   const document = {
     $schema: SCHEMA,
-    name: name ?? nameFor(server.name, url ?? websiteUrl, warn),
+    name: name ?? nameFor(server.name, remote ?? websiteUrl, warn),
     title: shortened('title', server.title, warn),
     description: shortened('description', server.description || server.name, warn),
     version: server.version,
     websiteUrl,
     icons: takenIcons.length > 0 ? takenIcons.map((icon) => pick(icon, ICON_KEYS)) : undefined,
-    remotes: url && [{ type: 'streamable-http', url }],
+    remotes: remote && [{ type: 'streamable-http', url: remote }],
   };
   return { document, warnings };
 }
@@ -64,13 +78,18 @@ function nameFor(serverName: string, url: string | undefined, warn: Warn): strin
     .reverse()
     .join('.')
     .replaceAll(/[^a-z\d.]+/g, '-');
-  const name = `${domain.slice(0, 99)}/${serverName.replaceAll(/[^\w.-]+/g, '-').slice(0, 100)}`;
+  const name = `${trimmed(domain.slice(0, 99), 'localhost')}/${trimmed(serverName.replaceAll(/[^\w.-]+/g, '-').slice(0, 100), 'server')}`;
   warn(`Its name is a guess: ${name}. Give --name, in a namespace that you own.`);
   return name;
 }
 
+/** Each half of a name has two characters or more, and a letter or digit at both ends. */
+function trimmed(part: string, fallback: string): string {
+  return /[a-z\d].*[a-z\d]/i.exec(part)?.[0] ?? fallback;
+}
+
 function shortened(member: string, text: unknown, warn: Warn): string | undefined {
-  if (typeof text !== 'string' || text === '') return undefined;
+  if (typeof text !== 'string' || text.trim() === '') return undefined;
   // JSON Schema counts a length in code points.
   const characters = Array.from(text);
   if (characters.length <= MAX_TEXT) return text;
@@ -80,6 +99,12 @@ function shortened(member: string, text: unknown, warn: Warn): string | undefine
 
 function isWebUrl(value: unknown): value is string {
   return typeof value === 'string' && /^https?:\/\/\S+$/.test(value) && URL.canParse(value);
+}
+
+function isPublicUrl(url: string | undefined): boolean {
+  if (!isWebUrl(url) || !url.startsWith('https:')) return false;
+  const host = new URL(url).hostname.replace(/^\[(.*)\]$/, '$1');
+  return isIP(host) ? isPublicAddress(host) : !/(^|\.)localhost\.?$/.test(host);
 }
 
 /** The schema's format "uri" is stricter than `URL`, which lets a stray "%" or "[" through. */

@@ -42,9 +42,9 @@ const SCHEMA_CHECKS = {
   output: { ofRoot: checksOf('root', 'output'), ofParts: checksOf('part', 'output') },
 };
 
-export function toolFindings(tool: Parameters<Required<HostRule>['tool']>[0]): HostFinding[] {
+export function toolFindings(...tool: Parameters<Required<HostRule>['tool']>): HostFinding[] {
   return TOOL_CHECKS.flatMap(({ id: rule, check }) => {
-    const breach = check(tool);
+    const breach = check(...tool);
     return breach ? [{ rule, subject: 'tool', message: breach.message, isFixed: false }] : [];
   });
 }

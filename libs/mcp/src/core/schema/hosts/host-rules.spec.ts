@@ -113,8 +113,13 @@ it.each([
   expect(fit(source)).toEqual({ json: source, findings: [] });
 });
 
-it('finds an odd name and a blank description', () => {
-  const rulesOf = (tool) => toolFindings(tool).map(({ rule }) => rule);
-  expect(rulesOf({ name: 'a.b', description: ' ' })).toEqual(['tool-name', 'no-description']);
-  expect(rulesOf({ name: 'a_b', description: 'Does it.' })).toEqual([]);
+it.each([
+  [{ name: 'a.b' }, ['tool-name']],
+  [{ name: '2fa_enable' }, ['tool-name']],
+  [{ name: '-a' }, ['tool-name']],
+  [{ name: 'a'.repeat(54) }, ['full-name']],
+  [{ name: 'a', description: 'x'.repeat(2049) }, ['long-description']],
+  [{ name: '_'.repeat(53), description: 'x'.repeat(2048) }, []],
+])('judges the name and description of a tool (%#)', (tool, rules) => {
+  expect(toolFindings(tool, 'orders').map(({ rule }) => rule)).toEqual(rules);
 });

@@ -28,14 +28,19 @@ type Check<Subject extends unknown[]> = (...subject: Subject) => Breach | false 
 
 /** A rule is about the tool itself, the root of its schema, or every part of that schema. */
 export interface HostRule {
-  readonly tool?: Check<[{ readonly name: string; readonly description?: string }]>;
+  readonly tool?: Check<
+    [tool: { readonly name: string; readonly description?: string }, server: string]
+  >;
   readonly root?: Check<[JsonObject]>;
   readonly part?: Check<[JsonObject, Place]>;
   /** Clients compile an output's schema too, so what stops their validator counts there as well. */
   readonly coversOutput?: true;
 }
 
-const TOOL_NAME = /^[\w-]{1,64}$/;
+const TOOL_NAME = /^[a-z_][\w-]{0,63}$/i;
+/** Cursor counts the server's name, a separator and the tool's name. */
+const MAX_FULL_NAME = 60;
+const MAX_DESCRIPTION = 2048;
 const PROPERTY_NAME = /^[\w.-]{1,64}$/;
 const UNIONS = ['anyOf', 'oneOf', 'allOf'];
 
@@ -50,13 +55,21 @@ export const HOST_RULES: Readonly<Record<string, HostRule>> = {
   'tool-name': {
     tool: ({ name }) =>
       !TOOL_NAME.test(name) && {
-        message: 'Some model APIs refuse its name: use up to 64 letters, digits, "_" and "-".',
+        message:
+          'Some model APIs refuse its name: use up to 64 letters, digits, "_" and "-", and start with a letter or "_".',
       },
   },
-  'no-description': {
-    tool: ({ description }) =>
-      !description?.trim() && {
-        message: 'Some hosts refuse a tool with no "description". Say what it does.',
+  'full-name': {
+    tool: ({ name }, server) =>
+      TOOL_NAME.test(name) &&
+      `${server}:${name}`.length > MAX_FULL_NAME && {
+        message: `Cursor drops a tool whose name and the server's are over ${MAX_FULL_NAME - 1} characters together. Shorten one.`,
+      },
+  },
+  'long-description': {
+    tool: ({ description = '' }) =>
+      description.length > MAX_DESCRIPTION && {
+        message: `Claude Code cuts its description at ${MAX_DESCRIPTION} characters. Move the details to its arguments.`,
       },
   },
   'scoped-reference': {
