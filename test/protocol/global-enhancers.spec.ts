@@ -12,8 +12,8 @@ import { BaseExceptionFilter, Reflector } from '@nestjs/core';
 import { ApiPropertyOptional } from '@nestjs/swagger';
 import { Exclude, Expose, instanceToPlain, plainToInstance, Transform } from 'class-transformer';
 import { IsInt, IsOptional, IsString } from 'class-validator';
-import { McpPrompt, McpResource, McpTool } from 'nest-mcp-server';
-import { map, mergeMap, of } from 'rxjs';
+import { McpContext, McpPrompt, McpResource, McpTool, McpToolError } from 'nest-mcp-server';
+import { catchError, map, mergeMap, of, throwError } from 'rxjs';
 import { z } from 'zod';
 import { ADAPTERS } from '../support/app.js';
 import { textOf, Wire } from '../support/wire.js';
@@ -238,6 +238,26 @@ describe('a copy that an interceptor makes', () => {
     const list = [make(Open, { id: 2, balance: 5 }), new User()];
     expect(await sent(list, [reversed])).toEqual([USER, { id: 2, balance: 5 }]);
   });
+});
+
+it("no global interceptor replaces a question, or a tool's own failure", async () => {
+  class Asking {
+    @McpTool() ask(ctx: McpContext) {
+      return ctx.elicit('sure', { message: 'Sure?', schema: z.object({ yes: z.boolean() }) });
+    }
+    @McpTool() fail() {
+      throw new McpToolError('No such order');
+    }
+  }
+  for (const instead of [of({ ok: false }), throwError(() => new Error('Other'))]) {
+    const catching = { intercept: (_, next) => next.handle().pipe(catchError(() => instead)) };
+    const configure = (app) => app.useGlobalInterceptors(catching);
+    await withApp({ providers: [Asking], configure }, async ({ url }) => {
+      const wire = new Wire(url, 'modern', { capabilities: { elicitation: {} } });
+      expect((await wire.call('ask', {})).result.resultType).toBe('input_required');
+      expect(textOf((await wire.call('fail', {})).result)).toBe('No such order');
+    });
+  }
 });
 
 describe('global pipes', () => {

@@ -38,7 +38,7 @@ export interface Exposure {
   /** With `isOneWay`, only those for this direction alone, as with `toPlainOnly`. */
   transformsOf(key: string, isOneWay?: boolean): readonly TransformFn[];
   transformerOf(key: string): Transformer | undefined;
-  /** Each gives what `@Type()` says of a property of `owner`. */
+  /** Each gives what `@Type()` says of a property of `owner`. It has no parameter if that is fixed. */
   readonly types: ReadonlyMap<string, (owner: object) => NamedType | undefined>;
 }
 
@@ -101,6 +101,13 @@ function typeOf(type: DtoClass, property: string, object: object): unknown {
   return typeFunction ? typeFunction({ newObject: {}, object, property }) : reflectedType;
 }
 
+function typeReader(type: DtoClass, key: string): (owner: object) => NamedType | undefined {
+  const { typeFunction } = storage.findTypeMetadata(type, key);
+  if (typeFunction?.length) return (owner) => namedTypeOf(type, key, owner);
+  let named: NamedType | undefined;
+  return () => (named ??= namedTypeOf(type, key, {}));
+}
+
 function namedTypeOf(type: DtoClass, property: string, owner: object): NamedType | undefined {
   const found = typeOf(type, property, owner);
   const named = isClass(found) ? found : undefined;
@@ -146,9 +153,7 @@ function readExposure(type: DtoClass, way: TransformationType): Exposure {
   const nameOf = (key: string): string => names.get(key) ?? key;
   const keys = new Map([...names].map(([key, name]) => [name, key]));
   const typed = keysIn('_typeMetadatas', type);
-  const types = typed.map(
-    (key) => [key, (owner: object) => namedTypeOf(type, key, owner)] as const,
-  );
+  const types = typed.map((key) => [key, typeReader(type, key)] as const);
   return {
     isDecorated: isClosed || exposed.length + hidden.size + grouped.size + transformed.length > 0,
     exposed,

@@ -10,6 +10,7 @@ import {
   recordSerialized,
   type Serialized,
 } from '../../core/schema/output/copies.js';
+import { isOwnError } from './filters.js';
 
 const MAX_ENVELOPE_DEPTH = 3;
 
@@ -20,6 +21,8 @@ export class Interception {
   readonly #paths: string[][] = [];
   /** What the global interceptors were given. */
   #given: unknown;
+  /** An error of ours, such as a question for the user, which no global interceptor may replace. */
+  ownError: Error | undefined;
 
   /** The first `globalCount` are global. A handler's own envelope is part of its result. */
   constructor(
@@ -31,6 +34,7 @@ export class Interception {
 
   /** Takes what the interceptors gave out of its envelopes. */
   unwrap(value: unknown): unknown {
+    if (this.ownError) throw this.ownError;
     const result = this.#paths
       .flat()
       .reduce<unknown>(
@@ -54,6 +58,7 @@ export class Interception {
   }
 
   #watched(interceptor: NestInterceptor, at: number): NestInterceptor {
+    const isInnermost = at === this.globalCount - 1;
     return {
       intercept: async (context, next) => {
         const serialized: Serialized = new Map();
@@ -64,10 +69,13 @@ export class Interception {
             results.subscribe({
               next: (value: unknown) => {
                 input = { value };
-                if (at === this.globalCount - 1) this.#given = value;
+                if (isInnermost) [this.#given, this.ownError] = [value, undefined];
                 recordSerialized(serialized, () => subscriber.next(value));
               },
-              error: (error: unknown) => subscriber.error(error),
+              error: (error: unknown) => {
+                if (isInnermost && isOwnError(error)) this.ownError = error;
+                subscriber.error(error);
+              },
               complete: () => subscriber.complete(),
             }),
           );

@@ -147,18 +147,19 @@ export class NestInvocation implements Invocation, Supply {
   async #invokeEnhanced(input: unknown): Promise<unknown> {
     const { handler, pipeline } = this.binding;
     let running: Promise<unknown> | undefined;
+    let interception: Interception | undefined;
     let value: unknown;
     try {
       const instance = await this.#resolve(handler.host);
       const interceptors = await this.#resolveAll(pipeline.interceptors);
-      const interception = new Interception(interceptors, pipeline.globals?.interceptors.length);
+      interception = new Interception(interceptors, pipeline.globals?.interceptors.length);
       const run = async (): Promise<unknown> =>
         callOn(instance, handler.methodName, await this.#argumentsFor(input));
       const next = (): Promise<unknown> => (running = run());
       const intercepted = runInterceptors(interception.interceptors, handler, this.#args, next);
       value = interception.unwrap(await lastValue(intercepted, this.context));
     } catch (error) {
-      if (!this.context.signal.aborted) return await this.#filter(error);
+      if (!this.context.signal.aborted) return await this.#filter(interception?.ownError ?? error);
       // The interceptors are unsubscribed, but the handler is in flight until it settles.
       await running?.catch(() => {});
       throw error;

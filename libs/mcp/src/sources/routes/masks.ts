@@ -3,9 +3,9 @@ import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { isLiteral } from '../../core/schema/dto-class.js';
 import { pendingKindOf } from '../../core/schema/output/built-ins.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
-import type { Rule } from '../../core/schema/output/plan.js';
+import { type Named, namedBy, NONE, type Rule } from '../../core/schema/output/plan.js';
 import { ANY_SHAPE } from '../../core/schema/output/shape.js';
-import { type Named, namedBy, NONE, Walk } from '../../core/schema/output/to-json.js';
+import { Walk } from '../../core/schema/output/to-json.js';
 
 /** What a route has given its response to serialize. */
 export interface MaskedBody {

@@ -62,6 +62,11 @@ export class Outline {
       .map(({ pattern }) => pattern);
   }
 
+  /** Whether an object may match one of several alternatives. */
+  get isUnion(): boolean {
+    return this.objects.length > 1;
+  }
+
   /** Whether `""` can be valid. */
   get takesEmptyText(): boolean {
     return (this.canBeEmpty ??=
@@ -93,7 +98,7 @@ export class Outline {
 
   /** Leaves out the alternatives of a union that `value` clearly does not match. */
   narrow(value: JsonObject): Outline {
-    if (this.objects.length < 2) return this;
+    if (!this.isUnion) return this;
     const ratings = (this.raters ??= this.objects.map(likenessTo)).map((rate) => rate(value));
     const signature = ratings.join('');
     let outline = this.narrowed.get(signature);

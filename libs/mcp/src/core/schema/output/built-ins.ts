@@ -29,6 +29,6 @@ export function pendingKindOf(
 }
 
 /** The `toJSON` of a `Buffer` is passed over, since bytes are written as Base64. */
-export function hasToJson(value: { toJSON?: unknown }): value is { toJSON(): unknown } {
+export function hasToJson(value: object & { toJSON?: unknown }): value is { toJSON(): unknown } {
   return typeof value.toJSON === 'function' && !types.isUint8Array(value);
 }

@@ -61,14 +61,14 @@ export function recordSerialized<T>(serialized: Serialized, work: () => T): T {
 
 /** The origins of copies. One walk has its own, since a `toJSON` may give a long-lived object. */
 export class Copies {
-  constructor(private own?: WeakMap<object, Origin>) {}
+  constructor(private own?: Map<object, Origin> | WeakMap<object, Origin>) {}
 
   originOf(value: object): Origin | undefined {
     return this.own?.get(value) ?? origins.get(value);
   }
 
   note(copy: object, origin: Origin): void {
-    (this.own ??= new WeakMap()).set(copy, origin);
+    (this.own ??= new Map()).set(copy, origin);
   }
 
   /** Pairs each object in `copy` with the one at its position in `source`. */
@@ -87,12 +87,23 @@ export class Copies {
       const applied = known?.applied ?? serialized.get(from);
       // An instance of the source's class has all of its masks by itself.
       if (isLiteral(made) || classOf(made) !== classOf(from)) {
+        const earlier = this.originOf(from);
+        const source = hasToJson(from) ? from : (earlier?.source ?? from);
+        const type = isLiteral(from) ? undefined : classOf(from);
+        const classes = type ? [...(earlier?.classes ?? []), type] : earlier?.classes;
         const isComplete = known?.isComplete && applied === classOf(from);
-        this.note(made, { ...this.#inherited(from, made, applied), isComplete, madeBy });
+        this.note(made, {
+          source,
+          classes,
+          applied: isLiteral(made) ? (applied ?? earlier?.applied) : undefined,
+          isComplete,
+          madeBy,
+        });
       }
       const exposure = applied && exposureOf.output(applied);
       const members = types.isMap(from) ? Object.fromEntries(from) : from;
-      for (const [name, member] of Object.entries(made)) {
+      for (const name of Object.keys(made)) {
+        const member = made[name];
         const key = exposure ? exposure.keyOf(name) : name;
         // What a transform gives is the app's own choice, and no copy.
         if (isContainer(member) && !exposure?.transformerOf(key)) {
@@ -101,16 +112,6 @@ export class Copies {
       }
     };
     visit(copy, source, byToJson ? 'toJSON' : undefined);
-  }
-
-  #inherited(from: object, made: object, applied: DtoClass | undefined): Origin {
-    const earlier = this.originOf(from);
-    const type = classOf(from);
-    return {
-      source: hasToJson(from) ? from : (earlier?.source ?? from),
-      classes: [...(earlier?.classes ?? []), ...(type && !isLiteral(from) ? [type] : [])],
-      applied: isLiteral(made) ? (applied ?? earlier?.applied) : undefined,
-    };
   }
 
   /**

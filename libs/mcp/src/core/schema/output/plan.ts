@@ -41,6 +41,15 @@ export interface Rule {
   readonly onlyIfAdded: boolean;
 }
 
+/** What the `@Type()`s of an object's classes name for one of its members. */
+export type Named = readonly NamedType[];
+
+export const NONE: readonly never[] = [];
+
+export function namedBy(rule: Rule | undefined, owner: object): Named {
+  return rule ? rule.types.flatMap((typeOf) => typeOf(owner) ?? []) : NONE;
+}
+
 interface Layer {
   readonly type: DtoClass;
   readonly exposure: Exposure;
@@ -131,14 +140,15 @@ export class Plan {
     const keys = Object.keys(value);
     const ownCount = keys.length;
     // What a `toJSON` has left out stays out.
-    if (madeBy !== 'toJSON') keys.push(...this.added.filter((key) => !keys.includes(key)));
+    if (madeBy !== 'toJSON' && this.added.length > 0)
+      keys.push(...this.added.filter((key) => !keys.includes(key)));
     const view: JsonObject = {};
     keys.forEach((key, index) => {
       const rule = key === '__proto__' ? undefined : this.ruleOf(key);
       if (!rule) return;
       const { name, property, steps } = rule;
       if (rule.onlyIfAdded && (madeBy === 'toJSON' || keyIn(source, property) in source)) return;
-      if (view[name] !== undefined && Object.hasOwn(view, name) && index >= ownCount) return;
+      if (index >= ownCount && view[name] !== undefined && Object.hasOwn(view, name)) return;
       let shown = owner[key];
       if (typeof shown === 'function' && this.added.includes(key)) shown = shown.call(owner);
       const held: unknown =

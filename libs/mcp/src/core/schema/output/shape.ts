@@ -35,6 +35,7 @@ const shapesOf = memoize((outline: Outline) =>
 /** What `output` declares at one position of a result. */
 export class Shape {
   #fields: ReadonlyMap<string, Member & { key: string }> | undefined;
+  #item: Shape | undefined;
 
   static of(outline: Outline, declared = UNDECLARED): Shape {
     return shapesOf(outline)(declared);
@@ -57,14 +58,17 @@ export class Shape {
 
   /** Gives `undefined` for a property that is not declared, and so is never read. */
   member(name: string): Member | undefined {
-    if (this.outline === ANYTHING && this.declared === UNDECLARED) return ANY_MEMBER;
+    if (this === ANY_SHAPE) return ANY_MEMBER;
     if (this.fields) return this.fields.get(name);
     return this.outline.property(name) && this.#at(name, this.declared.item);
   }
 
   item(index: number): Shape {
+    if (this === ANY_SHAPE) return this;
     const { declared, outline } = this;
-    return Shape.of(outline.item(index), declared.dto ? declared : declared.item);
+    const item = outline.item(index);
+    if (this.#item?.outline === item) return this.#item;
+    return (this.#item = Shape.of(item, declared.dto ? declared : declared.item));
   }
 
   /** Leaves out the alternatives of a schema's union that `view` clearly does not match. */
@@ -93,6 +97,6 @@ export class Shape {
 }
 
 /** The shape of a result with no `output`. */
-export const ANY_SHAPE = Shape.of(ANYTHING);
+export const ANY_SHAPE: Shape = Shape.of(ANYTHING);
 
 const ANY_MEMBER: Member = { shape: ANY_SHAPE, dropsNull: false };

@@ -5,6 +5,8 @@ import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileOutput } from '../compile/compile.js';
 import { APP_COPIES } from './copies.js';
 import { resultPruner } from '../json-schema/convert.js';
+import { Outline } from '../json-schema/outline.js';
+import { ANY_SHAPE, Shape } from './shape.js';
 import { toJson } from './to-json.js';
 
 const KEYS = ['a', 'b', 'c', 'd'];
@@ -147,6 +149,82 @@ describe('an instance of one class, where @Type() names another', () => {
         }
       }),
       RUNS,
+    );
+  });
+});
+
+describe('a long list, whose rows are compiled', () => {
+  const recipes = fc.array(classRecipe, { minLength: CLASSES, maxLength: CLASSES });
+  const FAULT = /has a cycle|their results differ/;
+
+  it('is written as each row is by itself, with any output', () => {
+    const rowRecipes = fc.array(valueRecipe, { minLength: 1, maxLength: 3 });
+    fc.assert(
+      fc.property(recipes, rowRecipes, classIndex, (classRecipes, rowRecipes, index) => {
+        const classes = classesFrom(classRecipes);
+        const fields = () => [...KEYS, 'a_renamed'].map((key) => ({ name: key, key }));
+        const properties = { a: { type: 'string' }, b: { properties: { c: {} } }, d: {} };
+        const outline = Outline.of({ type: 'array', items: { type: 'object', properties } });
+        const dto = Shape.of(outline, { dto: classes[index], fields });
+        const kinds = rowRecipes.map((recipe) => valueFrom(recipe, classes, true)[0]);
+        const rows = Array.from({ length: 9 }, (_, at) => kinds[at % kinds.length]);
+        for (const shape of [ANY_SHAPE, Shape.of(outline), dto]) {
+          const alone = attempt(() => rows.map((row) => toJson([row], shape)[0]), FAULT);
+          const together = attempt(() => toJson(rows, shape), FAULT);
+          expect(JSON.stringify(together)).toBe(JSON.stringify(alone));
+        }
+      }),
+      RUNS,
+    );
+  });
+
+  it('takes any key for text', () => {
+    const key = fc.oneof(
+      text,
+      fc.constantFrom('"];throw 1;//', '\u2028', '${x}', 'constructor', '1'),
+    );
+    fc.assert(
+      fc.property(fc.dictionary(key, leaf), (row) => {
+        const rows = Array(8).fill(row);
+        expect(JSON.stringify(toJson(rows))).toBe(JSON.stringify(rows));
+      }),
+      RUNS,
+    );
+  });
+
+  it('minds a row that only looks like the others', () => {
+    const rows = (last) => [...Array.from({ length: 8 }, () => ({ id: 1 })), last];
+    const hiding = Object.defineProperty({ id: 2 }, 'toJSON', { value: () => 'own' });
+    expect(toJson(rows(hiding)).at(-1)).toBe('own');
+    expect(() => toJson(rows({ id: Promise.resolve() }))).toThrow('"[8].id" in the result');
+  });
+});
+
+describe('a copy of an instance', () => {
+  /** The plain reference: a copy shows what class-transformer shows of its source, less the getters. */
+  const reference = (instance) => {
+    const plain = instanceToPlain(instance);
+    const owns = (name) => Object.hasOwn(instance, name.replace('_renamed', ''));
+    return Object.fromEntries(Object.entries(plain).filter(([name]) => owns(name)));
+  };
+
+  it.each([
+    ['spread', (self) => ({ ...self })],
+    ['serialized', (self) => instanceToPlain(self)],
+    ['serialized and spread', (self) => ({ ...instanceToPlain(self) })],
+  ])("has its masks, each once, where its parent's toJSON has %s it", (_, copy) => {
+    const data = Object.fromEntries(KEYS.map((key) => [key, `value of ${key}`]));
+    const recipes = fc.array(classRecipe, { minLength: CLASSES, maxLength: CLASSES });
+    fc.assert(
+      fc.property(recipes, classIndex, (classRecipes, index) => {
+        const child = Object.assign(new (classesFrom(classRecipes)[index])(), data);
+        const { kindOfA: _getter, ...shown } = toJson({
+          child,
+          toJSON: () => ({ child: copy(child) }),
+        }).child;
+        expect(shown).toEqual(reference(child));
+      }),
+      { ...RUNS, numRuns: 150 },
     );
   });
 });

@@ -9,13 +9,14 @@ import type { DtoClass } from '../schema.js';
 import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
 import { Copies, type Origin, recordSerialized, type Serialized } from './copies.js';
 import { isoDate } from './iso-date.js';
-import { type Plan, planOf, type Rule } from './plan.js';
+import { type Named, namedBy, NONE, type Plan, planOf, type Rule } from './plan.js';
+import { copierFor, type Position } from './row-copier.js';
 import { ANY_SHAPE, type Member, Shape } from './shape.js';
 
-/** What the `@Type()`s of an object's classes name for one of its members. */
-export type Named = readonly NamedType[];
-
-export const NONE: readonly never[] = [];
+/** A shorter list is not worth the search for a compiled copier. */
+const MIN_ROWS = 8;
+/** Where rows differ, a copier is searched for only once in this many misses. */
+const MISSES_PER_SEARCH = 32;
 
 /**
  * Gives a result as plain JSON data. `@Exclude()` and `toJSON` hold at every depth. What `shape`
@@ -45,6 +46,17 @@ export class Walk {
       ? this.#variant(value, shape, named)
       : this.#object(value, shape, named);
     this.leave();
+    return json;
+  }
+
+  /** As `json`, for a member of a list's row. */
+  member(value: unknown, key: string | number, position: Position): unknown {
+    this.#keys.push(key);
+    const isContainer = typeof value === 'object' && value !== null && !(value instanceof Date);
+    const json =
+      (isContainer && this.#compiled(value, position)) ||
+      this.json(value, position.shape, position.named);
+    this.#keys.pop();
     return json;
   }
 
@@ -78,6 +90,39 @@ export class Walk {
     });
   }
 
+  #compiled(value: object, position: Position): object | undefined {
+    const { shape, named } = position;
+    if (shape.declared.union || this.#copies.originOf(value)) return undefined;
+    this.enter(value);
+    let json: object | undefined;
+    if (Array.isArray(value)) json = 'toJSON' in value ? undefined : this.#rows(value, position);
+    else {
+      json = position.copier?.(value, this);
+      const searches = !json && position.misses++ % MISSES_PER_SEARCH === 0;
+      if (searches && !hasToJson(value) && named.every((type) => typeof type === 'function')) {
+        position.copier = copierFor(value, this.planOf(value, shape, named), shape);
+        json = position.copier?.(value, this);
+      }
+    }
+    this.leave();
+    return json;
+  }
+
+  #rows(rows: readonly unknown[], list: Position): unknown[] {
+    const json: unknown[] = [];
+    for (let index = 0; index < rows.length; index++) {
+      const shape = list.shape.item(index);
+      if (list.items?.shape !== shape) list.items = { shape, named: list.named, misses: 0 };
+      const row = rows[index];
+      json.push(
+        typeof row === 'string' || Number.isFinite(row)
+          ? row
+          : (this.member(row, index, list.items) ?? null),
+      );
+    }
+    return json;
+  }
+
   #variant(value: object, shape: Shape, named: Named): unknown {
     const variant = shape.variantOf(value);
     // No variant matches. The empty object has no tag, so it fails the output check that follows.
@@ -102,13 +147,15 @@ export class Walk {
     if (Array.isArray(value)) return this.#items(value, shape, named);
     if (!isObject(value)) return undefined;
     const origin = this.#copies.originOf(value);
+    const isRow = !origin && named.length === 0 && !shape.declared.dto && isLiteral(value);
+    if (isRow) return this.#record(this.#checked(value), shape);
     const plan = this.planOf(value, shape, named, origin);
     const builtIn = plan.extendsBuiltIn ? builtInView(value) : undefined;
     if (Array.isArray(builtIn)) return this.#items(builtIn, shape, named);
     // The class that is named for a map is that of its items.
     if (isObject(builtIn)) return this.#record(builtIn, shape, () => named);
     if (builtIn !== undefined) return this.json(builtIn, shape, named);
-    this.#assertData(value);
+    this.#checked(value);
 
     const data =
       origin?.source && isLiteral(value) ? this.#copies.underToJson(value, origin) : value;
@@ -116,7 +163,7 @@ export class Walk {
       return this.json(data, shape, named);
     if (!isObject(data)) return undefined;
     if (origin?.source instanceof Map) return this.#record(data, shape, () => named);
-    if (plan.isPlain) return this.#record(data, shape, () => NONE);
+    if (plan.isPlain) return this.#record(data, shape);
     if (plan.adopter && hasToJson(plan.adopter.prototype) && origin?.madeBy !== 'toJSON') {
       const adopted = plan.adopt(data);
       if (origin) this.#copies.note(adopted, origin);
@@ -128,6 +175,7 @@ export class Walk {
   }
 
   #items(items: readonly unknown[], shape: Shape, named: Named): unknown[] {
+    if (items.length >= MIN_ROWS) return this.#rows(items, { shape, named, misses: 0 });
     const json: unknown[] = [];
     for (let index = 0; index < items.length; index++) {
       this.#keys.push(index);
@@ -138,32 +186,37 @@ export class Walk {
   }
 
   /** `view` is under its masks already, one level deep. */
-  #record(view: JsonObject, union: Shape, namedFor: (name: string) => Named): unknown {
+  #record(view: JsonObject, union: Shape, namedFor?: (name: string) => Named): unknown {
     const shape = union.narrow(view);
     const json: JsonObject = {};
-    const put = (name: string, key: string, member: Member): void => {
-      const held = view[key];
-      this.#keys.push(name);
-      const shown = this.json(held, member.shape, typeof held === 'object' ? namedFor(key) : NONE);
-      this.#keys.pop();
-      if (shown !== undefined && !(shown === null && member.dropsNull)) json[name] = shown;
-    };
-    for (const [name, field] of shape.fields ?? NONE) {
-      const key = Object.hasOwn(view, name) ? name : field.key;
-      if (Object.hasOwn(view, key)) put(name, key, field);
-    }
-    for (const name of shape.fields ? NONE : Object.keys(view)) {
-      const member = name !== '__proto__' && shape.member(name);
-      if (member) put(name, name, member);
+    if (shape.fields) {
+      for (const [name, field] of shape.fields) {
+        const key = Object.hasOwn(view, name) ? name : field.key;
+        if (Object.hasOwn(view, key)) this.#put(json, name, view[key], field, namedFor?.(key));
+      }
+    } else {
+      // V8 reads members faster in a `for...in` with this test than in a loop over `Object.keys()`.
+      for (const name in view) {
+        if (!Object.prototype.hasOwnProperty.call(view, name) || name === '__proto__') continue;
+        const member = shape.member(name);
+        if (member) this.#put(json, name, view[name], member, namedFor?.(name));
+      }
     }
     // A union can be narrowed further once dates and nested objects are JSON.
     return shape === union ? json : pruned(json, union.outline);
   }
 
+  #put(json: JsonObject, name: string, held: unknown, member: Member, named: Named = NONE): void {
+    this.#keys.push(name);
+    const shown = this.json(held, member.shape, named);
+    this.#keys.pop();
+    if (shown !== undefined && !(shown === null && member.dropsNull)) json[name] = shown;
+  }
+
   /** Copied member by member, a promise would become `{}`, and a stream would expose its fields. */
-  #assertData(value: JsonObject): void {
+  #checked(value: JsonObject): JsonObject {
     const kind = pendingKindOf(value);
-    if (!kind) return;
+    if (!kind) return value;
     const place = this.#path === '' ? 'The result' : `"${this.#path}" in the result`;
     const fault =
       kind === 'stream' ? 'a stream, an iterator or a Blob. Read it' : 'a promise. Await it';
@@ -173,10 +226,6 @@ export class Walk {
   get #path(): string {
     return this.#keys.reduce<string>(pathTo, '');
   }
-}
-
-export function namedBy(rule: Rule | undefined, owner: object): Named {
-  return rule ? rule.types.flatMap((typeOf) => typeOf(owner) ?? []) : NONE;
 }
 
 function classFor(named: NamedType, value: object): DtoClass | readonly never[] {
