@@ -88,12 +88,12 @@ class Scoped {
 let app: RunningApp | undefined;
 afterEach(() => app?.close());
 
-async function start(options = {}, adapter?) {
+async function start(options = {}, adapter?, more: any[] = []) {
   const middleware = { mount: true, setup: (cls) => cls.set('tenant', 'acme') };
   app = await startApp({
     adapter,
     imports: [ClsModule.forRoot({ middleware })],
-    providers: [Rows, Shop, Scoped, { provide: APP_GUARD, useClass: Login }],
+    providers: [Rows, ...more, { provide: APP_GUARD, useClass: Login }],
     options: { secret: SECRET, ...options },
   });
   return new TaskClient(app.url, tokenOf('ann'));
@@ -105,7 +105,7 @@ const expected = () =>
 it.each(ADAPTERS)(
   'a task in process sees what the call would have seen, on %s',
   async (adapter) => {
-    const ann = await start({}, adapter);
+    const ann = await start({}, adapter, [Shop, Scoped]);
     expect(await ann.resultOf(await ann.start('rows'))).toBe(expected());
     expect(await ann.resultOf(await ann.start('shopId'))).toBe('7');
   },
@@ -127,6 +127,12 @@ describeWith('redis-server', 'a task in a queue', () => {
 
   it('fails the boot if nothing would open the async store', async () => {
     await expect(start(queued())).rejects.toThrow(/Rows\.rows.*ClsService.*"around/);
+  });
+
+  it('fails the boot if a guard fills a request-scoped provider for it', async () => {
+    await expect(start(queued({ around }), undefined, [Shop, Scoped])).rejects.toThrow(
+      /Scoped\.shopId.*Shop\. .*REQUEST/,
+    );
   });
 
   it('does not run if `around` leaves that store closed', async () => {

@@ -17,7 +17,8 @@ import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.
 import { withPlace } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
-import { asyncStoresIn } from './sources/providers/async-stores.js';
+import { isTaskTool } from './extensions/tasks/tasks.extension.js';
+import { asyncStoresIn, checkScopeCarried } from './sources/providers/request-state.js';
 import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
 import { checkNoOpenEntries } from './sources/providers/open-entries.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
@@ -161,8 +162,11 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     const hosts = [...this.explorer.hostsIn(options.include)];
     await registrar.addDeclared(this.explorer, hosts, place, this.#isPreview);
     for (const register of this.#early) register(registrar);
+    const modules = [...this.modules.values()];
+    if (options.tasks || runtime.store.backplane.shared) {
+      for (const tool of runtime.catalog.tools.where(isTaskTool)) checkScopeCarried(tool, modules);
+    }
     if (options.auth === undefined && !this.#isStdio && !this.#isPreview) {
-      const modules = [...this.modules.values()];
       withPlace(place, () => checkNoOpenEntries(runtime.catalog, runtime.endpoint, modules));
     }
     this.#early.clear();

@@ -110,7 +110,7 @@ export function backplaneFor({
   return backplane ?? tasks?.backplane;
 }
 
-function isTaskTool(tool: ToolEntry): boolean {
+export function isTaskTool(tool: ToolEntry): boolean {
   const { task }: TaskToolOptions = tool.options;
   return task !== undefined;
 }
