@@ -1,4 +1,5 @@
 import { bullmqTasks } from 'nest-mcp-server/bullmq';
+import { redisBackplane } from 'nest-mcp-server/redis';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
 import { startRedis } from '../support/redis.js';
@@ -89,6 +90,50 @@ describeWith('redis-server', 'tasks behind Sentinel', () => {
     },
     60_000,
   );
+
+  it('keep every write when a Sentinel that the app was not given promotes one of two replicas', async () => {
+    const start = async (...args: Parameters<typeof startRedis>) => {
+      const redis = await startRedis(...args);
+      cleanUps.push(redis.stop);
+      return redis;
+    };
+    const primary = await start(NODE);
+    for (const _ of [1, 2]) await start({ ...NODE, replicaof: `127.0.0.1 ${primary.port}` });
+    await eventually(async () =>
+      expect((await primary.client.info()).match(/state=online/g)).toHaveLength(2),
+    );
+    const config = `sentinel monitor main 127.0.0.1 ${primary.port} 2`;
+    const [given, leader] = [await start({}, config), await start({}, config)];
+    await eventually(async () =>
+      expect(await given.client.call('SENTINEL', 'SENTINELS', 'main')).toHaveLength(1),
+    );
+    const backplane = redisBackplane({
+      name: 'main',
+      sentinels: [{ host: '127.0.0.1', port: given.port }],
+    });
+    await backplane.open!(() => {});
+    cleanUps.push(() => backplane.close());
+
+    const keys: string[] = [];
+    let target = Infinity;
+    const writing = (async () => {
+      while (keys.length < target) {
+        await eventually(() => backplane.set(`${keys.length}`, 'kept', 60_000));
+        keys.push(`${keys.length}`);
+      }
+    })();
+    await eventually(() => leader.client.call('SENTINEL', 'FAILOVER', 'main'));
+    await eventually(async () =>
+      expect(await given.client.call('SENTINEL', 'GET-MASTER-ADDR-BY-NAME', 'main')).not.toContain(
+        `${primary.port}`,
+      ),
+    );
+    target = keys.length + 20;
+    await writing;
+    expect(new Set(await Promise.all(keys.map((key) => backplane.get(key))))).toEqual(
+      new Set(['kept']),
+    );
+  }, 60_000);
 
   it('go on when the replica is lost, and then the Sentinel too', async () => {
     const { replica, sentinel, client } = await deploy({}, 60_000);

@@ -63,9 +63,7 @@ export class Sentinels {
     const isReplacing = ({ primary }: Report): boolean =>
       /failover_in_progress/.test(primary.flags ?? '') && textOf(addressOf(primary)) === address;
     if (reports.some(isReplacing)) throw new Error('Sentinel is replacing the primary');
-    const inSync = latest.replicas.filter(
-      (each) => isUp(each) && each['master-link-status'] === 'ok',
-    );
+    const inSync = latest.replicas.filter(isInSync);
     const until = performance.now() + COUNT_MS;
     this.#replicas = { known: latest.replicas.length, inSync: inSync.length, until };
   }
@@ -78,11 +76,18 @@ export class Sentinels {
   async #reports(): Promise<Report[]> {
     const { sentinels = [], updateSentinels = true } = this.settings.redis;
     const given = sentinels.map(({ host = 'localhost', port = 26379 }) => ({ host, port }));
-    const all = new Map([...given, ...this.#discovered].map((each) => [textOf(each), each]));
-    const reports = (await Promise.all([...all.values()].map((each) => this.#ask(each)))).flat();
-    const others = reports.flatMap((report) => report.sentinels).filter(isUp);
-    if (updateSentinels) this.#discovered = others.map((each) => this.#reachable(addressOf(each)));
-    return reports;
+    const asked = new Set<string>();
+    const askNew = async (addresses: readonly NodeAddress[]): Promise<Report[]> => {
+      const fresh = addresses.filter((each) => !asked.has(textOf(each)) && asked.add(textOf(each)));
+      return (await Promise.all(fresh.map((each) => this.#ask(each)))).flat();
+    };
+    const reports = await askNew([...given, ...this.#discovered]);
+    if (!updateSentinels) return reports;
+    const others = reports.flatMap((report) =>
+      report.sentinels.filter(({ flags }) => !flags?.includes('s_down')),
+    );
+    this.#discovered = others.map((each) => this.#reachable(addressOf(each)));
+    return [...reports, ...(await askNew(this.#discovered))];
   }
 
   async #ask(address: NodeAddress): Promise<Report[]> {
@@ -91,7 +96,7 @@ export class Sentinels {
     const topics = ['master', 'get-master-addr-by-name', 'slaves', 'sentinels'];
     const asked = Promise.all(topics.map((topic) => sentinel.call('sentinel', topic, name)));
     try {
-      const answers = await withTimeout(this.settings.timeoutMs / 2, asked);
+      const answers = await withTimeout(this.settings.timeoutMs / 3, asked);
       const [primary, [host, port], replicas, sentinels] = Object(answers);
       const lists = { replicas: replicas.map(fieldsOf), sentinels: sentinels.map(fieldsOf) };
       return [{ primary: fieldsOf(primary), current: { host, port: Number(port) }, ...lists }];
@@ -135,6 +140,6 @@ function addressOf({ ip = '', port }: Fields): NodeAddress {
   return { host: ip, port: Number(port) };
 }
 
-function isUp({ flags = '' }: Fields): boolean {
-  return !/s_down|disconnected/.test(flags);
+function isInSync(replica: Fields): boolean {
+  return replica.flags === 'slave' && replica['master-link-status'] === 'ok';
 }
