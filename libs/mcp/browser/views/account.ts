@@ -8,7 +8,7 @@ export class Account {
     type: 'password',
     autocomplete: 'off',
     required: true,
-    placeholder: 'Paste a bearer token',
+    placeholder: 'Bearer token',
     'aria-label': 'Bearer token',
     oninput: () => this.#input.setCustomValidity(''),
   });
