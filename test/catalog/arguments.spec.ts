@@ -93,7 +93,7 @@ class OrdersController {
   @Patch() update(@Body(pipe) filter: Filter) {
     ran(filter);
   }
-  @Get() list(@Query(pipe) filter: Filter) {
+  @Get() list(@Query() filter: Filter) {
     ran(filter);
   }
   @McpTool({ args }) @Post() shaped(@Body(pipe) filter: Filter) {

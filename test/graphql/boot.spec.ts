@@ -1,7 +1,7 @@
 import { ApolloDriver } from '@nestjs/apollo';
 import { Injectable, Module } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
-import { GraphQLModule, Query, ResolveField, Resolver, Subscription } from '@nestjs/graphql';
+import { Args, GraphQLModule, Query, ResolveField, Resolver, Subscription } from '@nestjs/graphql';
 import { parse } from 'graphql';
 import { McpModule, McpTool, McpTools } from 'nest-mcp-server';
 import { describeServer } from 'nest-mcp-server/contract';
@@ -53,6 +53,29 @@ it("lets a GraphQL app's global guard find the request, with no option set", asy
   const wire = await Wire.connect(app.url, 'legacy', as('reader'));
   expect(textOf((await wire.call('now')).result)).toBe('noon');
   expect((await new Wire(app.url, 'legacy').initialize()).status).toBe(401);
+});
+
+it('shapes arguments by "args", and names one that it ignores', async () => {
+  @Resolver()
+  class OrdersResolver {
+    @McpTool({ args: { owner: { value: 'me' }, status: { name: 'state' } } })
+    @Query()
+    orders(@Args('owner') owner: string, @Args('status') status: string) {
+      return `${owner} ${status}`;
+    }
+  }
+  await toolsOf(
+    [endpoint('type Query { orders(owner: ID!, status: String): String }')],
+    [OrdersResolver],
+  );
+  const { result } = await new Wire(app!.url, 'modern').call('orders', {
+    state: 'paid',
+    owner: 'bob',
+  });
+  expect(result.content.map(({ text }) => text)).toEqual([
+    expect.stringContaining('me paid'),
+    expect.stringContaining('ignored: "owner"'),
+  ]);
 });
 
 describe('the boot fails', () => {

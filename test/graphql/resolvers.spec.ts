@@ -35,7 +35,7 @@ describe.each(SETUPS)('%s, %s', (driver, style) => {
     ]);
     expect(tools.books_books).toMatchObject({
       description: 'Finds books.',
-      annotations: { readOnlyHint: true },
+      annotations: { readOnlyHint: true, destructiveHint: false },
       inputSchema: {
         properties: {
           take: { type: 'integer', default: 10, description: 'How many.' },

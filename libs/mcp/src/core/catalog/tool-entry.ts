@@ -4,7 +4,7 @@ import { fitForHosts, type HostFinding, toolFindings } from '../schema/hosts/fit
 import { embedded } from '../schema/json-schema/embedding.js';
 import type { OutputSchema } from '../schema/schema.js';
 import { type ArgumentShaping, shapeArguments } from './argument-options.js';
-import type { ToolOptions } from './entry-options.js';
+import type { McpToolAnnotations, ToolOptions } from './entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from './entry.js';
 
 const NO_ARGUMENTS = { type: 'object', properties: {} };
@@ -56,6 +56,24 @@ export function toolEntry(
     // Last, because adding to a spread object is slow enough to show in a boot of many tools.
     ...base,
     input,
+  };
+}
+
+/**
+ * The hints of an operation that `reads`, or that `replaces` a record. Any other write may destroy
+ * data or not, so hosts are left to assume that it does.
+ */
+export function annotationsOf(
+  reads: boolean,
+  given: McpToolAnnotations = {},
+  replaces = false,
+): McpToolAnnotations {
+  const { readOnlyHint = reads && !given.destructiveHint } = given;
+  if (readOnlyHint) return { readOnlyHint, destructiveHint: false, ...given };
+  return {
+    readOnlyHint,
+    ...(replaces && { destructiveHint: true, idempotentHint: true }),
+    ...given,
   };
 }
 

@@ -6,7 +6,7 @@ import { inputProperties } from '../catalog/entry.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { type JsonObject, quote } from '../protocol/json.js';
 import { hostArgumentsIn } from '../schema/hosts/host-rules.js';
-import { pathTo } from '../schema/problems.js';
+import { MAX_PROBLEMS, pathTo } from '../schema/problems.js';
 import type { Loss, Problem } from '../schema/schema.js';
 import type { ServerOptions } from './options.js';
 import { argumentBounds } from './run-handler.js';
@@ -49,6 +49,7 @@ export function readArguments(
   const problems: Problem[] = [];
   const [unknown, blank]: [Loss[], Loss[]] = [[], []];
   for (const loss of losses) {
+    if (problems.length >= MAX_PROBLEMS) break;
     const refuse = (message: string): unknown =>
       problems.push({ path: pathOf(loss, tool), message });
     if (loss.kind === 'invalid') refuse(loss.message);

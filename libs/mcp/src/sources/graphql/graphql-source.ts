@@ -1,6 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { assertSchema, getNamedType, type GraphQLSchema, isAbstractType } from 'graphql';
+import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
 import type {
   BoundEntry,
@@ -130,7 +131,7 @@ export class GraphqlSource implements EntrySource {
       ...options,
       input: inputSchemaOf(operation, choice),
       output: outputSchemaOf(operation, choice === undefined),
-      annotations: { readOnlyHint: kind === 'query', ...options.annotations },
+      annotations: annotationsOf(kind === 'query', options.annotations),
     };
     return {
       declaration: { kind: 'tool', options: tool },

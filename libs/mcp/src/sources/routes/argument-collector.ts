@@ -62,6 +62,8 @@ export class ArgumentCollector {
   constructor(
     private readonly handler: Handler,
     private readonly pipes: Parameter['pipes'],
+    /** The arguments that the option `args` describes. */
+    private readonly described: readonly string[],
   ) {}
 
   get hasOpenBody(): boolean {
@@ -77,7 +79,11 @@ export class ArgumentCollector {
       const { data: name, schema: given } = parameter.metadata ?? {};
       const validating = validatingOf(parameter, this.pipes);
       const value = this.#describeValue(parameter, validating, about(name));
-      if (place === 'body' && isDeepStrictEqual(value.schema, LIST_OF_ANYTHING)) {
+      if (
+        place === 'body' &&
+        isDeepStrictEqual(value.schema, LIST_OF_ANYTHING) &&
+        !this.described.includes(name ?? 'body')
+      ) {
         this.#noteUnknown(name === undefined ? '@Body() items' : `@Body('${name}') items`);
       }
       // A DTO's transforms run only in a pipe.
@@ -106,8 +112,8 @@ export class ArgumentCollector {
   }
 
   /** Call it before the body is read, whose DTO may describe the same fields as text. */
-  addFile(field: FileField, isWhole: boolean): void {
-    const { name, isRequired = false } = field;
+  addFile(field: FileField): void {
+    const { name, isRequired = false, isWhole } = field;
     const schema = fileSchemaOf(field, isRequired);
     this.add({ ...UNKNOWN, name, place: 'body', schema, isRequired, isWhole, isFile: true });
   }
@@ -160,7 +166,7 @@ export class ArgumentCollector {
     }
     const isInPath = places.some(({ place }) => place === 'param');
     const isText = isInPath || places.every(({ place, schema }) => place === 'query' && !schema);
-    if (!isText && places.some(({ schema }) => !schema))
+    if (!isText && places.some(({ schema }) => !schema) && !this.described.includes(name))
       this.#noteUnknown(`@Body('${places.at(-1)?.key ?? name}')`);
     return { ...(isText && { type: 'string' }), ...notes };
   }
@@ -209,7 +215,7 @@ export class ArgumentCollector {
     } else if (place === 'body' && value.schema) {
       return this.add({ ...value, name: 'body', place, isRequired: true, isWhole: true });
     } else if (place === 'body' || (place === 'query' && !isDocumented)) {
-      this.#noteUnknown(`${DECORATORS[place]}()`);
+      if (this.described.length === 0) this.#noteUnknown(`${DECORATORS[place]}()`);
       this.#open.add(place);
     }
     if (place !== 'param') this.rest = place;
@@ -217,7 +223,7 @@ export class ArgumentCollector {
 
   #noteUnknown(parameter: string): void {
     this.#note(
-      `the type of its ${parameter} is unknown at run time. Use a DTO class, or add @McpTool({ input }).`,
+      `the type of its ${parameter} is unknown at run time. Use a DTO class, or add @McpTool({ input }) or "args".`,
     );
   }
 

@@ -2,7 +2,7 @@ import { isHidden } from '../../core/catalog/argument-options.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { compileInput, customInput } from '../../core/schema/compile/compile.js';
 import { type Gaps, noGaps } from '../../core/schema/dto/lenient.js';
-import { argumentReader, resultPruner } from '../../core/schema/json-schema/convert.js';
+import { argumentReader } from '../../core/schema/json-schema/convert.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { InputSchema, Loss, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
@@ -33,13 +33,11 @@ export interface Arguments {
   readonly options: McpToolOptions['args'];
   /** The types of body that the route is documented to take. */
   readonly mediaTypes: readonly string[];
-  /** Copies the arguments, keeping only what `input` declares, at every depth. */
-  declared(args: JsonObject): JsonObject;
 }
 
 /**
- * The route's path parameters, query and body as one flat object. `pipes` are
- * those of the app, the controller and the method.
+ * The route's path parameters, query and body as one flat object. `pipes` are those of the app,
+ * the controller and the method.
  */
 export function argumentsOf(
   handler: Handler,
@@ -47,47 +45,37 @@ export function argumentsOf(
   { input: given, args: options }: McpToolOptions,
   pipes: Parameter['pipes'],
 ): Arguments {
-  const collector = new ArgumentCollector(handler, pipes);
+  const collector = new ArgumentCollector(handler, pipes, Object.keys(options ?? {}));
   for (const { name } of route.params) collector.add({ ...UNKNOWN, name, place: 'param' });
   collector.read('param');
   collector.read('query');
   for (const header of headerArguments(handler, route))
     collector.add({ ...header, place: 'header' });
   const files = fileFieldsOf(handler, options);
-  if (given && files.some(({ isRequired }) => isRequired !== false)) {
+  if (given && files.some(({ isRequired }) => isRequired)) {
     throw new CannotBeTool('"input" cannot describe its upload. Shape its arguments with "args"');
   }
-  const isRaw = files[0]?.name === 'body' && !handler.parameters.some(({ isUpload }) => isUpload);
-  // A route that takes one file and nothing else in its body has no use for a call without it.
-  const isAlone =
-    files.length === 1 && !handler.parameters.some(({ metadata }) => metadata?.type === 'body');
-  for (const file of given ? [] : files)
-    collector.addFile({ ...file, isRequired: file.isRequired ?? (isAlone || isRaw) }, isRaw);
-  if (!isRaw) collector.read('body');
+  for (const file of given ? [] : files) collector.addFile(file);
+  if (!files[0]?.isWhole) collector.read('body');
   const found = alongPath(collector, route);
   const derived = given ? undefined : collector.publish(found);
   const input = given ?? derived?.input ?? {};
   const json = derived?.input ?? compileInput(input).json;
   const list = derived?.list ?? narrowed(found, json, collector.rest);
-  const prune = resultPruner(json, true);
   // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
   const keepsBlanks = route.verb === 'PUT';
-  const { convert } = argumentReader(() => json, { dropsUndeclared: false, keepsBlanks });
+  const { convert } = argumentReader(() => json, { dropsUndeclared: true, keepsBlanks });
   const isSent = (name: string): boolean =>
     list.some((each) => each.name === name && each.place === 'body' && !each.defaultsToPath);
   const placed = keepsBlanks
     ? list.map((each) => ({ ...each, dropsNull: !isSent(each.name) && !each.isRequired }))
     : list;
-  const compile = (schemaOptions: SchemaOptions): InputSchema => {
-    const own = compileInput(input, schemaOptions);
-    const read = (derived ?? keepsBlanks) ? convert : own.convert;
-    return {
-      ...own,
-      ...(derived && { validate: enforcedCheck(json) }),
-      convert: (args, maxDepth, maxValues, losses) =>
-        adjusted(placed, read(args, maxDepth, maxValues, losses), losses),
-    };
-  };
+  const compile = (schemaOptions: SchemaOptions): InputSchema => ({
+    ...compileInput(input, schemaOptions),
+    ...(derived && { validate: enforcedCheck(json) }),
+    convert: (args, maxDepth, maxValues, losses) =>
+      adjusted(placed, convert(args, maxDepth, maxValues, losses), losses),
+  });
   return {
     list: placed,
     others: derived?.others,
@@ -95,7 +83,6 @@ export function argumentsOf(
     options: options && { ...hiddenTwins(list, options, json), ...withoutFileMarks(options) },
     mediaTypes: documentedMediaTypes(handler),
     gaps: derived ? collector.gaps : noGaps(),
-    declared: (args) => Object(prune(args)),
   };
 }
 

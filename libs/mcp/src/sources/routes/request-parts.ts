@@ -1,8 +1,7 @@
 import { unescape } from 'node:querystring';
-import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { parseLossless } from '../../core/schema/json-schema/lossless.js';
-import { flagFor, SPELLINGS, unreadableFlag } from '../../core/schema/json-schema/rewrites.js';
+import { flagFor, unreadableFlag } from '../../core/schema/json-schema/rewrites.js';
 import type { Problem } from '../../core/schema/schema.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { Argument } from './argument-collector.js';
@@ -16,6 +15,16 @@ import {
   uploadOf,
 } from './request-body.js';
 import type { Route } from './route.js';
+import {
+  encoded,
+  formPairs,
+  textOf,
+  untypedQuery,
+  urlValue,
+  wellFormed,
+  whyLost,
+  withQuery,
+} from './text-values.js';
 
 /** A call's arguments as the request that a REST client would send. */
 export interface RequestParts {
@@ -28,109 +37,100 @@ export interface RequestParts {
   readonly headers: Record<string, string>;
   /** The query as it is meant to be read. */
   readonly query: JsonObject;
-  /** Why the URL does not stand for the arguments, if it doesn't. */
+  /** Why the request does not stand for the arguments, if it doesn't. */
   readonly problem: Problem | undefined;
 }
 
+type Refuse = (path: string, message: string | undefined) => void;
+
 const HEADER_VALUE = /^(?! )[ -~]*(?<! )$/;
 
-type Spelling = (typeof SPELLINGS)[number];
-
 /** Guards run before validation, so this takes any arguments and never throws. */
-export function requestPartsOf(
-  route: Route,
-  { list, others, options = {}, mediaTypes }: Arguments,
-  args: JsonObject,
-): RequestParts {
+export function requestPartsOf(route: Route, known: Arguments, args: JsonObject): RequestParts {
+  const { list, others, options = {} } = known;
   const params: Record<string, string> = {};
   const headers: Record<string, string> = {};
-  const files: Upload[] = [];
   const problems: Problem[] = [];
+  const refuse: Refuse = (path, message) => message && problems.push({ path, message });
   const rest = Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
-  const fields: JsonObject = others === 'body' ? Object.fromEntries(rest) : {};
   const query: JsonObject = others === 'query' ? untypedQuery(rest) : {};
-  const hasBody =
-    others === 'body' || list.some(({ place, isWhole }) => place === 'body' && !isWhole);
-  let body: unknown = hasBody ? fields : undefined;
   for (const argument of list) {
-    const { name, key = name, place, isWhole } = argument;
-    const given = Object.hasOwn(args, name) ? args[name] : defaultOf(argument, args);
-    if (given === undefined || (given === null && (place === 'param' || place === 'header')))
-      continue;
-    const value = argument.isJsonText && given !== null ? JSON.stringify(given) : given;
-    if (argument.isFile) {
-      for (const each of [given ?? []].flat()) {
-        const file = uploadOf(key, each);
-        if (typeof file === 'string') problems.push({ path: name, message: file });
-        else files.push(file);
-      }
-    } else if (place === 'header') {
-      const text = textOf(value);
-      if (HEADER_VALUE.test(text)) headers[name.toLowerCase()] = text;
-      else
-        problems.push({
-          path: name,
-          message: 'must be printable ASCII, with no space at either end',
-        });
-    } else if (place === 'body') {
-      const { convert } = argument;
-      const member = typeof value === 'boolean' && convert ? flagFor(convert, value) : value;
-      if (member === undefined)
-        problems.push({ path: name, message: unreadableFlag(value === true) });
-      if (isWhole) body = value;
-      else fields[key] = member;
-    } else if (isWhole) {
+    const { name, place } = argument;
+    const value = place === 'body' ? undefined : valueOf(argument, args);
+    if (value === undefined || (value === null && place !== 'query')) continue;
+    if (place === 'header') {
+      if (HEADER_VALUE.test(textOf(value))) headers[name.toLowerCase()] = textOf(value);
+      else refuse(name, 'must be printable ASCII, with no space at either end');
+    } else if (argument.isWhole) {
       const members = isObject(value) ? Object.entries(value) : [];
-      const isTaken = (each: string): boolean =>
-        Object.hasOwn(options, each) ||
-        list.some((one) => one.place === 'query' && !one.isWhole && one.name === each);
-      for (const [taken] of members.filter(([each]) => isTaken(each))) {
-        problems.push({ path: `${name}.${taken}`, message: 'cannot be set here' });
-      }
+      // An argument that `args` hides or narrows must not be set by this way either.
+      const [taken] =
+        members.find(([key]) => Object.hasOwn(options, key) || Object.hasOwn(query, key)) ?? [];
+      if (taken) refuse(`${name}.${taken}`, 'cannot be set here');
       Object.assign(query, untypedQuery(members));
     } else {
       const { text, problem } = urlValue(value, argument);
-      if (problem) problems.push({ path: name, message: problem });
+      refuse(name, problem);
       if (place === 'query') query[name] = text;
       else params[name] = Array.isArray(text) ? text.join() : textOf(text);
     }
   }
   const path = pathOf(route, params);
   const [url, lost] = withQuery(route, path, query);
-  if (lost !== undefined) problems.push({ path: lost, message: whyLost(query[lost]) });
-  const [file] = files;
-  let sent = body === undefined ? undefined : jsonBody(body);
-  if (file && list.some(({ isFile, isWhole }) => isFile && isWhole))
-    sent = rawBody(file, mediaTypes);
-  else if (file || (body === fields && mediaTypes.join() === 'multipart/form-data')) {
-    sent = formBody(formFields(body ?? {}, list, problems), files);
+  if (lost !== undefined) refuse(lost, whyLost(query[lost]));
+  const body = bodyOf(
+    known,
+    args,
+    others === 'body' ? Object.fromEntries(rest) : undefined,
+    refuse,
+  );
+  return { path, url, params, query, headers, body, problem: problems[0] };
+}
+
+/** `rest` has the arguments of other names, if the body takes them. */
+function bodyOf(
+  { list, mediaTypes }: Arguments,
+  args: JsonObject,
+  rest: JsonObject | undefined,
+  refuse: Refuse,
+): RequestBody | undefined {
+  const members = list.filter(({ place }) => place === 'body');
+  const whole = members.find(({ isWhole }) => isWhole);
+  const fields = { ...rest };
+  const files: Upload[] = [];
+  for (const argument of members) {
+    const { name, key = name, convert } = argument;
+    const value = valueOf(argument, args);
+    if (argument.isFile) {
+      for (const file of [value ?? []].flat().map((each) => uploadOf(key, each))) {
+        if (typeof file === 'string') refuse(name, file);
+        else files.push(file);
+      }
+    } else if (typeof value === 'boolean' && convert) {
+      fields[key] = flagFor(convert, value);
+      if (fields[key] === undefined) refuse(name, unreadableFlag(value));
+    } else if (value !== undefined) fields[key] = value;
   }
-  return { path, url, params, query, headers, body: sent, problem: problems[0] };
-}
-
-/** A form carries texts as a query does, and multer reads brackets in their names. */
-function formFields(
-  body: unknown,
-  list: readonly Argument[],
-  problems: Problem[],
-): [string, string][] {
-  if (!isObject(body)) problems.push({ path: 'body', message: 'cannot be sent beside a file' });
-  return Object.entries(isObject(body) ? body : {}).flatMap(([key, value]) => {
-    const known = list.find((each) => each.place === 'body' && (each.key ?? each.name) === key);
-    const { text, problem } = urlValue(value, { schema: {}, convert: known?.convert });
-    const isLost = /[[\]]/.test(key) || !fitsForm(text);
-    const message =
-      problem ??
-      (isLost && 'a form cannot carry null, an empty list or object, or a name with brackets');
-    if (message) problems.push({ path: known?.name ?? key, message });
-    return pairsOf(key, text, true);
+  if (whole?.isFile) return files[0] && rawBody(files[0], mediaTypes);
+  if (whole) {
+    if (files.length > 0) refuse(whole.name, 'cannot be sent beside a file');
+    return 'body' in fields ? jsonBody(fields.body) : undefined;
+  }
+  if (!rest && members.length === 0) return undefined;
+  if (files.length === 0 && mediaTypes.join() !== 'multipart/form-data') return jsonBody(fields);
+  const form = Object.entries(fields).flatMap(([key, value]) => {
+    const member = members.find((each) => (each.key ?? each.name) === key);
+    const { pairs, problem } = formPairs(key, value, member?.convert);
+    refuse(member?.name ?? key, problem);
+    return pairs;
   });
+  return formBody(form, files);
 }
 
-function fitsForm(value: unknown): boolean {
-  if (typeof value !== 'object') return true;
-  const members = Object.entries(value ?? {});
-  return members.length > 0 && members.every(([key, each]) => !/[[\]]/.test(key) && fitsForm(each));
+function valueOf(argument: Argument, args: JsonObject): unknown {
+  const { name, isJsonText } = argument;
+  const given = Object.hasOwn(args, name) ? args[name] : defaultOf(argument, args);
+  return isJsonText && given !== null ? JSON.stringify(given) : given;
 }
 
 /** Why a call must be refused before its request is sent, if it must. */
@@ -205,121 +205,4 @@ function defaultOf({ defaultsToPath, key = '', schema = {} }: Argument, args: Js
   if (!types) return args[key];
   const text = textOf(args[key]);
   return types.includes('string') ? text : parseLossless(text, 0, { values: 0 });
-}
-
-/** A value as a query parser would give it: a text, or a structure of texts. */
-function urlValue(
-  value: unknown,
-  { schema = { type: 'string' }, separator, convert }: Partial<Argument>,
-): { text: unknown; problem?: string } {
-  const mayNest =
-    statedTypes(schema)?.some((type) => type === 'array' || type === 'object') ?? true;
-  // A guard that expects a string must not be handed an object, which a database may read as a filter.
-  if (!mayNest && typeof value === 'object' && value !== null) return { text: textOf(value) };
-  if (separator !== undefined && Array.isArray(value) && value.length > 0) {
-    const items = value.map(textOf);
-    const isSplit = items.some((item) => item.includes(separator));
-    return {
-      text: items.join(separator),
-      problem: isSplit ? `no item may contain "${separator}"` : undefined,
-    };
-  }
-  const [usual, ...others] = SPELLINGS.map((spelling) => withTextLeaves(value, spelling));
-  const hasBooleans = !isDeepStrictEqual(usual, others[0]);
-  if (
-    !convert ||
-    !hasBooleans ||
-    everyBoolean(value, convert(usual), (sent, read) => read !== !sent)
-  ) {
-    return { text: usual };
-  }
-  const text = others.find((each) => everyBoolean(value, convert(each), Object.is));
-  if (text !== undefined) return { text };
-  return { text: usual, problem: `the route reads no text in a URL as ${textOf(value)}` };
-}
-
-/** Compares each boolean in `sent` with what stands in its place in `read`. */
-function everyBoolean(
-  sent: unknown,
-  read: unknown,
-  test: (sent: boolean, read: unknown) => boolean,
-): boolean {
-  if (typeof sent === 'boolean') return test(sent, read);
-  if (typeof sent !== 'object' || sent === null) return true;
-  return Object.entries(sent).every(([key, member]) =>
-    everyBoolean(member, Object(read)[key], test),
-  );
-}
-
-function untypedQuery(entries: readonly [string, unknown][]): JsonObject {
-  return Object(withTextLeaves(Object.fromEntries(entries), SPELLINGS[0]));
-}
-
-function withTextLeaves(value: unknown, spelling: Spelling): unknown {
-  if (typeof value === 'boolean') return spelling[value ? 1 : 0];
-  if (Array.isArray(value)) return value.map((item) => withTextLeaves(item, spelling));
-  if (!isObject(value)) return value === null ? null : textOf(value);
-  return Object.fromEntries(
-    Object.entries(value).map(([key, member]) => [key, withTextLeaves(member, spelling)]),
-  );
-}
-
-/** Gives the URL, and the name of a value that the app's own parser would not read back from it. */
-function withQuery(route: Route, path: string, query: JsonObject): [url: string, lost?: string] {
-  const entries = Object.entries(query);
-  if (entries.length === 0) return [path];
-  const attempt = (marksLists: boolean): [string, string?] => {
-    const pairs = entries.flatMap(([name, value]) => pairsOf(name, value, marksLists));
-    const url = `${path}?${pairs.map((pair) => pair.map(encoded).join('=')).join('&')}`;
-    try {
-      const read = Object(route.parseQuery(url));
-      return [url, entries.find(([name, value]) => !isCarried(value, read[name]))?.[0]];
-    } catch {
-      return [url, Object.keys(query).join(', ')];
-    }
-  };
-  // Only `tags[]=a` tells a list of one from a text, and only to a parser that reads brackets.
-  const marked = attempt(true);
-  return marked[1] === undefined ? marked : attempt(false);
-}
-
-function isCarried(sent: unknown, read: unknown): boolean {
-  if (sent === null || read === undefined) return false;
-  // The app's parser may convert a text, or split it at commas.
-  if (typeof sent !== 'object') return sent === [read].flat().map(textOf).join();
-  const holder = Array.isArray(sent) ? [read].flat() : Object(read);
-  return Object.entries(sent).every(([key, member]) => isCarried(member, holder[key]));
-}
-
-function whyLost(value: unknown): string {
-  if (value === null) return 'a URL cannot carry null. Leave it out, or give a value';
-  if (Array.isArray(value) && value.length === 0)
-    return 'a URL cannot carry an empty list. Leave it out, or give an item';
-  return 'this route cannot read such a value from a URL';
-}
-
-function pairsOf(name: string, value: unknown, marksLists: boolean): [string, string][] {
-  if (Array.isArray(value)) {
-    const plain = marksLists && value.length === 1 ? `${name}[]` : name;
-    return value.flatMap((item, at) =>
-      pairsOf(typeof item === 'string' ? plain : `${name}[${at}]`, item, marksLists),
-    );
-  }
-  if (!isObject(value)) return [[name, textOf(value)]];
-  return Object.entries(value).flatMap(([key, member]) =>
-    pairsOf(`${name}[${key}]`, member, marksLists),
-  );
-}
-
-function encoded(text: string): string {
-  return encodeURIComponent(wellFormed(text));
-}
-
-/** Half of a surrogate pair can't be in a URL, and becomes the replacement character. */
-function wellFormed(text: string): string {
-  return Buffer.from(text).toString();
-}
-
-function textOf(value: unknown): string {
-  return typeof value === 'string' ? value : JSON.stringify(value);
 }

@@ -53,9 +53,8 @@ export class RouteBinding extends RequestBinding {
     return new RouteInvocation(this.bound.app, invoker, target);
   }
 
-  #partsOf(values: JsonObject): RequestParts {
-    const { route, args } = this.bound;
-    return requestPartsOf(route, args, args.declared(values));
+  #partsOf(args: JsonObject): RequestParts {
+    return requestPartsOf(this.bound.route, this.bound.args, args);
   }
 }
 

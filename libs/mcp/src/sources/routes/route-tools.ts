@@ -1,8 +1,8 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { isHidden } from '../../core/catalog/argument-options.js';
-import type { McpToolAnnotations } from '../../core/catalog/entry-options.js';
 import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
+import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
 import { declarationsOf } from '../../nest/decorators/declarations.js';
@@ -165,7 +165,11 @@ export class RouteTools {
       args: args.options,
       meta:
         fileParams.length > 0 ? { 'openai/fileParams': fileParams, ...options.meta } : options.meta,
-      annotations: annotationsOf(route.verb, options.annotations),
+      annotations: annotationsOf(
+        ['GET', 'HEAD'].includes(route.verb),
+        options.annotations,
+        ['PUT', 'DELETE'].includes(route.verb),
+      ),
     };
     this.#all ??= allRoutes(this.modules, router);
     const rivals = rivalsOf(route, this.#all, router);
@@ -201,17 +205,6 @@ function operationOf(type: Type, methodName: string): Operation {
     path: paths.join('/'),
     isInternal: isExcluded({ type, method }),
   };
-}
-
-/** A POST or a PATCH may destroy data or not, so hosts are left to assume that it does. */
-function annotationsOf(verb: string, given: McpToolAnnotations = {}): McpToolAnnotations {
-  const { readOnlyHint = ['GET', 'HEAD'].includes(verb) && !given.destructiveHint } = given;
-  if (readOnlyHint) return { readOnlyHint, destructiveHint: false, ...given };
-  const replaces = ['PUT', 'DELETE'].includes(verb) && {
-    destructiveHint: true,
-    idempotentHint: true,
-  };
-  return { readOnlyHint, ...replaces, ...given };
 }
 
 /**

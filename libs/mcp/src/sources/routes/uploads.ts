@@ -17,6 +17,8 @@ export interface FileField {
   readonly isList: boolean;
   readonly maxCount?: number;
   readonly isRequired?: boolean;
+  /** It is the body as it is, and no field of a form. */
+  readonly isWhole?: boolean;
   readonly description?: unknown;
 }
 
@@ -61,17 +63,22 @@ export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] =
       "the name of its file's field is unknown. Name it, as in @McpTool({ args: { file: { file: true } } })",
     );
   }
-  const fields = [
-    ...new Map(known.toReversed().map((each) => [each.name, each])).values(),
-  ].reverse();
+  const fields = known.filter(
+    ({ name }, at) => known.findIndex((each) => each.name === name) === at,
+  );
+  const hasOtherBody = handler.parameters.some(({ metadata }) => metadata?.type === 'body');
   return fields.map((field) => {
-    const about = documented.find(({ name }) => name === field.name);
-    const isDemanded =
-      demands.length > 0 && fields.length === 1 ? demands.includes(true) : undefined;
+    const { description, isRequired: isListed } =
+      documented.find(({ name }) => name === field.name) ?? {};
+    const isWhole = field.name === 'body' && parameters.length === 0;
+    // A pipe knows best. With none, a route that takes nothing but one file has no use for a call without it.
+    const isNeeded =
+      demands.length > 0 ? demands.includes(true) : isListed || isWhole || !hasOtherBody;
     return {
       ...field,
-      description: about?.description,
-      isRequired: isDemanded ?? about?.isRequired,
+      description,
+      isWhole,
+      isRequired: fields.length === 1 ? isNeeded : isListed,
     };
   });
 }
@@ -120,7 +127,7 @@ function documentedFilesOf(handler: Handler): FileField[] {
     return Object.entries<JsonObject>(Object(schema?.properties))
       .filter(([, member]) => isBinary(member) || isBinary(member.items))
       .map(([name, { type, description }]) => {
-        const isRequired = arrayOrEmpty(schema?.required).includes(name) || undefined;
+        const isRequired = arrayOrEmpty(schema?.required).includes(name);
         return { name, description, isRequired, isList: type === 'array' };
       });
   });

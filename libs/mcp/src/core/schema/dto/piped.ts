@@ -50,11 +50,6 @@ export function pipedDto(type: DtoClass, options: readonly PipeOptions[]): Piped
           ),
     );
   const strips = pipes.some((pipe) => pipe.whitelist || takesOnlyExposed(pipe));
-  // An undeclared argument is dropped only where REST would drop it too.
-  const refusesOthers =
-    !strips ||
-    pipes.some((pipe) => pipe.whitelist && pipe.forbidNonWhitelisted) ||
-    pipes.some((pipe) => pipe.transformOptions?.groups?.length);
   const whenMissing = (key: string): Validation['validators'] =>
     pipes.flatMap(({ validations, skipMissingProperties, skipUndefinedProperties }) =>
       (validations.get(key)?.validators ?? []).filter(
@@ -79,7 +74,7 @@ export function pipedDto(type: DtoClass, options: readonly PipeOptions[]): Piped
         (each) => !each.condition && !acceptsAlone(each, key, undefined),
       );
       const isRequired = isSure && !takesNull && demands.length > 0;
-      return { isRequired, keywords: sureKeywords(field.value, field, isSure), refusesOthers };
+      return { isRequired, keywords: sureKeywords(field.value, field, isSure) };
     },
   };
 }

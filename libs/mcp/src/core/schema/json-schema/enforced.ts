@@ -12,8 +12,6 @@ import { mapSubschemas } from './subschemas.js';
 export interface Enforced {
   readonly isRequired: boolean;
   readonly keywords: JsonObject;
-  /** The object that has this property takes no undeclared ones. */
-  readonly refusesOthers?: boolean;
 }
 
 /** A symbol goes with a copy of its schema, and is not published. */
@@ -44,9 +42,7 @@ function enforcedPart(schema: JsonObject): JsonObject {
   const members = isObject(schema.properties) ? schema.properties : {};
   const anyOf = schema.anyOf ?? schema.oneOf;
   const part = mapSubschemas({ ...pick(schema, STRUCTURE), anyOf }, enforcedPart);
-  const isClosed = Object.values(members).some((member) => enforcedOf(member)?.refusesOthers);
   return {
-    ...(isClosed && { additionalProperties: false }),
     ...part,
     type: statedTypes(schema),
     required: arrayOrEmpty(schema.required).filter(
