@@ -31,7 +31,10 @@ class Targets {
     return true;
   }
 
-  @McpTool({ description: "Emits an event for the caller's tenant, or for the caller alone." })
+  @McpTool({
+    description: "Emits an event for the caller's tenant, or for the caller alone.",
+    input: { type: 'object' },
+  })
   async note(@McpInput() { bytes, isPrivate }: any, ctx: McpContext) {
     const { tenant, subject } = ctx.principal!;
     const to = isPrivate ? { tenant, subject } : { tenant: tenant! };

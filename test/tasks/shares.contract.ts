@@ -109,6 +109,17 @@ export function sharesContract(runner: Runner) {
     await eventually(async () => expect(await usage('taskBytes')).toBeLessThan(667 * KB));
   });
 
+  it('counts results that are small enough to stay in their records', async () => {
+    const { telemetry, usage } = meter();
+    const { ann } = await runner.boot({ telemetry, limits: { taskBytes: 150 * KB } });
+    const ids = await Promise.all(
+      Array.from({ length: 10 }, () => ann.start('wait', { name: 'inline' })),
+    );
+    probe.finish('inline', 'x'.repeat(15 * KB));
+    for (const id of ids) await ann.until(id, { status: expect.stringMatching(/ed$/) });
+    await eventually(async () => expect(await usage('taskBytes')).toBeLessThan(60 * KB));
+  });
+
   it.each([
     ['text', 'x'.repeat(1000 * KB)],
     ['objects', Array.from({ length: 12_100 }, () => ({}))],

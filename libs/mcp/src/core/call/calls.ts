@@ -236,6 +236,6 @@ function assignToCaller({ quota, holders }: Lane, call: Call): void {
   holders.set(call, holder);
 }
 
-export function holderOf({ caller, tenant }: Call): Holder {
-  return caller ? { caller, tenant } : NOBODY;
+export function holderOf({ caller, tenant }: Call, anonymous = NOBODY): Holder {
+  return caller ? { caller, tenant } : anonymous;
 }

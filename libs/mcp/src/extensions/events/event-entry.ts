@@ -3,11 +3,13 @@ import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
 import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
+import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import { digest } from '../../core/protocol/seal.js';
+import { digest, randomId } from '../../core/protocol/seal.js';
 import { compileOutput } from '../../core/schema/compile/compile.js';
 import type { McpSchema, OutputSchema } from '../../core/schema/schema.js';
-import type { DeliveryMode } from './wire.js';
+import { EVENT_BYTES } from './event-log.js';
+import type { DeliveryMode, Occurrence } from './wire.js';
 
 const NO_ARGUMENTS = { type: 'object', properties: {} };
 
@@ -79,4 +81,31 @@ function eventEntry(
       payloadSchema: payload.json,
     }),
   };
+}
+
+/** Checks and strips a payload as a tool's output is, and gives the JSON of the event. */
+export async function occurrenceText(
+  event: EventEntry,
+  payload: unknown,
+  eventId = `evt_${randomId()}`,
+  occurredAt = new Date(),
+): Promise<string> {
+  const timestamp = occurredAt.toISOString();
+  const verdict = await event.payload.shape(payload);
+  if (!verdict.ok || !isObject(verdict.value)) {
+    const problems = verdict.ok ? [{ path: '', message: 'must be an object' }] : verdict.problems;
+    const shown = problems
+      .slice(0, 5)
+      .map(({ path, message }) => `${path || 'the payload'}: ${message}`);
+    throw new TypeError(`the payload breaks what ${event.place} declares. ${shown.join('; ')}`);
+  }
+  const occurrence: Occurrence = { eventId, name: event.key, timestamp, data: verdict.value };
+  const text = JSON.stringify(occurrence);
+  // The cursor needs a little of a webhook's body.
+  if (Buffer.byteLength(text) > EVENT_BYTES - 64) {
+    throw new RangeError(
+      'the event is over 256 KiB. Send a summary, and let a tool read the rest.',
+    );
+  }
+  return text;
 }

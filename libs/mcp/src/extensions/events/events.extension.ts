@@ -11,11 +11,10 @@ import { tryLater } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import type { Extension } from '../../core/server/extension.js';
 import { declaresEvents, DIALECTS } from './dialect.js';
-import { type EventEntry, eventKind } from './event-entry.js';
+import { type EventEntry, eventKind, occurrenceText } from './event-entry.js';
 import { type McpEmitOptions, type McpEventsOptions, readEmitOptions } from './event-options.js';
 import { eventPlanner, streamResult } from './event-request.js';
 import type { EventService } from './event-service.js';
-import { occurrenceText } from './occurrence.js';
 import { type DeliveryMode, EVENT_NAME_PARAMS, unsupportedMode } from './wire.js';
 
 const WEBHOOK_METHODS = ['events/subscribe', 'events/unsubscribe'];
@@ -54,7 +53,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       revoked: () => streamResult(call),
     }),
     'events/subscribe': (call, view) => {
-      const onRefused = async (): Promise<void> => started?.endRefused(call);
+      const onRefused = async (): Promise<void> => started?.webhooks.endRefused(call);
       try {
         return { ...planOf(call, view, (use) => service().subscribe(use)), onRefused };
       } catch (error) {
@@ -62,7 +61,8 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
         return { onRefused, run: () => onRefused().then(() => Promise.reject(error)) };
       }
     },
-    'events/unsubscribe': (call, view) => planOf(call, view, (use) => service().unsubscribe(use)),
+    'events/unsubscribe': (call, view) =>
+      planOf(call, view, (use) => service().webhooks.unsubscribe(use)),
   };
   const offered = (unknown: Method): MethodTable =>
     Object.fromEntries(
@@ -89,8 +89,8 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     },
     async start(server) {
       if (list.size === 0) return;
-      const { EventService } = await import('./event-service.js');
-      started = await EventService.start(runtime, server, list, events);
+      const { startEvents } = await import('./event-service.js');
+      started = await startEvents(runtime, server, list, events);
     },
     close: async (lastCalls) => started?.close(lastCalls),
 

@@ -1,7 +1,6 @@
-import { holderOf } from '../../core/call/calls.js';
 import type { Limits } from '../../core/call/limits.js';
 import type { MethodResult } from '../../core/call/plan.js';
-import { ByteAccount, type MemoryQuota } from '../../core/limits/byte-account.js';
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { McpProtocolError } from '../../core/protocol/errors.js';
 import { recipientOf, topicsFor } from './audience.js';
 import { agrees, inputOf } from './event-filter.js';
@@ -20,18 +19,16 @@ const NEXT_POLL_MS = 5000;
 export async function poll(
   use: EventUse,
   log: EventLog,
-  { limits, budget }: { limits: Limits; budget: MemoryQuota },
+  account: ByteAccount,
+  limits: Limits,
 ): Promise<MethodResult> {
   const { call, event } = use;
   const range = rangeOf(call.message.params);
   const limit = Math.min(wholeParam(call.message.params, 'maxEvents', 1) ?? PAGE_SIZE, PAGE_SIZE);
   const input = await inputOf(use, limits);
-  const account = new ByteAccount(budget, holderOf(call));
+  const reader = new LogReader(log, topicsFor(event.key, recipientOf(call)), account);
   try {
-    const page = await new LogReader(log, topicsFor(event.key, recipientOf(call)), account).read(
-      range,
-      limit,
-    );
+    const page = await reader.read(range, limit);
     const { entries, end, truncated, hasMore } = await agreedPart(page, use, input);
     const events = entries.map(({ text }) => text).join(',');
     return {

@@ -1,4 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
+import { tryLater } from '../../core/protocol/errors.js';
 import type { Queue, QueueOwner, RunJob } from '../queue/queue.js';
 import type { EventLog } from './event-log.js';
 
@@ -26,7 +27,7 @@ export interface StartedRunner {
   readonly concurrency: number;
 }
 
-/** @internal What the parts of the service use of their runner. A failure is a 503. */
+/** @internal What the parts of the service use of their runner. */
 export interface EventStore extends Pick<StartedRunner, 'log' | 'index' | 'concurrency'> {
   enqueue(jobs: readonly WebhookJob[], group?: string): Promise<void>;
 }
@@ -61,3 +62,9 @@ export interface EnvelopeJob {
 
 /** The jobs that one process runs at once, by default. They mostly wait for an endpoint. */
 export const CONCURRENCY = 1000;
+
+/** @internal Turns a runner's failure into 503, as the backplane's are. */
+export function unavailable(work: Pick<EventWork, 'report'>, error: unknown): never {
+  work.report(error);
+  throw tryLater(503, 'The store of events is unavailable.');
+}

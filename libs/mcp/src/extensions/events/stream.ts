@@ -1,6 +1,7 @@
 import type { Call } from '../../core/call/call.js';
 import { Revocation } from '../../core/call/interruption.js';
 import type { Limits } from '../../core/call/limits.js';
+import type { SetMap } from '../../core/call/set-map.js';
 import { after } from '../../core/call/timers.js';
 import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { holdOpen } from '../../core/eras/open-stream.js';
@@ -12,7 +13,6 @@ import { inputOf } from './event-filter.js';
 import { cursorOf, type EventLog, type LogPage, LogReader, readPage } from './event-log.js';
 import { type EventUse, rangeOf, wholeParam } from './event-request.js';
 import { agreedPart, PAGE_SIZE } from './feed.js';
-import type { TopicWatchers } from './topic-watchers.js';
 import { errorJson, forbidden, isForbidden } from './wire.js';
 
 const HEARTBEAT_MS = { min: 1000, usual: 30_000, max: 60_000 };
@@ -44,16 +44,16 @@ export class EventStream {
     this.#heartbeatMs = Math.min(Math.max(asked, HEARTBEAT_MS.min), HEARTBEAT_MS.max);
   }
 
-  /** Resolves once the call has stopped. */
-  async serve(watchers: TopicWatchers, limits: Limits): Promise<undefined> {
+  /** Resolves once the call has stopped. Until then, `streams` has it under each of its topics. */
+  async serve(streams: SetMap<string, EventStream>, limits: Limits): Promise<undefined> {
     const call = this.#call;
     const range = rangeOf(call.message.params);
     const input = await inputOf(this.use, limits);
     const { start, truncated } = await readPage(this.log, this.#topics, range);
     if (call.reason) throw call.reason;
 
-    const wake = (): void => this.#wake();
-    const unwatch = watchers.watch(this.#topics, wake);
+    const wake = (): void => this.wake();
+    for (const topic of this.#topics) streams.add(topic, this);
     void holdOpen(call, () => this.#terminate());
     call.mute();
     call.onStop(wake);
@@ -67,7 +67,7 @@ export class EventStream {
       return undefined;
     } finally {
       clearTimeout(this.#heartbeat);
-      unwatch();
+      for (const topic of this.#topics) streams.delete(topic, this);
     }
   }
 
@@ -88,7 +88,7 @@ export class EventStream {
         return this.#call.stop(new Revocation(error.message));
       }
       this.#send('error', { error: errorJson(this.#shown(error)) });
-      retry = after(RETRY_MS, () => this.#wake());
+      retry = after(RETRY_MS, () => this.wake());
     } finally {
       this.account.give();
     }
@@ -127,7 +127,7 @@ export class EventStream {
     return new McpProtocolError(ErrorCode.InternalError, message);
   }
 
-  #wake(): void {
+  wake(): void {
     this.#isWoken = true;
     this.#onWake?.();
   }

@@ -13,7 +13,7 @@ import { inputOf } from './event-filter.js';
 import { cursorOf, type EventLog, readPage } from './event-log.js';
 import { type EventUse, rangeOf } from './event-request.js';
 import type { Destination, WebhookSender } from './webhook-sender.js';
-import type { WebhookKey, WebhookStore } from './webhook-store.js';
+import { holderOf, type WebhookKey, type WebhookStore } from './webhook-store.js';
 import { WebhookVerifier } from './webhook-verifier.js';
 import { watermarkOf, type Webhook } from './webhook.js';
 import { EventErrorCode, forbidden, unsupportedMode } from './wire.js';
@@ -125,8 +125,13 @@ export class WebhookMethods {
     let hadGap = false;
     try {
       // A slot is never shortened, because a refresh that fails leaves the longer grant standing.
-      await webhooks.acquire(key, sealed, Math.max(ttlMs, (live?.expiresAt ?? 0) - Date.now()));
-      if (!live) await this.#verifier.verify(key.owner, destination, key.id, DIALECTS[dialect]);
+      await webhooks.acquire(
+        key,
+        sealed,
+        live,
+        Math.max(ttlMs, (live?.expiresAt ?? 0) - Date.now()),
+      );
+      if (!live) await this.#verifier.verify(holderOf(key), destination, key.id, DIALECTS[dialect]);
       if (call.reason) throw call.reason;
       const granted = { revision: event.revision, dialect, sealed, expiresAt: Date.now() + ttlMs };
       const fresh = { salt: randomId(), position, retries: [], status: { lastError: null } };

@@ -72,10 +72,18 @@ export class WebhookStore {
   }
 
   /** Takes or renews its part of the quotas. */
-  async acquire(key: WebhookKey, sealed: string, ttlMs: number): Promise<void> {
+  async acquire(
+    key: WebhookKey,
+    sealed: string,
+    live: Webhook | undefined,
+    ttlMs: number,
+  ): Promise<void> {
     try {
       await this.#slots.acquireSlot(holderOf(key), key.id, ttlMs);
-      await this.#sizes.acquireSize(holderOf(key), key.id, sealed.length + OVERHEAD_BYTES, ttlMs);
+      // A share shrinks as others fill the store, which must not end a subscription that exists.
+      const count =
+        live && sealed.length < live.sealed.length + OVERHEAD_BYTES ? 'setSize' : 'acquireSize';
+      await this.#sizes[count](holderOf(key), key.id, sealed.length + OVERHEAD_BYTES, ttlMs);
     } catch (error) {
       if (!(error instanceof Refusal) || !error.details.limit) throw error;
       const { limit } = error.details;

@@ -1,6 +1,8 @@
 import { Records, type Store } from '../../core/backplane/store.js';
 import { SingleFlight } from '../../core/call/single-flight.js';
-import { McpProtocolError } from '../../core/protocol/errors.js';
+import type { Holder } from '../../core/limits/quota.js';
+import { SharedQuota } from '../../core/limits/shared-quota.js';
+import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import type { Dialect } from './dialect.js';
 import type { Destination, FailureCategory, WebhookSender } from './webhook-sender.js';
@@ -9,7 +11,8 @@ import { EventErrorCode } from './wire.js';
 const VERIFIED_MS = 60 * 60_000;
 
 /** Challenges that one host has not answered within a minute: from one caller, and from all. */
-const UNANSWERED = { perCaller: 10, perHost: 200, withinMs: 60_000 };
+const UNANSWERED = { limit: 'verifications', unit: 'challenges', perCaller: 10, max: 200 };
+const UNANSWERED_MS = 60_000;
 
 /** Makes sure that an endpoint wants a caller's events, so that nobody can aim them at a victim. */
 export class WebhookVerifier {
@@ -23,9 +26,9 @@ export class WebhookVerifier {
     this.#verified = new Records(store, 'webhook-verified', () => VERIFIED_MS);
   }
 
-  async verify(caller: string, to: Destination, id: string, dialect: Dialect): Promise<void> {
-    const key = digest(JSON.stringify([caller, to.url]));
-    const reason = await this.#running.run(key, () => this.#challengeOnce(key, caller, to, id));
+  async verify(holder: Holder, to: Destination, id: string, dialect: Dialect): Promise<void> {
+    const key = digest(JSON.stringify([holder.caller, to.url]));
+    const reason = await this.#running.run(key, () => this.#challengeOnce(key, holder, to, id));
     if (!reason) return;
     throw new McpProtocolError(
       dialect.callbackErrorCode,
@@ -36,29 +39,27 @@ export class WebhookVerifier {
 
   async #challengeOnce(
     key: string,
-    caller: string,
+    holder: Holder,
     to: Destination,
     id: string,
   ): Promise<FailureCategory | undefined> {
     if (await this.#verified.has(key)) return undefined;
     const host = new URL(to.url).hostname.replace(/\.$/, '');
-    const pools = new Map([
-      [`challenges.${digest(JSON.stringify([caller, host]))}`, UNANSWERED.perCaller],
-      [`challenges.${digest(host)}`, UNANSWERED.perHost],
-    ]);
+    const quota = new SharedQuota(this.store, `challenges.${digest(host)}`, UNANSWERED);
     const member = randomId();
-    for (const [pool, max] of pools) {
-      if (await this.store.acquireSlot(pool, member, max, UNANSWERED.withinMs)) continue;
+    await quota.acquireSlot(holder, member, UNANSWERED_MS).catch((error: unknown) => {
+      if (!(error instanceof Refusal && error.details.limit)) throw error;
+      const { limit, perCaller, max } = UNANSWERED;
       throw new McpProtocolError(
         EventErrorCode.ResourceExhausted,
         "The callback's host has left too many challenges unanswered. Try again in a minute.",
-        { limit: 'verifications', max },
+        { limit, max: error.details.limit === 'perCaller' ? perCaller : max },
       );
-    }
+    });
     const failure = await this.sender.challenge(to, id);
     if (failure) return failure;
     await this.#verified.write(key, {});
-    for (const pool of pools.keys()) await this.store.releaseSlot(pool, member);
+    await quota.releaseSlot(holder, member);
     return undefined;
   }
 }

@@ -1,3 +1,5 @@
+import { after } from '../../core/call/timers.js';
+
 /** How long a job waits that was answered with `later`. */
 export const LATER_MS = 500;
 
@@ -47,4 +49,31 @@ export interface Queue<Data> extends Required<QueueControl> {
    * `group` stands for a tenant, or else for a caller. Groups take turns.
    */
   add(jobs: readonly Job<Data>[], group?: string): Promise<void>;
+}
+
+/** The jobs that this process is running. When it closes, it takes no more and waits for them. */
+export class RunningJobs {
+  readonly #jobs = new Set<Promise<unknown>>();
+  #isOpen = true;
+
+  constructor(private readonly report: (error: unknown) => void) {}
+
+  get isOpen(): boolean {
+    return this.#isOpen;
+  }
+
+  /** A job that rejects is run again later. */
+  async run(start: () => Promise<'done' | 'later'>): Promise<'done' | 'later'> {
+    if (!this.#isOpen) return 'later';
+    const job = start().catch((error: unknown) => (this.report(error), 'later' as const));
+    this.#jobs.add(job);
+    return job.finally(() => this.#jobs.delete(job));
+  }
+
+  async close(graceMs: number, onTimeUp: () => void): Promise<void> {
+    this.#isOpen = false;
+    const deadline = after(graceMs, onTimeUp);
+    await Promise.all(this.#jobs);
+    clearTimeout(deadline);
+  }
 }

@@ -6,7 +6,6 @@ import { supports } from '../../core/protocol/client.js';
 import { invalidParams } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
-import { detailOf } from './task-detail.js';
 import type { TaskQueue } from './task-queue.js';
 import type { TaskRuntime } from './task-runtime.js';
 import type { TaskStore } from './task-store.js';
@@ -25,7 +24,7 @@ export class TaskMethods {
 
   readonly get = this.#method(async (task, call) => {
     this.queue.revive(task);
-    return { result: await detailOf(task, this.tasks, call) };
+    return { result: await this.tasks.detailOf(task, call) };
   });
 
   readonly update = this.#method(async (task, call) => {

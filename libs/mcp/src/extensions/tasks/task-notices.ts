@@ -3,7 +3,6 @@ import { after } from '../../core/call/timers.js';
 import type { TaskRuntime } from './task-runtime.js';
 import { notice, type Subscriber } from '../../core/backplane/notices.js';
 import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
-import { detailBytesOf, detailOf } from './task-detail.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import type { TaskQueue } from './task-queue.js';
 import type { TaskStore } from './task-store.js';
@@ -51,7 +50,7 @@ export class TaskNotices {
       if (!task) return;
       const memory = new ByteAccount(budget, holderOf(task));
       if (!memory.setSize(detailBytesOf(task))) continue;
-      const detail = await detailOf(task, this.tasks).finally(() => memory.give());
+      const detail = await this.tasks.detailOf(task).finally(() => memory.give());
       const status = notice('notifications/tasks', detail);
       if (!subscriber) notices.deliver(topic, status);
       else if (isWanted()) subscriber.deliver(status);
@@ -74,4 +73,10 @@ export class TaskNotices {
     const waitMs = leftMs > 0 ? Math.min(leftMs, limits.leaseMs) : limits.leaseMs;
     this.#checks.set(id, after(waitMs, () => void check()).unref());
   }
+}
+
+/** The size of the large value that `detailOf` fetches, if it fetches one. */
+function detailBytesOf({ status, parts }: Task): number {
+  const part = status === 'input_required' ? parts?.questions : (parts?.result ?? parts?.error);
+  return part?.bytes ?? 0;
 }

@@ -2,7 +2,7 @@ import { Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
 import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { SharedQuota } from '../../core/limits/shared-quota.js';
-import type { MaybePromise } from '../../core/protocol/json.js';
+import type { JsonObject, MaybePromise } from '../../core/protocol/json.js';
 import { bytesOfParts, changedValues, storedParts, split, TaskParts } from './task-parts.js';
 import type { TaskRuntime } from './task-runtime.js';
 import {
@@ -13,7 +13,9 @@ import {
   storageTime,
   type Task,
   type TaskValues,
+  summaryOf,
   timeLeft,
+  wireKey,
 } from './task.js';
 
 /** Version 2 added `parts`, `provider` and `tenant`, all optional. Version 3 seals `requester`. */
@@ -80,6 +82,23 @@ export class TaskStore {
     return this.#parts.value(task, name, call);
   }
 
+  /** A task as its client sees it. A large value is fetched on the account of `call`. */
+  async detailOf(task: Task, call?: Call): Promise<JsonObject> {
+    switch (task.status) {
+      case 'completed':
+        return { ...summaryOf(task), result: await this.value(task, 'result', call) };
+      case 'failed':
+        return { ...summaryOf(task), error: await this.value(task, 'error', call) };
+      case 'input_required': {
+        const questions = await this.value(task, 'questions', call);
+        const requests = questions.map(({ key, request }) => [wireKey(task, key), request]);
+        return { ...summaryOf(task), inputRequests: Object.fromEntries(requests) };
+      }
+      default:
+        return summaryOf(task);
+    }
+  }
+
   /** Gives the task with this id, which is an earlier one if the request was sent before. */
   async create(whole: LiveTask): Promise<Task> {
     let twin = await this.read(whole.id);
@@ -118,7 +137,8 @@ export class TaskStore {
       if (!whole) return undefined;
       last = { before, changesSize: !isLive(whole) || changedValues(whole, before).length > 0 };
       const next = split(whole, before);
-      if (next.texts.size === 0) return next.task;
+      const grows = last.changesSize && bytesOf(next.task) > bytesOf(before) + OVERHEAD_BYTES;
+      if (next.texts.size === 0 && !grows) return next.task;
       await this.#sizes.acquireSize(...this.#sizeOf(next.task)).catch(async (error: unknown) => {
         await this.#sizes.setSize(...this.#sizeOf(before));
         throw error;
@@ -131,7 +151,7 @@ export class TaskStore {
     const { before, changesSize } = last;
     if (!task) {
       // Another writer came first, after room was taken for this change.
-      if (written.size > 0) await this.#recount(before, written);
+      if (changesSize) await this.#recount(before, written);
       return undefined;
     }
     if (!isLive(task)) this.runtime.callers.forget(id);
@@ -164,13 +184,16 @@ export class TaskStore {
   }
 
   #sizeOf(task: Task): [holder: Holder, id: string, bytes: number, ttlMs: number] {
-    const bytes = Buffer.byteLength(JSON.stringify(task)) + bytesOfParts(task) + OVERHEAD_BYTES;
-    return [this.#holderOf(task), task.id, bytes, storageTime(task)];
+    return [this.#holderOf(task), task.id, bytesOf(task), storageTime(task)];
   }
 
   #holderOf(task: Task): Holder {
     return holderOf(task, this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY);
   }
+}
+
+function bytesOf(task: Task): number {
+  return Buffer.byteLength(JSON.stringify(task)) + bytesOfParts(task) + OVERHEAD_BYTES;
 }
 
 /** Differs whenever a client would see a change. */

@@ -5,12 +5,12 @@ import { inScope } from '../../core/call/binding.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ToolProvider } from '../../core/catalog/tool-provider.js';
 import { cancellation } from '../../core/call/interruption.js';
-import { after } from '../../core/call/timers.js';
 import { growthOf } from '../../core/call/parsed-size.js';
 import { quote } from '../../core/protocol/json.js';
 import { randomId } from '../../core/protocol/seal.js';
 import { BackgroundCall, type Requester } from '../../core/call/requester.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
+import { RunningJobs } from '../queue/queue.js';
 import { bytesOfParts, MissingPart } from './task-parts.js';
 import type { TaskRuntime } from './task-runtime.js';
 import { STORE_RETRY_MS, TaskRound } from './task-round.js';
@@ -34,8 +34,9 @@ export type WorkerRuntime = Pick<
 /** Claims and runs the rounds that a runner offers to this process. */
 export class TaskWorker {
   readonly #rounds = new Set<TaskRound>();
-  readonly #work = new Set<Promise<unknown>>();
-  #state: 'open' | 'closing' | 'closed' = 'open';
+  // The store has logged its failures.
+  readonly #jobs = new RunningJobs(() => {});
+  #isTimeUp = false;
 
   constructor(
     private readonly runtime: WorkerRuntime,
@@ -52,23 +53,15 @@ export class TaskWorker {
   }
 
   run(id: string): Promise<'done' | 'later'> {
-    const work = this.#take(id)
-      .catch(() => 'later' as const)
-      .finally(() => this.#work.delete(work));
-    this.#work.add(work);
-    return work;
+    return this.#jobs.run(() => this.#take(id));
   }
 
   /** Takes no new rounds. The running ones get `shutdownMs`, as every call does. */
-  async close(): Promise<void> {
-    this.#state = 'closing';
-    const deadline = after(this.runtime.limits.shutdownMs, () => (this.#state = 'closed'));
-    await Promise.all(this.#work);
-    clearTimeout(deadline);
+  close(): Promise<void> {
+    return this.#jobs.close(this.runtime.limits.shutdownMs, () => (this.#isTimeUp = true));
   }
 
   async #take(id: string): Promise<'done' | 'later'> {
-    if (this.#state !== 'open') return 'later';
     const offered = await this.tasks.read(id);
     if (!isLive(offered) || offered.status !== 'working') return 'done';
     const memory = new ByteAccount(this.runtime.budget, holderOf(offered));
@@ -93,11 +86,11 @@ export class TaskWorker {
     const task = await this.#claim(offered);
     if (!isLive(task)) return 'later';
 
-    if (this.#state !== 'open') return this.#handBack(task);
+    if (!this.#jobs.isOpen) return this.#handBack(task);
 
     const round = new TaskRound(task, input, tool, this.tasks, this.runtime, this.server);
     this.#rounds.add(round);
-    await round.play(() => this.#state === 'closed');
+    await round.play(() => this.#isTimeUp);
     this.#rounds.delete(round);
     // A round that was handed back, or lost to a lapse, must stay in the queue.
     const left = await this.tasks.read(id);
@@ -157,7 +150,7 @@ export class TaskWorker {
       if (!isUnclaimed(task) || task.round !== round) return undefined;
       return { ...task, lease, attempts: task.attempts + 1 };
     };
-    for (; this.#state === 'open'; await sleep(STORE_RETRY_MS)) {
+    for (; this.#jobs.isOpen; await sleep(STORE_RETRY_MS)) {
       try {
         return await this.tasks.change(id, claimed);
       } catch {

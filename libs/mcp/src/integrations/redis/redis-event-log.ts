@@ -1,6 +1,6 @@
 import { digest } from '../../core/protocol/seal.js';
 import type { EventLog, LogRange, LogSlice, PageSize } from '../../extensions/events/event-log.js';
-import type { EventWork, WebhookIndex } from '../../extensions/events/runner.js';
+import { type EventWork, unavailable, type WebhookIndex } from '../../extensions/events/runner.js';
 import type { FailFastRedis } from './fail-fast-redis.js';
 import type { RedisNeeds } from './permissions.js';
 import { COUNT } from './scripts.js';
@@ -94,7 +94,7 @@ type ReadReply = [
 export class RedisEventLog implements EventLog, WebhookIndex {
   constructor(
     private readonly redis: FailFastRedis,
-    private readonly work: Pick<EventWork, 'server' | 'retainMs'>,
+    private readonly work: Pick<EventWork, 'server' | 'retainMs' | 'report'>,
   ) {}
 
   async append(topic: string, text: string): Promise<boolean> {
@@ -113,7 +113,8 @@ export class RedisEventLog implements EventLog, WebhookIndex {
     );
     const entries = found.map(([id, format, text]) => {
       // During a deploy, another replica can serve it.
-      if (format !== 'v1') throw new Error('An event was stored by a newer release.');
+      if (format !== 'v1')
+        unavailable(this.work, new Error('An event was stored by a newer release.'));
       return { position: parseInt(id, 10), text };
     });
     return { start: Number(start), head: Number(head), entries, hasMore: more === 1 };
@@ -156,6 +157,6 @@ export class RedisEventLog implements EventLog, WebhookIndex {
     const { redis } = this;
     return redis[way]((client) =>
       client.eval(script, names.length, ...names.map((name) => redis.key(name)), ...args),
-    );
+    ).catch((error: unknown) => unavailable(this.work, error));
   }
 }
