@@ -225,7 +225,7 @@ describeWith('redis-server', 'workers on BullMQ', () => {
     await client.close();
     await eventually(() => expect(traffic.join()).toContain('Flo'));
     monitor.disconnect();
-    expect(traffic.join()).toContain('"subject":"ann"');
+    expect(traffic.join()).not.toContain('"subject":"ann"');
     expect(traffic.join()).not.toContain(tokenOf('ann'));
 
     const keys = await redis.client.keys(`*:${name}:*`);

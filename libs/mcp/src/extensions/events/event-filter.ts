@@ -25,7 +25,11 @@ export async function inputOf(use: EventUse, { problems }: Limits): Promise<unkn
 }
 
 /** Asks the event's method, inside `around`, whether this subscriber gets this event. */
-export async function agrees(use: EventUse, input: unknown, { text }: LogEntry): Promise<boolean> {
+export async function runEventFilter(
+  use: EventUse,
+  input: unknown,
+  { text }: LogEntry,
+): Promise<boolean> {
   const { call, event, invocation } = use;
   // Each subscriber's method gets a copy, so what it changes reaches nobody.
   const { data }: Occurrence = JSON.parse(text);

@@ -3,7 +3,7 @@ import type { MethodResult } from '../../core/call/plan.js';
 import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { McpProtocolError } from '../../core/protocol/errors.js';
 import { recipientOf, topicsFor } from './audience.js';
-import { agrees, inputOf } from './event-filter.js';
+import { runEventFilter, inputOf } from './event-filter.js';
 import { cursorOf, type EventLog, type LogEntry, type LogPage, LogReader } from './event-log.js';
 import { type EventUse, rangeOf, wholeParam } from './event-request.js';
 import { isForbidden } from './wire.js';
@@ -50,7 +50,7 @@ export async function agreedPart(page: LogPage, use: EventUse, input: unknown): 
   let { start, truncated } = page;
   for (const entry of page.entries) {
     try {
-      if (await agrees(use, input, entry)) entries.push(entry);
+      if (await runEventFilter(use, input, entry)) entries.push(entry);
     } catch (error) {
       if (isForbidden(error) || !(error instanceof McpProtocolError)) throw error;
       if (entries.length > 0) {

@@ -8,7 +8,7 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import type { EventEntry } from './event-entry.js';
-import { agrees, inputOf } from './event-filter.js';
+import { runEventFilter, inputOf } from './event-filter.js';
 import type { LogEntry } from './event-log.js';
 import type { WebhookSecrets } from './webhook.js';
 import { DELIVER_METHOD, EventErrorCode, forbidden, isForbidden } from './wire.js';
@@ -37,7 +37,7 @@ export async function verdictOn(
     if (auth) await checkAccess(call, auth);
     const use = { call, event, invocation, args };
     const input = await inputOf(use, limits).catch(asChangedSchema);
-    verdict = (await agrees(use, input, entry)) ? 'send' : 'withhold';
+    verdict = (await runEventFilter(use, input, entry)) ? 'send' : 'withhold';
     return EMPTY;
   });
   const failed = (error: unknown): McpOutcome => {

@@ -30,7 +30,7 @@ export interface McpLimits {
   taskBytes: number;
   /** Each of calls, streams and tasks, for one known caller. Default: 1,000. */
   perCaller: number;
-  /** As `perCaller`, for all callers of one tenant together. Default: none. */
+  /** As `perCaller`, for all callers of one tenant together. Default: half of each limit, at most. */
   perTenant: number;
   /** Bytes held for bodies, subscriptions, unsent results and events, and resumption. Default: 256 MiB. */
   heldBytes: number;
