@@ -40,7 +40,7 @@ beforeAll(async () => {
       verifier: (token) => KEYS[token],
       enterprise: {
         issuers: async (issuer) => issuer === `${provider.origin}/acme`,
-        subject: ({ sub }) => (sub === 'stranger' ? undefined : `acme-${sub}`),
+        subject: ({ sub }) => (sub === 'stranger' ? undefined : `acme-${String(sub)}`),
       },
     },
   });

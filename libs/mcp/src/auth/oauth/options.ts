@@ -1,4 +1,4 @@
-import { isObject, type MaybePromise } from '../../core/protocol/json.js';
+import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import type { McpVerifier } from '../../nest/options/verifier.js';
@@ -6,21 +6,15 @@ import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/option-rules.js';
 import type { ClientOptions, KnownClient } from './clients/clients.js';
 import { redirectFault } from './clients/redirect-uri.js';
+import type { Lifetimes } from './grants/grants.js';
 import type { FindUser } from './grants/users.js';
 import type { ConsentOptions } from './login/consent-view.js';
 import type { McpOAuthStore } from './store/vault.js';
+import type { EnterpriseOptions } from './tokens/assertions.js';
 import { Upstream } from './upstream/upstream.js';
 
 const MINUTE = 60_000;
 const DAY = 24 * 60 * MINUTE;
-
-/** Lets a company's identity provider connect its staff, with no consent page. */
-export interface EnterpriseOptions {
-  /** The providers to trust, each exactly as in `iss`. Keys are fetched only from these. */
-  issuers: readonly string[] | ((issuer: string) => MaybePromise<boolean>);
-  /** Gives the id that `findUser` takes, or `undefined` to refuse. A `sub` is unique only per `iss`. */
-  subject: (claims: Readonly<Record<string, unknown>>) => MaybePromise<string | undefined>;
-}
 
 /** Options of `oauthServer`. Those that `auth` has too mean the same here. */
 export interface OAuthServerOptions extends Omit<
@@ -49,8 +43,6 @@ export interface OAuthServerOptions extends Omit<
   /** How long a refresh token still works after its first use. Default: 2 minutes. */
   reuseMs?: number;
 }
-
-export type Lifetimes = Record<'accessTokenMs' | 'idleMs' | 'grantMs' | 'reuseMs', number>;
 
 const KNOWN_RULES: is.OptionRules<KnownClient> = {
   clientId: requiredText,

@@ -11,6 +11,8 @@ export const CODE_MS = 60_000;
 export const GRANT_CACHE_MS = 250;
 const MAX_GRANTS_PER_USER = 1000;
 
+export type Lifetimes = Record<'accessTokenMs' | 'idleMs' | 'grantMs' | 'reuseMs', number>;
+
 export interface UpstreamTokens {
   readonly accessToken: string;
   readonly refreshToken?: string;
@@ -56,7 +58,7 @@ export class Grants {
 
   constructor(
     vault: Vault,
-    private readonly lifetimes: { readonly idleMs: number; readonly grantMs: number },
+    private readonly lifetimes: Lifetimes,
     /** Ends what a grant has begun, or with no id, what any of the user's grants has. */
     private readonly disconnect: (subject: string, id?: string) => Promise<void>,
     private readonly maxPerUser = MAX_GRANTS_PER_USER,

@@ -1,6 +1,7 @@
 import type { Client } from '../clients/client.js';
 import type { Clients } from '../clients/clients.js';
 import { isRegistered } from '../clients/redirect-uri.js';
+import { chooseScopes, type ScopeOffer } from '../grants/scope-offer.js';
 import { invalidRequest, OAuthError } from '../protocol/oauth-error.js';
 import { requiredParam, scopesIn, single } from '../protocol/requests.js';
 import type { Site } from '../protocol/site.js';
@@ -15,15 +16,6 @@ export interface AuthorizationRequest {
   /** Only a client with `requirePkce: false` may have none. */
   readonly codeChallenge?: string;
   readonly scopes: readonly string[];
-}
-
-export interface ScopeOffer {
-  /** What every request to the endpoint needs. */
-  readonly base: readonly string[];
-  /** What the endpoint and its entries ask for. */
-  used(): readonly string[];
-  /** Those, and the scopes that only `implies` or `consent.describe` names. */
-  all(): readonly string[];
 }
 
 /** Reads the parameters that we know. Others, such as `nonce` and `prompt`, are ignored. */
@@ -61,11 +53,4 @@ function redirectOf(query: URLSearchParams, { redirectUris }: Client): string {
   const uri = single(query, 'redirect_uri') ?? sole ?? requiredParam(query, 'redirect_uri');
   if (isRegistered(uri, redirectUris)) return uri;
   throw invalidRequest('The redirect_uri is not one that the client has registered.');
-}
-
-/** Scopes that we lack, such as `openid`, are dropped. A host that names none gets the default. */
-export function chooseScopes(asked: readonly string[], offer: ScopeOffer): string[] {
-  const ours = offer.all().filter((scope) => asked.includes(scope));
-  const isDefault = ours.length === 0 && offer.base.length === 0;
-  return [...new Set([...offer.base, ...(isDefault ? offer.used() : ours)])];
 }

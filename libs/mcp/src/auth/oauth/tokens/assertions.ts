@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { decodeProtectedHeader, type JWTPayload } from 'jose';
 import { LRUCache } from 'lru-cache';
 import type { Records } from '../../../core/backplane/store.js';
-import type { JsonObject } from '../../../core/protocol/json.js';
+import type { JsonObject, MaybePromise } from '../../../core/protocol/json.js';
 import { discoverKeysUrl } from '../../jwt/issuer-metadata.js';
 import { IssuerKeys } from '../../jwt/issuer-keys.js';
 import { requireSecureUrl } from '../../jwt/option-rules.js';
@@ -10,7 +10,6 @@ import { verifySignature } from '../../jwt/signature.js';
 import type { Client } from '../clients/client.js';
 import type { FetchPublished } from '../clients/documents.js';
 import { checkedSubject } from '../grants/users.js';
-import type { EnterpriseOptions } from '../options.js';
 import { invalidClient, invalidGrant, type OAuthError } from '../protocol/oauth-error.js';
 import { jwtPayload, scopesIn } from '../protocol/requests.js';
 import type { Site } from '../protocol/site.js';
@@ -21,6 +20,14 @@ const CLOCK_SKEW_MS = 15_000;
 const MAX_LIFE_MS = 3_600_000;
 const KEY_TIMING = { cacheMs: 300_000, cooldownMs: 5000, timeoutMs: 5000 };
 const ID_JAG = /^(?:application\/)?oauth-id-jag\+jwt$/i;
+
+/** Lets a company's identity provider connect its staff, with no consent page. */
+export interface EnterpriseOptions {
+  /** The providers to trust, each exactly as in `iss`. Keys are fetched only from these. */
+  issuers: readonly string[] | ((issuer: string) => MaybePromise<boolean>);
+  /** Gives the id that `findUser` takes, or `undefined` to refuse. A `sub` is unique only per `iss`. */
+  subject: (claims: Readonly<Record<string, unknown>>) => MaybePromise<string | undefined>;
+}
 
 /** An identity provider's word that a client may act for one of its users. */
 export interface Identity {
