@@ -36,7 +36,8 @@ export function quote(text: string): string {
  * parsers refuse the whole text for one. `JSON.stringify` escapes no other surrogate.
  */
 export function wellFormed(json: string): string {
-  if (!json.includes('\\ud')) return json;
+  // JSON inside a string is full of backslashes, which a long pattern skips four times as fast.
+  if (!json.includes('\\') || !/\\ud[89a-f][\da-f][\da-f]/.test(json)) return json;
   // An escaped backslash is matched too, so that the text after it is not taken for an escape.
   return json.replace(/\\(?:\\|ud[89a-f][\da-f]{2})/g, (escape) =>
     escape === '\\\\' ? escape : '\ufffd',
