@@ -62,6 +62,15 @@ describeWith('redis-server', 'events that were stored at version 1', () => {
     expect(result).toMatchObject({ id: sample.id, deliveryStatus: { active: true } });
   });
 
+  it("keep a webhook's id from before its user's field gave the tenant", async () => {
+    const before = shop.caller({ subject: 'cy', tenant: undefined });
+    const { id } = (await before.subscribe()).result;
+    const after = shop.caller({ subject: 'cy', tenant: undefined, user: { tenantId: 'bolt' } });
+    expect((await after.subscribe({}, before.delivery)).result.id).toBe(id);
+    await after.ship('3', 'Cy', { to: { tenant: 'bolt' } });
+    expect((await before.received(1))[0].body.data.id).toBe('3');
+  });
+
   it('include an envelope, whose address is checked again before it is sent', async () => {
     await plant('envelope');
     const refusal = `The webhook of ${sample.ended} failed: its host is not at a public address`;

@@ -2,6 +2,7 @@ import { type INestApplicationContext, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { McpModule, type McpTaskRunner, type McpTaskWork } from 'nest-mcp-server';
 import { bullmqTasks } from 'nest-mcp-server/bullmq';
+import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
@@ -226,7 +227,10 @@ describeWith('redis-server', 'workers on BullMQ', () => {
     await eventually(() => expect(traffic.join()).toContain('Flo'));
     monitor.disconnect();
     expect(traffic.join()).not.toContain('"subject":"ann"');
-    expect(traffic.join()).not.toContain(tokenOf('ann'));
+    const sealed = /"requester":"(.+?)"/.exec(traffic.join())![1];
+    const caller = new Seal([SECRET], name, 'task caller').open(sealed, result.taskId);
+    expect(caller).toContain('"subject":"ann"');
+    expect(traffic.join() + caller).not.toContain(tokenOf('ann'));
 
     const keys = await redis.client.keys(`*:${name}:*`);
     expect(keys).toEqual(

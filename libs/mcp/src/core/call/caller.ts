@@ -7,13 +7,13 @@ const ID_FIELDS = ['id', 'sub', 'userId', '_id'];
 
 /** Where apps keep a user's tenant: its id, or an entity that has one. This order is fixed too. */
 const TENANT_FIELDS = [
-  ...['tenantId', 'tenant_id', 'tenant', 'tid'],
-  ...['organizationId', 'organization_id', 'organization'],
-  ...['organisationId', 'organisation_id', 'organisation'],
-  ...['orgId', 'org_id', 'org'],
-  ...['workspaceId', 'workspace_id', 'workspace'],
-  ...['companyId', 'company_id'],
-];
+  ['tenantId', 'tenant_id', 'tenant', 'tid'],
+  ['organizationId', 'organization_id', 'organization'],
+  ['organisationId', 'organisation_id', 'organisation'],
+  ['orgId', 'org_id', 'org'],
+  ['workspaceId', 'workspace_id', 'workspace'],
+  ['companyId', 'company_id'],
+].flat();
 
 /** Who is making a call. Owners, quotas, provided tools and audiences all go by it. */
 export interface Caller {
