@@ -52,17 +52,8 @@ export function argumentReader(
 }
 
 /** Removes from a result the properties that its schema does not declare. */
-export function resultPruner(
-  schema: JsonObject,
-  keepsBlanks = false,
-): (result: unknown) => unknown {
-  const outline = lazyOutline(() => schema);
-  return (result) => pruned(result, outline(), keepsBlanks);
-}
-
-export function pruned(json: unknown, outline: Outline, keepsBlanks = false): unknown {
-  const options = { parsesText: false, dropsUndeclared: true, keepsBlanks };
-  return new Conversion(options).value(json, outline, 0);
+export function pruned(json: unknown, outline: Outline): unknown {
+  return new Conversion({ parsesText: false, dropsUndeclared: true }).value(json, outline, 0);
 }
 
 export function lazyOutline(schemaOf: () => JsonObject): () => Outline {

@@ -82,6 +82,11 @@ export class Outline {
       .find(Boolean);
   }
 
+  /** Whether the schema says nothing of the value. */
+  get isOpen(): boolean {
+    return this.branches.some((branch) => branch.length === 0);
+  }
+
   /** The properties that the schema names. */
   get names(): string[] {
     return (this.named ??= this.objects.flatMap(namesIn));

@@ -18,7 +18,7 @@ export function oversizedIn(args: JsonObject, outline: Outline): Problem | undef
   const { isMany, hasLongText } = sizeOf(args, SMALL);
   if (!isMany && !hasLongText) return undefined;
   const find = (value: unknown, own: Outline): Oversized | undefined => {
-    if (own.isRewritten) return undefined;
+    if (own.isRewritten || own.isOpen) return undefined;
     const message = typeof value === 'string' ? tooLong(value, own) : isMany && tooMany(value, own);
     if (message) return { keys: [], message };
     for (const [key, member, inner] of membersOf(value, own)) {

@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileOutput } from '../compile/compile.js';
 import { APP_COPIES } from './copies.js';
-import { resultPruner } from '../json-schema/convert.js';
+import { lazyOutline, pruned } from '../json-schema/convert.js';
 import { Outline } from '../json-schema/outline.js';
 import { ANY_SHAPE, Shape } from './shape.js';
 import { toJson } from './to-json.js';
@@ -347,7 +347,8 @@ describe('a result is written as class-transformer and JSON.stringify would writ
       }),
     );
     const output = compileOutput([Whole]);
-    const prune = resultPruner(output.json);
+    const outline = lazyOutline(() => output.json);
+    const prune = (json: unknown) => pruned(json, outline());
     fc.assert(
       fc.property(whole(3), (data) => {
         const plain = instanceToPlain([Object.assign(new Whole(), data)]);
