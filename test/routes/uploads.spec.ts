@@ -65,7 +65,7 @@ function controllerFor(isExpress: boolean) {
       @Body(new ValidationPipe({ whitelist: true, transform: true, transformOptions }))
       dto: Caption,
     ) {
-      return { file: seen(file), ...dto };
+      return Object.assign(dto, { file: seen(file) });
     }
 
     // Multer's interceptors show their fields, and those of Fastify don't.
