@@ -137,7 +137,12 @@ describeWith('redis-server', 'tasks behind Sentinel', () => {
 
   it('go on when the replica is lost, and then the Sentinel too', async () => {
     const { replica, sentinel, client } = await deploy({}, 60_000);
-    for (const lose of [() => {}, replica.freeze, replica.kill, sentinel.kill]) {
+    for (const lose of [
+      async () => {},
+      async () => replica.freeze(),
+      replica.kill,
+      sentinel.kill,
+    ]) {
       await lose();
       expect(await client.resultOf(await client.start('greet', { name: 'Al' }))).toBe('Hello, Al!');
     }

@@ -46,7 +46,7 @@ describe('skills from a directory', () => {
   });
   afterAll(() => app.close());
 
-  describe.each(CLIENTS)('with %s', (_name, make, era) => {
+  describe.each(CLIENTS)('with %s', (_name, make) => {
     const open = useClients(make);
 
     it('every file is listed, and read with the very bytes that it has on disk', async () => {
