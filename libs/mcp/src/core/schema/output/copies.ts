@@ -31,19 +31,53 @@ export type Serialized = Map<unknown, DtoClass>;
 const origins = new WeakMap<object, Origin>();
 let recording: Serialized | undefined;
 
+class Given {
+  constructor(object: object) {
+    return object;
+  }
+}
+
+/**
+ * Puts a private field on what class-transformer has made. REST's responses get it too, and an entry
+ * in a WeakMap would make their serialization half as slow again.
+ */
+class Stamp extends Given {
+  #origin: Origin | undefined;
+
+  static read(plain: object): Origin | undefined {
+    return #origin in plain ? plain.#origin : undefined;
+  }
+
+  static write(plain: object, origin: Origin): void {
+    (#origin in plain ? plain : new Stamp(plain)).#origin = origin;
+  }
+}
+
 // class-transformer has no hook, and nothing in its result shows that a transform has run.
 const { transform } = TransformOperationExecutor.prototype;
-TransformOperationExecutor.prototype.transform = function (source, value, named, ...rest) {
-  const plain: unknown = transform.call(this, source, value, named, ...rest);
-  const [, isMap] = rest;
-  if (isMap || !isObject(plain) || !isObject(value) || !isLiteral(plain)) return plain;
+TransformOperationExecutor.prototype.transform = function (
+  source,
+  value,
+  named,
+  arrayType,
+  isMap,
+  level,
+) {
+  const plain: unknown = transform.call(this, source, value, named, arrayType, isMap, level);
+  if (isMap || !isObject(plain) || !isObject(value) || value instanceof Date) return plain;
   const applied: unknown = named ?? value.constructor;
   const options: ClassTransformOptions = this['options'];
   const isOutput = this['transformationType'] === TransformationType.CLASS_TO_PLAIN;
-  if (!isOutput || applied === Object || !isClass(applied) || options.ignoreDecorators)
+  if (
+    !isOutput ||
+    !isLiteral(plain) ||
+    applied === Object ||
+    !isClass(applied) ||
+    options.ignoreDecorators
+  )
     return plain;
   const isComplete = !options.excludeExtraneousValues && options.strategy !== 'excludeAll';
-  origins.set(plain, { applied, isComplete });
+  Stamp.write(plain, { applied, isComplete });
   recording?.set(value, applied);
   return plain;
 };
@@ -64,7 +98,7 @@ export class Copies {
   constructor(private own?: Map<object, Origin> | WeakMap<object, Origin>) {}
 
   originOf(value: object): Origin | undefined {
-    return this.own?.get(value) ?? origins.get(value);
+    return this.own?.get(value) ?? origins.get(value) ?? Stamp.read(value);
   }
 
   note(copy: object, origin: Origin): void {
