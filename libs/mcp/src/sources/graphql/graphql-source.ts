@@ -68,7 +68,11 @@ export class GraphqlSource implements EntrySource {
   operationsOf({ type }: Host): Operation[] | undefined {
     const fields = rootFieldsOf(type);
     if (fields.length === 0) return undefined;
-    return fields.map((each) => ({ ...each, isReadOnly: each.operation === 'query' }));
+    return fields.map(({ methodName, name, operation }) => ({
+      methodName,
+      path: name,
+      isReadOnly: operation === 'query',
+    }));
   }
 
   async bind({ declaration, methodName, summary }: Candidate, host: Host): Promise<BoundEntry> {
