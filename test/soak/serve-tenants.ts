@@ -33,7 +33,7 @@ class Targets {
 
   @McpTool({
     description: "Emits an event for the caller's tenant, or for the caller alone.",
-    input: { type: 'object' },
+    input: z.object({ bytes: z.number(), isPrivate: z.boolean().optional() }),
   })
   async note(@McpInput() { bytes, isPrivate }: any, ctx: McpContext) {
     const { tenant, subject } = ctx.principal!;
@@ -56,7 +56,11 @@ class Targets {
     }));
   }
 
-  @McpTool({ description: 'Makes the list of tools long. '.repeat(600), input: Numbers })
+  @McpTool({
+    description: 'Makes the list of tools long.',
+    meta: { padding: 'x'.repeat(18_000) },
+    input: Numbers,
+  })
   dial() {
     return 'dialled';
   }
