@@ -79,7 +79,10 @@ class Targets {
 
 @Module({
   imports: [
-    McpModule.forRoot({ ...TENANT_OPTIONS, events: { privateCallbacks: [process.env.RECEIVER!] } }),
+    McpModule.forRoot({
+      ...TENANT_OPTIONS,
+      events: { privateCallbacks: process.env.RECEIVERS!.split(' ') },
+    }),
   ],
   controllers: [Probe],
   providers: [Workload, Targets],

@@ -82,7 +82,9 @@ async function work(wire: Wire, durationMs: number, faults: string[], received) 
 
 /** A tenant works alone for a quarter of the time, and then beside a hostile one. */
 export async function soakTenants(durationMs: number) {
-  const { fixture, received, stop } = await startWithReceiver();
+  const receiver = await startProcess('test/soak/serve-receiver.ts');
+  const theirs = JSON.parse(receiver.output.find((line) => line.startsWith('{'))!);
+  const { fixture, received, stop } = await startWithReceiver(theirs);
   const faults: string[] = [];
   const describe = (latencies: number[]) =>
     `${latencies.length} calls, median ${median(latencies).toFixed(1)} ms, ` +
@@ -94,7 +96,10 @@ export async function soakTenants(durationMs: number) {
     await work(wire, durationMs / 8, faults, received);
     const alone = await work(wire, durationMs / 8, faults, received);
     console.log(`tenants: alone, ${describe(alone)}`);
-    const hostile = await startProcess('test/soak/hostile-tenant.ts', { TARGET: fixture.url });
+    const hostile = await startProcess('test/soak/hostile-tenant.ts', {
+      TARGET: fixture.url,
+      RECEIVER: theirs.origin,
+    });
     try {
       const [start, { cpuMs }] = [Date.now(), await fixture.state()];
       const beside = await work(wire, durationMs * 0.75, faults, received);
@@ -117,7 +122,7 @@ export async function soakTenants(durationMs: number) {
   } catch (error) {
     faults.push(String(error));
   } finally {
-    await stop();
+    await Promise.all([stop(), receiver.stop()]);
   }
   for (const line of fixture.output) {
     if (/turned a caller away|gave a result of|is behind the log/.test(line)) console.log(line);

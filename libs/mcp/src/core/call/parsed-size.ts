@@ -1,7 +1,7 @@
 /** Roughly the heap that parsing adds: for an object or an array, for an item of one, and for a key. */
 const OBJECT_BYTES = 56;
 const ITEM_BYTES = 24;
-const KEY_BYTES = 48;
+const KEY_BYTES = 64;
 /** The most heap that one byte of JSON can take once it is parsed. The worst case is `[[[…]]]`. */
 export const MAX_GROWTH = 1 + (OBJECT_BYTES + ITEM_BYTES) / 2;
 

@@ -1,0 +1,8 @@
+// The hostile tenant's receiver, apart from the process whose latency is measured.
+import { startReceiver } from './receiver.js';
+
+const { origin, certificateFile, stop } = await startReceiver();
+process.once('SIGTERM', () => void stop().then(() => process.exit()));
+console.log(JSON.stringify({ origin, certificateFile }));
+// `startProcess` waits for a line with a plain URL.
+console.log('http://127.0.0.1/');
