@@ -27,7 +27,7 @@ export async function grants() {
     return { bytes: server.lastingBytes(), ...(await costs(server, tokens)) };
   };
   const [few, many] = [await fill(FEW), await fill(MANY)];
-  // A grant remembers its last 16 rotations at most.
+  // A grant remembers the last 16 tokens that were used, at most.
   const refresh = async (times) => {
     for (let done = 0; done < times; done++) tokens[0] = await server.refresh(tokens[0]);
     return server.lastingBytes();

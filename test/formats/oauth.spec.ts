@@ -36,8 +36,11 @@ describe.each([1, 2])('what version %i of the OAuth formats stored', (version) =
   it('has its refresh token revoke the grant when it comes again too late', async () => {
     const refresh = () => host.refresh({ refresh_token: sample.refreshToken }, { client_secret });
     const next = await host.refresh(await refresh(), { client_secret });
+    const otherCopy = await refresh();
+    await host.refresh(next, { client_secret });
     expect((await host.call(next, 'place')).text).toBe('placed');
     advance(120_000);
+    expect(await host.refresh(otherCopy, { client_secret })).toMatchObject({ status: 200 });
     expect(await refresh()).toMatchObject({ error: 'invalid_grant' });
     expect((await host.call(next)).status).toBe(401);
   });

@@ -24,6 +24,10 @@ describe("a developer's mistake", () => {
     [{ findUser: undefined }, '"findUser" must be a function'],
     [{ audience: false }, '"audience" is not an option'],
     [{ clients: { known: [{ ...KNOWN, subject: 'bot' }] } }, '"subject" needs a "clientSecret"'],
+    [
+      { clients: { known: [{ ...KNOWN, subject: 'bot', clientSecret: 'short' }] } },
+      '32 characters',
+    ],
     [{ clients: { known: [{ ...KNOWN, requirePkce: false }] } }, 'needs a "clientSecret"'],
     [{ clients: { known: [{ clientId: 'a' }] } }, 'it needs "redirectUris"'],
     [{ enterprise: { issuers: ['https://id.example'] } }, '"enterprise.subject" must be'],

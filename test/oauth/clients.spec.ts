@@ -222,7 +222,7 @@ describe('a client with a metadata document', () => {
     advance(300_000);
     serve = withdrawn;
     expect((await firstPage(host)).text).toContain(cause);
-    expect(await host.refresh(tokens)).toMatchObject({ error: 'invalid_client' });
+    expect(await host.refresh(tokens)).toMatchObject({ status: 401, error: 'invalid_client' });
     serve = (response) => response.writeHead(503).end();
     expect((await firstPage(host)).text).toContain('status 503');
     serve = good;
@@ -271,6 +271,9 @@ describe('a client with keys', () => {
     expect(await host.redeem(code)).toMatchObject({ error: 'invalid_client' });
     const wrong = [
       { aud: 'https://other.example' },
+      { aud: [site.origin, 'https://other.example'] },
+      { aud: [] },
+      { iat: Math.floor(Date.now() / 1000) - 7200 },
       { iss: 'a' },
       { sub: 'a' },
       { jti: undefined },
@@ -278,9 +281,22 @@ describe('a client with keys', () => {
     for (const changes of [...wrong, { exp: undefined }, { exp: 1 }, { exp: 2 ** 40 }]) {
       const answer = await host.redeem(code, await assertion(host, undefined, changes));
       expect(answer).toMatchObject({ status: 401, error: 'invalid_client' });
+      expect(answer.error_description).toMatch(/^[ !#-[\]-~]+$/);
     }
     const signed = { ...(await assertion(host)), client_id: undefined };
     expect(await host.redeem(code, signed)).toMatchObject({ status: 200 });
+  });
+
+  it('may give an assertion any life, which still works once, and only in its first hour', async () => {
+    const host = hostWith({ ...PRIVATE, jwks: await jwks() });
+    const iat = Math.floor(Date.now() / 1000);
+    const signed = await assertion(host, undefined, { iat, exp: iat + 86_400 });
+    const tokens = await host.redeem(await host.code(), signed);
+    expect(tokens.status).toBe(200);
+    for (const cause of ['already used', 'within an hour']) {
+      advance(3_500_000);
+      expect((await host.refresh(tokens, signed)).error_description).toContain(cause);
+    }
   });
 
   it('has no key fetched and no assertion stored until a user has consented to it', async () => {

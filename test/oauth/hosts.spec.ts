@@ -1,4 +1,4 @@
-import { Module } from '@nestjs/common';
+import { ForbiddenException, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
@@ -153,6 +153,23 @@ it("runs the app's callbacks inside around, and serves /authorize at the root", 
   expect(await official.call('whoami').finally(() => own.stop())).toContain('alice');
   expect(official.pages[0]!.pathname).toBe('/authorize');
   expect([...seen]).toEqual(['oauth allow', 'oauth findUser']);
+});
+
+it('takes a refusal by around for a fault, and not for a user who is gone', async () => {
+  let isStrict = false;
+  const around = (ctx, next) =>
+    isStrict && !ctx.principal.tenant ? Promise.reject(new ForbiddenException()) : next();
+  const own = await startSite({
+    oauth: { clients: { known: [KNOWN] } },
+    module: () => ({ around }),
+  });
+  const tokens = await new RawHost(own).logIn();
+  isStrict = true;
+  const answers = [await new RawHost(own).call(tokens), await new RawHost(own).refresh(tokens)];
+  const logs = own.logs.join();
+  await own.stop();
+  expect(answers).toMatchObject([{ status: 503 }, { status: 503 }]);
+  expect(logs).toContain('"around" did not run "findUser"');
 });
 
 it.each([ExpressAdapter, FastifyAdapter])(

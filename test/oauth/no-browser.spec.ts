@@ -8,7 +8,7 @@ import { KNOWN, RawHost } from './host.js';
 import { listen, type Site, startSite } from './site.js';
 
 const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer';
-const BOT = { clientId: 'nightly', clientSecret: 'the secret+of nightly' };
+const BOT = { clientId: 'nightly', clientSecret: 'the secret+of nightly, which is long' };
 const AGENT = { clientId: 'agent', clientSecret: 'the secret of the agent' };
 const KEYS = {
   'an-api-key': { subject: 'script', scopes: ['orders:read'] },
@@ -190,7 +190,7 @@ describe("an enterprise's identity assertion", () => {
     ['resource', () => sign({ resource: `${site.origin}/other` })],
     ['another client', () => sign({ client_id: 'desk' })],
     ['expired', () => sign({ exp: now() - 60 })],
-    ['within an hour', () => sign({ exp: now() + 7200 })],
+    ['within an hour', () => sign({ iat: now() - 7200 })],
     ['iat', () => sign({ iat: now() + 120 })],
     ['jti', () => sign({ jti: undefined })],
     ['sub', () => sign({ sub: undefined })],

@@ -117,6 +117,30 @@ describe('a refresh token', () => {
     expect((await host.call(await host.refresh(answers[7]))).status).toBe(200);
   });
 
+  it('lets two copies of a host that refreshed together go on apart, and still sees a reuse', async () => {
+    const first = await host.logIn();
+    let [busy, quiet] = await Promise.all([host.refresh(first), host.refresh(first)]);
+    for (let hours = 0; hours < 20; hours++) {
+      advance(60 * MINUTE);
+      busy = await host.refresh(busy);
+    }
+    const next = await host.refresh(quiet);
+    advance(3 * MINUTE);
+    for (const tokens of [busy, next]) expect((await host.refresh(tokens)).status).toBe(200);
+    expect(await host.refresh(quiet)).toMatchObject({ error: 'invalid_grant' });
+    expect((await host.call(next)).status).toBe(401);
+  });
+
+  it("expires in a copy that is idle for 30 days, and leaves the other copy's alone", async () => {
+    const first = await host.logIn();
+    const [busy, idle] = await Promise.all([host.refresh(first), host.refresh(first)]);
+    advance(20 * DAY);
+    const next = await host.refresh(busy);
+    advance(11 * DAY);
+    expect(await host.refresh(idle)).toMatchObject({ error: 'invalid_grant' });
+    expect((await host.refresh(next)).status).toBe(200);
+  });
+
   it('is of no use to another client, and an access token is none', async () => {
     const tokens = await host.logIn();
     const other = { client_id: 'back', client_secret: 'its secret' };
@@ -175,10 +199,10 @@ describe('grants', () => {
     'end when their own host revokes the %s',
     async (kind) => {
       const tokens = await host.logIn();
-      await host.post('revoke', {
-        token: tokens[kind],
-        client_id: 'back',
-        client_secret: 'its secret',
+      const other = { client_id: 'back', client_secret: 'its secret' };
+      expect(await host.post('revoke', { token: tokens[kind], ...other })).toMatchObject({
+        status: 400,
+        error: 'invalid_grant',
       });
       expect((await host.call(tokens)).status).toBe(200);
       expect(await host.post('revoke', { token: tokens[kind] })).toEqual({ status: 200 });

@@ -15,6 +15,8 @@ import { Upstream } from './upstream/upstream.js';
 
 const MINUTE = 60_000;
 const DAY = 24 * 60 * MINUTE;
+/** With `client_credentials` the secret alone gives a token, and no throttler limits the guesses. */
+const MIN_SECRET_LENGTH = 32;
 
 /** Options of `oauthServer`. Those that `auth` has too mean the same here. */
 export interface OAuthServerOptions extends Omit<
@@ -154,9 +156,12 @@ function checkKnown(
   if (earlier.some(({ clientId }) => clientId === client.clientId)) {
     throw new Error('its "clientId" is listed twice.');
   }
-  const { clientSecret, subject, requirePkce, redirectUris = [] } = client;
-  if (!clientSecret && (subject || requirePkce === false)) {
-    throw new Error(`${subject ? '"subject"' : '"requirePkce: false"'} needs a "clientSecret".`);
+  const { clientSecret = '', subject, requirePkce, redirectUris = [] } = client;
+  if (subject && clientSecret.length < MIN_SECRET_LENGTH) {
+    throw new Error(`"subject" needs a "clientSecret" of ${MIN_SECRET_LENGTH} characters or more.`);
+  }
+  if (requirePkce === false && !clientSecret) {
+    throw new Error('"requirePkce: false" needs a "clientSecret".');
   }
   if (redirectUris.length === 0 && !subject && needsWayIn) {
     throw new Error('it needs "redirectUris", or a "subject" for client_credentials.');

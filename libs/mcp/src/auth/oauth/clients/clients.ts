@@ -118,7 +118,7 @@ export class Clients {
       });
     }
     if (client) return this.#allowed(client);
-    throw invalidClient('The client is not registered here.', mayBeNew ? 400 : 401);
+    throw invalidClient('The client is not registered here.');
   }
 
   async #allowed(client: Client): Promise<Client> {

@@ -24,12 +24,12 @@ export function publishedFetcher(privateOrigins: readonly string[] | undefined):
 }
 
 const describe = (why: string): string => `The client's metadata document can't be used: ${why}.`;
-const refuse = (why: string): OAuthError => invalidClient(describe(why), 400);
+const refuse = (why: string): OAuthError => invalidClient(describe(why));
 
 /** The publisher did not answer, or not to us: some refuse the addresses of clouds. */
 class PassingFault extends OAuthError {
   constructor(why: string) {
-    super('invalid_client', describe(why));
+    super('invalid_client', describe(why), 401);
   }
 }
 

@@ -20,9 +20,18 @@ export function insideAround<Args extends unknown[], Result>(
     // What `around` returns is not used, so that it can't turn a refusal into a user.
     const results: Promise<Result>[] = [];
     const run = async (): Promise<Result> => callback(...args);
-    await around(new CallbackContext(name, principalOf?.(...args)), () => (results[0] = run()));
+    const context = new CallbackContext(name, principalOf?.(...args));
+    let cause: unknown;
+    try {
+      await around(context, () => (results[0] = run()));
+    } catch (error) {
+      // A 403 of `around`'s own would pass for a user who is gone, and hosts would drop their tokens.
+      if (results[0]) throw error;
+      cause = error;
+    }
     if (results[0]) return results[0];
-    throw new Error(`"around" did not call next() for "${name}".`);
+    const remedy = "Have it call next() where ctx.method is 'oauth'.";
+    throw new Error(`"around" did not run "${name}". ${remedy}`, { cause });
   };
 }
 

@@ -33,10 +33,12 @@ export interface Grant extends Consent, Expiring {
   readonly createdAt: number;
   /** Absent until the code is redeemed. */
   readonly refreshedAt?: number;
-  /** How often the refresh token has been rotated. Default: 0. */
+  /** The latest refresh token's number, which is the time of its issue, made unique. */
   readonly generation?: number;
-  /** When the last few rotations took place, the latest first. */
-  readonly rotatedAt?: readonly number[];
+  /** Earlier refresh tokens that have not been used. Other copies of the host may hold them. */
+  readonly spare?: readonly number[];
+  /** The refresh tokens that were first used within `reuseMs`, the latest first. */
+  readonly used?: readonly (readonly [generation: number, at: number])[];
   /** When a call was last told to ask for a scope that this grant lacks. */
   readonly stepUpAt?: number;
 }
@@ -98,7 +100,7 @@ export class Grants {
   /** Extends a grant whose host gets a token. Gives nothing if `change` does, or it is revoked. */
   async renew(
     { id, subject, createdAt }: Grant,
-    change = (grant: Grant): Grant | undefined => grant,
+    change: (grant: Grant) => Grant | undefined,
   ): Promise<Grant | undefined> {
     const { idleMs, grantMs } = this.lifetimes;
     const refreshedAt = Date.now();

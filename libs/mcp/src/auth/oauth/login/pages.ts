@@ -53,7 +53,9 @@ export function errorPage(error: OAuthError): Answer {
 <p>${escapeHtml(error.message)}</p>
 <p>Go back to the application that sent you here, and connect again.</p>
 <p class="quiet">Error: <code>${escapeHtml(error.code)}</code></p>`;
-  return page(error.getStatus(), layout('Sign-in failed', content), OUR_SOURCES);
+  // With 401, the browser would ask for a password.
+  const status = error.getStatus() === 401 ? 400 : error.getStatus();
+  return page(status, layout('Sign-in failed', content), OUR_SOURCES);
 }
 
 function page(status: number, body: string, sources: string): Answer {

@@ -13,8 +13,9 @@ export class OAuthError extends HttpException {
     super({ statusCode: status, error: code, message: description }, status);
   }
 
+  /** RFC 6749, 5.2 allows a description only printable ASCII, with no quote or backslash. */
   toJSON(): { error: string; error_description: string } {
-    return { error: this.code, error_description: this.message };
+    return { error: this.code, error_description: this.message.replaceAll(/[^ -~]|["\\]/g, "'") };
   }
 }
 
@@ -26,8 +27,8 @@ export function invalidGrant(description: string): OAuthError {
   return new OAuthError('invalid_grant', description);
 }
 
-export function invalidClient(description: string, status = 401): OAuthError {
-  return new OAuthError('invalid_client', description, status);
+export function invalidClient(description: string): OAuthError {
+  return new OAuthError('invalid_client', description, 401);
 }
 
 export function unavailable(what: string): OAuthError {

@@ -3,6 +3,7 @@ import { type FileHandle, mkdir, open, readdir, readFile } from 'node:fs/promise
 import { rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { KeyedMutex } from '../../../core/backplane/keyed-mutex.js';
 import type { KeyValueStore } from '../../../core/backplane/store.js';
 import { type Log, logError } from '../../../core/call/log.js';
 
@@ -22,6 +23,8 @@ type Change = (value: string | undefined) => string | null | undefined;
  * that is written aside, so that file is also the key's lock.
  */
 export class FolderStore implements KeyValueStore {
+  /** This process's writers of one file queue up, so that only one of them polls for its lock. */
+  readonly #writers = new KeyedMutex();
   #nextSweep = 0;
 
   private constructor(
@@ -34,7 +37,7 @@ export class FolderStore implements KeyValueStore {
     const isNew = (await mkdir(folder, { recursive: true, mode: 0o700 })) !== undefined;
     if (isNew) await writeFile(join(folder, '.gitignore'), '*\n');
     const store = new FolderStore(folder, log);
-    await store.delete('probe');
+    await changeFile(store.#fileOf('probe'), () => null);
     return store;
   }
 
@@ -43,19 +46,20 @@ export class FolderStore implements KeyValueStore {
   }
 
   async set(key: string, value: string, ttlMs: number): Promise<void> {
-    await changeFile(this.#fileOf(key), () => textOf(value, ttlMs));
-    this.#sweepIfDue();
+    await this.#change(key, () => textOf(value, ttlMs));
   }
 
   swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<boolean> {
-    this.#sweepIfDue();
-    return changeFile(this.#fileOf(key), (stored) =>
-      stored === expected ? textOf(value, ttlMs) : undefined,
-    );
+    return this.#change(key, (stored) => (stored === expected ? textOf(value, ttlMs) : undefined));
   }
 
   async delete(key: string): Promise<void> {
-    await changeFile(this.#fileOf(key), () => null);
+    await this.#change(key, () => null);
+  }
+
+  #change(key: string, change: Change): Promise<boolean> {
+    this.#sweepIfDue();
+    return this.#writers.run(key, () => changeFile(this.#fileOf(key), change));
   }
 
   /** Names are in hex, since some file systems ignore letter case. */

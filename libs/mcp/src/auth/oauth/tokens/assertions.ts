@@ -16,7 +16,7 @@ import type { Site } from '../protocol/site.js';
 import type { Expiring, Vault } from '../store/vault.js';
 
 const CLOCK_SKEW_MS = 15_000;
-/** A used assertion is remembered until it expires, so its life must be bounded. */
+/** A used assertion is remembered while it could be used again, so that time must be bounded. */
 const MAX_LIFE_MS = 3_600_000;
 const KEY_TIMING = { cacheMs: 300_000, cooldownMs: 5000, timeoutMs: 5000 };
 const ID_JAG = /^(?:application\/)?oauth-id-jag\+jwt$/i;
@@ -64,8 +64,10 @@ export class Assertions {
     }
     const { site } = this;
     const ours = [site.issuer, `${site.issuer}/`, site.url('token'), site.url('revoke')];
-    if (!ours.some((each) => [claims.aud].flat().includes(each))) {
-      throw refuse(`its aud must be ${site.issuer}`);
+    // Any other party that it names could present it here.
+    const audiences = [claims.aud].flat();
+    if (audiences.length === 0 || !audiences.every((each) => each && ours.includes(each))) {
+      throw refuse(`its aud must be ${site.issuer} alone`);
     }
     await this.#useOnce(client.clientId, claims, refuse);
   }
@@ -111,10 +113,10 @@ export class Assertions {
     };
   }
 
-  async #useOnce(issuer: string, { jti, exp = 0 }: JWTPayload, refuse: Refuse): Promise<void> {
-    const id = createHash('sha256').update(`${issuer}${jti}`).digest('base64url');
+  async #useOnce(issuer: string, claims: JWTPayload, refuse: Refuse): Promise<void> {
+    const id = createHash('sha256').update(`${issuer}${claims.jti}`).digest('base64url');
     // The record outlasts the assertion on a replica whose clock is behind, too.
-    const record = { expiresAt: exp * 1000 + 2 * CLOCK_SKEW_MS };
+    const record = { expiresAt: endOf(claims) + 2 * CLOCK_SKEW_MS };
     if (await this.#used.update(id, (used) => (used ? undefined : record))) return;
     throw refuse('it was already used');
   }
@@ -159,11 +161,17 @@ async function accepts({ issuers }: EnterpriseOptions, issuer: string): Promise<
 
 /** What both kinds of assertion need. `signed` is a string if the signature's check has failed. */
 function checked(signed: { claims: JWTPayload } | string, refuse: Refuse): JWTPayload {
-  if (typeof signed === 'string') throw refuse(signed.replaceAll('"', ''));
-  const { jti, exp = 0 } = signed.claims;
+  if (typeof signed === 'string') throw refuse(signed);
+  const { jti } = signed.claims;
   if (typeof jti !== 'string' || !jti) throw refuse('its jti is missing');
-  if (exp * 1000 > Date.now() + MAX_LIFE_MS + CLOCK_SKEW_MS) {
-    throw refuse('it must expire within an hour');
+  const leftMs = endOf(signed.claims) - Date.now();
+  if (leftMs < -CLOCK_SKEW_MS || leftMs > MAX_LIFE_MS + CLOCK_SKEW_MS) {
+    throw refuse('it must be used within an hour of its iat, or with none, of its exp');
   }
   return signed.claims;
+}
+
+/** Until when an assertion is accepted. RFC 7523, 3 lets a server refuse an old one. */
+function endOf({ exp = 0, iat = Infinity }: JWTPayload): number {
+  return Math.min(exp * 1000, iat * 1000 + MAX_LIFE_MS);
 }

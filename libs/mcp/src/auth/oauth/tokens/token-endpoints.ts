@@ -14,8 +14,8 @@ import type { Site } from '../protocol/site.js';
 import type { Assertions } from './assertions.js';
 import { type Code, isWithin, type Tokens } from './tokens.js';
 
-/** A refresh token that is more rotations behind counts as reused, however recent they are. */
-const MAX_ROTATIONS = 16;
+/** How many spare refresh tokens a grant remembers, and how many that were just used. */
+const MAX_REMEMBERED = 16;
 /** A refresh this soon after a refusal for a scope is the host's answer to that refusal. */
 const STEP_UP_MS = 10_000;
 
@@ -58,14 +58,15 @@ export class TokenEndpoints {
     throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
   }
 
-  /** Either token ends its whole grant. An unknown token is no error, nor is another client's. */
+  /** Either token ends its whole grant. A token that is unknown or has ended is no error. */
   async revoke(form: URLSearchParams, authorization?: string): Promise<JsonObject> {
     const { clients, tokens, grants } = this.parts;
     const token = requiredParam(form, 'token');
     const client = await this.#authenticate(readCredentials(form, authorization, clients));
     const found = (await tokens.readRefresh(token)) ?? (await tokens.readAccess(token));
     const grant = found && (await grants.read(found.grantId));
-    if (grant?.clientId === client.clientId) await grants.revoke(grant.subject, grant.id);
+    if (grant && grant.clientId !== client.clientId) throw notIssuedToClient();
+    if (grant) await grants.revoke(grant.subject, grant.id);
     return {};
   }
 
@@ -80,30 +81,34 @@ export class TokenEndpoints {
     checkProof(code, form, client);
     await clients.keep(client);
     if (!(await tokens.useCode(value))) return this.#revokeForReuse(grant, 'code was used twice');
-    const renewed = await grants.renew(grant);
+    const renewed = await grants.renew(grant, (now) => rotate(now, undefined, this.parts));
     if (!renewed) throw grantEnded();
     return this.#withRefreshToken(renewed);
   }
 
   async #refresh(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
-    const { tokens, grants, clients, reuseMs } = this.parts;
+    const { tokens, grants, clients, reuseMs, idleMs } = this.parts;
     const value = requiredParam(form, 'refresh_token');
     const asked = scopesIn(single(form, 'scope'));
     const client = await this.#authenticate(credentials);
     const token = await tokens.readRefresh(value);
-    if (!token) throw invalidGrant('The refresh token was not found, or has expired.');
+    const notFound = (): OAuthError =>
+      invalidGrant('The refresh token was not found, or has expired.');
+    if (!token) throw notFound();
     const grant = await this.#grantOf(client, token.grantId);
     await this.#refuseStepUp(grant);
     await clients.keep(client);
     const { generation } = token;
     let isReused = generation === undefined && !(await tokens.useV1Refresh(value, reuseMs));
     const renewed = await grants.renew(grant, (now) => {
-      const rotated = generation === undefined ? now : rotate(now, generation, reuseMs);
-      isReused ||= !rotated;
+      const rotated = isReused ? undefined : rotate(now, generation, this.parts);
+      isReused = !rotated;
       return rotated;
     });
     if (isReused) {
-      const when = `more than "reuseMs" (${reuseMs} ms) after it was replaced`;
+      // A copy of the host that has been idle for too long does not end the others' login.
+      if (generation && !isWithin(Math.max(generation, grant.createdAt), idleMs)) throw notFound();
+      const when = `more than "reuseMs" (${reuseMs} ms) after its first use`;
       return this.#revokeForReuse(grant, `refresh token was used ${when}`);
     }
     if (!renewed) throw grantEnded();
@@ -181,7 +186,7 @@ export class TokenEndpoints {
   async #grantOf({ clientId }: Client, id: string): Promise<Grant> {
     const grant = await this.parts.grants.read(id);
     if (!grant) throw grantEnded();
-    if (grant.clientId !== clientId) throw invalidGrant('It was issued to another client.');
+    if (grant.clientId !== clientId) throw notIssuedToClient();
     if (!(await this.parts.users.find(grant.subject))) throw noAccess();
     return grant;
   }
@@ -213,21 +218,31 @@ export class TokenEndpoints {
 }
 
 const grantEnded = (): OAuthError => invalidGrant('The grant has expired, or is revoked.');
+const notIssuedToClient = (): OAuthError => invalidGrant('It was issued to another client.');
 const noAccess = (): OAuthError => invalidGrant('The account has no access to this server.');
 
 /**
- * The grant after its refresh token of this generation is used, or `undefined` for a reuse. Within
- * `reuseMs` a replaced token leads to the current generation, so parallel refreshes all succeed.
+ * The grant with a new refresh token in place of the one that is `presented`, or `undefined` for a
+ * reuse. Each use within `reuseMs` gets a token of its own, so copies of a host then go on apart.
  */
-function rotate(grant: Grant, used: number, reuseMs: number): Grant | undefined {
-  const { generation = 0, rotatedAt = [] } = grant;
-  if (used < generation) {
-    return isWithin(rotatedAt[generation - used - 1], reuseMs) ? grant : undefined;
+function rotate(
+  grant: Grant,
+  presented: number | undefined,
+  { reuseMs, idleMs }: Lifetimes,
+): Grant | undefined {
+  const { generation = 0 } = grant;
+  let used = grant.used?.filter(([, at]) => isWithin(at, reuseMs)) ?? [];
+  const unused = [...(grant.spare ?? []), generation].filter((each) => isWithin(each, idleMs));
+  if (presented !== undefined && !used.some(([each]) => each === presented)) {
+    // A token is ahead of its grant if the store was restored from a backup, or has failed over.
+    if (presented < generation && !unused.includes(presented)) return undefined;
+    used = [[presented, Date.now()], ...used.slice(0, MAX_REMEMBERED - 1)];
   }
-  // A token is ahead of its grant if the store was restored from a backup, or has failed over.
-  const recent = used === generation ? rotatedAt.filter((at) => isWithin(at, reuseMs)) : [];
-  const rotations = [Date.now(), ...recent].slice(0, MAX_ROTATIONS);
-  return { ...grant, generation: used + 1, rotatedAt: rotations };
+  const spare = unused.filter((each) => each !== presented);
+  // Further copies share the latest token.
+  if (spare.length > MAX_REMEMBERED) return { ...grant, used };
+  const next = Math.max(Date.now(), generation + 1, (presented ?? 0) + 1);
+  return { ...grant, generation: next, spare, used };
 }
 
 /** Checks that the request comes from whoever started the login (RFC 7636, 4.6; RFC 6749, 4.1.3). */
