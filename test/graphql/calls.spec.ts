@@ -86,7 +86,7 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
   });
 
   describe('a resolver with no enhancer', () => {
-    const store = new AsyncLocalStorage();
+    const store = new AsyncLocalStorage<string>();
     const THROWN = {
       graphql: new GraphQLError('Out of stock.', { extensions: { code: 'SOLD_OUT' } }),
       tool: new McpToolError('Try a smaller number.'),

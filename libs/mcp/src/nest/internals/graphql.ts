@@ -54,11 +54,11 @@ export function isResolver(method: object): boolean {
 }
 
 export function rootFieldOf({ prototype }: Type, methodName: string): RootField | undefined {
-  const read = (key: string): unknown =>
+  const read = (key: string): string | undefined =>
     Reflect.getMetadata(`graphql:resolver_${key}`, prototype[methodName]);
   const operation = String(read('type')).toLowerCase();
   if (!['query', 'mutation', 'subscription'].includes(operation)) return undefined;
-  return { operation, name: String(read('name') ?? methodName) };
+  return { operation, name: read('name') ?? methodName };
 }
 
 export function rootFieldsOf(type: Type): (RootField & { methodName: string })[] {
