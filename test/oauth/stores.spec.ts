@@ -107,6 +107,26 @@ it('keeps a consented client and its grant through a rotation of the secret', as
   await site.stop();
 });
 
+it('lets two replicas on one folder redeem a code once, and both refuse a revoked token', async () => {
+  const site = await startSite({
+    adapters: ['express', 'express'],
+    oauth: { clients: { known: [KNOWN] } },
+  });
+  const host = new RawHost(site);
+  const codes = await Promise.all(Array.from({ length: 10 }, () => host.code('bob')));
+  const pairs = await Promise.all(
+    codes.map((code) => Promise.all([host.redeem(code), host.redeem(code)])),
+  );
+  const tokens = await host.logIn();
+  const callBoth = async () => [(await host.call(tokens)).status, (await host.call(tokens)).status];
+  const before = await callBoth();
+  await site.oauth.revoke('alice');
+  const after = await callBoth();
+  await site.stop();
+  expect(pairs.filter((pair) => pair.every(({ status }) => status === 200))).toEqual([]);
+  expect({ before, after }).toEqual({ before: [200, 200], after: [401, 401] });
+});
+
 it('logs that replicas share no store, when a login passes from one folder to another', async () => {
   const oauth = { clients: { known: [KNOWN] }, resource: 'https://app.example/mcp' };
   const [first, second] = [await startSite({ oauth }), await startSite({ oauth })];

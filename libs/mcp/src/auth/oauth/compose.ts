@@ -52,13 +52,8 @@ export async function compose(
   const issuing = await composeIssuing(options, runtime);
   const { site, offer, grants, accessTokens, endpoints } = issuing;
   const { flow, kept } = composeLogin(options, runtime, issuing, explain);
-  const metadata = () =>
-    serverMetadata(
-      site,
-      offer.all(),
-      [...endpoints.grantTypes.keys()],
-      options.clients?.documents !== false,
-    );
+  const hasDocuments = options.clients?.documents !== false;
+  const metadata = () => serverMetadata(site, offer.all(), endpoints.grantTypes, hasDocuments);
   const { transferMs } = runtime.limits;
   const router = new Router({ ...issuing, flow, explain, transferMs, metadata });
 
@@ -82,8 +77,17 @@ async function composeIssuing(options: OAuthServerOptions, runtime: Runtime) {
   const lifetimes = lifetimesOf(options);
   const store = await openStore(options.store, shared.backplane, log);
   const vault = new Vault(store, sealFor('oauth record'), shared.key.bind(shared), log);
-  const { findUser, clientOptions, enterprise } = callbacksInsideAround(options, site, runtime);
+  const { around } = runtime.options;
+  const principalOf = (subject: string) => ({ issuer: site.issuer, subject, scopes: [] });
+  const findUser = insideAround(around, 'findUser', options.findUser, principalOf);
   const users = new Users(findUser, runtime.scopes);
+  const allow = options.clients?.allow && insideAround(around, 'allow', options.clients.allow);
+  const clientOptions = { ...options.clients, allow };
+  const { issuers = [] } = options.enterprise ?? {};
+  const enterprise = options.enterprise && {
+    issuers: typeof issuers === 'function' ? insideAround(around, 'issuers', issuers) : issuers,
+    subject: insideAround(around, 'subject', options.enterprise.subject),
+  };
   const fetchPublished = publishedFetcher(clientOptions.privateOrigins);
   const ids = sealFor('oauth client');
   const clients = new Clients(clientOptions, ids, vault, fetchPublished, lifetimes.grantMs, log);
@@ -94,15 +98,8 @@ async function composeIssuing(options: OAuthServerOptions, runtime: Runtime) {
     }),
   );
   const tokens = new Tokens(sealFor('oauth token'), vault);
-  const parts = {
-    site,
-    vault,
-    clients,
-    grants,
-    users,
-    tokens,
-    offer: scopeOffer(options, runtime.scopes),
-  };
+  const offer = scopeOffer(options, runtime.scopes);
+  const parts = { site, vault, clients, grants, users, tokens, offer };
   let loading: Promise<Assertions> | undefined;
   // jose is ESM only, so an app's CommonJS tests could not load it with the subpath.
   const assertions = (): Promise<Assertions> =>
@@ -115,29 +112,6 @@ async function composeIssuing(options: OAuthServerOptions, runtime: Runtime) {
   bus.on('caller-disconnected', () => accessTokens.forget());
   runtime.scopes.onStepUp = (principal, missing) => accessTokens.noteStepUp(principal, missing);
   return { ...parts, endpoints, accessTokens, isFolder: store instanceof FolderStore };
-}
-
-function callbacksInsideAround(
-  { findUser, clients = {}, enterprise }: OAuthServerOptions,
-  { issuer }: Site,
-  { options: { around } }: Pick<Runtime, 'options'>,
-) {
-  const { allow } = clients;
-  return {
-    findUser: insideAround(around, 'findUser', findUser, (subject) => ({
-      issuer,
-      subject,
-      scopes: [],
-    })),
-    clientOptions: { ...clients, allow: allow && insideAround(around, 'allow', allow) },
-    enterprise: enterprise && {
-      issuers:
-        typeof enterprise.issuers === 'function'
-          ? insideAround(around, 'issuers', enterprise.issuers)
-          : enterprise.issuers,
-      subject: insideAround(around, 'subject', enterprise.subject),
-    },
-  };
 }
 
 /** The parts that a browser meets, and those that talk to an upstream provider. */

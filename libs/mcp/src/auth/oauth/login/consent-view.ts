@@ -45,7 +45,7 @@ export interface ConsentOptions {
   switchAccount?: string;
 }
 
-export interface ConsentFacts {
+interface ConsentFacts {
   readonly serverName: string;
   readonly login: PendingLogin;
   readonly subject?: string;

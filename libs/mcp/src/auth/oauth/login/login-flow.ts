@@ -9,10 +9,9 @@ import { queryOf, requiredParam, single } from '../protocol/requests.js';
 import type { Site } from '../protocol/site.js';
 import type { Approvals } from './approvals.js';
 import { readAuthorizationRequest } from './authorization-request.js';
-import { BrowserCookie } from './browser-cookie.js';
 import { type ConsentOptions, consentView, type McpConsentView } from './consent-view.js';
 import { accountRefusedPage, consentPage, type Ending, endingPage } from './pages.js';
-import { isLoginId, isOpen, loginGone } from './pending-logins.js';
+import { BrowserCookie, isLoginId, isOpen, loginGone } from './pending-logins.js';
 import type { PendingLogin, PendingLogins } from './pending-logins.js';
 import type { UpstreamLogin } from './upstream-login.js';
 
@@ -124,16 +123,13 @@ export class LoginFlow {
   #view(
     login: PendingLogin,
     ticket: string,
-    {
-      subject,
-      label,
-      scopes = [],
-    }: { subject?: string; label?: string; scopes?: readonly string[] },
+    account: { subject?: string; label?: string; scopes?: readonly string[] },
   ): McpConsentView {
     const { site, serverName, consent } = this.parts;
     const page = consent.switchAccount;
     const switchAccount = page && loginUrl(new URL(page, site.issuer).href, login.id);
     const [upstream, action] = [this.#upstream?.client, site.url('consent')];
+    const { subject, label, scopes = [] } = account;
     const facts = { serverName, login, subject, label, switchAccount, scopes, upstream, action };
     return consentView({ ...facts, ticket }, consent.describe);
   }

@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import type { IncomingMessage } from 'node:http';
 import type { Records } from '../../../core/backplane/store.js';
 import { digest, randomId } from '../../../core/protocol/seal.js';
 import { invalidRequest, type OAuthError } from '../protocol/oauth-error.js';
@@ -8,7 +9,7 @@ import type { AuthorizationRequest } from './authorization-request.js';
 
 const LOGIN_MS = 15 * 60_000;
 /** A login that has ended is kept this long, so that a page can say what became of it. */
-export const KEEP_LOGIN_MS = 24 * 60 * 60_000;
+const KEEP_LOGIN_MS = 24 * 60 * 60_000;
 const SLOTS = 10_000;
 const TRIES = 4;
 
@@ -100,4 +101,25 @@ export class PendingLogins {
 
 function slotOf(id: string): string {
   return id.slice(0, id.indexOf('.'));
+}
+
+/** A random value that tells one browser from another. All of a browser's logins share it. */
+export class BrowserCookie {
+  readonly #name: string;
+  readonly #pattern: RegExp;
+
+  /** Plain HTTP is for loopback only, where not every browser takes a `Secure` cookie. */
+  constructor(private readonly isSecure: boolean) {
+    this.#name = `${isSecure ? '__Host-' : ''}mcp-login`;
+    this.#pattern = new RegExp(`(?:^|; *)${this.#name}=([\\w-]{22})(?:;|$)`);
+  }
+
+  read({ headers }: IncomingMessage): string | undefined {
+    return this.#pattern.exec(headers.cookie ?? '')?.[1];
+  }
+
+  header(value: string): string {
+    const attributes = `Path=/; Max-Age=${KEEP_LOGIN_MS / 1000}; HttpOnly; SameSite=Lax`;
+    return `${this.#name}=${value}; ${attributes}${this.isSecure ? '; Secure' : ''}`;
+  }
 }

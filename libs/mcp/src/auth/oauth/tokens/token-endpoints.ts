@@ -31,31 +31,27 @@ export interface TokenParts extends Lifetimes {
   readonly assertions: () => Promise<Assertions>;
 }
 
-type GrantType = (form: URLSearchParams, credentials: Credentials) => Promise<JsonObject>;
-
 /** The token endpoint (RFC 6749) and the revocation endpoint (RFC 7009). */
 export class TokenEndpoints {
-  readonly grantTypes = new Map<string, GrantType>([
-    ['authorization_code', (...request) => this.#redeem(...request)],
-    ['refresh_token', (...request) => this.#refresh(...request)],
-  ]);
+  readonly grantTypes = ['authorization_code', 'refresh_token'];
 
   constructor(private readonly parts: TokenParts) {
-    const { grantTypes } = this;
-    if (parts.clients.hasMachines) {
-      grantTypes.set('client_credentials', (...request) => this.#forMachine(...request));
-    }
-    if (parts.hasEnterprise) grantTypes.set(JWT_BEARER, (...request) => this.#forStaff(...request));
+    if (parts.clients.hasMachines) this.grantTypes.push('client_credentials');
+    if (parts.hasEnterprise) this.grantTypes.push(JWT_BEARER);
   }
 
   async token(form: URLSearchParams, authorization?: string): Promise<JsonObject> {
-    const { site, clients } = this.parts;
-    const credentials = readCredentials(form, authorization, clients);
-    const serve = this.grantTypes.get(requiredParam(form, 'grant_type'));
-    site.checkResource(form);
-    if (serve) return serve(form, credentials);
-    const offered = [...this.grantTypes.keys()].join(', ');
-    throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
+    const credentials = readCredentials(form, authorization, this.parts.clients);
+    const type = requiredParam(form, 'grant_type');
+    this.parts.site.checkResource(form);
+    if (!this.grantTypes.includes(type)) {
+      const offered = this.grantTypes.join(', ');
+      throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
+    }
+    if (type === 'authorization_code') return this.#redeem(form, credentials);
+    if (type === 'refresh_token') return this.#refresh(form, credentials);
+    if (type === JWT_BEARER) return this.#forStaff(form, credentials);
+    return this.#forMachine(form, credentials);
   }
 
   /** Either token ends its whole grant. A token that is unknown or has ended is no error. */
