@@ -6,6 +6,7 @@ import type { McpContext } from './context.js';
 import type { Credentials } from './credentials.js';
 import type { Exchange } from './exchange.js';
 import type { Failure } from './failure.js';
+import type { Interruption } from './interruption.js';
 
 /** The app's code, together with whatever the framework puts around it. */
 export interface Binding {
@@ -24,6 +25,9 @@ export interface Invoker {
   readonly context: McpContext;
   /** There for a verified caller, if the app has `auth.credentials`. */
   readonly credentials: Credentials | undefined;
+  /** Why the call's signal has aborted. Unlike the signal, this and `onAbort` cost nothing to make. */
+  readonly reason: Interruption | undefined;
+  onAbort(listener: () => void): void;
   /** What a client may know about a throw. Anything else is logged. */
   explain(thrown: unknown, place: string): Failure;
 }

@@ -66,6 +66,7 @@ export class Call implements Invoker {
   #reason: Interruption | undefined;
   #stopped: Interruption | undefined;
   #stopListeners: ((reason: Interruption) => void)[] = [];
+  #abortListeners: (() => void)[] | undefined;
   #lastProgress = -Infinity;
   #logLevel: McpLogLevel | undefined;
   #callId: string | undefined;
@@ -162,9 +163,10 @@ export class Call implements Invoker {
       return (this.#invocation = binding.begin(this, fields));
     }
     const context = new CallContext(this, () => aside);
-    const { exchange, request, credentials } = this;
+    const { exchange, request, credentials, reason } = this;
+    const methods = { explain: this.explain.bind(this), onAbort: this.onAbort.bind(this) };
     const aside: Invocation = binding.begin(
-      { exchange, request, context, credentials, explain: this.explain.bind(this) },
+      { exchange, request, context, credentials, reason, ...methods },
       fields,
     );
     return aside;
@@ -216,6 +218,12 @@ export class Call implements Invoker {
   unwind(reason: Interruption): void {
     this.#reason ??= reason;
     this.#controller?.abort(this.reason);
+    for (const listener of this.#abortListeners?.splice(0) ?? []) listener();
+  }
+
+  onAbort(listener: () => void): void {
+    if (this.#reason) listener();
+    else (this.#abortListeners ??= []).push(listener);
   }
 
   /** Aborts the signal, and ends the call whether or not the handler takes notice. */

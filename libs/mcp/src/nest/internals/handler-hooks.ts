@@ -34,14 +34,15 @@ export interface HandlerHooks {
   ): Promise<unknown>;
 }
 
-const hooked = new WeakMap<object, HandlerHooks>();
+// A WeakMap would do too, but its entries keep each request alive until a full collection.
+const HOOKS = Symbol('hooks');
 const REQUEST = Symbol('request');
 let isInstalled = false;
 
 /** Sends the request's way to its handler through `hooks`. `raw` is Node's own request. */
 export function hookRequest(raw: object, hooks: HandlerHooks): void {
   if (!isInstalled) install();
-  hooked.set(raw, hooks);
+  Reflect.set(raw, HOOKS, hooks);
 }
 
 /** A copy of a GraphQL context that leads to `raw`. The app may share its own between requests. */
@@ -58,17 +59,16 @@ export function requestOfContext(context: unknown): object | undefined {
 export async function holdRequest(raw: object): Promise<void> {
   const handler = async (): Promise<null> => null;
   const call = { type: 'hold', args: [], instance: {}, method: handler };
-  await hooked.get(raw)?.intercept(call, [], handler, (_none, _args, next) => next());
+  await hooksOf(raw)?.intercept(call, [], handler, (_none, _args, next) => next());
 }
 
 function hooksFor(args: unknown[], type: string | undefined): HandlerHooks | undefined {
-  if (type === 'graphql') {
-    const raw = requestOfContext(args[2]);
-    return raw && hooked.get(raw);
-  }
-  const [request] = args;
-  if (type !== 'http' || typeof request !== 'object' || !request) return undefined;
-  return hooked.get(request) ?? hooked.get(Reflect.get(request, 'raw'));
+  if (type === 'graphql') return hooksOf(requestOfContext(args[2]));
+  return type === 'http' ? (hooksOf(args[0]) ?? hooksOf(Object(args[0]).raw)) : undefined;
+}
+
+function hooksOf(raw: unknown): HandlerHooks | undefined {
+  return raw === undefined ? undefined : Object(raw)[HOOKS];
 }
 
 function install(): void {

@@ -44,7 +44,7 @@ export class LoginMiddleware {
 
   /** Call it for each route's request, as middleware will get it. */
   announce(request: object, isExempt: boolean): void {
-    routeRequests.set(request, isExempt ? this : undefined);
+    if (this.#isForEndpoint) routeRequests.set(request, isExempt ? this : undefined);
   }
 
   /** A route's request is never judged by its URL, which the caller's arguments have shaped. */

@@ -6,7 +6,8 @@ import type { AppAnswer } from './memory-http.js';
 const JSON_TYPE = /^application\/(.+\+)?json$/;
 
 export function headerIn({ headers }: AppAnswer, name: string): string | undefined {
-  return [headers[name]].flat()[0]?.toString();
+  const value = headers[name];
+  return (Array.isArray(value) ? value[0] : value)?.toString();
 }
 
 /** The media type, without its parameters. */

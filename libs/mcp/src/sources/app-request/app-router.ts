@@ -13,7 +13,7 @@ import { type AppAnswer, type MemoryHttp, memoryHttp, type RequestMessage } from
 const NOT_PASSED_ON =
   /^(:|content-|if-|x-(http-)?method|(accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/;
 
-/** What an `AppRequest` is made of. Its headers are laid over the caller's. */
+/** What an `AppRequest` is made of. Its headers are laid over the caller's, and `undefined` removes one. */
 export interface RequestPlan extends RequestMessage {
   /** The headers that a model chose. None may replace one of the caller's, or a credential. */
   readonly chosenHeaders?: Readonly<Record<string, string>>;
@@ -27,13 +27,13 @@ export interface AppRouterSettings {
   readonly isReady: () => boolean;
 }
 
-/** A WeakMap, so that no client can mark a request as ours. */
-const appRequests = new WeakMap<object, AppRequest>();
+/** A symbol, so that no client can mark a request as ours. */
+const APP_REQUEST = Symbol('app request');
 const prepared = new WeakSet<AbstractHttpAdapter>();
 
 /** The call's request that Node's own request `raw` stands for, if it does. */
 export function appRequestOf(raw: object): AppRequest | undefined {
-  return appRequests.get(raw);
+  return Object(raw)[APP_REQUEST];
 }
 
 /** One request on its way through the app's router. */
@@ -127,7 +127,7 @@ export class AppRouter {
     if (adapter.getType() !== 'fastify' || prepared.has(adapter)) return;
     prepared.add(adapter);
     const onRequest = (request: FastifyRequest, _reply: unknown, done: () => void): void => {
-      const ours = appRequests.get(request.raw);
+      const ours = appRequestOf(request.raw);
       ours?.adopt(request);
       if (!ours?.hasStrayed) done();
     };
@@ -148,11 +148,12 @@ export class AppRouter {
     const given = credentials ? await credentials.replaceIn(outer.headers) : outer.headers;
     const headers = headersFor(plan, given);
     const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
-    const http = memoryHttp({ ...plan, headers }, peer, maxBytes);
+    const { method, url, body } = plan;
+    const http = memoryHttp({ method, url, headers, body }, peer, maxBytes);
     const request = new AppRequest(http, plan, inheritsUser ? outer.user : undefined);
     const isExpress = this.adapterHost.httpAdapter.getType() !== 'fastify';
     if (isExpress && Object.keys(plan.params).length > 0) request.watchExpressRoutes();
-    appRequests.set(http.request, request);
+    Reflect.set(http.request, APP_REQUEST, request);
     hookRequest(http.request, hooks);
     const skipsLogin = exchange.principal !== undefined && !credentials;
     this.settings.login()?.announce(http.request, skipsLogin);
@@ -181,7 +182,8 @@ function headersFor(
   callers: Headers,
 ): Headers {
   const headers: Record<string, Headers[string]> = { host: callers[':authority'] ?? 'localhost' };
-  for (const [name, value] of Object.entries(callers)) {
+  for (const name in callers) {
+    const value = callers[name];
     if (value !== undefined && !NOT_PASSED_ON.test(name)) headers[name] = value;
   }
   headers.accept = 'application/json, */*;q=0.8';
@@ -193,9 +195,5 @@ function headersFor(
   }
   if (typeof body === 'function') headers['transfer-encoding'] = 'chunked';
   else if (body) headers['content-length'] = String(body.length);
-  for (const [name, value] of Object.entries(own)) {
-    if (value === undefined) delete headers[name];
-    else headers[name] = value;
-  }
-  return headers;
+  return Object.assign(headers, own);
 }

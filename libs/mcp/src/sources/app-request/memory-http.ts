@@ -113,19 +113,21 @@ export function memoryHttp(message: RequestMessage, peer: Peer, maxBytes: number
       const { statusCode: status } = response;
       const isEmpty =
         cutShort !== undefined || message.method === 'HEAD' || NO_BODY.includes(status);
-      const body = Buffer.concat(isEmpty ? [] : chunks);
+      const body =
+        (!isEmpty && chunks.length === 1 && chunks[0]) || Buffer.concat(isEmpty ? [] : chunks);
       resolve({ status, headers: response.getHeaders(), body, cutShort });
     };
     // The rest is what Node's server does for a real connection.
-    response.once('finish', () => {
+    response.on('finish', () => {
       if (socket.destroyed) return;
       cutShort = undefined;
       settle();
       request.resume();
-      socket.destroy();
+      // Inside the callback of a write, a stream would build an error for this.
+      process.nextTick(() => socket.destroy());
     });
     socket.on('drain', () => response.emit('drain')).on('error', () => {});
-    socket.once('close', () => {
+    socket.on('close', () => {
       if (!cutShort) return;
       settle();
       request.destroy();

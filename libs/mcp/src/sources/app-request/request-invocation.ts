@@ -157,7 +157,7 @@ export class RequestInvocation implements Invocation {
     const { request, send } = await app.router.open(target.plan, caller, hooks, settings);
     this.#sent = request;
     this.#isDismissed = false;
-    this.context.signal.throwIfAborted();
+    if (caller.reason) throw caller.reason;
     const early = await new Promise<AppAnswer | void>((resolve) => {
       onArrival = resolve;
       void request.answer.then(resolve);
@@ -178,7 +178,7 @@ export class RequestInvocation implements Invocation {
     if (!held || !sent) throw new Error('The request did not reach its handler.');
     this.#held = undefined;
     held.release();
-    const { signal } = this.context;
+    const { caller } = this;
     let running: Promise<unknown> | undefined;
     let hasReturned = false;
     let value: unknown;
@@ -195,17 +195,14 @@ export class RequestInvocation implements Invocation {
     } catch (thrown) {
       held.reject(forFilters((error = thrown)));
       // The interceptors are unsubscribed, but the handler is in flight until it settles.
-      if (signal.aborted) await running?.catch(() => {});
+      if (caller.reason) await running?.catch(() => {});
       this.#isDismissed = isOwnError(error);
       if (this.#isDismissed) throw error;
     }
     // A handler with `@Res()` may never answer once it has been told to stop.
-    const close = (): void => sent.close();
-    signal.addEventListener('abort', close);
-    if (signal.aborted) close();
+    caller.onAbort(() => sent.close());
     const answer = await sent.answer;
-    signal.removeEventListener('abort', close);
-    signal.throwIfAborted();
+    if (caller.reason) throw caller.reason;
     return this.target.resultOf({ answer, value, error, hasReturned });
   }
 

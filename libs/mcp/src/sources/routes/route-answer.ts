@@ -29,6 +29,7 @@ export interface AnswerRules {
   readonly isWrite: boolean;
 }
 
+const UTF8 = new TextDecoder('utf-8', { fatal: true });
 const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
 /** Model APIs refuse any other image, and with it the whole conversation. */
 const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
@@ -102,9 +103,10 @@ function textIn(answer: AppAnswer): string | undefined {
   const [, charset = 'utf-8'] =
     /charset="?([^\s";]+)/i.exec(headerIn(answer, 'content-type') ?? '') ?? [];
   try {
+    if (charset === 'utf-8') return UTF8.decode(answer.body);
     const decoder = new TextDecoder(charset, { fatal: true });
     // Unless it streams, some versions of Node read windows-1252 as Latin-1, which has no euro sign.
-    return decoder.decode(answer.body, { stream: decoder.encoding !== 'utf-8' }) + decoder.decode();
+    return decoder.decode(answer.body, { stream: true }) + decoder.decode();
   } catch {
     return undefined;
   }
