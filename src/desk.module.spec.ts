@@ -68,6 +68,18 @@ describe('the order desk', () => {
     expect(await shipped.next()).toMatchObject({ data: { id: '1003', status: 'shipped' } });
   });
 
+  it('reports its progress while it checks deliveries', async () => {
+    const client = await createTestClient(module, { principal: reader });
+    const seen: unknown[] = [];
+    const result = await client.callTool(
+      'check_deliveries',
+      {},
+      { onProgress: (report) => seen.push(report) },
+    );
+    expect(result.text).toBe('1001 has not left.\n1002 is on its way.\n1003 has not left.');
+    expect(seen).toEqual([0, 1, 2].map((progress) => ({ progress, total: 3 })));
+  });
+
   describe.each(['legacy', 'modern'] as const)('with a client of the %s era', (era) => {
     it('asks before it cancels an order, and tells subscribers', async () => {
       const client = await createTestClient(module, {

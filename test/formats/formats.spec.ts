@@ -9,7 +9,17 @@ import { textOf, Wire } from '../support/wire.js';
 import { accept, TaskClient } from '../tasks/client.js';
 import { AUTH, Probe, tokenOf } from '../tasks/fixture.js';
 import { later, QUEUE, queueJob } from './planting.js';
-import { carried, channel, job, messages, pool, sessions, tasks, WRITTEN_AT } from './samples.js';
+import {
+  carried,
+  channel,
+  job,
+  messages,
+  pool,
+  reportingTask,
+  sessions,
+  tasks,
+  WRITTEN_AT,
+} from './samples.js';
 
 const DAY = 86_400_000;
 const SERVER = { name: 'samples', auth: AUTH, limits: { tasks: 2 } };
@@ -172,6 +182,14 @@ describeWith('redis-server', 'a stored format', () => {
       await modern.until(id, { inputRequests: { 'floor.2': {} } });
       await modern.update(id, { 'floor.2': accept({ value: 'third' }) });
       expect([await modern.resultOf(id), probe.events]).toEqual(['7,Oslo,Storgata,third', []]);
+    });
+
+    it("a task's progress", async () => {
+      await store(reportingTask);
+      expect(await modern.task(reportingTask.value.id)).toMatchObject({
+        statusMessage: 'March',
+        _meta: { 'nest-mcp-server/progress': { progress: 3, total: 12 } },
+      });
     });
 
     it('a task that a worker holds, until its lease lapses, and the event of a change', async () => {

@@ -12,5 +12,6 @@ const read = (name: string) => JSON.parse(readFileSync(`test/formats/v1/${name}.
 export const carried = read('carried');
 export const sessions = read('sessions');
 export const tasks = read('tasks');
+export const reportingTask = read('task-report');
 export const { job, pool } = read('queue');
 export const { channel, messages } = read('events');

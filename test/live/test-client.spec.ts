@@ -251,8 +251,9 @@ describe.each(['server', 'express', 'fastify'])('a test client given the %s', (k
 
   it.each([
     ['', { progress: 3, total: 12 }],
-    ['March', { progress: 1, message: 'March' }],
-  ])("gives a task's status message %j to onProgress", async (message, expected) => {
+    ['March', { progress: 3, total: 12, message: 'March' }],
+    ['1.2.3', { progress: 3, total: 12, message: '1.2.3' }],
+  ])("gives a task's progress with the message %j to onProgress", async (message, expected) => {
     const [client, controller] = [await createTestClient(target), new AbortController()];
     const options = { signal: controller.signal, onProgress: (seen) => controller.abort(seen) };
     await expect(client.callTool('reportLater', { message }, options)).rejects.toEqual(expected);

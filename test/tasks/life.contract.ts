@@ -53,7 +53,8 @@ export function lifeContract(runner: Runner) {
     for (let progress = 1; progress <= 1000; progress++) ctx.progress({ progress, total: 1000 });
     await ann.until(id, { status: 'working', statusMessage: '1000 of 1000' });
     ctx.progress({ progress: 1001, message: 'Packing' });
-    await ann.until(id, { statusMessage: 'Packing' });
+    const _meta = { 'nest-mcp-server/progress': { progress: 1001, message: 'Packing' } };
+    await ann.until(id, { statusMessage: 'Packing', _meta });
     probe.finish('progress');
   });
 

@@ -1,5 +1,6 @@
 import type { CoreEvents, EventBus } from './bus.js';
 import { Meta } from '../protocol/client.js';
+import type { JsonObject } from '../protocol/json.js';
 import { notificationText, type RequestId } from '../protocol/message.js';
 import { LIST_KINDS, type McpListKind } from '../catalog/catalog.js';
 import { SetMap } from '../call/set-map.js';
@@ -13,7 +14,7 @@ export const resourceTopic = (uri: string): string => `resource ${uri}`;
 /** An open stream, and what it wants to hear. */
 export class Subscriber {
   readonly topics = new Set<string>();
-  /** What follows a notice's own params, on a stream that has a subscription id. */
+  /** What ends a notice's `_meta`, on a stream that has a subscription id. */
   readonly #tail: string | undefined;
   #tenant: string | undefined;
 
@@ -24,7 +25,7 @@ export class Subscriber {
   ) {
     this.#tenant = tenant;
     if (subscriptionId === undefined) return;
-    this.#tail = `"_meta":${JSON.stringify({ [Meta.SubscriptionId]: subscriptionId })}}}`;
+    this.#tail = `"${Meta.SubscriptionId}":${JSON.stringify(subscriptionId)}}}}`;
   }
 
   get tenant(): string | undefined {
@@ -40,16 +41,21 @@ export class Subscriber {
   }
 }
 
-/** A notification, serialized once for all subscribers. `head` lacks the closing braces. */
+/** A notification, serialized once for all subscribers. `head` ends inside its `_meta`. */
 interface Notice {
   readonly text: string;
   readonly head: string;
 }
 
-export function notice(method: string, params: object = {}): Notice {
-  const text = notificationText(method, params);
-  const open = text.slice(0, -2);
-  return { text, head: open.endsWith('{') ? open : `${open},` };
+export function notice(method: string, { _meta, ...params }: JsonObject = {}): Notice {
+  const text = notificationText(method, { ...params, _meta });
+  const head = _meta ? reopened(text.slice(0, -2)) : `${reopened(text.slice(0, -1))}"_meta":{`;
+  return { text, head };
+}
+
+/** Opens the object that ends `json` again, so that another member can follow. */
+function reopened(json: string): string {
+  return json.endsWith('{}') ? json.slice(0, -1) : `${json.slice(0, -1)},`;
 }
 
 /** Delivers change notices to the streams that this process holds. */

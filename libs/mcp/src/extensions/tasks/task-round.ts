@@ -45,7 +45,7 @@ interface RoundEnd extends McpOutcome {
 
 /** One claimed round of a task: a call whose progress and outcome go to the store. */
 export class TaskRound extends BackgroundCall {
-  #statusMessage: string | undefined;
+  #report: McpProgress | undefined;
   #asked: Pick<LiveTask, 'transcript' | 'questions'> | undefined;
   #renewing = false;
   #renewAgain = false;
@@ -87,13 +87,12 @@ export class TaskRound extends BackgroundCall {
 
   override progress({ progress, total, message }: McpProgress): void {
     if (!this.live) return;
-    const count = total === undefined ? `${progress}` : `${progress} of ${total}`;
-    this.#statusMessage =
-      typeof message === 'string' ? asStatusMessage(this.redact(message)) : count;
+    const text = typeof message === 'string' ? asStatusMessage(this.redact(message)) : undefined;
+    this.#report = { progress, total, message: text };
     void this.renew();
   }
 
-  /** Extends the lease and stores the status message, one write at a time. */
+  /** Extends the lease and stores the progress, one write at a time. */
   async renew(): Promise<void> {
     this.#renewAgain = true;
     if (this.#renewing) return;
@@ -193,11 +192,11 @@ export class TaskRound extends BackgroundCall {
 
   #renewed(task: LiveTask): LiveTask {
     const now = Date.now();
-    const statusMessage = this.#statusMessage ?? task.statusMessage;
+    const report = this.#report ?? task.report;
     return {
       ...task,
-      statusMessage,
-      updatedAt: statusMessage === task.statusMessage ? task.updatedAt : now,
+      report,
+      updatedAt: JSON.stringify(report) === JSON.stringify(task.report) ? task.updatedAt : now,
       lease: task.lease && { ...task.lease, until: now + this.runtime.limits.leaseMs },
     };
   }

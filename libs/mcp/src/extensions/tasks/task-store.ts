@@ -197,8 +197,8 @@ function bytesOf(task: Task): number {
 }
 
 /** Differs whenever a client would see a change. */
-function visibleStateOf({ status, statusMessage, questions, parts }: Task): string {
-  return JSON.stringify([status, statusMessage, questions?.length, parts?.questions]);
+function visibleStateOf({ status, report, questions, parts }: Task): string {
+  return JSON.stringify([status, report, questions?.length, parts?.questions]);
 }
 
 function idOf({ id }: { id: string }): string {

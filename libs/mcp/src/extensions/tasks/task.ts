@@ -1,8 +1,10 @@
 import { type Holder, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { ErrorCode } from '../../core/protocol/errors.js';
+import type { McpProgress } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { OpenQuestion, Transcript } from '../../core/eras/modern/replay.js';
 import type { Requester } from '../../core/call/requester.js';
+import { PROGRESS_KEY } from './wire.js';
 
 const POLL_INTERVAL_MS = 1000;
 /** How long an ended task stays readable at least, unless tasks are given less time than that. */
@@ -49,6 +51,8 @@ interface TaskBase extends Partial<TaskValues> {
   readonly updatedAt: number;
   readonly ttlMs: number;
   readonly statusMessage?: string;
+  /** The handler's latest progress. A live task's status message is made from it. */
+  readonly report?: McpProgress;
   readonly parts?: { readonly [Name in keyof TaskValues]?: Part };
 }
 
@@ -180,14 +184,17 @@ export function holderOf({ owner, tenant }: Task, anonymous = UNKNOWN_CALLERS): 
 }
 
 export function summaryOf(task: Task): JsonObject {
+  const { report } = task;
+  const count = report && [report.progress, report.total ?? []].flat().join(' of ');
   return {
     taskId: task.id,
     status: task.status,
-    statusMessage: task.statusMessage,
+    statusMessage: report?.message ?? count ?? task.statusMessage,
     createdAt: new Date(task.createdAt).toISOString(),
     lastUpdatedAt: new Date(task.updatedAt).toISOString(),
     ttlMs: task.ttlMs,
     pollIntervalMs: POLL_INTERVAL_MS,
+    ...(report && { _meta: { [PROGRESS_KEY]: report } }),
   };
 }
 

@@ -8,6 +8,7 @@ import type { McpLogLevel } from '../../core/protocol/log-level.js';
 import type { RequestId } from '../../core/protocol/message.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import type { EventErrorCode } from '../../extensions/events/wire.js';
+import type { PROGRESS_KEY } from '../../extensions/tasks/wire.js';
 
 /** The codes that a client acts on. The files that define them need Node. */
 export const Code = {
@@ -55,7 +56,12 @@ type ErrorBody = { code?: number; message: string; data?: unknown };
 export type McpTestEvent = { eventId: string; name: string; timestamp: string; data: JsonObject };
 
 /** A task, as `tasks/get` describes it. */
-export type TaskState = { taskId: string; statusMessage?: string; pollIntervalMs?: number } & (
+export type TaskState = {
+  taskId: string;
+  statusMessage?: string;
+  pollIntervalMs?: number;
+  _meta?: { [PROGRESS_KEY]?: McpProgress };
+} & (
   | { status: 'working' | 'cancelled' }
   | { status: 'input_required'; inputRequests: Record<string, InputRequest> }
   | { status: 'completed'; result: McpToolResult }

@@ -1,6 +1,7 @@
 // What a client follows over time: change notices, events and tasks.
 import type { McpToolResult } from '../../core/protocol/content.js';
 import type { JsonObject } from '../../core/protocol/json.js';
+import { PROGRESS_KEY } from '../../extensions/tasks/wire.js';
 import type { CallOptions, Client } from './client.js';
 import {
   Code,
@@ -105,7 +106,7 @@ export async function followTask(
   const stream = await openStream(client, 'subscriptions/listen', listening, options).catch(
     () => undefined,
   );
-  const messages: string[] = [];
+  let reported: string | undefined;
   try {
     for (;;) {
       const notice = stream?.filter.taskIds?.length ? await stream.next() : undefined;
@@ -117,17 +118,9 @@ export async function followTask(
       if (task.status === 'completed') return task.result;
       if (task.status === 'failed') throw new McpTestError(task.error);
       if (task.status === 'cancelled') throw new Error('The task was cancelled.');
-      const message = task.statusMessage;
-      if (message !== undefined && message !== messages.at(-1)) {
-        // A task has only a status message, which is a count if its handler gave no message.
-        const [, progress, total] = /^([\d.]+)(?: of ([\d.]+))?$/.exec(message) ?? [];
-        messages.push(message);
-        await options.onProgress?.(
-          progress
-            ? { progress: Number(progress), ...(total && { total: Number(total) }) }
-            : { progress: messages.length, message },
-        );
-      }
+      const report = task._meta?.[PROGRESS_KEY];
+      if (report && JSON.stringify(report) !== reported) await options.onProgress?.(report);
+      reported = JSON.stringify(report);
       if (task.status === 'input_required') {
         const inputResponses = await client.answerAll(task.inputRequests, options);
         await client.request('tasks/update', { taskId, inputResponses }, options);
@@ -140,7 +133,7 @@ export async function followTask(
 
 /** What a call's last round gives: a result, or the task that the call goes on as. */
 export type ToolEnd =
-  (McpToolResult & { resultType?: 'complete' }) | { resultType: 'task'; taskId: string };
+  (McpToolResult & { resultType?: 'complete' }) | (TaskState & { resultType: 'task' });
 
 /** Calls a tool, answers its questions, and waits for it if it goes on as a task. */
 export async function callTool(
@@ -151,6 +144,7 @@ export async function callTool(
   const end = await client.call<ToolEnd>('tools/call', params, options);
   if (end.resultType !== 'task') return end;
   const { taskId } = end;
+  options.onTask?.(end);
   try {
     return await followTask(client, taskId, options);
   } catch (error) {

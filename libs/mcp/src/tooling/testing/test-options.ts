@@ -49,7 +49,7 @@ export interface McpTestCallOptions {
    * Cancels the call in the way of the client's era. The promise rejects with the signal's reason.
    */
   signal?: AbortSignal;
-  /** Receives progress notifications, or the status messages of a task. */
+  /** Receives what `ctx.progress` reports, also in a task. */
   onProgress?: (progress: McpProgress) => unknown;
   /** Goes into the request's `_meta`. */
   meta?: Readonly<JsonObject>;
