@@ -34,7 +34,7 @@ export class Warehouse {
 
   @McpTool({ name: 'restock', description: 'Orders more.', toolset: 'stock', task: 'optional' })
   async restock(ctx: McpContext) {
-    const schema = z.object({ pallets: z.int() });
+    const schema = z.object({ pallets: z.int().refine((count) => count !== 13) });
     const answer = await ctx.elicit('amount', { message: 'How many pallets?', schema });
     return answer.action === 'accept' ? `Ordered ${answer.content.pallets}.` : 'Ordered none.';
   }

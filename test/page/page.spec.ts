@@ -327,6 +327,28 @@ describeWith('chromium', "the example's page", () => {
       expect(orders().at(-1)).toMatchObject({ customer });
     });
 
+    it('says so too if the server refuses to report on its task', async () => {
+      await open('restock');
+      const limited = (route) =>
+        /^(tasks|subscriptions)\//.test(route.request().headers()['mcp-method'])
+          ? route.fulfill({ status: 429, body: 'Slow down' })
+          : route.continue();
+      await page.route('**/mcp?*', limited);
+      await press('Call');
+      await shows('The call may have taken effect.').finally(() => page.unrouteAll());
+    });
+
+    it('says that a task asks again after an answer that it refuses', async () => {
+      await open('restock');
+      await press('Call');
+      await field('pallets').fill('13');
+      await press('Answer');
+      await shows('The task asks again.');
+      await field('pallets').fill('12');
+      await press('Answer');
+      await shows('Ordered 12.');
+    });
+
     it('sends no blank required text, and the example takes no blank customer', async () => {
       await fillInAnOrder('');
       await press('Call');
@@ -384,6 +406,9 @@ describeWith('chromium', "the example's page", () => {
       await pick(Buffer.from('\ufeffYeast', 'utf16le'));
       await press('Call');
       await shows('The list must be text, saved as UTF-8.');
+      await pick(Buffer.alloc(0));
+      await press('Call');
+      await shows(/"sold": \[],\s+"unknown": \[]/);
     });
 
     it('has rows for a list of objects', async () => {
@@ -404,7 +429,8 @@ describeWith('chromium', "the example's page", () => {
     it("shows a task's progress, and warns of no effect when a read is cancelled", async () => {
       await open('export_orders');
       await press('Call');
-      await shows(/^Task .*: working · \d+ of/);
+      await shows(/^Task .*: working/);
+      await shows(/^\d+ of \d+$/);
       expect(await page.getByRole('progressbar').getAttribute('max')).toBe(`${orders().length}`);
       await press('Cancel');
       await shows(/^Cancelled/);
@@ -661,7 +687,14 @@ describeWith('chromium', "the example's page", () => {
       expect(await settings.getByRole('note').count()).toBe(0);
     });
 
-    it('polls for an event', showsAnEvent);
+    it('polls for an event, as often as the server says', async () => {
+      await page.route('**/mcp?*', async (route) => {
+        const response = await route.fetch();
+        const body = (await response.text()).replace('"nextPollMs":5000', '"nextPollMs":100');
+        await route.fulfill({ response, body });
+      });
+      await showsAnEvent().finally(() => page.unrouteAll({ behavior: 'ignoreErrors' }));
+    });
 
     it('lists and searches them all', async () => {
       expect((await listed()).filter((name) => name.startsWith('report_'))).toHaveLength(1000);

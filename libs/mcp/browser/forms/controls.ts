@@ -169,7 +169,9 @@ function uploadOf(file: File): Promise<JsonObject> {
     reader.onerror = () => reject(new Error("The file can't be read. Pick it again."));
     reader.onload = () => {
       const base64 = textOf(reader.result).split(';base64,')[1] ?? '';
-      resolve({ file_name: file.name, ...(file.type && { mime_type: file.type }), base64 });
+      // A server takes an empty `base64` for one that was left out.
+      const content = base64 ? { base64 } : { text: '' };
+      resolve({ file_name: file.name, ...(file.type && { mime_type: file.type }), ...content });
     };
     reader.readAsDataURL(file);
   });

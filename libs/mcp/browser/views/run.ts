@@ -32,7 +32,7 @@ export class Run implements Observer {
   readonly #questions = new Map<string, Question>();
   #edits = new AbortController();
   #messages = 0;
-  #isTask = false;
+  #task: TaskState | undefined;
   input: Observer['input'];
 
   readonly element = h(
@@ -74,7 +74,7 @@ export class Run implements Observer {
       this.#setStatus(status + time, tone);
       fill(this.#outcome, content);
       fill(this.#progress);
-      if (!this.#isTask) this.#about.hidden = true;
+      if (!this.#task) this.#about.hidden = true;
     };
     this.#setStatus('Running');
     try {
@@ -84,7 +84,9 @@ export class Run implements Observer {
     } catch (error) {
       const isCancelled = error === this.#abort.signal.reason;
       const details = isCancelled ? [] : errorView(error);
-      if (trial.writes && !isVerdict(error)) {
+      // A refusal to report on a task, such as a rate limit's, says nothing of the task's work.
+      const isKnown = isVerdict(error) && (!this.#task || this.#task.status === 'failed');
+      if (trial.writes && !isKnown) {
         const advice = 'The call may have taken effect. Check that before you send it again.';
         const status = isCancelled ? 'Cancelled' : 'No answer';
         end(status, 'warning', [notice('warning', advice), ...details]);
@@ -144,9 +146,9 @@ export class Run implements Observer {
     item.scrollIntoView({ block: 'nearest' });
   }
 
-  #showTask({ taskId, status, statusMessage }: TaskState): void {
-    this.#isTask = true;
-    this.#about.textContent = `Task ${taskId}: ${[status, statusMessage].filter(Boolean).join(' · ')}`;
+  #showTask(task: TaskState): void {
+    this.#task = task;
+    this.#about.textContent = `Task ${task.taskId}: ${task.status}`;
     this.#about.hidden = false;
   }
 
@@ -156,6 +158,12 @@ export class Run implements Observer {
     const question = earlier && !earlier.element.parentNode ? earlier : new Question(request);
     this.#questions.set(key, question);
     this.#setStatus('Waiting for your answer', 'warning');
+    // A task asks again after an invalid answer, and gives no reason.
+    if (question === earlier && this.#task) {
+      this.#outcome.append(
+        notice('warning', 'The task asks again. It may have refused the answer.'),
+      );
+    }
     this.#outcome.append(question.element);
     const answer = await question.answer();
     question.element.remove();
@@ -179,8 +187,7 @@ export class Run implements Observer {
     const bar = h('progress', { 'aria-label': 'Progress' });
     if (total) Object.assign(bar, { max: total, value: progress });
     const text = [total ? `${progress} of ${total}` : `${progress}`, message].filter(Boolean);
-    // A task's own line has its status message.
-    fill(this.#progress, bar, !this.#isTask && h('p', 'hint', text.join(' · ')));
+    fill(this.#progress, bar, h('p', 'hint', text.join(' · ')));
   }
 
   #setStatus(text: string, tone = ''): void {
