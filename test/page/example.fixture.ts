@@ -157,6 +157,11 @@ export class Counter {
   @McpTool({ name: 'pay', description: 'Takes a union, and gives nothing.', input: PAYMENT })
   pay() {}
 
+  @McpTool({ name: 'engrave', description: 'Takes too long.', timeoutMs: 20 })
+  async engrave(ctx: McpContext) {
+    await once(ctx.signal, 'abort');
+  }
+
   @McpResource({ uri: 'till://{day}', list: () => Promise.reject(new Error('The till is off.')) })
   till() {}
 }

@@ -579,6 +579,13 @@ describeWith('chromium', "the example's page", () => {
       await shows('The result is empty.');
     });
 
+    it('says that a write may have taken effect if it times out', async () => {
+      await open('engrave');
+      await press('Call');
+      await shows('The call timed out');
+      await shows('The call may have taken effect.');
+    });
+
     it('offers several choices by their titles, and keeps a question until it is valid', async () => {
       await open('decorate');
       await press('Call');

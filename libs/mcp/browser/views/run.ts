@@ -10,13 +10,14 @@ import { ServerError, type Traffic } from '../client/endpoint.js';
 import type { Observer, Trial } from '../client/trial.js';
 import { type Child, codeBlock, fill, h, notice } from '../dom.js';
 import { Question } from '../forms/question.js';
-import { counted, pretty, textOf } from '../text.js';
+import { counted, objectsIn, pretty, textOf } from '../text.js';
 import { captioned, errorView, indented, resultView } from './result.js';
 
 /** A stream may stay open for days, so only its latest messages stay on the page. */
 const MAX_SHOWN = 200;
 /** A raw message is cut here, since an upload is megabytes of Base64. */
 const MAX_RAW_LENGTH = 200_000;
+const MAY_HAVE_WRITTEN = 'The call may have taken effect. Check that before you send it again.';
 
 /** One try of an entry, from its request to its end. */
 export class Run implements Observer {
@@ -79,7 +80,8 @@ export class Run implements Observer {
     this.#setStatus('Running');
     try {
       const result = await trial.run(this);
-      if (result.isError) end('Failed', 'error', resultView(result));
+      const advice = trial.writes && wasCutOff(result) && notice('warning', MAY_HAVE_WRITTEN);
+      if (result.isError) end('Failed', 'error', [advice, ...resultView(result)]);
       else end('Done', 'good', resultView(result));
     } catch (error) {
       const isCancelled = error === this.#abort.signal.reason;
@@ -87,9 +89,8 @@ export class Run implements Observer {
       // A refusal to report on a task, such as a rate limit's, says nothing of the task's work.
       const isKnown = isVerdict(error) && (!this.#task || this.#task.status === 'failed');
       if (trial.writes && !isKnown) {
-        const advice = 'The call may have taken effect. Check that before you send it again.';
         const status = isCancelled ? 'Cancelled' : 'No answer';
-        end(status, 'warning', [notice('warning', advice), ...details]);
+        end(status, 'warning', [notice('warning', MAY_HAVE_WRITTEN), ...details]);
       } else if (!isCancelled) end('Failed', 'error', details);
       else end(trial.verb === 'Listen' ? 'Stopped' : 'Cancelled', '', []);
     }
@@ -200,6 +201,11 @@ export class Run implements Observer {
 function isVerdict(error: unknown): boolean {
   if (!(error instanceof ServerError)) return false;
   return error.code === undefined ? error.status < 500 : error.code !== Code.InternalError;
+}
+
+/** A timeout or a shutdown gives a tool's failure, although the handler may have gone on. */
+function wasCutOff({ content }: JsonObject): boolean {
+  return /^The (call timed out|server shut down) /.test(textOf(objectsIn(content)[0]?.text));
 }
 
 function addBounded(list: HTMLElement, item: HTMLElement, how: 'append' | 'prepend'): void {
