@@ -42,6 +42,7 @@ export class AppRequest {
   request: McpRequest;
   /** The router has taken it to another handler than the intended one, which has not run. */
   hasStrayed = false;
+  expressRoute: ExpressRoute | undefined;
 
   constructor(
     private readonly http: MemoryHttp,
@@ -75,26 +76,21 @@ export class AppRequest {
    * the route matches, and again, with its parameters, where an error is caught. A route that takes
    * an argument for a fixed part of its path is a rival. Any other may be there as middleware.
    */
-  watchExpressRoutes(): void {
-    const { request } = this;
-    let current: { path?: unknown } | undefined;
-    const set = (route: typeof current): void => {
-      const isDispatched = route === current && typeof route?.path === 'string';
-      current = route;
-      if (!isDispatched) return;
-      const fixed = String(route?.path).toLowerCase().split('/');
-      const taken = Object.values(Object(request.params)).flat().join('/');
-      const isFixed = (value: string): boolean =>
-        !taken.includes(value) &&
-        value
-          .toLowerCase()
-          .split('/')
-          .some((part) => fixed.includes(part));
-      if (!Object.values(this.plan.params).some(isFixed)) return;
-      this.closeAsStray();
-      throw new BadRequestException('The tool call was not run.');
-    };
-    Object.defineProperty(request, 'route', { get: () => current, set, configurable: true });
+  enterExpressRoute(route: ExpressRoute | undefined): void {
+    const isDispatched = route === this.expressRoute && typeof route?.path === 'string';
+    this.expressRoute = route;
+    if (!isDispatched) return;
+    const fixed = String(route?.path).toLowerCase().split('/');
+    const taken = Object.values(Object(this.request.params)).flat().join('/');
+    const isFixed = (value: string): boolean =>
+      !taken.includes(value) &&
+      value
+        .toLowerCase()
+        .split('/')
+        .some((part) => fixed.includes(part));
+    if (!Object.values(this.plan.params).some(isFixed)) return;
+    this.closeAsStray();
+    throw new BadRequestException('The tool call was not run.');
   }
 
   /** Fastify has chosen its route by now, which may be one that Nest doesn't know. */
@@ -107,6 +103,21 @@ export class AppRequest {
     if (!request.is404 && !Object.entries(this.plan.params).every(isFound)) this.closeAsStray();
   }
 }
+
+interface ExpressRoute {
+  readonly path?: unknown;
+}
+
+/** Stands for `req.route`. All requests share it, so that they keep one shape. */
+const EXPRESS_ROUTE: PropertyDescriptor = {
+  get(this: object) {
+    return appRequestOf(this)?.expressRoute;
+  },
+  set(this: object, route: ExpressRoute | undefined) {
+    appRequestOf(this)?.enterExpressRoute(route);
+  },
+  configurable: true,
+};
 
 interface FastifyRequest extends McpRequest {
   readonly raw: object;
@@ -152,7 +163,7 @@ export class AppRouter {
     const http = memoryHttp({ method, url, headers, body }, peer, maxBytes);
     const request = new AppRequest(http, plan, inheritsUser ? outer.user : undefined);
     const isExpress = this.adapterHost.httpAdapter.getType() !== 'fastify';
-    if (isExpress && Object.keys(plan.params).length > 0) request.watchExpressRoutes();
+    if (isExpress) Object.defineProperty(http.request, 'route', EXPRESS_ROUTE);
     Reflect.set(http.request, APP_REQUEST, request);
     hookRequest(http.request, hooks);
     const skipsLogin = exchange.principal !== undefined && !credentials;

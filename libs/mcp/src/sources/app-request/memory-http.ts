@@ -94,19 +94,20 @@ export function memoryHttp(message: RequestMessage, peer: Peer, maxBytes: number
   const chunks: Buffer[] = [];
   let size = 0;
   let cutShort: AppAnswer['cutShort'] = 'closed';
-  // These are the response's own properties, since Express replaces its prototype.
-  for (const name of ['write', 'end'] as const) {
-    const original: Function = ServerResponse.prototype[name];
-    response[name] = (...args: unknown[]) => {
+  const recording =
+    (name: 'write' | 'end') =>
+    (...args: unknown[]): unknown => {
       const bytes = response.writableEnded || socket.destroyed ? undefined : bytesOf(args);
       if (bytes) chunks.push(bytes);
       if (name === 'write' && (size += bytes?.length ?? 0) > maxBytes) {
         cutShort = 'too-large';
         socket.destroy();
       }
-      return original.apply(response, args);
+      return Reflect.apply(Reflect.get(ServerResponse.prototype, name), response, args);
     };
-  }
+  // These are the response's own properties, since Express replaces its prototype. Neither is
+  // assigned as a literal: V8 would put it, and so the whole request, into the old generation.
+  Object.assign(response, { write: recording('write'), end: recording('end') });
 
   const answer = new Promise<AppAnswer>((resolve) => {
     const settle = (): void => {

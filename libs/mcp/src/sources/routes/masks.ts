@@ -29,7 +29,7 @@ export function maskResponse(response: Record<string, unknown>, keepsText: boole
   for (const name of typeof response.json === 'function' ? ['json', 'jsonp'] : ['send']) {
     const send = response[name];
     if (typeof send !== 'function') continue;
-    response[name] = (value: unknown, ...rest: unknown[]): unknown => {
+    const sendMasked = (value: unknown, ...rest: unknown[]): unknown => {
       if (!isData(value)) return send.call(response, value, ...rest);
       let masked: unknown = (body.value = value);
       try {
@@ -40,6 +40,8 @@ export function maskResponse(response: Record<string, unknown>, keepsText: boole
       }
       return send.call(response, masked, ...rest);
     };
+    // Assigned as a literal, it would take the whole request into V8's old generation.
+    response[name] = sendMasked;
   }
   return body;
 }
