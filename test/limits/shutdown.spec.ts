@@ -39,25 +39,32 @@ describe.each(ADAPTERS)('shutdown on %s', (adapter) => {
     return { legacy, modern, listening, session: await legacy.get() };
   }
 
-  it('ends the streams, takes no new connection, serves the open ones, lets calls finish, and exits on SIGTERM', async () => {
-    const { legacy, modern, listening, session } = await start(600_000);
+  it('ends the streams, takes the last answer and then no new connection, serves the open ones, lets calls finish, and exits on SIGTERM', async () => {
+    const { legacy: asker, modern, listening, session } = await start(600_000);
+    const legacy = await Wire.connect(fixture.url, 'legacy', { capabilities: {}, headers });
     const calls = [
       legacy.call('wait'),
       modern.call('wait'),
       legacy.request('tools/call', withProgress('wait')),
       modern.request('tools/call', withProgress('wait')),
     ];
-    const asking = await legacy.open('tools/call', { name: 'ask' });
+    const asking = await asker.open('tools/call', { name: 'ask' });
     const question = await asking.next();
     await fixture.reaches(({ waiting }) => waiting === 4);
-    const idle = await Promise.all([1, 2, 3, 4, 5].map(() => idleConnection(fixture.url)));
+    const idle = await Promise.all([1, 2, 3, 4].map(() => idleConnection(fixture.url)));
 
     fixture.child.kill('SIGTERM');
 
     expect((await listening.whole()).body).toMatchObject({ id: 'l', result: {} });
     expect(await session.messages()).toEqual([]);
     expect([listening.raw.complete, session.raw.complete]).toEqual([true, true]);
-    await expect(connectTo(fixture.url)).rejects.toThrow('ECONNREFUSED');
+    // No other replica could take this answer, which comes on a new connection.
+    const result = { action: 'accept', content: { name: 'Ada' } };
+    const body = { jsonrpc: '2.0', id: question.id, result };
+    const answer = await http(fixture.url, { headers: asker.headers, body, agent: new Agent() });
+    expect((await answer.whole()).status).toBe(202);
+    expect(textOf((await asking.whole()).result)).toBe('Hello, Ada');
+    await eventually(() => expect(connectTo(fixture.url)).rejects.toThrow('ECONNREFUSED'));
     for (const wire of [legacy, modern]) {
       const late = wire.build('tools/call', { name: 'echo', arguments: { text: 'late' } });
       const { result, headers } = await idle.pop()!(late);
@@ -67,10 +74,6 @@ describe.each(ADAPTERS)('shutdown on %s', (adapter) => {
       notifications: { toolsListChanged: true },
     });
     expect((await idle.pop()!(listen)).result).toBeDefined();
-    const result = { action: 'accept', content: { name: 'Ada' } };
-    const body = { jsonrpc: '2.0', id: question.id, result };
-    expect((await idle.pop()!({ headers: legacy.headers, body })).status).toBe(202);
-    expect(textOf((await asking.whole()).result)).toBe('Hello, Ada');
     // The process may be gone before it has answered.
     idle.pop()!({}, '/gate').catch(() => {});
     for (const call of calls) expect(textOf((await call).result)).toBe('released');

@@ -24,7 +24,7 @@ export class Calls {
   readonly #oneWay: Lane;
   readonly #background: Lane;
   readonly #byIdScope = new SetMap<string, Call>();
-  readonly #unanswered = new Set<Promise<unknown>>();
+  readonly #unanswered = new Map<Promise<unknown>, Call>();
   #closing = false;
   #refusing = false;
 
@@ -103,8 +103,13 @@ export class Calls {
         (error: unknown) => (leave(), reject(error)),
       );
     });
-    this.#unanswered.add(outcome);
+    this.#unanswered.set(outcome, call);
     return outcome;
+  }
+
+  /** The outcomes of the running calls that pass `test`. */
+  outcomesOf(test: (call: Call) => boolean): Promise<unknown>[] {
+    return [...this.#unanswered].flatMap(([outcome, call]) => (test(call) ? [outcome] : []));
   }
 
   /** Stops the call with this id in one session or connection, and says whether there was one. */
@@ -155,7 +160,7 @@ export class Calls {
     this.#refusing = true;
     stopAll(this.#streams);
     void timeUp.then(() => stopAll(this.#requests, this.#oneWay, this.#background));
-    await Promise.allSettled(this.#unanswered);
+    await Promise.allSettled(this.#unanswered.keys());
     clearTimeout(deadline);
   }
 

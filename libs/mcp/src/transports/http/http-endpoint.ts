@@ -66,7 +66,7 @@ export class HttpEndpoint implements HttpSide {
     this.#path = endpointPath(options.path, this.config);
     this.#controller = new McpController(engine, options, this.#path, isSole);
     const server = this.adapterHost.httpAdapter.getHttpServer();
-    this.#drain = Drain.of(server, engine.runtime.limits.drainMs);
+    this.#drain = Drain.of(server, engine.runtime);
     this.#mount.serve(this.#path, this.#controller, this.#drain);
   }
 
