@@ -1,22 +1,28 @@
-import { bullmqTasks } from 'nest-mcp-server/bullmq';
+import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { redisBackplane } from 'nest-mcp-server/redis';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { as, auth } from '../auth/tokens.js';
+import { OrderEvents } from '../events/orders.fixture.js';
+import { DECLARED, idsOf, name, SECRET } from '../events/shop.js';
+import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
 import { startRedis } from '../support/redis.js';
+import { Wire } from '../support/wire.js';
 import { TaskClient } from '../tasks/client.js';
 import { Probe } from '../tasks/fixture.js';
 import { startReplica } from './desk.js';
 
 const NODE = { 'repl-diskless-sync-delay': '0' };
 
-describeWith('redis-server', 'tasks behind Sentinel', () => {
+describeWith('redis-server', 'tasks and events behind Sentinel', () => {
   const cleanUps: (() => unknown)[] = [];
   afterEach(async () => {
     for (const cleanUp of cleanUps.splice(0).toReversed()) await cleanUp();
   });
 
-  /** A primary, its replica, one Sentinel and an app. */
-  async function deploy(options: object, downAfterMs: number) {
+  /** A primary, its replica and one Sentinel. */
+  async function startNodes(downAfterMs: number) {
     const primary = await startRedis(NODE);
     const replica = await startRedis({ ...NODE, replicaof: `127.0.0.1 ${primary.port}` });
     cleanUps.push(primary.stop, replica.stop);
@@ -33,11 +39,16 @@ describeWith('redis-server', 'tasks behind Sentinel', () => {
       ]),
     );
     const connection = { name: 'main', sentinels: [{ host: '127.0.0.1', port: sentinel.port }] };
+    return { primary, replica, sentinel, connection };
+  }
+
+  async function deploy(options: object, downAfterMs: number) {
+    const { connection, ...nodes } = await startNodes(downAfterMs);
     const probe = new Probe();
     const tasks = bullmqTasks({ connection, ...options });
     const app = await startReplica(probe, { tasks, limits: { leaseMs: 3000 } });
     cleanUps.push(app.close);
-    return { primary, replica, sentinel, probe, app, client: new TaskClient(app.url) };
+    return { ...nodes, probe, app, client: new TaskClient(app.url) };
   }
 
   it('follow the announcement of a new primary when the old one goes silent', async () => {
@@ -80,9 +91,9 @@ describeWith('redis-server', 'tasks behind Sentinel', () => {
       if (options.waitForReplicas) await primary.client.replicaof('127.0.0.1', replica.port);
       await loads;
 
-      for (const [id, name] of acknowledged) {
-        expect([await client.resultOf(id), probe.count(`greeted ${name}`)]).toEqual([
-          `Hello, ${name}!`,
+      for (const [id, who] of acknowledged) {
+        expect([await client.resultOf(id), probe.count(`greeted ${who}`)]).toEqual([
+          `Hello, ${who}!`,
           1,
         ]);
       }
@@ -90,6 +101,89 @@ describeWith('redis-server', 'tasks behind Sentinel', () => {
     },
     60_000,
   );
+
+  it('reach a client that polls all through a planned failover, with no gap', async () => {
+    const { sentinel, connection } = await startNodes(60_000);
+    const app = await startApp({
+      providers: [OrderEvents],
+      options: { auth: auth(), secret: SECRET, events: { runner: bullmqEvents({ connection }) } },
+    });
+    cleanUps.push(app.close);
+    const to = { tenant: 'acme' };
+    const headers = as('ann', ['orders:read'], to);
+    const wire = new Wire(app.url, 'modern', { headers, capabilities: DECLARED });
+    const [acknowledged, polled, pages] = [[], new Set(), []];
+    const poll = () =>
+      eventually(async () => {
+        const { result } = await wire.request('events/poll', {
+          name,
+          cursor: pages.at(-1)?.cursor,
+        });
+        for (const id of idsOf(result.events)) polled.add(id);
+        pages.push(result);
+        return result.hasMore;
+      });
+    await poll();
+
+    let [emits, target] = [0, Infinity];
+    const emitting = async () => {
+      while (acknowledged.length < target) {
+        await eventually(async () => {
+          const id = `${emits++}`;
+          await app.server.emit(name, { id, customer: 'Ann' }, { to });
+          acknowledged.push(id);
+        });
+        await sleep(5);
+      }
+    };
+    const polling = async () => {
+      while (acknowledged.length < target) await poll();
+    };
+    const loads = Promise.all([emitting(), polling()]);
+    await eventually(() => expect(polled.size).toBeGreaterThan(5));
+    const switched = new Promise((resolve) => sentinel.client.on('message', resolve));
+    await sentinel.client.call('SENTINEL', 'FAILOVER', 'main');
+    await sentinel.client.subscribe('+switch-master');
+    await switched;
+    target = acknowledged.length + 20;
+    await loads;
+    while (await poll());
+
+    expect(acknowledged.filter((id) => !polled.has(id))).toEqual([]);
+    expect(pages.filter(({ truncated }) => truncated)).toEqual([]);
+  }, 60_000);
+
+  it('are refused from the start while a Sentinel that the app was not given leads a failover', async () => {
+    const { primary, replica, sentinel, connection } = await startNodes(60_000);
+    const leader = await startRedis({}, `sentinel monitor main 127.0.0.1 ${primary.port} 1`);
+    cleanUps.push(leader.stop);
+    await eventually(async () =>
+      expect(await sentinel.client.call('SENTINEL', 'SENTINELS', 'main')).toHaveLength(1),
+    );
+    // The replica refuses its promotion, so the failover stays under way.
+    await replica.client.call('ACL', 'SETUSER', 'default', '-slaveof', '-replicaof');
+    await eventually(() => leader.client.call('SENTINEL', 'FAILOVER', 'main'));
+    const [backplane, warn] = [redisBackplane(connection), jest.fn()];
+    await backplane.open!(warn);
+    cleanUps.push(() => backplane.close());
+    expect(warn).toHaveBeenCalledWith(expect.stringContaining('Sentinel is replacing the primary'));
+  });
+
+  it("need a Sentinel's user that may ask about a failover, or fail the boot", async () => {
+    const { sentinel, connection } = await startNodes(60_000);
+    const open = async (...topics: string[]) => {
+      const rules = topics.map((topic) => `+sentinel|${topic}`);
+      const user = ['app', 'reset', 'on', '>secret', 'allchannels', '+@all', '-sentinel'];
+      await sentinel.client.call('ACL', 'SETUSER', ...user, ...rules);
+      const login = { sentinelUsername: 'app', sentinelPassword: 'secret' };
+      const backplane = redisBackplane({ ...connection, ...login });
+      await backplane.open!(() => {});
+      await backplane.set('key', 'value', 1000).finally(() => backplane.close());
+    };
+    const forClients = ['get-master-addr-by-name', 'sentinels'];
+    await expect(open(...forClients, 'replicas')).rejects.toThrow("'sentinel|master'");
+    await expect(open(...forClients, 'replicas', 'master')).resolves.toBeUndefined();
+  });
 
   it('keep every write when a Sentinel that the app was not given promotes one of two replicas', async () => {
     const start = async (...args: Parameters<typeof startRedis>) => {

@@ -1,5 +1,6 @@
 import type { Redis } from 'ioredis';
 import { lookup } from 'node:dns/promises';
+import { messageOf } from '../../core/protocol/rules.js';
 import { type NodeAddress, textOf } from './cluster-map.js';
 import { createClient } from './create-client.js';
 import type { RedisSettings } from './target.js';
@@ -93,14 +94,16 @@ export class Sentinels {
   async #ask(address: NodeAddress): Promise<Report[]> {
     const sentinel = this.#clients.get(textOf(address)) ?? this.#connect(address);
     const name = this.settings.redis.name ?? '';
-    const topics = ['master', 'get-master-addr-by-name', 'slaves', 'sentinels'];
+    const topics = ['master', 'get-master-addr-by-name', 'replicas', 'sentinels'];
     const asked = Promise.all(topics.map((topic) => sentinel.call('sentinel', topic, name)));
     try {
       const answers = await withTimeout(this.settings.timeoutMs / 3, asked);
       const [primary, [host, port], replicas, sentinels] = Object(answers);
       const lists = { replicas: replicas.map(fieldsOf), sentinels: sentinels.map(fieldsOf) };
       return [{ primary: fieldsOf(primary), current: { host, port: Number(port) }, ...lists }];
-    } catch {
+    } catch (error) {
+      // Such a Sentinel is up, and could lead a failover unseen.
+      if (messageOf(error).startsWith('NOPERM')) throw error;
       sentinel.disconnect();
       return [];
     }
