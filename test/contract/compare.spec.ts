@@ -209,6 +209,26 @@ describe('compareContracts', () => {
     expect(added.map(({ breaking }) => breaking)).toEqual(Array(20).fill(false));
   });
 
+  it('judges each change among 2,000 branches that no constant tells apart', () => {
+    const withBranches = (more: (at: number) => object) =>
+      takes({
+        shape: {
+          anyOf: Array.from({ length: 2000 }, (_, at) =>
+            object({ [`id${at}`]: text, name: text, ...more(at) }, `id${at}`),
+          ),
+        },
+      });
+    const before = withBranches(() => ({}));
+    const narrowed = withBranches((at) => (at === 900 ? { name: whole } : {}));
+    expect(toolChanges(before, narrowed)).toMatchObject([
+      { breaking: true, message: expect.stringContaining('"shape.name" is narrowed') },
+    ]);
+    const widened = withBranches(() => ({ note: text }));
+    expect(toolChanges(before, widened)).toMatchObject([
+      { breaking: false, message: 'The argument "shape.note" is new.' },
+    ]);
+  });
+
   it('takes a rename as breaking unless the old name is an alias, and still compares the two', () => {
     expect(toolChanges({}, { name: 'search' })).toMatchObject([
       { entry: 'tool find', breaking: true, message: expect.stringContaining('"aliases"') },

@@ -90,7 +90,7 @@ function unionGaps(own: SchemaNode, union: Union, path: string, visits: Visits):
   return types.flatMap((type) => {
     const part = own.at(types.length > 1 ? { ...rules, type } : own.rules);
     const isOfType = (branch: SchemaNode): boolean => mayBe(branch.rules, type);
-    const alike = union.overlapping(part).filter(isOfType);
+    const alike = union.counterpartsOf(part).filter(isOfType);
     if (alike.length === 1)
       return alike.flatMap((branch) => gapsBetween(part, branch, path, visits));
     const { branches } = union;

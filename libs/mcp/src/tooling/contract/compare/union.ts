@@ -1,9 +1,12 @@
-import { canonicalJson } from '../../../core/protocol/json.js';
+import { canonicalJson, isObject } from '../../../core/protocol/json.js';
 import { memberOf } from '../../../core/schema/json-schema/subschemas.js';
 import { arrayOrEmpty, choicesOf } from '../../../core/schema/json-types.js';
 import { memoize } from '../../../core/schema/memoize.js';
 import { mayBe, typesOf } from './keywords.js';
 import type { SchemaNode } from './schema-node.js';
+
+/** Up to this many branches, a schema is compared with each one that may share a value with it. */
+const FEW_BRANCHES = 32;
 
 /** A union's branches, indexed by their constants, so that a lookup need not try each of them. */
 export class Union {
@@ -11,6 +14,8 @@ export class Union {
   readonly #unindexed: SchemaNode[] = [];
   /** The required property that has the most constants, as in a discriminated union. */
   readonly #tag: string | undefined;
+  /** For each trait, the branch that has it, or nothing if several differing ones do. */
+  readonly #byTrait = new Map<string, SchemaNode | undefined>();
   #isDisjoint: boolean | undefined;
 
   constructor(readonly branches: readonly SchemaNode[]) {
@@ -24,6 +29,10 @@ export class Union {
     }
     this.#tag = [...constants].sort(([, a], [, b]) => b.size - a.size)[0]?.[0];
     for (const branch of branches) {
+      for (const trait of branches.length > FEW_BRANCHES ? traitsOf(branch) : []) {
+        const isShared = this.#byTrait.has(trait) && this.#byTrait.get(trait)?.text !== branch.text;
+        this.#byTrait.set(trait, isShared ? undefined : branch);
+      }
       const keys = this.#keysOf(branch);
       if (!keys) this.#unindexed.push(branch);
       for (const key of keys ?? []) {
@@ -49,6 +58,20 @@ export class Union {
     return candidates.filter((branch) => !differ(node, branch));
   }
 
+  /**
+   * The branches to compare `node` with. Among many that no constant tells apart, that is the one
+   * with which it shares the most traits that no other branch has.
+   */
+  counterpartsOf(node: SchemaNode): SchemaNode[] {
+    if (this.#byTrait.size === 0) return this.overlapping(node);
+    const votes = new Map<SchemaNode, number>();
+    for (const branch of traitsOf(node).flatMap((trait) => this.#byTrait.get(trait) ?? [])) {
+      votes.set(branch, (votes.get(branch) ?? 0) + 1);
+    }
+    const [[best] = []] = [...votes].sort(([, a], [, b]) => b - a);
+    return best && !differ(node, best) ? [best] : this.overlapping(node);
+  }
+
   /** With a tag, only objects are indexed. Without one, the branches that are constants are. */
   #keysOf(node: SchemaNode): string[] | undefined {
     const tag = this.#tag;
@@ -68,6 +91,13 @@ export function unionOf(node: SchemaNode): Union | undefined {
   const { anyOf, oneOf } = node.rules;
   const isUnion = Array.isArray(anyOf ?? oneOf) && Object.keys(node.rules).length === 1;
   return isUnion ? unions(node) : undefined;
+}
+
+/** A schema's whole text, each of its keywords, and each property with and without its schema. */
+function traitsOf({ text, rules }: SchemaNode): string[] {
+  const properties = Object.entries(isObject(rules.properties) ? rules.properties : {});
+  const parts = [...Object.entries(rules), ...properties, ...properties.map(([name]) => [name])];
+  return [text, ...parts.map((part) => JSON.stringify(part))];
 }
 
 function differ(one: SchemaNode, other: SchemaNode): boolean {
