@@ -128,6 +128,15 @@ describe.each(ADAPTERS)('http, on %s', (adapter) => {
       );
     });
 
+    it('a body in windows-1252 keeps its euro sign', async () => {
+      const { headers, body } = built('\x80 5');
+      const response = await http(app.url, {
+        headers: { ...headers, 'content-type': 'application/json; charset=windows-1252' },
+        body: Buffer.from(JSON.stringify(body), 'latin1'),
+      });
+      expect(textOf((await response.whole()).result)).toBe('€ 5');
+    });
+
     it('a body may start with a byte-order mark', async () => {
       const { headers, body } = built('marked');
       const response = await http(app.url, { headers, body: `\ufeff${JSON.stringify(body)}` });

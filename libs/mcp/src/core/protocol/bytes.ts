@@ -19,7 +19,10 @@ const UTF_8 = new TextDecoder('utf-8', { fatal: true });
 /** The text without its byte order mark. Undefined if the charset is unknown, or not the bytes'. */
 export function decodeText(bytes: Uint8Array, charset = 'utf-8'): string | undefined {
   try {
-    return (charset === 'utf-8' ? UTF_8 : new TextDecoder(charset, { fatal: true })).decode(bytes);
+    if (charset === 'utf-8') return UTF_8.decode(bytes);
+    const decoder = new TextDecoder(charset, { fatal: true });
+    // Unless it streams, some versions of Node read windows-1252 as Latin-1, which has no euro sign.
+    return decoder.decode(bytes, { stream: decoder.encoding !== 'utf-8' }) + decoder.decode();
   } catch {
     return undefined;
   }

@@ -2,6 +2,7 @@ import { StreamableFile } from '@nestjs/common';
 import { isUtf8 } from 'node:buffer';
 import { UnusableResult } from '../../core/call/binding.js';
 import { clientFault, FailedAfterChange } from '../../core/call/failure.js';
+import { decodeText } from '../../core/protocol/bytes.js';
 import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { wellFormed } from '../../core/protocol/json.js';
@@ -29,7 +30,6 @@ export interface AnswerRules {
   readonly isWrite: boolean;
 }
 
-const UTF8 = new TextDecoder('utf-8', { fatal: true });
 const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
 /** Model APIs refuse any other image, and with it the whole conversation. */
 const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
@@ -100,16 +100,8 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
 
 /** The body as text, if it is valid in the charset that the answer names. */
 function textIn(answer: AppAnswer): string | undefined {
-  const [, charset = 'utf-8'] =
-    /charset="?([^\s";]+)/i.exec(headerIn(answer, 'content-type') ?? '') ?? [];
-  try {
-    if (charset === 'utf-8') return UTF8.decode(answer.body);
-    const decoder = new TextDecoder(charset, { fatal: true });
-    // Unless it streams, some versions of Node read windows-1252 as Latin-1, which has no euro sign.
-    return decoder.decode(answer.body, { stream: true }) + decoder.decode();
-  } catch {
-    return undefined;
-  }
+  const [, charset] = /charset="?([^\s";]+)/i.exec(headerIn(answer, 'content-type') ?? '') ?? [];
+  return decodeText(answer.body, charset);
 }
 
 function fileResult(
