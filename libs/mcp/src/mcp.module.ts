@@ -6,7 +6,7 @@ import { Explorer } from './nest/discovery/explorer.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
 import { countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
-import { MiddlewareCheck } from './nest/middleware/middleware-check.service.js';
+import { MiddlewareCheck } from './nest/middleware/app-middleware.js';
 import { McpHost } from './mcp-host.service.js';
 import {
   checkAsyncOptions,

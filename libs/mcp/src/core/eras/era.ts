@@ -1,6 +1,6 @@
 import type { Call, EraHooks, Negotiated } from '../call/call.js';
 import type { Exchange } from '../call/exchange.js';
-import type { MethodResult } from '../call/plan.js';
+import { EMPTY, type MethodResult } from '../call/plan.js';
 import type { CatalogView } from '../catalog/view.js';
 import { complete } from '../methods/completion.js';
 import { listEntries } from '../methods/list.js';
@@ -11,11 +11,13 @@ import { listResources } from '../methods/resource-lists.js';
 import { readResource } from '../methods/resources.js';
 import type { Runtime } from '../methods/runtime.js';
 import { callTool, type ToolRunner } from '../methods/tools.js';
-import { ErrorCode, Refusal } from '../protocol/errors.js';
+import { ErrorCode, invalidParams, type McpProtocolError, Refusal } from '../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
-import type { Message } from '../protocol/message.js';
+import { isRequestId, type Message } from '../protocol/message.js';
 import { NAME_PARAMS, type NameParams } from '../protocol/mirrored-headers.js';
 import { type McpEra, serves, VERSIONS } from '../protocol/versions.js';
+import { listProblems } from '../schema/problems.js';
+import type { Problem } from '../schema/schema.js';
 
 /** All that differs between the eras. */
 export interface Era {
@@ -52,16 +54,11 @@ interface EraWrappers {
 }
 
 export function sharedMethods(
-  {
-    catalog,
-    limits,
-    scopes,
-    cacheHints,
-    options,
-  }: Pick<Runtime, 'catalog' | 'limits' | 'scopes' | 'cacheHints' | 'options'>,
+  runtime: Runtime,
   runTool: ToolRunner,
   { asking, offering }: EraWrappers,
 ): MethodTable {
+  const { catalog, limits, scopes, cacheHints, options } = runtime;
   return {
     'tools/list': offering('tools', listEntries(catalog.tools, cacheHints)),
     'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
@@ -71,6 +68,7 @@ export function sharedMethods(
     'prompts/list': offering('prompts', listEntries(catalog.prompts, cacheHints)),
     'prompts/get': asking(getPrompt(limits)),
     'completion/complete': offering('completions', complete(limits)),
+    'notifications/cancelled': cancel(runtime),
   };
 }
 
@@ -151,4 +149,25 @@ export function capabilities(
     all[name] = isObject(known) && isObject(value) ? { ...known, ...value } : value;
   }
   return all;
+}
+
+export function badAnswer(
+  key: string,
+  problems: readonly Problem[],
+  max: number,
+): McpProtocolError {
+  return invalidParams(`The answer to ${quote(key)} is invalid:\n${listProblems(problems, max)}`);
+}
+
+/** `notifications/cancelled`: stops one request of the same session or connection, on any replica. */
+export function cancel({ calls, bus }: Pick<Runtime, 'calls' | 'bus'>): Method {
+  return ({ idScope, message, exchange }) => ({
+    async run() {
+      const { requestId: id } = message.params;
+      if (idScope && isRequestId(id) && !calls.cancel(idScope, id) && !exchange.connection) {
+        await bus.emit('cancelled', { peer: idScope, id });
+      }
+      return EMPTY;
+    },
+  });
 }

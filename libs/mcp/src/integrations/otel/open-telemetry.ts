@@ -1,8 +1,11 @@
 import {
   context,
+  type Counter,
   type Histogram,
+  type Meter,
   type MeterProvider,
   metrics,
+  type ObservableResult,
   propagation,
   type Span,
   SpanKind,
@@ -21,7 +24,6 @@ import {
   requestAttributes,
   spanName,
 } from './attributes.js';
-import { LimitMetrics, type ServerGauges } from './limit-metrics.js';
 import { parentOf } from './parent.js';
 
 const SCOPE = 'nest-mcp-server';
@@ -162,4 +164,52 @@ function instrumentsOf(provider: MeterProvider, servers: ServerGauges): Instrume
 /** Gives only a result's content, so a question's sealed state or a task's id is never recorded. */
 function outputOf({ result }: McpOutcome): unknown {
   return typeof result === 'object' ? (result.structuredContent ?? result.content) : undefined;
+}
+
+/** The gauges of each running server, by the server's name. */
+type ServerGauges = ReadonlySet<{ server: string; gauges: readonly McpGauge[] }>;
+
+/** The gauges and the counter of refusals, on one meter. */
+class LimitMetrics {
+  readonly #refusals: Counter;
+  readonly #observed = new Set<string>();
+
+  constructor(
+    private readonly meter: Meter,
+    private readonly servers: ServerGauges,
+  ) {
+    this.#refusals = meter.createCounter('nest_mcp.limit.refusals', {
+      description: 'Requests and streams that a limit turned away.',
+      unit: '{refusal}',
+    });
+    this.observeNew();
+  }
+
+  refused(server: string, limit: string): void {
+    this.#refusals.add(1, { 'nest_mcp.server': server, 'nest_mcp.limit': limit });
+  }
+
+  /** Makes an instrument for each name that has none yet. */
+  observeNew(): void {
+    for (const { name, description, unit } of [...this.servers].flatMap(({ gauges }) => gauges)) {
+      if (this.#observed.has(name)) continue;
+      this.#observed.add(name);
+      const instrument = this.meter.createObservableGauge(name, { description, unit });
+      instrument.addCallback((result) => this.#collect(name, result));
+    }
+  }
+
+  /** A gauge that can't be read, as while Redis is down, is left out and costs no other. */
+  async #collect(name: string, result: ObservableResult): Promise<void> {
+    const observe = async (server: string, gauge: McpGauge): Promise<void> => {
+      const value = await gauge.read();
+      if (value === undefined) return;
+      result.observe(value, { ...gauge.attributes, 'nest_mcp.server': server });
+    };
+    await Promise.allSettled(
+      [...this.servers].flatMap(({ server, gauges }) =>
+        gauges.filter((gauge) => gauge.name === name).map((gauge) => observe(server, gauge)),
+      ),
+    );
+  }
 }

@@ -1,8 +1,14 @@
-import { RequestMethod } from '@nestjs/common';
-import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { Injectable, type OnModuleInit, RequestMethod } from '@nestjs/common';
+import {
+  type AbstractHttpAdapter,
+  type ApplicationConfig,
+  HttpAdapterHost,
+  ModulesContainer,
+} from '@nestjs/core';
 import {
   interceptMounting,
   type MountAt,
+  watchConfiguring,
   watchForRoutes,
   watchUse,
 } from '../internals/middleware.js';
@@ -52,9 +58,8 @@ export class AppMiddleware {
     return middleware;
   }
 
-  static countMountedOn(adapter: AbstractHttpAdapter): number {
-    const middleware = watched.get(adapter);
-    return middleware ? middleware.#mounted.length : 0;
+  get mountCount(): number {
+    return this.#mounted.length;
   }
 
   private constructor(
@@ -153,4 +158,41 @@ function requestedPath(url: string): string {
 export function normalized(path: string): string {
   const segments = path.toLowerCase().split('/').filter(Boolean);
   return segments.map((segment) => `/${segment}`).join('');
+}
+
+/**
+ * Fails the boot if Nest has mounted middleware that `AppMiddleware` did not see. An endpoint
+ * outside the global prefix would skip that middleware.
+ */
+@Injectable()
+export class MiddlewareCheck implements OnModuleInit {
+  #check: (() => void) | undefined;
+
+  constructor(adapterHost: HttpAdapterHost, modules: ModulesContainer) {
+    adapterHost.init$.subscribe(() => {
+      const { httpAdapter } = adapterHost;
+      if (!httpAdapter) return;
+      const mountsOf = watchConfiguring(httpAdapter, modules);
+      this.#check = () => {
+        const binders = [...modules.values()].filter((module) => mountsOf(module) > 0);
+        const expected = binders.reduce((sum, module) => sum + mountsOf(module), 0);
+        if ((watched.get(httpAdapter)?.mountCount ?? 0) >= expected) return;
+        throw unseenMiddleware(binders.map(({ name }) => name));
+      };
+    });
+  }
+
+  /** Nest mounts all middleware before it calls any `onModuleInit`. */
+  onModuleInit(): void {
+    this.#check?.();
+  }
+}
+
+function unseenMiddleware(moduleNames: readonly string[]): Error {
+  return new Error(
+    `McpModule: Nest mounted middleware that McpModule did not see, so MCP calls could skip it. ` +
+      `Middleware is applied in ${moduleNames.join(', ')}. If the app replaces the HTTP adapter's ` +
+      'createMiddlewareFactory(), call the function that was there before. Otherwise this version ' +
+      'of Nest mounts middleware in a new way: update nest-mcp-server.',
+  );
 }

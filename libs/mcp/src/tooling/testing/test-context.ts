@@ -2,12 +2,12 @@ import { McpContext } from '../../core/call/context.js';
 import type { Question } from '../../core/call/input-strategy.js';
 import { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import {
-  type ElicitRequest,
   elicitationQuestion,
+  type ElicitRequest,
   ROOTS_QUESTION,
   samplingQuestion,
 } from '../../core/call/questions.js';
-import { badAnswer } from '../../core/eras/bad-answer.js';
+import { badAnswer } from '../../core/eras/era.js';
 import type { McpClient } from '../../core/protocol/client.js';
 import type {
   McpElicitResult,

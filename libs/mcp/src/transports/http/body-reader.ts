@@ -4,15 +4,30 @@ import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { after } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { Refusal, shuttingDown } from '../../core/protocol/errors.js';
+import { ErrorCode, Refusal, shuttingDown } from '../../core/protocol/errors.js';
 import { parseJson, reparseJson } from '../../core/protocol/parse-json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { type Body, countedBody } from './body.js';
 import type { BodyGate } from './body-gate.js';
-import { decode, decompress, tooLarge, unreadable, unsupportedEncoding } from './body-text.js';
 import { jsonCharset } from './media-types.js';
+import { constants } from 'node:buffer';
+import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
+import { decodeText } from '../../core/protocol/bytes.js';
+import { isObject, quote } from '../../core/protocol/json.js';
 
 const MAX_LOOSE_CHUNKS = 256;
+
+type Decompressor = (bytes: Buffer, options: { maxOutputLength: number }) => Buffer;
+
+/**
+ * Decompression is synchronous, like the parsing that follows it and costs more. Concurrent
+ * decoders would each hold a window, and a few bytes of Brotli can ask for one of 16 MiB.
+ */
+const DECOMPRESSORS = new Map<string, Decompressor>([
+  ['gzip', gunzipSync],
+  ['deflate', inflateSync],
+  ['br', brotliDecompressSync],
+]);
 
 /** A body that is on its way. */
 interface Upload {
@@ -50,8 +65,10 @@ export class BodyReader {
     const length = Number(headers['content-length']) || 0;
     if (this.#closed) return done({ error: shuttingDown() });
     if (!charset) return done({ error: notJson() });
-    const unsupported = unsupportedEncoding(encoding);
-    if (unsupported) return done({ error: unsupported });
+    if (encoding !== 'identity' && !DECOMPRESSORS.has(encoding)) {
+      const error = new Refusal(415, `Content-Encoding ${quote(encoding)} is not supported.`);
+      return done({ error });
+    }
     if (length > bodyBytes) return done({ error: tooLarge(bodyBytes) });
     const isCostly = encoding !== 'identity' || !budget.isSmall(length);
     this.#collect({ request, payload, isCostly }, done, (sent) => {
@@ -169,4 +186,34 @@ export function notJson(): Refusal {
 function tooSlow(ms: number): Refusal {
   const message = `The body did not arrive in ${ms} ms (limits.transferMs).`;
   return new Refusal(408, message, { limit: 'transferMs' });
+}
+
+function decompress(bytes: Buffer, encoding: string, max: number): Buffer {
+  const decompressor = DECOMPRESSORS.get(encoding);
+  if (!decompressor) return bytes;
+  try {
+    return decompressor(bytes, { maxOutputLength: Math.min(max, constants.MAX_LENGTH) });
+  } catch (error) {
+    if (isObject(error) && error.code === 'ERR_BUFFER_TOO_LARGE') throw tooLarge(max);
+    throw unreadable('The body is cut short, or not in its Content-Encoding.');
+  }
+}
+
+function decode(bytes: Buffer, charset: string): string {
+  const text = decodeText(bytes, charset);
+  if (text !== undefined) return text;
+  if (decodeText(Buffer.of(), charset) === undefined) {
+    throw new Refusal(415, `The charset ${quote(charset)} is not supported. Send UTF-8.`);
+  }
+  throw unreadable(`The body is not valid ${charset} text.`);
+}
+
+function tooLarge(max: number): Refusal {
+  return new Refusal(413, `The body is larger than ${max} bytes (limits.bodyBytes).`, {
+    limit: 'bodyBytes',
+  });
+}
+
+function unreadable(message: string): Refusal {
+  return new Refusal(400, message, { code: ErrorCode.ParseError });
 }

@@ -19,10 +19,9 @@ import type { Engine } from '../../core/server/engine.js';
 import type { Body } from './body.js';
 import { BodyGate } from './body-gate.js';
 import { BodyReader } from './body-reader.js';
-import { sendPreflight, corsHeaders } from './cors.js';
+import { corsHeaders, OriginGuard, sendPreflight } from './origin.guard.js';
 import type { HttpChannel } from './http-channel.js';
 import { readAccept } from './media-types.js';
-import { OriginGuard } from './origin.guard.js';
 import { Responses } from './responses.js';
 
 /** A request to the endpoint: Express's or Fastify's objects, and Node's own response. */

@@ -3,6 +3,7 @@ import type { McpModuleOptions } from '../../nest/options/module-options.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import { headerOf, type Headers } from '../../core/protocol/mirrored-headers.js';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 
 const LOCALHOST = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/;
 
@@ -39,4 +40,31 @@ export class OriginGuard implements CanActivate {
       (this.#origins.includes('*') || this.#origins.includes(origin.toLowerCase()))
     );
   }
+}
+
+const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After';
+
+/** Lets a page of an allowed origin read the response. */
+export function corsHeaders(origin: string): Record<string, string> {
+  return {
+    'Access-Control-Allow-Origin': origin,
+    'Access-Control-Expose-Headers': EXPOSED,
+    Vary: 'Origin',
+  };
+}
+
+/** Allows whichever headers were asked for, since `Mcp-Param-*` has no fixed names. */
+export function sendPreflight(
+  request: IncomingMessage,
+  response: ServerResponse,
+  origin: string,
+): void {
+  response.writeHead(204, {
+    ...corsHeaders(origin),
+    'Access-Control-Allow-Methods': 'GET, POST, DELETE',
+    'Access-Control-Allow-Headers': request.headers['access-control-request-headers'] ?? '',
+    'Access-Control-Max-Age': '7200',
+    Vary: 'Origin, Access-Control-Request-Headers',
+  });
+  response.end();
 }

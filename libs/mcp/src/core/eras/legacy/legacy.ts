@@ -2,7 +2,19 @@ import type { Negotiated } from '../../call/call.js';
 import type { Exchange, Session } from '../../call/exchange.js';
 import { EMPTY, resultJson } from '../../call/plan.js';
 import { runHook } from '../../methods/run-handler.js';
-import { cancel } from '../cancellation.js';
+import {
+  cancel,
+  capabilities,
+  type Era,
+  type EraExtension,
+  isServerless,
+  methodNotFound,
+  methodsOf,
+  nameParamsOf,
+  serverInfo,
+  sharedMethods,
+  unsupportedVersion,
+} from '../era.js';
 import { LiveQuestions } from './live-questions.js';
 import type { Method, MethodTable } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
@@ -28,18 +40,6 @@ import {
   NEWEST_LEGACY,
   serves,
 } from '../../protocol/versions.js';
-import {
-  capabilities,
-  type Era,
-  type EraExtension,
-  isServerless,
-  methodNotFound,
-  methodsOf,
-  nameParamsOf,
-  serverInfo,
-  sharedMethods,
-  unsupportedVersion,
-} from '../era.js';
 
 const UNKNOWN_CLIENT = readClient({}, Object.freeze({}));
 
@@ -86,7 +86,6 @@ export function legacyEra(
     'resources/subscribe': streams.subscribe,
     'resources/unsubscribe': streams.unsubscribe,
     'logging/setLevel': setLogLevel(options, records),
-    'notifications/cancelled': cancel(runtime),
     'notifications/canceled': cancel(runtime),
     'notifications/progress': takeProgress(options),
   };

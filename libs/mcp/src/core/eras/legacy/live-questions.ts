@@ -8,9 +8,13 @@ import { notificationText, requestText } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
 import type { Method } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
-import { AnswerRelay } from './answer-relay.js';
 import { paramsFor } from './older-questions.js';
-import { badAnswer } from '../bad-answer.js';
+import { badAnswer } from '../era.js';
+import { Records } from '../../backplane/store.js';
+
+const QUESTION_ID = /^[\w-]{22}$/;
+/** Any client can send answers, so only those of a form's size are stored. */
+const MAX_STORED_LENGTH = 16_384;
 
 const CALL_ENDED = new Error('The call ended before the client answered.');
 const INPUT_ENDED = 'This call needs input, and the client can send no more.';
@@ -23,17 +27,21 @@ interface Waiter {
 /** Input in mid-call over a stream: a request goes down, and the handler waits for the response. */
 export class LiveQuestions {
   readonly #waiters = new Map<string, Waiter>();
-  readonly #relay: AnswerRelay;
-  readonly #maxProblems: number;
+  /** Answers that are stored for a replica that may be missing events just then. */
+  readonly #answers: Records<{ response: JsonObject }>;
+  readonly #ttlMs: number;
 
-  constructor(runtime: Pick<Runtime, 'limits' | 'store' | 'bus'>) {
-    this.#relay = new AnswerRelay(runtime);
-    this.#maxProblems = runtime.limits.problems;
+  constructor(private readonly runtime: Pick<Runtime, 'limits' | 'store' | 'bus'>) {
+    this.#ttlMs = 2 * runtime.limits.leaseMs;
+    this.#answers = new Records(runtime.store, 'answer', () => this.#ttlMs);
     runtime.bus.on('answered', ({ session, response }) => this.#settle(session, response));
     runtime.bus.on('gap', () => {
       for (const [id, { session }] of this.#waiters) {
         if (!session) continue;
-        void this.#relay.missed(session, id).then((found) => found && this.#settle(session, found));
+        this.#answers.read(`${session}.${id}`).then(
+          (found) => found && this.#settle(session, found.response),
+          () => {},
+        );
       }
     });
   }
@@ -45,7 +53,7 @@ export class LiveQuestions {
       return {
         ...plan,
         run: async (invocation) => {
-          const input = new LiveInput(call, this.#waiters, this.#maxProblems);
+          const input = new LiveInput(call, this.#waiters, this.runtime.limits.problems);
           call.allowInput(input);
           try {
             return await plan.run(invocation);
@@ -61,10 +69,22 @@ export class LiveQuestions {
   readonly receive: Method = ({ negotiated, message }) => ({
     run: async () => {
       const [session, response] = [negotiated.session?.id, message.params];
-      if (session && !this.#settle(session, response)) await this.#relay.send(session, response);
+      if (session && !this.#settle(session, response)) await this.#relay(session, response);
       return EMPTY;
     },
   });
+
+  async #relay(session: string, response: JsonObject): Promise<void> {
+    const { store, bus, limits } = this.runtime;
+    const { id } = response;
+    if (!store.backplane.shared || typeof id !== 'string' || !QUESTION_ID.test(id)) return;
+    const key = `${session}.${id}`;
+    const isSmall = JSON.stringify(response).length <= MAX_STORED_LENGTH;
+    if (isSmall && (await store.acquireSlot('answer', key, limits.inFlight, this.#ttlMs))) {
+      await this.#answers.write(key, { response });
+    }
+    await bus.emit('answered', { session, response });
+  }
 
   #settle(session: string, response: JsonObject): boolean {
     const waiter = typeof response.id === 'string' ? this.#waiters.get(response.id) : undefined;

@@ -7,10 +7,10 @@ import {
 } from '../../backplane/notices.js';
 import type { Call } from '../../call/call.js';
 import { cancellation } from '../../call/interruption.js';
-import type { MethodResult } from '../../call/plan.js';
+import type { MethodResult, EntryUse } from '../../call/plan.js';
 import type { CatalogView } from '../../catalog/view.js';
 import type { Method } from '../../methods/method.js';
-import { notFound } from '../../methods/resources.js';
+import { notFound, resourceUse } from '../../methods/resources.js';
 import { runHook } from '../../methods/run-handler.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { type Capability, Meta, supports } from '../../protocol/client.js';
@@ -19,7 +19,8 @@ import { notificationText, objectParam } from '../../protocol/message.js';
 import { holdOpen, requireStream, subscriberOn, subscriptionBytes } from '../open-stream.js';
 import { filterJson, type ListenFilter, narrowFilter, readFilter } from './listen-filter.js';
 import { trimListenParams } from './listen-trim.js';
-import { type MatchedUris, matchUris } from './listen-uris.js';
+import type { Limits } from '../../call/limits.js';
+import type { ResourceEntry } from '../../catalog/resource-entry.js';
 
 const URIS = 'resourceSubscriptions';
 
@@ -154,4 +155,32 @@ function gracefulEnd(call: Call): MethodResult {
 function farewell({ message: { id }, exchange }: Call): string | undefined {
   const params = { requestId: id, _meta: { [Meta.SubscriptionId]: id } };
   return exchange.connection && notificationText('notifications/cancelled', params);
+}
+
+interface UriUse extends EntryUse {
+  readonly entry: ResourceEntry;
+  readonly uri: string;
+}
+
+/** The resources that a listen request names. */
+interface MatchedUris {
+  readonly uses: readonly UriUse[];
+  /** Why the request is faulty. Its client learns that only after passing the guards. */
+  readonly fault?: unknown;
+}
+
+/** A URI that names no resource in the view is left out. */
+function matchUris(view: CatalogView, uris: readonly string[], limits: Limits): MatchedUris {
+  const isolation = uris.length > 1 ? 'sibling' : undefined;
+  const uses: UriUse[] = [];
+  try {
+    for (const uri of uris) {
+      const use = resourceUse(view, uri, limits);
+      // A spread here would take as long as the match.
+      if (use) uses.push({ entry: use.entry, body: use.body, params: use.params, uri, isolation });
+    }
+  } catch (fault) {
+    return { uses: [], fault };
+  }
+  return { uses };
 }

@@ -20,7 +20,6 @@ import {
   type NameParams,
 } from '../../protocol/mirrored-headers.js';
 import { findVersion, MODERN, serves } from '../../protocol/versions.js';
-import { cancel } from '../cancellation.js';
 import {
   capabilities,
   type Era,
@@ -70,7 +69,6 @@ export function modernEra(
       runtime,
       extensions.flatMap((each) => each.listenTopics ?? []),
     ),
-    'notifications/cancelled': cancel(runtime),
   };
 
   return {

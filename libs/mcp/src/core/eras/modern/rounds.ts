@@ -9,7 +9,7 @@ import { nameOf } from '../../protocol/mirrored-headers.js';
 import type { Seal } from '../../protocol/seal.js';
 import type { Method } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
-import { badAnswer } from '../bad-answer.js';
+import { badAnswer } from '../era.js';
 import { type GivenAnswer, Replay, type Transcript } from './replay.js';
 
 /** What `requestState` holds. */
