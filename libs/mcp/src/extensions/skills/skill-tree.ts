@@ -121,7 +121,7 @@ export class SkillTree {
     const info = { name: about?.name ?? fileName, description: about?.description, mimeType };
     catalog.add(
       { kind: 'resource', options: { ...options, ...info, uri: uriOf(segments) } },
-      { place, binding: giving(content, fallback), schemaOptions, partOf: skill },
+      { place, binding: constantBinding(content, fallback), schemaOptions, partOf: skill },
     );
     this.#addChild(segments, { ...info, size }, skill);
   }
@@ -138,7 +138,7 @@ export class SkillTree {
 }
 
 /** A file has no handler of the app's, so it stands under the guards of the endpoint as a whole. */
-function giving(content: SkillFile['content'], guards: Binding): Binding {
+function constantBinding(content: SkillFile['content'], guards: Binding): Binding {
   return {
     get guarded() {
       return guards.guarded;
