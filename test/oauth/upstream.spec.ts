@@ -85,6 +85,13 @@ describeWith('redis-server', 'an OpenID provider upstream of two replicas', () =
     expect([query.get('error'), query.get('code')]).toEqual(['access_denied', null]);
   });
 
+  it('does not tell a user whose account was refused that they declined', async () => {
+    const visitor = new Visitor();
+    const callback = await callbackOf(visitor, 'stranger');
+    await visitor.fetch(callback);
+    expect((await visitor.fetch(callback)).text).toContain('was not completed');
+  });
+
   it('gives tools its token, which one replica at a time refreshes and no host is sent', async () => {
     const tokens = await logIn();
     const calls = await Promise.all(Array.from({ length: 6 }, () => host.call(tokens, 'upstream')));

@@ -115,7 +115,8 @@ export class LoginFlow {
 
   async #showEnding(login: PendingLogin): Promise<Answer> {
     const { isAllowed, grantId } = login.outcome ?? {};
-    let ending: Ending = isAllowed === false ? 'declined' : 'expired';
+    // A login that went on to the upstream provider had the user's consent.
+    let ending: Ending = isAllowed !== false ? 'expired' : login.attempt ? 'failed' : 'declined';
     if (isAllowed && (!grantId || (await this.parts.grants.read(grantId)))) ending = 'allowed';
     return endingPage(ending, this.#view(login, '', {}));
   }

@@ -20,7 +20,7 @@ export async function consentPage(
 }
 
 /** What became of a login that is no longer open. */
-export type Ending = 'allowed' | 'declined' | 'expired';
+export type Ending = 'allowed' | 'declined' | 'failed' | 'expired';
 
 export function endingPage(ending: Ending, view: McpConsentView): Answer {
   const { serverName, client, redirect } = view;
@@ -32,6 +32,7 @@ export function endingPage(ending: Ending, view: McpConsentView): Answer {
       `It has access to your ${serverName} account, so you can go back to it. To end that, disconnect it there.`,
     ],
     declined: [`You declined ${name}`, `This sign-in gave it no access. ${again}`],
+    failed: [`The sign-in for ${name} was not completed`, `It gives no access. ${again}`],
     expired: [`The sign-in for ${name} has expired`, `It gives no access. ${again}`],
   }[ending];
   const wayOn = redirect.isLocal
