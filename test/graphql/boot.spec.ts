@@ -120,6 +120,13 @@ describe('the boot fails', () => {
     expect(await mistakeOf(toolsOf([endpoint(schema)], [resolverWith(options)]))).toContain(cause);
   });
 
+  it('for a group of mutations, all of which the default selection would run', async () => {
+    const grouped = 'type UserMutations { purgeAll: Int } type Query { it: UserMutations }';
+    expect(await mistakeOf(toolsOf([endpoint(grouped)], [resolverWith()]))).toMatch(
+      /^OneResolver\.it: .*UserMutations.*"select"/,
+    );
+  });
+
   it("for a field's resolver", async () => {
     @Resolver('User')
     class Users {
@@ -202,7 +209,8 @@ it.each([
     type UserEdge { cursor: String, node: User }
     type PageInfo { hasNextPage: Boolean }
     type UserConnection { edges: [UserEdge], pageInfo: PageInfo }
-    type RenamePayload { ok: Boolean, user: User, query: Query }
+    type RenamePayload { ok: Boolean, user: User, query: Query, next: Mutation }
+    type Mutation { purgeAll: Int }
     union Found = User | Team
     type Query { it: ${type} }`;
   const leaves = (each) => {
@@ -215,6 +223,18 @@ it.each([
   };
   const tools = await toolsOf([endpoint(schema)], [resolverWith()]);
   expect(leaves(tools.it.outputSchema.properties.data.properties.it).join(' ')).toBe(expected);
+});
+
+it("keeps an error's fields, whichever the model chooses", async () => {
+  const schema = `
+    interface Problem { message: String } type Gone implements Problem { message: String }
+    type User { id: ID } union Found = User | Gone type Query { it: Found }`;
+  const select = '{ ... on User { id } ... on Problem { message } }';
+  const gone = { __typename: 'Gone', message: 'She has left.' };
+  const graphql = graphqlTools({ errorTypes: ['Problem'] });
+  await toolsOf([endpoint(schema)], [resolverWith({ select, fields: true }, gone)], graphql);
+  const { result } = await new Wire(app!.url, 'modern').call('it', { fields: ['id'] });
+  expect([result.isError, JSON.parse(textOf(result))]).toEqual([true, { it: gone }]);
 });
 
 it('names and describes operations, at each of several endpoints', async () => {

@@ -1,5 +1,14 @@
 import { BadRequestException, Module, UnauthorizedException } from '@nestjs/common';
-import { Args, Context, GraphQLModule, Mutation, Query, Resolver } from '@nestjs/graphql';
+import {
+  Args,
+  Context,
+  GraphQLModule,
+  Mutation,
+  Parent,
+  Query,
+  ResolveField,
+  Resolver,
+} from '@nestjs/graphql';
 import { GraphQLError } from 'graphql';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
@@ -85,6 +94,29 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
     expect(done()).toEqual(['lend 1', 'lend 3', 'wipe', 'budget', 'budget']);
   });
 
+  it("knows an error from which the app's formatter has taken all but the message", async () => {
+    const formatError = ({ message }) => ({ message });
+    const errorFormatter = ({ data, errors }) => ({
+      statusCode: 400,
+      response: { data, errors: errors.map(formatError) },
+    });
+    await start({ gql: { formatError, errorFormatter } });
+    expect((await call(undefined, 'books_budget')).status).toBe(401);
+    expect(textOf((await call('admin', 'books_book', { id: '9' })).result)).toBe('No book 9.');
+    expect(textOf((await call('admin', 'books_book', { id: 'boom' })).result)).toMatch(/Reference/);
+    const { errors } = (await call('reader', 'books_book', { id: '1' })).result.structuredContent;
+    expect(errors).toEqual([{ message: 'Admins only.', path: ['book', 'cost'] }]);
+    const { result } = await call('admin', 'books_annotate', { id: '4' });
+    expect(textOf(result)).toMatch(/^The call succeeded.* Reference/);
+  });
+
+  it('gives empty data for a mutation whose only field is skipped', async () => {
+    const operations = ['mutation Maybe($no: Boolean!) { annotate(id: 1) @skip(if: $no) { id } }'];
+    await start({ options: { graphql: graphqlTools({ operations }) } });
+    const { result } = await call('admin', 'maybe', { no: true });
+    expect([result.structuredContent, seen]).toEqual([{ data: {} }, []]);
+  });
+
   describe('a resolver with no enhancer', () => {
     const store = new AsyncLocalStorage<string>();
     const THROWN = {
@@ -97,8 +129,14 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
     let waiting;
 
     @McpTools({ prefix: '' })
-    @Resolver()
+    @Resolver('Place')
     class Plain {
+      @Query() place() {
+        return {};
+      }
+      @ResolveField() store(@Parent() _place) {
+        return store.getStore();
+      }
       @Query() who(@Context() context) {
         return `${context.tenant} ${store.getStore()}`;
       }
@@ -121,7 +159,7 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
 
     const startPlain = async (gql = {}, options = {}) => {
       const typeDefs =
-        'type Query { who: String, era(how: String): String, fail(how: String!): Int } type Mutation { wait: Int, next: Int }';
+        'type Place { store: String } type Query { place: Place, who: String, era(how: String): String, fail(how: String!): Int } type Mutation { wait: Int, next: Int }';
       const operations = ['query Twice { a: who b: who }', 'mutation Slow { wait next }'];
       @Module({
         imports: [GraphQLModule.forRoot<any>({ ...DRIVERS[driver], typeDefs, jit: 1, ...gql })],
@@ -146,6 +184,8 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
       await startPlain({ context }, { around: (_ctx, next) => store.run('inside', next) });
       const { result } = await call('acme', 'twice');
       expect(result.structuredContent.data).toEqual({ a: 'acme inside', b: 'acme inside' });
+      const nested = await call('acme', 'place');
+      expect(nested.result.structuredContent.data).toEqual({ place: { store: 'inside' } });
       expect((await call(undefined, 'who')).status).toBe(401);
       expect((await call('broken', 'who')).error.message).toMatch(/^The request failed on the/);
     });

@@ -135,10 +135,9 @@ export class RequestInvocation implements Invocation {
           request.isClosed || this.#isDismissed
             ? Promise.reject(notRun())
             : run(interceptors, call.args, handler);
-        const isHandler = target.isHandler(call);
-        if (!isHandler && (released || target.isNested?.(call))) return pass();
         if (released) return released.then((scope) => scope(pass));
-        if (!isHandler) request.closeAsStray();
+        if (target.isNested?.(call)) return pass();
+        if (!target.isHandler(call)) request.closeAsStray();
         if (request.isClosed) return Promise.reject(notRun());
         let release = (): void => {};
         released = new Promise((resolve) => (release = () => resolve(presentScope())));

@@ -1,6 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { assertSchema, getNamedType, type GraphQLSchema, isAbstractType } from 'graphql';
+import { assertSchema, type GraphQLSchema, isAbstractType } from 'graphql';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
 import type {
@@ -41,7 +41,7 @@ import { fieldChoiceOf, inputSchemaOf, outputSchemaOf } from './schemas.js';
 interface Endpoint extends GraphqlEndpoint {
   readonly options: GraphqlToolsOptions;
   readonly schema: GraphQLSchema;
-  /** The object types that `errorTypes` stands for. */
+  /** The types that `errorTypes` names, with their members. */
   readonly errorTypes: ReadonlySet<string>;
   /** Who resolves each root field, by a key such as `query books`. */
   readonly resolvers: ReadonlyMap<string, { type: Type; methodName: string }>;
@@ -179,9 +179,9 @@ function endpointsFor(options: GraphqlToolsOptions, all: GraphqlEndpoint[]): End
   return named.map((endpoint) => {
     const schema = assertSchema(endpoint.schema);
     const errorTypes = (options.errorTypes ?? []).flatMap((name) => {
-      const type = getNamedType(schema.getType(name) ?? undefined);
+      const type = schema.getType(name);
       if (!type) throw new Error(`graphqlTools: "errorTypes" names ${name}, which is no type.`);
-      return isAbstractType(type) ? schema.getPossibleTypes(type).map(String) : name;
+      return [name, ...(isAbstractType(type) ? schema.getPossibleTypes(type).map(String) : [])];
     });
     const resolvers = endpoint.providers.flatMap((type) =>
       rootFieldsOf(type).map(

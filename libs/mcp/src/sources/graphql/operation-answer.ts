@@ -49,9 +49,10 @@ export class OperationAnswer {
     this.#errors = Array.isArray(errors) ? errors.map(Object) : [];
   }
 
-  get isWholeQuery(): boolean {
-    const isWhole = this.#data !== undefined && this.#errors.length === 0;
-    return isWhole && this.answer.status === 200 && !this.#isMutation;
+  /** A query may come from a cache, and `@skip` may leave a mutation with nothing to do. */
+  get needsNoResolver(): boolean {
+    if (!this.#data || this.#errors.length > 0 || this.answer.status !== 200) return false;
+    return !this.#isMutation || Object.keys(this.#data).length === 0;
   }
 
   /** Why the operation has not passed its guards, if the answer is GraphQL's and says so. */
@@ -98,7 +99,7 @@ export class OperationAnswer {
   #shown(): ShownError[] {
     const place = `The operation ${this.bound.operation.definition.name?.value}`;
     const shown = this.#errors.slice(0, MAX_ERRORS).map((error): ShownError => {
-      const path = Array.isArray(error.path) ? error.path : undefined;
+      const { path } = Object(Array.isArray(error.path) ? error : this.#unformatted(error));
       const status = this.#statusOf(error);
       if (status !== undefined) return { message: messageOf(error, status), path, status };
       const { message } = this.caller.explain(this.#causeOf(error), place);
@@ -119,14 +120,24 @@ export class OperationAnswer {
       STATUS_OF_CODE.get(code ?? own.code) ??
       [http?.status, own.http?.status].find(isClientStatus);
     if (known !== undefined) return known;
+    // The answer's status speaks only for an error that no field has thrown.
     const { status } = this.answer;
-    if (!error.path && isClientStatus(status)) return status;
+    if (!(error.path ?? Object(this.#unformatted(error)).path) && isClientStatus(status))
+      return status;
     const hasCode = typeof code === 'string' && code !== INTERNAL;
     return (thrown === undefined ? hasCode : isForClient(thrown)) ? 400 : undefined;
   }
 
-  #thrownFor({ path }: JsonObject): unknown {
-    const found = this.thrown.find((each) => String(Object(each).path) === String(path));
+  /** An app's formatter may drop an error's path, which leaves only its position. */
+  #unformatted(error: JsonObject): unknown {
+    const { thrown } = this;
+    const byPath = thrown.find((each) => String(Object(each).path) === String(error.path));
+    if (byPath || error.path || thrown.length !== this.#errors.length) return byPath;
+    return thrown[this.#errors.indexOf(error)];
+  }
+
+  #thrownFor(error: JsonObject): unknown {
+    const found = this.#unformatted(error);
     return Object(found).originalError ?? found;
   }
 

@@ -75,11 +75,8 @@ function textOf(definition: OperationDefinitionNode): string {
 /** Where the GraphQL context of a call has what a resolver's `McpContext` parameter gets. */
 export const MCP_CONTEXT = Symbol('McpContext');
 
-const targets = new WeakMap<RequestPlan, OperationTarget>();
-
 function targetOf(raw: object | undefined): OperationTarget | undefined {
-  const request = raw && appRequestOf(raw);
-  return request && targets.get(request.plan);
+  return Object(raw && appRequestOf(raw)?.plan).operation;
 }
 
 export const DRIVER_HOOKS: DriverHooks = {
@@ -94,7 +91,7 @@ export const DRIVER_HOOKS: DriverHooks = {
 };
 
 class OperationTarget implements RequestTarget {
-  readonly plan: RequestPlan;
+  readonly plan: RequestPlan & { readonly operation: OperationTarget };
   /** What was thrown, before the driver and the app put it into words. */
   readonly thrown: unknown[] = [];
   readonly #name: string | undefined;
@@ -108,8 +105,7 @@ class OperationTarget implements RequestTarget {
     this.#name = bound.operation.definition.name?.value;
     const body = Buffer.from(JSON.stringify({ ...request, operationName: this.#name }));
     const headers = { 'content-type': 'application/json' };
-    this.plan = { method: 'POST', url: bound.path, params: {}, headers, body };
-    targets.set(this.plan, this);
+    this.plan = { method: 'POST', url: bound.path, params: {}, headers, body, operation: this };
   }
 
   async makeContext(raw: object, make: () => unknown): Promise<object> {
@@ -142,7 +138,7 @@ class OperationTarget implements RequestTarget {
   }
 
   isCached(answer: AppAnswer): boolean {
-    return this.#hasContext && this.#read(answer).isWholeQuery;
+    return this.#hasContext && this.#read(answer).needsNoResolver;
   }
 
   refusalIn(answer: AppAnswer): unknown {

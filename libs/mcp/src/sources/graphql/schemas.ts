@@ -30,6 +30,7 @@ import {
 } from 'graphql';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { type FieldPath, fieldPathsOf } from '../../core/schema/json-schema/selection.js';
+import { memoize } from '../../core/schema/memoize.js';
 import { type ToolOperation, Unsupported, wordsOn } from './operations.js';
 
 /** The names that a model may give as `fields`, each with its path from the operation's root. */
@@ -86,7 +87,7 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
   };
   const reference = (type: GraphQLType): JsonObject => {
     // Some hosts can't follow a reference, so only a type that holds itself gets one.
-    if (!isInputObjectType(type) || !holdsItself(type)) return inline(type);
+    if (!isInputObjectType(type) || !heldTypes(type).has(type)) return inline(type);
     if (!Object.hasOwn($defs, type.name)) {
       // The name is taken first, since the type may refer to itself.
       $defs[type.name] = {};
@@ -202,15 +203,16 @@ function typeSchema(
   return { ...schema, type: [schema.type, 'null'].flat(), ...values };
 }
 
-function holdsItself(type: GraphQLInputObjectType): boolean {
+/** The input types that a type holds at any depth. A generated schema has thousands of them. */
+const heldTypes = memoize((type: GraphQLInputObjectType) => {
   const heldBy = (holder: GraphQLInputObjectType): GraphQLInputObjectType[] =>
     Object.values(holder.getFields())
       .map((field) => getNamedType(field.type))
       .filter(isInputObjectType);
   const held = new Set(heldBy(type));
   for (const each of held) for (const inner of heldBy(each)) held.add(inner);
-  return held.has(type);
-}
+  return held;
+});
 
 function leafInput(type: GraphQLLeafType): JsonObject {
   if (isEnumType(type)) {

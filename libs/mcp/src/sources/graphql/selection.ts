@@ -21,6 +21,8 @@ type Field = GraphQLField<unknown, unknown>;
 const MAX_WRAPPERS = 3;
 const WRAPPER_NAME = /^Paginated|(Connection|Edge|Page|List|Payload|Result|Response)$/;
 const WRAPPED_FIELDS = ['items', 'edges', 'nodes', 'node', 'data', 'results'];
+/** Some schemas group their mutations in such types, where to select a field is to run it. */
+const MUTATIONS_NAME = /Mutations?$/;
 
 /** A type's scalar fields, and those of the items that it merely wraps. A scalar has no selection. */
 export function defaultSelection(
@@ -28,6 +30,10 @@ export function defaultSelection(
   type: GraphQLNamedType,
   wrappers = MAX_WRAPPERS,
 ): string {
+  if (isLeafType(type)) return '';
+  if (MUTATIONS_NAME.test(type.name)) {
+    throw new Error(`each field of ${type.name} may be a mutation. Choose some with "select".`);
+  }
   const textOf = ({ name, type: held }: Field): string =>
     `${name} ${defaultSelection(schema, getNamedType(held), wrappers - 1)}`;
   if (isObjectType(type)) {
@@ -53,7 +59,8 @@ function defaultFields(schema: GraphQLSchema, type: GraphQLObjectType, wrappers:
       typeof deprecationReason !== 'string' &&
       !args.some(isRequiredArgument) &&
       // A Relay payload leads back to all queries.
-      getNamedType(held) !== schema.getQueryType(),
+      getNamedType(held) !== schema.getQueryType() &&
+      !MUTATIONS_NAME.test(getNamedType(held).name),
   );
   const scalars = usable.filter((field) => isLeafType(getNamedType(field.type)));
   const isWrapper =
