@@ -98,6 +98,15 @@ describe.each(ADAPTERS)("a route's tool on %s", (adapter) => {
     ]);
   });
 
+  it('lists no header that the endpoint received', async () => {
+    const inputFor = async (headers) =>
+      (await wire.request('tools/list', {}, { headers })).result.tools[1].inputSchema;
+    const { properties, required } = await inputFor({ 'x-shop': 'mine' });
+    expect(Object.keys(properties)).toEqual(['Idempotency-Key', 'fields']);
+    expect(required).toEqual(['Idempotency-Key']);
+    expect((await inputFor({})).required.sort()).toEqual(['Idempotency-Key', 'X-Shop']);
+  });
+
   it('lets no argument replace a header that the endpoint received', async () => {
     const headers = { 'x-shop': 'mine' };
     expect(dataOf(await wire.call('add', { 'Idempotency-Key': 'k' }, { headers }))).toEqual([

@@ -105,6 +105,13 @@ class Flags {
   @IsOptional() @Transform(({ value }) => value === 'true') @IsBoolean() never?: boolean;
 }
 
+class Switches {
+  @IsOptional() dry?: boolean;
+  @IsOptional() @Transform(({ value }) => value === 'true') @IsBoolean() parsed?: boolean;
+  @IsOptional() @Transform(({ value }) => value !== 'false') @IsBoolean() on?: boolean;
+  @IsOptional() @IsBoolean() strict?: boolean;
+}
+
 class Filter {
   @IsOptional() @ValidateNested() @Type(() => Flags) where?: Flags;
   @IsOptional() @IsString({ each: true }) tags?: string[];
@@ -199,6 +206,25 @@ class ShopsController {
     return { from, to };
   }
 
+  @Post('teams/:id/kick') kick(@Param('id') team: string, @Query('id') member: string) {
+    return { team, member };
+  }
+  @Patch('labels') relabel(@Query('name') from: string, @Body(pipe()) to: Label) {
+    return { from, to };
+  }
+
+  @Post('purge/:all') purge(@Param('all') all: boolean, @Query('force') force: boolean) {
+    return { all, force };
+  }
+  @ApiQuery({ name: 'force', type: Boolean }) @Get('text') text(@Query('force') force: string) {
+    return { force };
+  }
+  @Get('unconverted') unconverted(@Query(pipe()) switches: Switches) {
+    return switches;
+  }
+  @Get('converted') converted(@Query(pipe({ transform: true })) switches: Switches) {
+    return switches;
+  }
   @Get('flags') flags(@Query(implicit) flags: Flags) {
     return flags;
   }
@@ -324,6 +350,19 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     expect(dataOf(await wire.call('coerced', { force: false }))).toEqual({ force: false });
   });
 
+  it.each([
+    ['purge', { all: false, force: false }],
+    ['unconverted', { dry: false, parsed: false }],
+    ['converted', { dry: false, parsed: false, on: false }],
+  ])('gives %s false, and not a truthy text', async (name, args) => {
+    expect(dataOf(await wire.call(name, args))).toEqual(args);
+  });
+
+  it('refuses false where a validator refuses its text over REST', async () => {
+    expect((await rest(app, 'GET /converted?strict=false')).status).toBe(400);
+    expect(await failureOf('converted', { strict: false })).toContain('must be a boolean');
+  });
+
   it('enforces a limit that @McpField() states', async () => {
     expect(await failureOf('profile', { limit: 11 })).toContain('limit: must be <= 10');
   });
@@ -357,6 +396,9 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     ['PUT /members/7', { id: 7 }, 'replace', { id: '7' }],
     ['PATCH /labels/old', { name: 'new' }, 'rename', { name: 'old', body_name: 'new' }],
     ['PATCH /labels/old', { name: 'old' }, 'rename', { name: 'old' }],
+    ['POST /teams/7/kick?id=3', undefined, 'kick', { id: 7, query_id: 3 }],
+    ['PATCH /labels?name=old', { name: 'new' }, 'relabel', { name: 'old', body_name: 'new' }],
+    ['GET /text?force=false', undefined, 'text', { force: false }],
     ['GET /search', undefined, 'search', {}],
   ])('sends %s %j for %s %j', async (line, body, name, args) => {
     const route = await rest(app, line, body);
@@ -397,5 +439,34 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     const answer = await new Wire(nesting.url, 'modern').call('filter', args);
     await nesting.close();
     expect(dataOf(answer)).toEqual(args);
+  });
+});
+
+describe('the option "args" of a route', () => {
+  function boot(args: object) {
+    @Controller()
+    class TeamsController {
+      @McpTool({ args: { ...args } })
+      @Post('teams/:id/members')
+      join(@Param('id') team: string, @Body() member: Member, @Query('limit') _limit?: string) {
+        return { team, member };
+      }
+    }
+    return startApp({ controllers: [TeamsController] });
+  }
+
+  it.each([
+    [{ id: { value: '7' } }, 'could send a value of that name as "body_id"'],
+    [{ limit: { hidden: true } }, '"hidden" is neither an option nor a keyword'],
+    [{ limit: { maximum: 10 } }, '"maximum" does not limit a string'],
+  ])('fails the boot for %j, which would not hold', async (args, why) => {
+    await expect(boot(args)).rejects.toThrow(why);
+  });
+
+  it('keeps the namesake of a fixed argument if it says so', async () => {
+    const app = await boot({ id: { value: '7' }, body_id: {} });
+    const answer = await new Wire(app.url, 'modern').call('join', { body_id: 3 });
+    await app.close();
+    expect(dataOf(answer)).toEqual({ team: '7', member: { id: 3 } });
   });
 });

@@ -147,6 +147,26 @@ describe('@McpTools()', () => {
     ]);
   });
 
+  it('leaves out the other usual ways to a credential', async () => {
+    @McpTools({ prefix: '' })
+    @Controller()
+    class ShopController {
+      @Post('v1/sessions') open() {}
+      @Get('users/me/api-key') show() {}
+      @Get('users/refresh') renew() {}
+      @Post('users/forgot') mail() {}
+      @Post('change-pwd') change() {}
+      @Get('sessions') list() {}
+      @Delete('sessions/:id') end() {}
+      @Post('chat/sessions') chat() {}
+    }
+    expect(await namesIn(await boot({ controllers: [ShopController] }))).toEqual([
+      'list',
+      'end',
+      'chat',
+    ]);
+  });
+
   it("gives each tool its hints, its title, the class's options and the plugin's summary", async () => {
     @McpTools({ annotations: { openWorldHint: false }, fields: true })
     @Controller('cars')

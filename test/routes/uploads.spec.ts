@@ -76,8 +76,15 @@ function controllerFor(isExpress: boolean) {
     })
     @Post('album')
     @UseInterceptors(FileFieldsInterceptor([{ name: 'cover', maxCount: 1 }, { name: 'pages' }]))
-    album(@UploadedFiles() { cover, pages }) {
+    album(@UploadedFiles() { cover = [], pages = [] }) {
       return [...cover, ...pages].map(seen);
+    }
+
+    @McpTool({ args: { file: { file: true } } })
+    @Post('draft')
+    @UseInterceptors(FileInterceptor('file'))
+    draft(@UploadedFile() _file, @Body('publish') publish: boolean) {
+      return { publish };
     }
 
     @McpTool({ args: { body: { file: true } } })
@@ -179,6 +186,15 @@ describe.each(ADAPTERS)('an upload on %s', (adapter) => {
       expect(file).toEqual([file_name, 'text/plain', 'c3b6']);
     },
   );
+
+  it('is a form even with no file, for a handler that reads several', async () => {
+    expect(dataOf(await wire.call('album', {}))).toEqual([]);
+  });
+
+  it('gives the handler false, and not a truthy text', async () => {
+    const args = { file: { text: 'a' }, publish: false };
+    expect(dataOf(await wire.call('draft', args))).toEqual({ publish: false });
+  });
 
   it('may be one of several, or the whole body', async () => {
     const files = dataOf(

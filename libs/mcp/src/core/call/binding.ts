@@ -12,6 +12,8 @@ import type { Interruption } from './interruption.js';
 export interface Binding {
   /** Whether any guard applies. */
   readonly guarded: boolean;
+  /** The arguments of a tool that are sent as headers, each with its header in lower case. */
+  readonly headerArguments?: readonly (readonly [name: string, header: string])[];
   begin(invoker: Invoker, fields: RequestFields): Invocation;
   /** Why no call can be made with a tool's converted arguments, not even for the guards to see. */
   problemWith?(args: JsonObject): Problem | undefined;

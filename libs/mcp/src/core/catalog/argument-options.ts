@@ -3,9 +3,10 @@
 import type { McpContext } from '../call/context.js';
 import { isObject, isStringArray, type JsonObject, pick } from '../protocol/json.js';
 import { withPlace } from '../protocol/rules.js';
-import { checkerOf } from '../schema/json-schema/checker.js';
+import { checkerOf, typesOfKeyword } from '../schema/json-schema/checker.js';
 import { argumentReader } from '../schema/json-schema/convert.js';
 import { headersOf } from '../schema/json-schema/headers.js';
+import { statedTypes } from '../schema/json-types.js';
 import type { InputSchema, Loss } from '../schema/schema.js';
 import { toJson } from '../schema/output/to-json.js';
 import type { McpArgumentOptions, ToolOptions } from './entry-options.js';
@@ -52,12 +53,13 @@ export function shapeArguments(
     const given = Object.hasOwn(args, key) ? args[key] : undefined;
     withPlace(`"args.${key}"`, () => checkOne(key, given, input));
     if (isHidden(given)) continue;
-    const { name = key, required: demand, ...rest } = given || {};
+    const { name = key, required: demand, file: _file, ...rest } = given || {};
     if (ownNames.has(name)) throw new Error(`"args" gives two arguments the name "${name}".`);
     ownNames.set(name, key);
     names.set(key, name);
     keywords[name] = isStringArray(demand) ? { ...rest, required: demand } : rest;
     properties[name] = merged(own[key], keywords[name]);
+    withPlace(`"args.${key}"`, () => checkKeywords(Object.keys(rest), Object(properties[name])));
     if (demand === true) demanded.push(name);
   }
   const all = new Set([...[...required].flatMap((key) => names.get(key) ?? []), ...demanded]);
@@ -113,6 +115,20 @@ function checkOne(
   }
   if ('value' in given && (given.value === undefined || Object.keys(given).length > 1)) {
     throw new Error('"value" must be defined, and stand alone, since the argument is hidden.');
+  }
+}
+
+/** JSON Schema ignores a keyword that is misspelt, or is for another type, so it would limit nothing. */
+function checkKeywords(keywords: readonly string[], schema: JsonObject): void {
+  const stated = statedTypes(schema)?.map((type) => (type === 'integer' ? 'number' : type));
+  for (const keyword of keywords.filter((each) => !/^(x-|example$)/.test(each))) {
+    const types = typesOfKeyword(keyword);
+    if (!types) throw new Error(`"${keyword}" is neither an option nor a keyword of JSON Schema.`);
+    if (stated && types.length > 0 && !stated.some((type) => types.includes(type))) {
+      throw new Error(
+        `"${keyword}" does not limit a ${stated.join(' or ')}. Add the right "type".`,
+      );
+    }
   }
 }
 

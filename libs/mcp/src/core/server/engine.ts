@@ -7,6 +7,7 @@ import type { ServerOptions } from '../methods/options.js';
 import type { Framework, Runtime } from '../methods/runtime.js';
 import { type ToolRunner, toolRunner } from '../methods/tools.js';
 import { byFilter } from '../catalog/filter.js';
+import { byReceivedHeaders } from '../catalog/header-arguments.js';
 import { byToolsets, checkDefaultToolsets } from '../catalog/toolsets.js';
 import { byVisibleOption } from '../catalog/visible.js';
 import type { Method } from '../methods/method.js';
@@ -55,6 +56,7 @@ export class Engine {
       ...adjusters,
       byToolsets(options.defaultToolsets),
       byVisibleOption,
+      byReceivedHeaders(runtime.catalog),
       ...(options.filter ? [byFilter(options.filter)] : []),
     ]);
     this.#modern = modernEra(runtime, this.#runTool, extensions);

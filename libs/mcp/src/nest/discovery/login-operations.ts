@@ -8,14 +8,17 @@ const words = (pattern: string): RegExp =>
   new RegExp(`(?<!by_)(?<![a-z\\d])(${pattern})(?![a-z\\d])`);
 
 const SIGN_IN = 'log_?(in|on|out)|sign_?(in|on|up|out)|authenticate|impersonate';
-const TOKEN = '(access|refresh|auth|id)_?tokens?|token|jwt|magic_?link';
+const SECRET =
+  '(access|refresh|auth|id)_?tokens?|token|jwt|magic_?link|api_?keys?|passwords?|passwd|pwd';
 /** A read is one only if its name ends so, since `/login-history` logs nobody in. */
-const ENDING = words(`(${SIGN_IN}|${TOKEN})$`);
-const WRITE = words(`${SIGN_IN}|${TOKEN}|tokens|passwords?|t?otp|mfa|2_?fa|api_?keys?`);
+const ENDING = words(`(${SIGN_IN}|${SECRET})$`);
+const WRITE = words(`${SIGN_IN}|${SECRET}|tokens|t?otp|mfa|2_?fa`);
+/** To create a session is to log in, unless the path says what else it is a session of. */
+const SESSIONS = /^((api|v\d+|users?|accounts?)_)*sessions?$/;
 /** All writes in such a controller belong to the login. */
-const LOGIN_AREA = words('auth|authentication|oauth2?|oidc|sso|saml');
+const LOGIN_AREA = words('auth|authenticat(e|ion)|oauth2?|oidc|sso|saml');
 /** These are ordinary words elsewhere, as in `/cache/refresh`. */
-const STEP = words('(register|refresh|callback|auth|authorize|verify|redirect)$');
+const STEP = words('(register|refresh|callback|auth|authorize|verify|redirect|forgot|recover)$');
 const ACCOUNT_AREA = words('users?|accounts?|sessions?');
 
 export function handlesCredentials(
@@ -26,11 +29,12 @@ export function handlesCredentials(
   const names = [snakeCase(methodName), address];
   const area = `${ownerName(type)} ${address}`;
   const isStep = names.some((name) => STEP.test(name));
-  if (isReadOnly)
-    return names.some((name) => ENDING.test(name)) || (isStep && LOGIN_AREA.test(area));
+  if (isStep && (LOGIN_AREA.test(area) || ACCOUNT_AREA.test(area))) return true;
+  if (isReadOnly) return names.some((name) => ENDING.test(name));
   return (
     names.some((name) => WRITE.test(name)) ||
     LOGIN_AREA.test(area) ||
-    (isStep && (ACCOUNT_AREA.test(area) || !address.includes('_')))
+    (SESSIONS.test(address) && !/[:*]/.test(path)) ||
+    (isStep && !address.includes('_'))
   );
 }

@@ -35,7 +35,7 @@ export interface HandlerParameter {
   /** The second argument of a pipe's `transform`. A parameter without it passes no pipe. */
   readonly metadata?: ArgumentMetadata;
   /** It has `@UploadedFile()` or `@UploadedFiles()`, on a route. */
-  readonly isUpload?: boolean;
+  readonly upload?: 'file' | 'files';
   extract(input: unknown, supply: Supply): unknown;
 }
 
@@ -63,7 +63,10 @@ export const CONTEXT_HOST_PARAM = 'nest-mcp-server:context';
 /** What Nest's router fills on a route, from the request as a whole. */
 const ROUTER_PARAMETER: HandlerParameter = { kind: 'other', pipes: [], extract: () => undefined };
 
-const UPLOADS = [RouteParamtypes.FILE, RouteParamtypes.FILES];
+const UPLOADS = new Map<number, 'file' | 'files'>([
+  [RouteParamtypes.FILE, 'file'],
+  [RouteParamtypes.FILES, 'files'],
+]);
 
 const UNFILLED_PARAMETER: HandlerParameter = {
   kind: 'unfilled',
@@ -182,7 +185,8 @@ function fromNest(
   if (paramtype === RouteParamtypes.REQUEST) {
     return { kind: 'other', pipes, extract: (_input, supply) => supply.request };
   }
-  if (isRoute && UPLOADS.includes(paramtype)) return { ...ROUTER_PARAMETER, pipes, isUpload: true };
+  const upload = UPLOADS.get(paramtype);
+  if (isRoute && upload) return { ...ROUTER_PARAMETER, pipes, upload };
   if (pipes.some(allowsNoFile)) return { kind: 'other', pipes: [], extract: () => undefined };
   const [field, type] = REQUEST_FIELDS.get(paramtype) ?? [];
   if (!field && isRoute && paramtype !== RouteParamtypes.NEXT) return ROUTER_PARAMETER;

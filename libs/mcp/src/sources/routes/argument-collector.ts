@@ -7,7 +7,7 @@ import { noGaps } from '../../core/schema/dto/lenient.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedParameters } from './documentation.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
-import { type TextEncoding, textEncodingOf } from './text-encoding.js';
+import { needsFalse, type TextEncoding, textEncodingOf } from './text-encoding.js';
 import { type FileField, fileSchemaOf } from './uploads.js';
 import {
   defined,
@@ -20,7 +20,7 @@ import {
 
 export type ArgumentPlace = 'param' | 'query' | 'body' | 'header';
 
-/** One of a tool's arguments, and a place in the request where it goes. It may have several. */
+/** One of a tool's arguments, and the place in the request where it goes. */
 export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly name: string;
   /** Its name in the request, if that differs: `id` for `body_id`. */
@@ -34,6 +34,8 @@ export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly isFile?: boolean;
   /** `null` stands for no value, though the conversion of the arguments has kept it. */
   readonly dropsNull?: boolean;
+  /** The handler expects a boolean, and no pipe may make one of the text `'false'`. */
+  readonly needsFalse?: boolean;
 }
 
 type ReadPlace = keyof typeof PLACES;
@@ -51,7 +53,7 @@ export const UNKNOWN: RouteValue = {
 
 /** Reads a route's arguments from its parameters and from Swagger. */
 export class ArgumentCollector {
-  readonly found = new Map<string, Argument>();
+  readonly #found = new Map<string, Argument>();
   readonly gaps = noGaps();
   /** The query or the body, if the handler takes it whole. Other names in `input` go there. */
   rest: ArgumentPlace | undefined;
@@ -89,8 +91,9 @@ export class ArgumentCollector {
       // A DTO's transforms run only in a pipe.
       const hasPipe = this.pipes.length + parameter.pipes.length > 0;
       const source = { ...validating, metatype: given ?? (hasPipe && validating.metatype) };
-      if (name === undefined) this.#addWhole(value, place, documented.length > 0, source);
-      else this.add({ ...value, name, place });
+      const isRaw = (member?: string): boolean => needsFalse(parameter, validating, member);
+      if (name === undefined) this.#addWhole(value, place, documented.length > 0, source, isRaw);
+      else this.add({ ...value, name, place, needsFalse: isRaw() });
     }
     // Swagger may document values that only a guard, or a handler with `@Req()`, reads.
     for (const each of documented) {
@@ -105,10 +108,10 @@ export class ArgumentCollector {
 
   add(argument: Argument): void {
     const key = `${argument.place} ${argument.name}`;
-    const namesake = this.found.get(key);
+    const namesake = this.#found.get(key);
     if (namesake?.schema) return;
     const notes = { ...argument.notes, ...namesake?.notes };
-    this.found.set(key, { ...argument, notes, schema: this.#hoisted(argument.schema) });
+    this.#found.set(key, { ...argument, notes, schema: this.#hoisted(argument.schema) });
   }
 
   /** Call it before the body is read, whose DTO may describe the same fields as text. */
@@ -118,6 +121,14 @@ export class ArgumentCollector {
     this.add({ ...UNKNOWN, name, place: 'body', schema, isRequired, isWhole, isFile: true });
   }
 
+  /** What the route takes. If neither the body nor the query has a class, the query is one value. */
+  get all(): Argument[] {
+    const found = [...this.#found.values()];
+    if (!this.hasOpenBody || !this.#open.has('query')) return found;
+    const schema = { type: 'object', description: "The URL's query parameters" };
+    return [...found, { ...UNKNOWN, name: 'query', place: 'query', isWhole: true, schema }];
+  }
+
   /** Gives the tool's input, and the arguments with the schemas that it has for them. */
   publish(found: readonly Argument[]): {
     list: Argument[];
@@ -125,49 +136,31 @@ export class ArgumentCollector {
     input: JsonObject;
   } {
     const others = (['body', 'query'] as const).find((place) => this.#open.has(place));
-    const all = [...found];
-    if (others === 'body' && this.#open.has('query')) {
-      const schema = { type: 'object', description: "The URL's query parameters" };
-      all.push({ ...UNKNOWN, name: 'query', place: 'query', isWhole: true, schema });
-    }
-    const properties = new Map<string, JsonObject>();
-    const required = new Set<string>();
-    const list = all.map((argument) => {
-      const places = all.filter(({ name }) => name === argument.name);
-      const schema = properties.get(argument.name) ?? this.#schemaOf(argument.name, places);
-      properties.set(argument.name, schema);
-      const isRequired = places.some((each) => each.isRequired);
-      if (isRequired) required.add(argument.name);
-      const dropsNull = !isRequired && Object.keys(schema).every(isAnnotation);
+    const list = found.map((argument) => {
+      const schema = this.#schemaOf(argument);
+      const dropsNull = !argument.isRequired && Object.keys(schema).every(isAnnotation);
       return { ...argument, schema, dropsNull };
     });
+    const required = list.filter(({ isRequired }) => isRequired).map(({ name }) => name);
     const input = defined({
       type: 'object',
       description: others && `Any other argument goes into the request's ${others}.`,
-      properties: Object.fromEntries(properties),
-      required: required.size > 0 ? [...required] : undefined,
+      properties: Object.fromEntries(list.map(({ name, schema }) => [name, schema])),
+      required: required.length > 0 ? required : undefined,
       additionalProperties: others && true,
       $defs: Object.keys(this.#definitions).length > 0 ? this.#definitions : undefined,
     });
     return { list, others, input };
   }
 
-  /** Of a name's places the body comes last, and decides the type: a URL takes any as text. */
-  #schemaOf(name: string, places: readonly Argument[]): JsonObject {
-    if (places.length > 1 && places.some(({ isWhole }) => isWhole)) {
-      throw new CannotBeTool(`"${name}" names both one of its values and its whole ${name}`);
-    }
-    const notes: JsonObject = Object.assign({}, ...places.map((each) => each.notes));
-    const known = places.findLast(({ schema }) => schema && Object.keys(schema).length > 0);
-    if (known?.schema) {
-      const schema = this.#usable(name, known.schema);
+  #schemaOf({ name, key = name, place, schema, notes }: Argument): JsonObject {
+    if (schema && Object.keys(schema).length > 0) {
+      const usable = this.#usable(name, schema);
       // A copy would lose what the schema's own identity says of `""`.
-      return Object.keys(notes).length > 0 ? { ...schema, ...notes } : schema;
+      return Object.keys(notes).length > 0 ? { ...usable, ...notes } : usable;
     }
-    const isInPath = places.some(({ place }) => place === 'param');
-    const isText = isInPath || places.every(({ place, schema }) => place === 'query' && !schema);
-    if (!isText && places.some(({ schema }) => !schema) && !this.described.includes(name))
-      this.#noteUnknown(`@Body('${places.at(-1)?.key ?? name}')`);
+    const isText = place === 'param' || (place === 'query' && !schema);
+    if (!isText && !schema && !this.described.includes(name)) this.#noteUnknown(`@Body('${key}')`);
     return { ...(isText && { type: 'string' }), ...notes };
   }
 
@@ -200,6 +193,7 @@ export class ArgumentCollector {
     place: ReadPlace,
     isDocumented: boolean,
     source = NOT_VALIDATED,
+    isRaw?: (member: string) => boolean,
   ): void {
     const schema = this.#hoisted(value.schema) ?? {};
     const { properties, required, additionalProperties } = schema;
@@ -209,7 +203,8 @@ export class ArgumentCollector {
         const isRequired = isStringArray(required) && required.includes(name);
         const own = isObject(member) ? member : {};
         const encoding = textEncodingOf(source, name, own, place !== 'body');
-        this.add({ ...UNKNOWN, ...encoding, name, place, isRequired, schema: own });
+        const part = { ...UNKNOWN, ...encoding, isRequired, schema: own };
+        this.add({ ...part, name, place, needsFalse: isRaw?.(name) });
       }
       if (additionalProperties || isUnion) this.#open.add(place);
     } else if (place === 'body' && value.schema) {

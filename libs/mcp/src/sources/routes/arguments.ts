@@ -18,6 +18,7 @@ import {
 import { documentedMediaTypes } from './documentation.js';
 import { headerArguments } from './headers.js';
 import { fileFieldsOf } from './uploads.js';
+import type { PathParam } from './path-forms.js';
 import type { Route } from './route.js';
 import type { Parameter } from './value-schema.js';
 
@@ -31,7 +32,7 @@ export interface Arguments {
   readonly gaps: Gaps;
   /** The option `args`, with what follows from it for this route. */
   readonly options: McpToolOptions['args'];
-  /** The types of body that the route is documented to take. */
+  /** The types of body that the route takes, if they are known. */
   readonly mediaTypes: readonly string[];
 }
 
@@ -65,10 +66,9 @@ export function argumentsOf(
   // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
   const keepsBlanks = route.verb === 'PUT';
   const { convert } = argumentReader(() => json, { dropsUndeclared: true, keepsBlanks });
-  const isSent = (name: string): boolean =>
-    list.some((each) => each.name === name && each.place === 'body' && !each.defaultsToPath);
+  const isSent = (each: Argument): boolean => each.place === 'body' && !each.defaultsToPath;
   const placed = keepsBlanks
-    ? list.map((each) => ({ ...each, dropsNull: !isSent(each.name) && !each.isRequired }))
+    ? list.map((each) => ({ ...each, dropsNull: !isSent(each) && !each.isRequired }))
     : list;
   const compile = (schemaOptions: SchemaOptions): InputSchema => ({
     ...compileInput(input, schemaOptions),
@@ -76,40 +76,47 @@ export function argumentsOf(
     convert: (args, maxDepth, maxValues, losses) =>
       adjusted(placed, convert(args, maxDepth, maxValues, losses), losses),
   });
+  // Multer sets `req.files` only for a form, and a handler reads it even if no file was sent.
+  const readsFiles = !given && handler.parameters.some(({ upload }) => upload === 'files');
   return {
     list: placed,
     others: derived?.others,
     input: customInput(json, compile),
     options: options && { ...hiddenTwins(list, options, json), ...withoutFileMarks(options) },
-    mediaTypes: documentedMediaTypes(handler),
+    mediaTypes: readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler),
     gaps: derived ? collector.gaps : noGaps(),
   };
 }
 
-/** Fits the arguments to the route's path, and renames a member of the body that has a name of it. */
+/**
+ * Fits the arguments to the route's path, and gives each a name of its own. The path's come first,
+ * then the query's, so that a filter by `status` stays apart from the new `body_status`.
+ */
 function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argument[] {
   if (collector.hasOpenBody) {
     for (const { name } of params) collector.add({ ...UNKNOWN, name, place: 'body', schema: {} });
   }
-  const found = [...collector.found.values()];
-  return found.flatMap((argument): Argument[] => {
+  const paramOf = ({ name }: Argument): PathParam | undefined =>
+    params.find((each) => each.name === name);
+  const found = collector.all.filter((each) => each.place !== 'param' || paramOf(each));
+  return found.map((argument): Argument => {
     const { name, place, isWhole } = argument;
-    const param = params.find((each) => each.name === name);
-    if (place === 'param') {
-      const text = param?.isWildcard && { schema: WILDCARD, separator: '/' };
-      return param ? [{ ...argument, ...text, isRequired: !param.isOptional }] : [];
+    const param = paramOf(argument);
+    if (param && place === 'param') {
+      const text = param.isWildcard && { schema: WILDCARD, separator: '/' };
+      return { ...argument, ...text, isRequired: !param.isOptional };
     }
-    if (!param || place !== 'body') return [argument];
-    let free = `body_${name}`;
-    while (found.some((each) => each.name === free)) free = `body_${free}`;
+    if (found.find((each) => each.name === name) === argument) return argument;
+    let free = `${place}_${name}`;
+    while (found.some((each) => each.name === free)) free = `${place}_${free}`;
     const renamed = { ...argument, name: free, key: name };
     const isDeclared = !collector.hasOpenBody || Object.keys(argument.schema ?? {}).length > 0;
-    const namesRecord = ['PUT', 'PATCH'].includes(verb) && param.isLastSegment;
-    if (isWhole || !isDeclared || !namesRecord) return [renamed];
+    const namesRecord = ['PUT', 'PATCH'].includes(verb) && param?.isLastSegment;
+    if (place !== 'body' || isWhole || !isDeclared || !namesRecord) return renamed;
     const about = argument.notes.description ?? argument.schema?.description;
     const description = [about, `Default: the value of "${name}".`].filter(Boolean).join('\n');
     const notes = { ...argument.notes, description };
-    return [{ ...renamed, notes, isRequired: false, defaultsToPath: true }];
+    return { ...renamed, notes, isRequired: false, defaultsToPath: true };
   });
 }
 
@@ -122,19 +129,27 @@ function withoutFileMarks(options: NonNullable<McpToolOptions['args']>): typeof 
   return Object.fromEntries(entries);
 }
 
-/** Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either. */
+/**
+ * Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either. Where
+ * it may stand for another, only the developer knows.
+ */
 function hiddenTwins(
   list: readonly Argument[],
   options: NonNullable<McpToolOptions['args']>,
   { properties, additionalProperties }: JsonObject,
 ): Record<string, false> {
-  const twins = list.filter(
-    ({ name, key, defaultsToPath }) =>
-      key !== undefined &&
-      isHidden(options[key]) &&
-      (defaultsToPath ? name in Object(properties) : additionalProperties === true),
-  );
-  return Object.fromEntries(twins.map(({ name }) => [name, false]));
+  const hidden: Record<string, false> = {};
+  for (const { name, key, defaultsToPath, isRequired } of list) {
+    if (key === undefined || !isHidden(options[key])) continue;
+    if (name in options || !(name in Object(properties))) continue;
+    if (isRequired || !(defaultsToPath || additionalProperties === true)) {
+      throw new Error(
+        `"args" hides "${key}", but the caller could send a value of that name as "${name}". Hide that too, or keep it with ${name}: {}.`,
+      );
+    }
+    hidden[name] = false;
+  }
+  return hidden;
 }
 
 /** Only what the `input` option declares goes into the request. */
@@ -144,14 +159,14 @@ function narrowed(found: readonly Argument[], input: JsonObject, rest?: Argument
     ({ name, place, isRequired }) => place === 'param' && isRequired && !(name in declared),
   );
   if (absent) throw new Error(`its "input" lacks "${absent.name}", which is in the route's path.`);
-  const list = Object.entries(declared).flatMap(([name, given]) => {
+  const list = Object.entries(declared).map(([name, given]) => {
     const schema = isObject(given) ? given : {};
-    const known = found.filter((each) => each.name === name);
+    const known = found.find(
+      (each) => each.name === name && !(each.isWhole && each.place === 'query'),
+    );
     // Where `input` declares a string, the caller writes the JSON itself.
     const isText = schema.type === 'string';
-    if (known.length > 0) {
-      return known.map((each) => ({ ...each, schema, isJsonText: each.isJsonText && !isText }));
-    }
+    if (known) return { ...known, schema, isJsonText: known.isJsonText && !isText };
     if (!rest) throw new Error(`its "input" has "${name}", which the route does not take.`);
     return { ...UNKNOWN, name, place: rest, schema };
   });

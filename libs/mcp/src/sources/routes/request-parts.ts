@@ -37,6 +37,8 @@ export interface RequestParts {
   readonly headers: Record<string, string>;
   /** The query as it is meant to be read. */
   readonly query: JsonObject;
+  /** The arguments that are `false`, which the route would take for the truthy `'false'`. */
+  readonly falseFlags: readonly Argument[];
   /** Why the request does not stand for the arguments, if it doesn't. */
   readonly problem: Problem | undefined;
 }
@@ -55,36 +57,38 @@ export function requestPartsOf(route: Route, known: Arguments, args: JsonObject)
   const rest = Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
   const query: JsonObject = others === 'query' ? untypedQuery(rest) : {};
   for (const argument of list) {
-    const { name, place } = argument;
+    const { name, key = name, place } = argument;
     const value = place === 'body' ? undefined : valueOf(argument, args);
     if (value === undefined || (value === null && place !== 'query')) continue;
     if (place === 'header') {
-      if (HEADER_VALUE.test(textOf(value))) headers[name.toLowerCase()] = textOf(value);
+      if (HEADER_VALUE.test(textOf(value))) headers[key.toLowerCase()] = textOf(value);
       else refuse(name, 'must be printable ASCII, with no space at either end');
     } else if (argument.isWhole) {
       const members = isObject(value) ? Object.entries(value) : [];
       // An argument that `args` hides or narrows must not be set by this way either.
       const [taken] =
-        members.find(([key]) => Object.hasOwn(options, key) || Object.hasOwn(query, key)) ?? [];
+        members.find(([each]) => Object.hasOwn(options, each) || Object.hasOwn(query, each)) ?? [];
       if (taken) refuse(`${name}.${taken}`, 'cannot be set here');
       Object.assign(query, untypedQuery(members));
     } else {
       const { text, problem } = urlValue(value, argument);
       refuse(name, problem);
-      if (place === 'query') query[name] = text;
+      if (place === 'query') query[key] = text;
       else params[name] = Array.isArray(text) ? text.join() : textOf(text);
     }
   }
   const path = pathOf(route, params);
   const [url, lost] = withQuery(route, path, query);
-  if (lost !== undefined) refuse(lost, whyLost(query[lost]));
+  const twin = list.find(({ key, place }) => place === 'query' && key === lost);
+  if (lost !== undefined) refuse(twin?.name ?? lost, whyLost(query[lost]));
   const body = bodyOf(
     known,
     args,
     others === 'body' ? Object.fromEntries(rest) : undefined,
     refuse,
   );
-  return { path, url, params, query, headers, body, problem: problems[0] };
+  const falseFlags = list.filter(({ name, needsFalse }) => needsFalse && args[name] === false);
+  return { path, url, params, query, headers, body, falseFlags, problem: problems[0] };
 }
 
 /** `rest` has the arguments of other names, if the body takes them. */

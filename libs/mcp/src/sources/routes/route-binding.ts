@@ -15,6 +15,7 @@ import {
 } from '../app-request/request-invocation.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import { Interception } from '../providers/interception.js';
+import type { Argument } from './argument-collector.js';
 import type { Arguments } from './arguments.js';
 import { supplyContext } from './context-parameter.js';
 import { type MaskedBody, maskResponse } from './masks.js';
@@ -42,6 +43,11 @@ export class RouteBinding extends RequestBinding {
     readonly bound: BoundRoute,
   ) {
     super(declared);
+  }
+
+  get headerArguments(): [name: string, header: string][] {
+    const headers = this.bound.args.list.filter(({ place }) => place === 'header');
+    return headers.map(({ name, key = name }) => [name, key.toLowerCase()]);
   }
 
   problemWith(args: JsonObject): Problem | undefined {
@@ -147,7 +153,17 @@ class RouteTarget implements RequestTarget {
     restoreLists(Object(request), this.parts.query);
     supplyContext(declared.handler, Object(request), this.caller.context);
     this.#masked = maskResponse(Object(response), bound.rules.hasOutput);
-    return bound.rules.hasOutput ? new Interception(all).interceptors : all;
+    const interceptors = bound.rules.hasOutput ? new Interception(all).interceptors : all;
+    const { falseFlags } = this.parts;
+    if (falseFlags.length === 0) return interceptors;
+    // It comes last, since a form is parsed by an interceptor.
+    const last: NestInterceptor = {
+      intercept(_context, next) {
+        restoreFalse(Object(request), falseFlags);
+        return next.handle();
+      },
+    };
+    return [...interceptors, last];
   }
 
   resultOf(outcome: Outcome): unknown {
@@ -157,14 +173,30 @@ class RouteTarget implements RequestTarget {
   }
 }
 
+type ParsedRequest = Partial<Record<'query' | 'params' | 'body', JsonObject>>;
+
 /** A flat query parser reads a list of one item as a text, in which `includes` finds any part. */
-function restoreLists(request: { query?: JsonObject }, sent: JsonObject): void {
+function restoreLists(request: ParsedRequest, sent: JsonObject): void {
   for (const [name, list] of Object.entries(sent)) {
-    if (!Array.isArray(list) || list.length !== 1) continue;
-    const { query } = request;
-    if (typeof query?.[name] !== 'string') continue;
-    // Express parses the query anew in a getter.
-    const value = { ...query, [name]: [query[name]] };
-    Object.defineProperty(request, 'query', { value, configurable: true, writable: true });
+    const read = Array.isArray(list) && list.length === 1 && request.query?.[name];
+    if (typeof read === 'string') replace(request, 'query', name, [read]);
   }
+}
+
+function restoreFalse(request: ParsedRequest, flags: readonly Argument[]): void {
+  for (const { name, key = name, place } of flags) {
+    const part = place === 'param' ? 'params' : place;
+    if (part !== 'header' && request[part]?.[key] === 'false') replace(request, part, key, false);
+  }
+}
+
+/** The part is defined anew, since Express parses the query in a getter. */
+function replace(
+  request: ParsedRequest,
+  part: keyof ParsedRequest,
+  key: string,
+  member: unknown,
+): void {
+  const value = { ...request[part], [key]: member };
+  Object.defineProperty(request, part, { value, configurable: true, writable: true });
 }

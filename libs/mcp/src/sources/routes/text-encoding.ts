@@ -1,6 +1,7 @@
 // A DTO's `@Transform`, or Zod's `preprocess`, may parse a structure out of a string. It is an opaque
 // function, so it is tried on samples to learn which string it wants.
 import { isDeepStrictEqual } from 'node:util';
+import { DefaultValuePipe, ValidationPipe } from '@nestjs/common';
 import { plainToInstance } from 'class-transformer';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
@@ -15,7 +16,7 @@ import {
   standardReader,
   standardValidator,
 } from '../../core/schema/standard-schema.js';
-import type { Validating } from './value-schema.js';
+import type { Parameter, Validating } from './value-schema.js';
 
 /** How a value is sent to a route that expects it as text. */
 export interface TextEncoding {
@@ -56,6 +57,34 @@ export function textEncodingOf(
     }
   };
   return { ...encoding, convert };
+}
+
+/**
+ * Whether a parameter, or that `member` of its DTO, is to get `false` itself in place of its text.
+ * It keeps the text wherever the app's own code may be waiting for that.
+ */
+export function needsFalse(
+  { metadata, pipes: own }: Parameter,
+  { metatype, pipes }: Validating,
+  member?: string,
+): boolean {
+  const isPlain = ({ instance }: Parameter['pipes'][number]): boolean =>
+    instance instanceof DefaultValuePipe || instance instanceof ValidationPipe;
+  if (metadata?.schema || !own.every(isPlain)) return false;
+  if (member === undefined) return metatype !== String;
+  if (!isDtoClass(metatype) || isStandardSchema(carriedSchema(metatype))) return false;
+  const exposure = exposureOf.input(metatype);
+  const property = propertiesOf(metatype).find(({ key }) => exposure.nameOf(key) === member);
+  if (!property || property.design === String) return false;
+  const transform = exposure.transformerOf(property.key);
+  try {
+    if (transform) return transform(false, { [member]: false }) === false;
+  } catch {
+    return false;
+  }
+  // A validator that refuses the text over REST must refuse it here.
+  const isChecked = pipes.some((pipe) => !pipe.transformOptions?.enableImplicitConversion);
+  return !isChecked || !property.validators.some(({ name }) => name === 'isBoolean');
 }
 
 function structureEncoding(

@@ -40,7 +40,7 @@ const CALLS_MULTER = /^async intercept\b.*\bthis\.multer\.(single|array|fields|a
 
 /** From multer's interceptors, Swagger's binary properties and the option `args`. */
 export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] = {}): FileField[] {
-  const parameters = handler.parameters.filter(({ isUpload }) => isUpload);
+  const parameters = handler.parameters.filter(({ upload }) => upload);
   const pipes = parameters.flatMap((each) => each.pipes.map(({ instance }) => instance));
   const demands = pipes.flatMap((pipe) =>
     pipe instanceof ParseFilePipe ? Reflect.get(pipe, 'fileIsRequired') !== false : [],

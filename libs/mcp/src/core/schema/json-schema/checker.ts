@@ -59,6 +59,20 @@ export function checkerOf(schema: JsonObject): Checker {
   };
 }
 
+/** The types of value that a keyword limits, which are none for a keyword of all types. */
+export function typesOfKeyword(keyword: string): readonly string[] | undefined {
+  const { keywords, all } = metaCheckerOf(loadAjv2020()).RULES;
+  const rule = all[keyword];
+  if (!Object.hasOwn(keywords, keyword)) return undefined;
+  return typeof rule === 'object' ? rule.definition.type : [];
+}
+
+function metaCheckerOf(dialect: Dialect): Ajv | Ajv2020 {
+  const ajv = metaCheckers.get(dialect) ?? new dialect({ strict: false, logger: false });
+  metaCheckers.set(dialect, ajv);
+  return ajv;
+}
+
 function dialectOf({ $schema }: JsonObject): Dialect {
   if ($schema === undefined) return loadAjv2020();
   const load = typeof $schema === 'string' && DIALECTS.get($schema.replace(/^\w+:\/\/|#$/g, ''));
@@ -69,8 +83,7 @@ function dialectOf({ $schema }: JsonObject): Dialect {
 }
 
 function assertValid(root: JsonObject, dialect: Dialect): void {
-  const ajv = metaCheckers.get(dialect) ?? new dialect({ strict: false, logger: false });
-  metaCheckers.set(dialect, ajv);
+  const ajv = metaCheckerOf(dialect);
   if (ajv.validateSchema({ ...root, $schema: undefined }) !== true) {
     const fault = ajv.errorsText(ajv.errors?.slice(0, 1), { dataVar: '#' });
     throw new Error(`The JSON Schema is not valid: ${fault}.`);
