@@ -101,7 +101,12 @@ class OrdersController {
   }
   @McpTool({ args: { role: false, tenant: { value: 7 }, limit: { type: 'integer', maximum: 5 } } })
   @Post('open')
-  open(@Query('limit') limit: string, @Query() query: object, @Body() body: object) {
+  open(
+    @Query('limit') limit: string,
+    @Query() query: object,
+    @Body() body: object,
+    @Body('tenant') _tenant: number,
+  ) {
     ran({ limit, query, body });
   }
   @McpTool({ args: { id: { value: 'me' } } }) @Patch(':id') mine(

@@ -363,6 +363,12 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     expect(await failureOf('converted', { strict: false })).toContain('must be a boolean');
   });
 
+  it('refuses a key that not even an open body is given', async () => {
+    expect(await failureOf('note', { id: 7, constructor: 'Ferrari' })).toContain(
+      'constructor: is not a known property',
+    );
+  });
+
   it('enforces a limit that @McpField() states', async () => {
     expect(await failureOf('profile', { limit: 11 })).toContain('limit: must be <= 10');
   });
@@ -461,6 +467,18 @@ describe('the option "args" of a route', () => {
     [{ limit: { maximum: 10 } }, '"maximum" does not limit a string'],
   ])('fails the boot for %j, which would not hold', async (args, why) => {
     await expect(boot(args)).rejects.toThrow(why);
+  });
+
+  it('fails the boot for a fixed value that the body and the query could both take', async () => {
+    @Controller()
+    class OrdersController {
+      @McpTool({ args: { owner: { value: 'me' } } })
+      @Patch()
+      update(@Query() _filter: object, @Body() _change: object) {}
+    }
+    await expect(startApp({ controllers: [OrdersController] })).rejects.toThrow(
+      '"args.owner" may be meant for the body or for the query',
+    );
   });
 
   it('keeps the namesake of a fixed argument if it says so', async () => {

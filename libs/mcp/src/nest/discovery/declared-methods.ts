@@ -35,8 +35,10 @@ function methodNamesOf(prototype: object): string[] {
     ({ methodName }) => methodName,
   );
   if (typeof type !== 'function' || !exposesRoutes(type)) return declared;
-  const routes = new MetadataScanner()
-    .getAllMethodNames(prototype)
-    .filter((name) => requestMethodOf(Reflect.get(prototype, name)) !== undefined);
-  return [...new Set([...declared, ...routes])];
+  return [...new Set([...declared, ...routeMethodsOf(type)])];
+}
+
+export function routeMethodsOf({ prototype }: Type): string[] {
+  const names = new MetadataScanner().getAllMethodNames(prototype);
+  return names.filter((name) => requestMethodOf(Reflect.get(prototype, name)) !== undefined);
 }

@@ -3,7 +3,6 @@ import { isObject, isStringArray, type JsonObject } from '../../core/protocol/js
 import { messageOf } from '../../core/protocol/rules.js';
 import { compileInput } from '../../core/schema/compile/compile.js';
 import { isAnnotation } from '../../core/schema/dto/keywords.js';
-import { noGaps } from '../../core/schema/dto/lenient.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedParameters } from './documentation.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
@@ -54,7 +53,7 @@ export const UNKNOWN: RouteValue = {
 /** Reads a route's arguments from its parameters and from Swagger. */
 export class ArgumentCollector {
   readonly #found = new Map<string, Argument>();
-  readonly gaps = noGaps();
+  readonly gaps = new Set<string>();
   /** The query or the body, if the handler takes it whole. Other names in `input` go there. */
   rest: ArgumentPlace | undefined;
   /** The places that take names which the route does not declare. */
@@ -223,7 +222,7 @@ export class ArgumentCollector {
   }
 
   #note(gap: string): void {
-    this.gaps.open.add(`${this.handler.type.name}.${this.handler.methodName}: ${gap}`);
+    this.gaps.add(`${this.handler.type.name}.${this.handler.methodName}: ${gap}`);
   }
 
   /** Moves a schema's `$defs` to the root of the input, which is where its references point. */

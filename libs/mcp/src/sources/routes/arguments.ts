@@ -1,7 +1,7 @@
 import { isHidden } from '../../core/catalog/argument-options.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { compileInput, customInput } from '../../core/schema/compile/compile.js';
-import { type Gaps, noGaps } from '../../core/schema/dto/lenient.js';
+import type { Gaps } from '../../core/schema/dto/lenient.js';
 import { argumentReader } from '../../core/schema/json-schema/convert.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import { statedTypes } from '../../core/schema/json-types.js';
@@ -63,6 +63,7 @@ export function argumentsOf(
   const input = given ?? derived?.input ?? {};
   const json = derived?.input ?? compileInput(input).json;
   const list = derived?.list ?? narrowed(found, json, collector.rest);
+  if (derived) checkFixedValues(list, options);
   // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
   const keepsBlanks = route.verb === 'PUT';
   const { convert } = argumentReader(() => json, { dropsUndeclared: true, keepsBlanks });
@@ -84,7 +85,7 @@ export function argumentsOf(
     input: customInput(json, compile),
     options: options && { ...hiddenTwins(list, options, json), ...withoutFileMarks(options) },
     mediaTypes: readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler),
-    gaps: derived ? collector.gaps : noGaps(),
+    gaps: derived ? collector.gaps : new Set(),
   };
 }
 
@@ -118,6 +119,17 @@ function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argum
     const notes = { ...argument.notes, description };
     return { ...renamed, notes, isRequired: false, defaultsToPath: true };
   });
+}
+
+/** An undeclared name goes into the body, so a fixed filter that is meant for the query would be lost. */
+function checkFixedValues(list: readonly Argument[], options: McpToolOptions['args'] = {}): void {
+  if (!list.some(({ place, isWhole }) => isWhole && place === 'query')) return;
+  for (const [key, given] of Object.entries(options)) {
+    if (!given || !('value' in given) || list.some(({ name }) => name === key)) continue;
+    throw new Error(
+      `"args.${key}" may be meant for the body or for the query. Declare it, as with @ApiQuery() or in a DTO.`,
+    );
+  }
 }
 
 /** The catalogue refuses `file`, since no other source can send one. */

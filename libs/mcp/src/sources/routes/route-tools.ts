@@ -8,6 +8,7 @@ import { checkOptions } from '../../core/protocol/rules.js';
 import { declarationsOf } from '../../nest/decorators/declarations.js';
 import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
+import { routeMethodsOf } from '../../nest/discovery/declared-methods.js';
 import { checkNothingLost } from '../../nest/discovery/lost-metadata.js';
 import { lacksMetadata } from '../../nest/discovery/missing-metadata.js';
 import {
@@ -33,21 +34,11 @@ import { declareContextParameters } from './context-parameter.js';
 import { documentedParameters, documentedPurpose, isExcluded } from './documentation.js';
 import { headerNotes } from './headers.js';
 import { RouteBinding } from './route-binding.js';
-import {
-  allRoutes,
-  isClass,
-  rivalsOf,
-  type Route,
-  routeMethodsOf,
-  routeOf,
-  routesOf,
-} from './route.js';
+import { type Address, allRoutes, isClass, rivalsOf, routeOf, routesOf } from './route.js';
 
 /** Stands for a route of a controller that has none. */
 const AT_CONTROLLER = (): void => {};
 Reflect.defineMetadata(PATH_METADATA, '/', AT_CONTROLLER);
-
-type Address = Pick<Route, 'verb' | 'path'>;
 
 /** Makes tools of routes. */
 export class RouteTools {
@@ -180,7 +171,7 @@ export class RouteTools {
       isWrite: !tool.annotations.readOnlyHint,
       confirmsEmpty: isOfController,
     };
-    report.warn('open', args.gaps.open);
+    report.warn('open', args.gaps);
     const declared = new NestBinding(handler, () => pipeline, this.enhancers);
     return {
       declaration: { kind, options: tool },

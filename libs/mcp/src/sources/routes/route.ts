@@ -3,12 +3,12 @@ import { RequestMethod, type Type, VersioningType } from '@nestjs/common';
 import {
   type AbstractHttpAdapter,
   type ApplicationConfig,
-  MetadataScanner,
   type ModulesContainer,
 } from '@nestjs/core';
 import type { Handler } from '../providers/nest-binding.js';
 import type { Module } from '../../nest/internals/container.js';
 import { requestMethodOf, ROUTE_EXTRAS } from '../../nest/internals/metadata.js';
+import { routeMethodsOf } from '../../nest/discovery/declared-methods.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { NestRouter } from '../../nest/internals/router.js';
 import {
@@ -34,6 +34,8 @@ export interface Route {
   /** What the app's own parser reads from the query of a URL. */
   parseQuery(url: string): unknown;
 }
+
+export type Address = Pick<Route, 'verb' | 'path'>;
 
 const OBSTACLES: readonly [key: string, reason: string][] = [
   [ROUTE_EXTRAS.render, 'it answers with a rendered page'],
@@ -73,10 +75,7 @@ export function routeOf(
 }
 
 /** The verb and path of each of the app's routes. */
-export function allRoutes(
-  modules: ModulesContainer,
-  router: NestRouter,
-): Pick<Route, 'verb' | 'path'>[] {
+export function allRoutes(modules: ModulesContainer, router: NestRouter): Address[] {
   return [...modules.values()].flatMap((module) =>
     [...module.controllers.keys()]
       .filter(isClass)
@@ -85,11 +84,7 @@ export function allRoutes(
 }
 
 /** The verb and path of each of a controller's routes. */
-export function routesOf(
-  type: Type,
-  module: Module,
-  router: NestRouter,
-): Pick<Route, 'verb' | 'path'>[] {
+export function routesOf(type: Type, module: Module, router: NestRouter): Address[] {
   return routeMethodsOf(type).flatMap((name) => {
     const method: Handler['method'] = Reflect.get(type.prototype, name);
     const { paths } = router.addressOf({ type, method }, module);
@@ -97,20 +92,11 @@ export function routesOf(
   });
 }
 
-export function routeMethodsOf({ prototype }: Type): string[] {
-  const names = new MetadataScanner().getAllMethodNames(prototype);
-  return names.filter((name) => requestMethodOf(Reflect.get(prototype, name)) !== undefined);
-}
-
 /**
  * The routes that take some of this one's URLs, as `/users/me` takes one of `/users/:id`. What the
  * app allows for such a URL was never meant for this handler.
  */
-export function rivalsOf(
-  route: Route,
-  others: readonly Pick<Route, 'verb' | 'path'>[],
-  router: NestRouter,
-): RegExp[] {
+export function rivalsOf(route: Route, others: readonly Address[], router: NestRouter): RegExp[] {
   const verbs = [route.verb, 'ALL', route.verb === 'HEAD' && 'GET'];
   return others
     .filter(({ verb }) => verbs.includes(verb))

@@ -1,7 +1,6 @@
 // Finds the files that a route takes.
 import { ParseFilePipe } from '@nestjs/common';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { noGaps } from '../../core/schema/dto/lenient.js';
 import { enforce } from '../../core/schema/json-schema/enforced.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
@@ -123,7 +122,12 @@ function documentedFilesOf(handler: Handler): FileField[] {
   const isBinary = (schema: unknown): boolean =>
     isObject(schema) && (schema.format === 'binary' || schema.type === 'file');
   return [...documentedParameters(handler, 'body'), ...types].flatMap((body) => {
-    const { schema } = describeValue(undefined, { metatype: undefined, pipes: [] }, body, noGaps());
+    const { schema } = describeValue(
+      undefined,
+      { metatype: undefined, pipes: [] },
+      body,
+      new Set(),
+    );
     return Object.entries<JsonObject>(Object(schema?.properties))
       .filter(([, member]) => isBinary(member) || isBinary(member.items))
       .map(([name, { type, description }]) => {

@@ -169,7 +169,7 @@ function schemaOfType(
 
 function standardSchemaOf(schema: StandardSchema, owner: string, gaps: Gaps): JsonObject {
   const onGap = (part: string): unknown =>
-    gaps.open.add(`${owner}: its ${part} has no JSON Schema. Describe the JSON that is sent.`);
+    gaps.add(`${owner}: its ${part} has no JSON Schema. Describe the JSON that is sent.`);
   return makePortable(standardJson(schema, 'input', onGap));
 }
 

@@ -12,15 +12,8 @@ import { type Leniency, publishDto } from './publish.js';
 import { UNDOCUMENTED } from './swagger.js';
 import { type ValueType, valueTypeOf } from './value-type.js';
 
-/** What a description of an input could not say. */
-export interface Gaps {
-  /** A sentence for each value of unknown type, which names the decorator to add. */
-  readonly open: Set<string>;
-}
-
-export function noGaps(): Gaps {
-  return { open: new Set() };
-}
+/** A sentence for each value of unknown type, which names the decorator to add. */
+export type Gaps = Set<string>;
 
 const NO_EVIDENCE = { validators: [], written: {}, documented: UNDOCUMENTED };
 const ANY_VALUE: ValueType = { kind: 'json', types: [], ...NO_EVIDENCE };
@@ -41,7 +34,7 @@ function leniencyOf(gaps: Gaps, pipes: readonly PipeOptions[]): Leniency {
       // A class such as a decimal or an id has a JSON form of its own, which may be no object.
       const hasOwnJson = 'toJSON' in type.prototype;
       if (!hasOwnJson && viewOf(type).strips) return { type: 'object', properties: {} };
-      gaps.open.add(cause.message);
+      gaps.add(cause.message);
       if (hasOwnJson) return {};
       const properties = Object.fromEntries(ownKeysOf(type).map((key) => [key, {}]));
       return { type: 'object', properties, additionalProperties: true };
@@ -59,7 +52,7 @@ function lenientFields(type: DtoClass, piped: PipedDto, gaps: Gaps): readonly Fi
     try {
       return valueTypeOf(isTransformed ? asParsed(property) : property, isTransformed);
     } catch (error) {
-      gaps.open.add(messageOf(error));
+      gaps.add(messageOf(error));
       open.add(property.key);
       return openValue(property);
     }

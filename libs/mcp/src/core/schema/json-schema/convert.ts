@@ -86,18 +86,20 @@ class Conversion implements Allowance {
     const result: JsonObject = {};
     for (const key of Object.keys(source)) {
       const value = source[key];
-      if (key === '__proto__' || value === undefined) continue;
-      const member = outline.member(key);
+      if (value === undefined) continue;
+      const member = key === '__proto__' ? undefined : outline.member(key);
       if (member) {
         if (member.required || !this.standsForNothing(value, member.outline)) {
           result[key] = this.member(key, value, member.outline, depth);
         } else this.losses?.push({ kind: 'blank', keys: [...this.keys, key] });
         continue;
       }
-      const other = outline.other(key);
+      // Code that copies an object takes these keys for its class, so not even an open one has them.
+      const isUnsafe = key === '__proto__' || key === 'constructor';
+      const other = isUnsafe ? undefined : outline.other(key);
       if (!other)
         this.losses?.push({ kind: 'undeclared', keys: [...this.keys, key], known: outline.names });
-      if (key === 'constructor' || (!other && this.options.dropsUndeclared)) continue;
+      if (isUnsafe || (!other && this.options.dropsUndeclared)) continue;
       result[key] = this.member(key, value, other ?? ANYTHING, depth);
     }
     return result;
