@@ -96,4 +96,23 @@ describeWith('redis-server', 'crowding in Redis', () => {
     for (const response of waiting) response.end();
     await Promise.all(slow.map((each) => each.received(1)));
   });
+
+  it('the messages that end their subscriptions take no more than that half either', async () => {
+    const runner = bullmqEvents({ connection: shop.redis.url, concurrency: 8, ...PATIENT });
+    const app = await start({ name: 'ending', events: { runner } });
+    const [quiet, slow] = [shop.caller({ app }), shop.caller({ app })];
+    await quiet.subscribe();
+    for (let n = 0; n < 9; n++) await slow.subscribe({ arguments: { n } });
+    const waiting = [];
+    shop.receiver.behave(slow.path, (_post, response) => (waiting.push(response), 'answered'));
+    await app.server.disconnect({ subject: slow.subject, tenant: slow.tenant });
+    await slow.received(4);
+    await quiet.ship('1');
+    await quiet.received(1);
+    expect(waiting).toHaveLength(4);
+    shop.receiver.behave(slow.path, () => 200);
+    for (const response of waiting) response.end();
+    const types = (await slow.received(9)).map(({ body }) => body.type);
+    expect(types).toEqual(times(9, () => 'terminated'));
+  });
 });

@@ -109,6 +109,15 @@ export function sharesContract(runner: Runner) {
     await eventually(async () => expect(await usage('taskBytes')).toBeLessThan(667 * KB));
   });
 
+  it('stores a result that is smaller than its arguments, though its share has shrunk', async () => {
+    const { ann, as } = await runner.boot({ limits: { taskBytes: 2000 * KB } });
+    const id = await ann.start('wait', { name: 'summary', padding: 'x'.repeat(600 * KB) });
+    for (const subject of 'abc') await fill(as(subject));
+    probe.finish('summary', 'y'.repeat(500 * KB));
+    const end = await ann.until(id, { status: expect.stringMatching(/ed$/) });
+    expect([end.status, end.error]).toEqual(['completed', undefined]);
+  });
+
   it('counts results that are small enough to stay in their records', async () => {
     const { telemetry, usage } = meter();
     const { ann } = await runner.boot({ telemetry, limits: { taskBytes: 150 * KB } });

@@ -1,4 +1,4 @@
-import { Tally } from '../limits/tally.js';
+import { Tally } from '../limits/quota.js';
 import type { McpBackplane } from './backplane.js';
 import { ExpiringSets } from './expiring-sets.js';
 import { PART_KIND } from './store.js';

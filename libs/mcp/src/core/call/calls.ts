@@ -10,19 +10,19 @@ import type { Demand } from './plan.js';
 import { SetMap } from './set-map.js';
 import type { Usage } from './usage.js';
 
-/** Calls of one kind. Each is held by nobody until its caller is known. */
-interface Lane {
+/** The slots for calls of one kind. Each is held by nobody until its caller is known. */
+interface Slots {
   readonly quota: LocalQuota;
   readonly holders: Map<Call, Holder>;
 }
 
 /** Everything that this process is serving: counts it, times it, and stops it. */
 export class Calls {
-  readonly #requests: Lane;
-  readonly #streams: Lane;
+  readonly #requests: Slots;
+  readonly #streams: Slots;
   // Counted apart, so that a full server still takes the cancellations and answers that empty it.
-  readonly #oneWay: Lane;
-  readonly #background: Lane;
+  readonly #oneWay: Slots;
+  readonly #background: Slots;
   readonly #byIdScope = new SetMap<string, Call>();
   readonly #unanswered = new Map<Promise<unknown>, Call>();
   #closing = false;
@@ -33,14 +33,14 @@ export class Calls {
     usage: Pick<Usage, 'offerLimit'>,
   ) {
     const { perCaller, perTenant } = limits;
-    const lane = (unit: string, limit: 'inFlight' | 'streams', max = limits[limit]): Lane => ({
+    const slots = (unit: string, limit: 'inFlight' | 'streams', max = limits[limit]): Slots => ({
       quota: new LocalQuota({ limit, unit, max, perCaller, perTenant }),
       holders: new Map(),
     });
-    this.#requests = lane('calls in flight', 'inFlight');
-    this.#streams = lane('open streams', 'streams');
-    this.#oneWay = lane('notifications in flight', 'inFlight');
-    this.#background = lane('calls in the background', 'inFlight', Infinity);
+    this.#requests = slots('calls in flight', 'inFlight');
+    this.#streams = slots('open streams', 'streams');
+    this.#oneWay = slots('notifications in flight', 'inFlight');
+    this.#background = slots('calls in the background', 'inFlight', Infinity);
     usage.offerLimit('inFlight', limits.inFlight, () => this.inFlight);
     usage.offerLimit('streams', limits.streams, () => this.streams);
     for (const share of ['perCaller', 'perTenant'] as const) {
@@ -68,19 +68,19 @@ export class Calls {
    * the caller is authorized. A call keeps its slot until `work` settles, stopped or not.
    */
   run<T>(call: Call, demand: Demand, work: (admit: () => void) => Promise<T>): Promise<T> {
-    const lane = this.#enter(call, demand);
+    const slots = this.#enter(call, demand);
     let release: (() => void) | undefined;
     try {
       release = holdBytes(call, demand);
     } catch (error) {
-      this.#leave(lane, call);
+      this.#leave(slots, call);
       throw error;
     }
     let admitted = false;
     const stopClock = this.#startClock(call, demand, () => admitted);
 
     const admit = (): void => {
-      assignToCaller(lane, call);
+      assignToCaller(slots, call);
       if (!call.exchange.principal) chargeCaller(call);
       admitted = true;
     };
@@ -92,7 +92,7 @@ export class Calls {
       const leave = (): void => {
         answered();
         release?.();
-        this.#leave(lane, call);
+        this.#leave(slots, call);
       };
       call.onStop((reason) => {
         queueMicrotask(answered);
@@ -134,7 +134,7 @@ export class Calls {
 
   /** Ends the streams of the callers that are named. */
   disconnect(named: NamedCaller): void {
-    for (const [call, { caller }] of [...this.#streams.holders]) {
+    for (const [call, { caller }] of this.#streams.holders) {
       if (!caller || !matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
       call.stop(new Revocation('The caller was disconnected.'));
     }
@@ -146,8 +146,8 @@ export class Calls {
    */
   async close(lastArrival?: Promise<unknown>): Promise<void> {
     this.#closing = true;
-    const stopAll = (...lanes: Lane[]): void => {
-      for (const call of lanes.flatMap(({ holders }) => [...holders.keys()])) call.stop(shutdown());
+    const stopAll = (...kinds: Slots[]): void => {
+      for (const call of kinds.flatMap(({ holders }) => [...holders.keys()])) call.stop(shutdown());
     };
     let deadline: NodeJS.Timeout | undefined;
     const timeUp = new Promise((resolve) => {
@@ -164,30 +164,30 @@ export class Calls {
     clearTimeout(deadline);
   }
 
-  #enter(call: Call, demand: Demand): Lane {
-    const lane = this.#laneFor(call, demand);
-    if (this.#refusing && lane !== this.#oneWay) throw shuttingDown();
+  #enter(call: Call, demand: Demand): Slots {
+    const slots = this.#slotsFor(call, demand);
+    if (this.#refusing && slots !== this.#oneWay) throw shuttingDown();
     // A verified caller is counted at once, so that calls waiting in a slow guard count too.
-    const holder = call.exchange.principal && lane !== this.#background ? holderOf(call) : NOBODY;
-    const shortage = lane.quota.take(1, holder);
-    if (shortage) throw lane.quota.refusal(shortage, holder);
-    lane.holders.set(call, holder);
+    const holder = call.exchange.principal && slots !== this.#background ? holderOf(call) : NOBODY;
+    const shortage = slots.quota.take(1, holder);
+    if (shortage) throw slots.quota.refusal(shortage, holder);
+    slots.holders.set(call, holder);
     // A stream that opens during the drain ends like the others, and its client goes elsewhere.
     if (this.#closing && demand.listens) setImmediate(() => call.stop(shutdown()));
     const { idScope } = call;
     if (idScope) this.#byIdScope.add(idScope, call);
-    return lane;
+    return slots;
   }
 
-  #laneFor(call: Call, demand: Demand): Lane {
+  #slotsFor(call: Call, demand: Demand): Slots {
     if (demand.listens) return this.#streams;
     if (demand.inBackground) return this.#background;
     return call.message.kind === 'request' ? this.#requests : this.#oneWay;
   }
 
-  #leave(lane: Lane, call: Call): void {
-    lane.quota.count(-1, lane.holders.get(call) ?? NOBODY);
-    lane.holders.delete(call);
+  #leave(slots: Slots, call: Call): void {
+    slots.quota.count(-1, slots.holders.get(call) ?? NOBODY);
+    slots.holders.delete(call);
     const { idScope } = call;
     if (idScope) this.#byIdScope.delete(idScope, call);
   }
@@ -234,7 +234,7 @@ function chargeCaller(call: Call): void {
   if (call.caller) call.exchange.account?.assignTo(holderOf(call));
 }
 
-function assignToCaller({ quota, holders }: Lane, call: Call): void {
+function assignToCaller({ quota, holders }: Slots, call: Call): void {
   if (holders.get(call) !== NOBODY || !call.caller) return;
   const holder = holderOf(call);
   quota.move(1, NOBODY, holder);

@@ -19,5 +19,5 @@ it('within a tenant, drops those of the largest caller', () => {
 });
 
 it('drops no more than it needs from holders of one item each', () => {
-  expect(fill(...'abcdefghijk')).toHaveLength(2);
+  expect(fill(...'abcdefghijk'.split(''))).toHaveLength(2);
 });

@@ -55,7 +55,9 @@ export class SharedQuota extends Quota {
 
   /** Counts a member as it is stored, with no check. Never rejects. */
   async setSize(holder: Holder, member: string, bytes: number, ttlMs: number): Promise<void> {
-    await this.#setSizes(holder, member, bytes, ttlMs).catch(() => {});
+    await Promise.allSettled(
+      this.#keysOf(holder).map(([, index]) => this.counter.setSize(index, member, bytes, ttlMs)),
+    );
   }
 
   /**
@@ -70,27 +72,19 @@ export class SharedQuota extends Quota {
     ttlMs: number,
     leaveRoom = false,
   ): Promise<void> {
-    const totals = await this.#setSizes(holder, member, bytes, ttlMs);
+    const totals: { level: Level; held: number }[] = [];
+    for (const [level, index] of this.#keysOf(holder)) {
+      const held = await this.counter.setSize(index, member, bytes, ttlMs);
+      // A burst that can't fit its own share must not be counted where others would see it.
+      if (held > this.shareOf(level)) throw this.refusal(level, holder);
+      totals.push({ level, held });
+    }
     const free = this.max - (totals.at(-1)?.held ?? 0);
     for (const { level, held } of totals) {
       const isOwn = level !== 'server' || totals.length === 1;
       const wanted = leaveRoom && isOwn ? 2 * held - bytes : held;
       if (wanted > this.shareOf(level, held + free)) throw this.refusal(level, holder);
     }
-  }
-
-  #setSizes(
-    holder: Holder,
-    member: string,
-    bytes: number,
-    ttlMs: number,
-  ): Promise<{ level: Level; held: number }[]> {
-    return Promise.all(
-      this.#keysOf(holder).map(async ([level, index]) => ({
-        level,
-        held: await this.counter.setSize(index, member, bytes, ttlMs),
-      })),
-    );
   }
 
   /** The keys that a holder counts under, from the narrowest. */

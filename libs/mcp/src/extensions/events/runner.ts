@@ -1,4 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
+import type { Holder } from '../../core/limits/quota.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import type { Queue, QueueOwner, RunJob } from '../queue/queue.js';
 import type { EventLog } from './event-log.js';
@@ -58,6 +59,8 @@ export interface EnvelopeJob {
   readonly webhookId: string;
   readonly body: string;
   readonly attempts: number;
+  /** Whose slot it takes. A job that 0.2 queued has none. */
+  readonly holder?: Holder;
 }
 
 /** The jobs that one process runs at once, by default. They mostly wait for an endpoint. */

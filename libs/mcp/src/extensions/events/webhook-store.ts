@@ -156,7 +156,7 @@ export class WebhookStore {
     const webhookId = `msg_${envelope.type}_${randomId()}`;
     const body = JSON.stringify(envelope);
     await this.runner.enqueue(
-      [{ type: 'envelope', id, sealed, webhookId, body, attempts: 0 }],
+      [{ type: 'envelope', id, sealed, webhookId, body, attempts: 0, holder: holderOf(webhook) }],
       queueGroupOf(webhook),
     );
   }

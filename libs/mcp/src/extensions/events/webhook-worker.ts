@@ -1,7 +1,7 @@
 import { SetMap } from '../../core/call/set-map.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
-import { type Holder, LocalQuota } from '../../core/limits/quota.js';
+import { type Holder, LocalQuota, NOBODY } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
@@ -21,6 +21,8 @@ import { EventErrorCode, unknownEvent } from './wire.js';
 /** The subscriptions of one caller that a process serves at once. */
 const PER_CALLER = 50;
 const FAN_OUT_SIZE = 500;
+/** Envelopes that found no slot come back at random within this time, and so not all at once. */
+const POSTPONE_MS = 3000;
 
 interface WorkerParts {
   readonly events: EntryList<EventEntry>;
@@ -196,18 +198,21 @@ export class WebhookWorker {
   }
 
   async #sendEnvelope(job: EnvelopeJob): Promise<void> {
-    const { id, webhookId, body } = job;
+    const { id, webhookId, body, holder = NOBODY } = job;
     const destination = this.parts.webhooks.destinationOf(job);
     if (!destination) return;
-    const failure = await this.parts.sender.send(destination, {
-      subscriptionId: id,
-      webhookId,
-      body: [Buffer.from(body)],
-    });
+    const queueAgain = (attempts: number, dueAt: number): Promise<void> =>
+      this.parts.runner.enqueue([{ ...job, attempts, dueAt }], holder.tenant ?? holder.caller);
+    const full = this.#slots.take(1, holder);
+    if (full) return queueAgain(job.attempts, Date.now() + Math.ceil(Math.random() * POSTPONE_MS));
+    const failure = await this.parts.sender
+      .send(destination, { subscriptionId: id, webhookId, body: [Buffer.from(body)] })
+      .finally(() => this.#slots.count(-1, holder));
+    await this.#wakeNext(holder);
     if (!failure?.mayRetry) return;
     const attempts = job.attempts + 1;
     const dueAt = retryAt(attempts);
-    if (dueAt !== undefined) return this.parts.runner.enqueue([{ ...job, attempts, dueAt }]);
+    if (dueAt !== undefined) return queueAgain(attempts, dueAt);
     this.runtime.log.warn(
       `Gave up on ${quote(webhookId)} for the webhook ${id} after ${attempts} attempts: ${failure.category}.`,
     );

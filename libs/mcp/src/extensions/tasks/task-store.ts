@@ -137,12 +137,13 @@ export class TaskStore {
       if (!whole) return undefined;
       last = { before, changesSize: !isLive(whole) || changedValues(whole, before).length > 0 };
       const next = split(whole, before);
-      const grows = last.changesSize && bytesOf(next.task) > bytesOf(before) + OVERHEAD_BYTES;
-      if (next.texts.size === 0 && !grows) return next.task;
-      await this.#sizes.acquireSize(...this.#sizeOf(next.task)).catch(async (error: unknown) => {
-        await this.#sizes.setSize(...this.#sizeOf(before));
-        throw error;
-      });
+      // A share shrinks as others fill the store, but a task keeps the room that it has.
+      if (last.changesSize && bytesOf(next.task) > bytesOf(before) + OVERHEAD_BYTES) {
+        await this.#sizes.acquireSize(...this.#sizeOf(next.task)).catch(async (error: unknown) => {
+          await this.#sizes.setSize(...this.#sizeOf(before));
+          throw error;
+        });
+      }
       for (const part of next.texts.keys()) written.add(part);
       await this.#parts.write(next);
       return next.task;
