@@ -1,3 +1,4 @@
+import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { ApolloDriver } from '@nestjs/apollo';
 import { Injectable, Module } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
@@ -8,6 +9,8 @@ import { describeServer } from 'nest-mcp-server/contract';
 import { graphqlTools } from 'nest-mcp-server/graphql';
 import { createTestClient } from 'nest-mcp-server/testing';
 import { type RunningApp, startApp } from '../support/app.js';
+import { officialClient } from '../support/clients.js';
+import { nodeArguments } from '../support/process.js';
 import { textOf, Wire } from '../support/wire.js';
 import { as, libraryModule, LoginGuard, startLibrary } from './library.fixture.js';
 
@@ -289,3 +292,16 @@ it.each(['code-first', 'schema-first'])(
     expect(await describeServer(app.app)).toEqual(contract);
   },
 );
+
+it('serves a resolver over stdio, with no option set', async () => {
+  const client = officialClient('legacy');
+  const args = nodeArguments('test/graphql/serve-stdio.ts');
+  await client.connect(new StdioClientTransport({ command: process.execPath, args }));
+  const { structuredContent } = await client
+    .callTool({ name: 'find_suppliers', arguments: { name: 'harbour' } })
+    .finally(() => client.close());
+  const offers = [{ product: 'Coffee beans', price: 14.5 }];
+  expect(structuredContent).toEqual({
+    data: { suppliers: [{ name: 'Harbour Roasters', offers }] },
+  });
+}, 60_000);

@@ -247,6 +247,33 @@ describe.each(Object.keys(DRIVERS))('%s', (driver) => {
   });
 });
 
+describe("the app's own JSON", () => {
+  const ascii = (text) =>
+    text.replace(/[^\0-~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
+
+  it.each([
+    ['as it is', JSON.stringify],
+    ['over several lines', (body) => JSON.stringify(body, null, 2)],
+    ['in ASCII', (body) => ascii(JSON.stringify(body))],
+    ['with a trace', (body) => JSON.stringify({ ...body, extensions: { sql: 'SELECT' } })],
+  ])('gives the same result when it is written %s', async (_how, stringifyResult) => {
+    app = await startLibrary('Apollo on Express', 'schema-first', { gql: { stringifyResult } });
+    for (const [note, shown = note] of [['é "\\ \n'], ['😀'], ['\ud83d', '\ufffd']]) {
+      const { result } = await call('admin', 'books_annotate', { id: '1', note });
+      const annotate = { id: '1', title: 'Emma', genre: 'NOVEL', note: shown, cost: 4, rank: 1 };
+      expect(result.structuredContent).toEqual({ data: { annotate } });
+      expect(JSON.parse(textOf(result))).toEqual(result.structuredContent);
+      expect(textOf(result)).not.toContain('\n');
+    }
+  });
+
+  it('is held to the output schema', async () => {
+    const stringifyResult = () => '{"data":{"budget":"much"}}';
+    app = await startLibrary('Apollo on Express', 'schema-first', { gql: { stringifyResult } });
+    expect((await call('admin', 'books_budget')).result.isError).toBe(true);
+  });
+});
+
 describe('an answer that comes before the resolver', () => {
   const answer = { data: { budget: 1 } };
 

@@ -4,7 +4,7 @@ import { contentFor, isToolResult, type McpToolResult } from '../protocol/conten
 import { wellFormed } from '../protocol/json.js';
 import type { Version } from '../protocol/versions.js';
 import { isObjectOutput, type ToolEntry } from '../catalog/tool-entry.js';
-import type { OutputSchema } from '../schema/schema.js';
+import { type OutputSchema, WrittenJson } from '../schema/schema.js';
 import { toJson } from '../schema/output/to-json.js';
 
 export function toolFailure(text: string): MethodResult {
@@ -27,7 +27,8 @@ export async function toolResult(
   }
   const { structuredContent } = result;
   if (structuredContent === undefined) return { result };
-  const json = jsonText(structuredContent);
+  const isWritten = value instanceof WrittenJson && value.value === structuredContent;
+  const json = isWritten ? value.text : jsonText(structuredContent);
   // Many clients show the model only `content`, so structured output also comes as text.
   if (result.content.length === 0) result.content = [{ type: 'text', text: json }];
   if (!version.wrapsOutput || isObjectOutput(tool, structuredContent)) {

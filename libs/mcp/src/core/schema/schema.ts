@@ -85,6 +85,21 @@ export interface InputSchema {
   validate(args: JsonObject): MaybePromise<Verdict<unknown>>;
 }
 
+/**
+ * A result that the app has already written as JSON, with only what its output declares. It is
+ * checked, but not copied or written again. `text` is one line, and has no lone surrogate.
+ */
+export class WrittenJson {
+  constructor(
+    readonly value: unknown,
+    readonly text: string,
+  ) {}
+
+  toJSON(): unknown {
+    return this.value;
+  }
+}
+
 /** Checks what a handler returns. */
 export interface OutputSchema {
   readonly json: JsonObject;

@@ -134,7 +134,7 @@ export class GraphqlSource implements EntrySource {
     const tool = {
       ...options,
       input: inputSchemaOf(operation, choice),
-      output: outputSchemaOf(operation, choice === undefined),
+      output: outputSchemaOf(operation, choice),
       annotations: annotationsOf(kind === 'query', options.annotations),
     };
     return {

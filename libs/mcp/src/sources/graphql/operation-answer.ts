@@ -4,6 +4,7 @@ import { type Invoker, UnusableResult } from '../../core/call/binding.js';
 import { clientFault, describeBody, FailedAfterChange } from '../../core/call/failure.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { WrittenJson } from '../../core/schema/schema.js';
 import { faultIn, isJson } from '../app-request/answer.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
@@ -29,11 +30,15 @@ const STATUS_OF_CODE = new Map<unknown, number>([
 /** GraphQL's own errors about a resolver's value, which they quote. */
 const BAD_VALUE =
   /^(\w+|Enum "\w+") cannot represent|^Expected (Iterable|value of type|`)|^(Abstract|Runtime Object) type/;
+/** A line's end would break a stream's framing, and an escaped surrogate may be half of a pair. */
+const NOT_SENT_AS_IS = /[\n\r]|\\u[dD]/;
 /** A list of a thousand items may have a thousand errors. */
 const MAX_ERRORS = 20;
 
 /** Reads what an endpoint has answered to an operation. */
 export class OperationAnswer {
+  readonly #text: string;
+  readonly #body: JsonObject;
   readonly #data: JsonObject | undefined;
   readonly #errors: JsonObject[];
 
@@ -44,7 +49,9 @@ export class OperationAnswer {
     private readonly bound: { operation: ToolOperation; errorTypes: ReadonlySet<string> },
     private readonly caller: Invoker,
   ) {
-    const { data, errors } = bodyOf(answer);
+    this.#text = isJson(answer) ? answer.body.toString().trimEnd() : '';
+    this.#body = bodyOf(this.#text);
+    const { data, errors } = this.#body;
     this.#data = isObject(data) ? data : undefined;
     this.#errors = Array.isArray(errors) ? errors.map(Object) : [];
   }
@@ -72,7 +79,9 @@ export class OperationAnswer {
       const { errorTypes } = this.bound;
       const isError = (value: unknown): boolean => errorTypes.has(Object(value).__typename);
       if (values.length > 0 && values.every(isError)) throw new McpToolError(JSON.stringify(data));
-      return { data };
+      // Any other member, such as a plugin's trace, is not for the model.
+      const isAsSent = Object.keys(this.#body).length === 1 && !NOT_SENT_AS_IS.test(this.#text);
+      return isAsSent ? new WrittenJson(this.#body, this.#text) : { data };
     }
     const shown = this.#shown();
     if (values.some((value) => value !== null)) {
@@ -174,11 +183,11 @@ function isClientStatus(status: unknown): boolean {
   return typeof status === 'number' && status >= 400 && status < 500;
 }
 
-function bodyOf(answer: AppAnswer): JsonObject {
+function bodyOf(text: string): JsonObject {
   try {
-    return isJson(answer) ? Object(JSON.parse(answer.body.toString())) : {};
+    return Object(JSON.parse(text));
   } catch {
-    // The body is not the JSON that its type says, so it has neither data nor errors.
+    // The body is no JSON, so it has neither data nor errors.
     return {};
   }
 }

@@ -29,7 +29,11 @@ import {
   visitWithTypeInfo,
 } from 'graphql';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { type FieldPath, fieldPathsOf } from '../../core/schema/json-schema/selection.js';
+import {
+  admittingSelections,
+  type FieldPath,
+  fieldPathsOf,
+} from '../../core/schema/json-schema/selection.js';
 import { memoize } from '../../core/schema/memoize.js';
 import { type ToolOperation, Unsupported, wordsOn } from './operations.js';
 
@@ -120,17 +124,18 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
   return { ...objectOf(members), ...(Object.keys($defs).length > 0 && { $defs }) };
 }
 
-/** The schema of `{ data, errors }`. Unless `isWhole`, a call may leave any field out. */
-export function outputSchemaOf(operation: ToolOperation, isWhole: boolean): JsonObject {
+/** The schema of `{ data, errors }`. With a `choice`, a call may leave any field out. */
+export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): JsonObject {
+  const data = dataSchema(operation);
   return objectOf([
-    ['data', dataSchema(operation, isWhole), true],
+    ['data', choice ? admittingSelections(data) : data, true],
     ['errors', ERRORS, false],
   ]);
 }
 
 /** What a model can choose from the result of an operation with one field, if anything. */
 export function fieldChoiceOf(operation: ToolOperation): FieldChoice | undefined {
-  const [[key, result] = []] = Object.entries(Object(dataSchema(operation, false).properties));
+  const [[key, result] = []] = Object.entries(Object(dataSchema(operation).properties));
   if (!key || !isObject(result) || variableUses(operation).has('fields')) return undefined;
   const paths = [...fieldPathsOf(result)].filter(([, path]) => path.at(-1) !== '__typename');
   if (paths.length === 0) return undefined;
@@ -145,7 +150,7 @@ interface Selected {
 }
 
 /** The members of a union share one object, since GraphQL gives a name one shape in all of them. */
-function dataSchema({ schema, definition }: ToolOperation, isWhole: boolean): JsonObject {
+function dataSchema({ schema, definition }: ToolOperation): JsonObject {
   const selectedSchema = (all: Selected[]): JsonObject => {
     type Found = { type?: GraphQLOutputType; words?: string | null; below: Selected[] };
     const fields = new Map<string, Found>();
@@ -183,7 +188,7 @@ function dataSchema({ schema, definition }: ToolOperation, isWhole: boolean): Js
     );
   };
   const parent = assertCompositeType(schema.getRootType(definition.operation));
-  return selectedSchema([{ parent, set: definition.selectionSet, isSure: isWhole }]);
+  return selectedSchema([{ parent, set: definition.selectionSet, isSure: true }]);
 }
 
 /** Puts a type's lists and nulls around the schema that `named` gives for what is inside them. */

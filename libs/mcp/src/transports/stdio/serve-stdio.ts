@@ -18,6 +18,7 @@ import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Engine } from '../../core/server/engine.js';
 import type { McpServer } from '../../nest/mcp-server.js';
+import { GRAPHQL_TOOLS } from '../../nest/options/graphql.js';
 import { getMcpServerToken, MCP_STDIO } from '../../nest/tokens.js';
 import type { Write } from './output.js';
 import { StdioConnection } from './stdio-connection.js';
@@ -101,7 +102,7 @@ async function boot(
   { logger, adapter, configure }: McpStdioOptions,
 ): Promise<INestApplicationContext> {
   const options = { logger, abortOnError: false };
-  if (!adapter && !configure && !(await hasRouteTools(root))) {
+  if (!adapter && !configure && !GRAPHQL_TOOLS.isImported && !(await hasRouteTools(root))) {
     return NestFactory.createApplicationContext(root, options);
   }
   const app = await (adapter

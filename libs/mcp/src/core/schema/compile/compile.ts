@@ -21,6 +21,7 @@ import type {
   StandardSchema,
   Verdict,
 } from '../schema.js';
+import { WrittenJson } from '../schema.js';
 import { isStandardSchema, standardJson, standardValidator } from '../standard-schema.js';
 import { type Declared, Shape } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
@@ -124,7 +125,7 @@ function checkedOutput(json: JsonObject, declared?: Declared): OutputSchema {
   return {
     json,
     shape(result) {
-      const value = present(result);
+      const value = result instanceof WrittenJson ? result.value : present(result);
       return verdictOf(value, check(value));
     },
   };
