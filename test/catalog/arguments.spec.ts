@@ -268,3 +268,15 @@ it.each<[any, string]>([
   expect(message).toContain('People.add: ');
   expect(message).toContain(why);
 });
+
+it("keeps a filter that has the name of a host's key, if the tool takes any argument", async () => {
+  const app = await startApp();
+  const input = { type: 'object', additionalProperties: true };
+  app.server.addTool({ name: 'purge', input }, (filter) => filter);
+  const { result } = await new Wire(app.url, 'modern').call('purge', {
+    action: 'login',
+    toolCallId: 'c',
+  });
+  await app.close();
+  expect(result.content[0].text).toBe('{"action":"login"}');
+});

@@ -39,7 +39,7 @@ export function readArguments(
     for (const key of Object.keys(own)) losses.push({ kind: 'undeclared', keys: [key] });
     return {};
   };
-  const given = withoutHostArguments(sent, inputProperties(input));
+  const given = withoutHostArguments(sent, tool);
   const args = shaping
     ? shaping.read(given, convert, losses, call.context, limits)
     : convert(given);
@@ -78,8 +78,10 @@ export function readArguments(
   };
 }
 
-function withoutHostArguments(sent: JsonObject, declared: JsonObject): JsonObject {
-  const added = hostArgumentsIn(sent)?.filter((key) => !Object.hasOwn(declared, key));
+function withoutHostArguments(sent: JsonObject, { input }: ToolEntry): JsonObject {
+  const added = hostArgumentsIn(sent, Boolean(input?.json.additionalProperties))?.filter(
+    (key) => !Object.hasOwn(inputProperties(input), key),
+  );
   if (!added) return sent;
   return Object.fromEntries(Object.entries(sent).filter(([key]) => !added.includes(key)));
 }

@@ -194,9 +194,10 @@ const HOST_ARGUMENTS = [
   { host: 'Cursor', signs: ['random_string'], others: [] },
 ];
 
-export function hostArgumentsIn(sent: JsonObject): string[] | undefined {
+/** For a tool that `takesAny` argument, `others` may be the model's own filters. */
+export function hostArgumentsIn(sent: JsonObject, takesAny: boolean): string[] | undefined {
   const row = HOST_ARGUMENTS.find(({ signs }) => signs.some((key) => key in sent));
-  return row && [...row.signs, ...row.others];
+  return row && [...row.signs, ...(takesAny ? [] : row.others)];
 }
 
 function has(root: JsonObject, test: (part: JsonObject) => unknown): boolean {
