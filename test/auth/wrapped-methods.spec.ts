@@ -154,6 +154,10 @@ describe.each([
   });
 });
 
+it('a guard holds between two wrappers that `applyDecorators` joins', async () => {
+  expect((await open(vaultWith(tool, applyDecorators(wrap, deny, wrap)))).status).toBe(403);
+});
+
 describe('metadata that cannot be restored', () => {
   it.each([
     ['its route', [wrap, Get(), tool]],

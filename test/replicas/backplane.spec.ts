@@ -207,13 +207,11 @@ describeWith('redis-server', 'the backplane on Redis', () => {
     );
   });
 
-  it('warns of a Redis that evicts keys, and of no other', async () => {
-    const warnings: string[] = [];
-    await open(redisBackplane(redis.url, PATIENT), (text) => warnings.push(text));
-    await redis.client.config('SET', 'maxmemory', '1gb');
+  it('fails the boot for a Redis that evicts keys, and for no other', async () => {
     await redis.client.config('SET', 'maxmemory-policy', 'volatile-lru');
-    await open(redisBackplane(redis.url, PATIENT), (text) => warnings.push(text));
-    expect(warnings).toEqual([expect.stringContaining('noeviction')]);
+    await open(redisBackplane(redis.url, PATIENT));
+    await redis.client.config('SET', 'maxmemory', '1gb');
+    await expect(open(redisBackplane(redis.url, PATIENT))).rejects.toThrow('noeviction');
   });
 });
 

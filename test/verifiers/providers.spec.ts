@@ -77,7 +77,11 @@ describe('a multi-tenant issuer', () => {
       }[incoming.url];
       answerWith(body ? 200 : 404, body)(incoming, response);
     };
-    verify = jwtVerifier({ issuer, toPrincipal: ({ tid }) => (tid === STRANGER ? undefined : {}) });
+    verify = jwtVerifier({
+      issuer,
+      tenants: 'any',
+      toPrincipal: ({ tid }) => (tid === STRANGER ? undefined : {}),
+    });
   });
 
   it('gives each caller the tenant of its "tid", with one fetch of the keys', async () => {
@@ -91,6 +95,13 @@ describe('a multi-tenant issuer', () => {
     expect(await check(STRANGER)).toBeUndefined();
     expect(logged).toEqual([expect.stringContaining('"toPrincipal" refused')]);
     expect(() => jwtVerifier({ issuer })).toThrow(/^jwtVerifier: .*every tenant.*"toPrincipal"/);
+    expect(() => jwtVerifier({ issuer, toPrincipal: () => ({ scopes: [] }) })).toThrow('"tenants"');
+  });
+
+  it('takes only the tenants that are listed', async () => {
+    verify = jwtVerifier({ issuer, tenants: [ACME.toUpperCase()] });
+    expect(await check(ACME)).toMatchObject({ tenant: ACME });
+    expect(await check(STRANGER)).toBeUndefined();
   });
 
   it('refuses a token whose "iss" and "tid" do not name one tenant', async () => {

@@ -13,7 +13,7 @@ import { requireSecureUrl, requiredText, SHARED_RULES, wholeFrom } from './optio
 import { rejectToken } from '../token-errors.js';
 import { problemInClaims, problemInType } from './invalid-token.js';
 import { verifySignature } from './signature.js';
-import { isMultiTenant, maySignFor, tenantUnder } from './tenants.js';
+import { isMultiTenant, isServed, maySignFor, tenantUnder } from './tenants.js';
 import { TokenCache } from './token-cache.js';
 
 /**
@@ -22,9 +22,11 @@ import { TokenCache } from './token-cache.js';
 export interface JwtVerifierOptions {
   /**
    * The issuers to trust, each exactly as in its tokens' `iss` (Auth0's ends in a slash). In Entra's,
-   * `{tenantid}` stands for the token's `tid`, and `toPrincipal` must then choose the tenants.
+   * `{tenantid}` stands for the token's `tid`, and `tenants` is then required.
    */
   issuer: string | readonly string[];
+  /** The ids that `{tenantid}` may stand for. Anyone can create a tenant, and `'any'` admits all. */
+  tenants?: readonly string[] | 'any';
   /**
    * The URL of the keys of all these issuers. By default it is read from each issuer's metadata.
    */
@@ -47,6 +49,7 @@ export interface JwtVerifierOptions {
 
 const RULES: is.OptionRules<JwtVerifierOptions> = {
   issuer: is.required(is.either(requiredText, is.listOf(is.name))),
+  tenants: is.either(is.oneOf('any'), is.listOf(is.name)),
   jwksUri: is.name,
   cooldownMs: wholeFrom(0),
   clockSkewMs: wholeFrom(0),
@@ -61,7 +64,7 @@ const RULES: is.OptionRules<JwtVerifierOptions> = {
 export function jwtVerifier(options: JwtVerifierOptions): McpVerifier {
   is.withPlace('jwtVerifier', () => is.checkOptions(options, RULES));
   const issuers = is.withPlace('jwtVerifier', () => trustedIssuers(options));
-  const { toPrincipal, cacheSize = 10_000, clockSkewMs = 5000 } = options;
+  const { toPrincipal, tenants, cacheSize = 10_000, clockSkewMs = 5000 } = options;
   const log = new Logger('jwtVerifier');
   const cache = new TokenCache<{ verified: VerifiedToken; keys: KeySet }>(
     cacheSize,
@@ -78,6 +81,9 @@ export function jwtVerifier(options: JwtVerifierOptions): McpVerifier {
       warnOfSlash(issuer, issuers, log);
       const tid = typeof claimed.tid === 'string' ? ` with the "tid" ${quote(claimed.tid)}` : '';
       return rejectToken(log, `it is from ${quote(issuer)}${tid}, which "issuer" does not name`);
+    }
+    if (tenant !== undefined && !isServed(tenant, tenants)) {
+      return rejectToken(log, `it is from the tenant ${tenant}, which "tenants" does not name`);
     }
     const signed = await verifySignature(token, source, clockSkewMs);
     if (typeof signed === 'string') return rejectToken(log, signed);
@@ -107,9 +113,9 @@ function trustedIssuers(options: JwtVerifierOptions): Map<string, IssuerKeys> {
   const issuers = new Map<string, IssuerKeys>();
   for (const issuer of [options.issuer].flat()) {
     if (!keysUrl) requireSecureUrl('"issuer"', issuer, allowHttp);
-    if (isMultiTenant(issuer) && !options.toPrincipal) {
+    if (isMultiTenant(issuer) && !options.tenants) {
       throw new Error(
-        `the issuer ${issuer} stands for every tenant. Add "toPrincipal", and have it return undefined for a "tid" that you do not serve.`,
+        `the issuer ${issuer} stands for every tenant. List those that you serve in "tenants", or set it to 'any' and choose in "toPrincipal".`,
       );
     }
     const locate = (signal: AbortSignal): URL | Promise<URL> =>

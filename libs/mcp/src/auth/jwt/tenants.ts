@@ -19,6 +19,10 @@ export function tenantUnder(issuer: string, { iss, tid }: JsonObject): string | 
   return issuer.replace(PLACEHOLDER, tid) === iss ? tid : undefined;
 }
 
+export function isServed(tenant: string, tenants: readonly string[] | 'any' = []): boolean {
+  return tenants === 'any' || tenants.some((each) => each.toLowerCase() === tenant.toLowerCase());
+}
+
 /**
  * Whether the key `kid` may sign for `tenant`. The shared key set also has keys of single tenants,
  * each with its own `issuer`, and such a key must not vouch for another tenant.

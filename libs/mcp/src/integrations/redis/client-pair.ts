@@ -48,7 +48,9 @@ export class RedisClientPair {
     if (fault && !this.#isUp)
       warn(`${fault.message}. Requests that need it get 503 until it is up.`);
     else if (await this.#evicts()) {
-      warn('Redis may evict tasks and ended sessions. Set its maxmemory-policy to noeviction.');
+      throw new Error(
+        'Redis may evict tasks, grants and ended sessions. Set its maxmemory-policy to noeviction.',
+      );
     }
   }
 

@@ -19,8 +19,8 @@ export function watchDecorators(): void {
     name: unknown,
     descriptor?: PropertyDescriptor,
   ) => {
-    const remember = (_prototype: object, _name: unknown, { value }: PropertyDescriptor): void => {
-      if (typeof value === 'function') historyOf(prototype, name).add(value);
+    const remember = (_prototype: object, _name: unknown, current: PropertyDescriptor): void => {
+      watchValue(current, historyOf(prototype, name));
     };
     const isMethod = Array.isArray(decorators) && typeof descriptor?.value === 'function';
     const all = isMethod ? decorators.flatMap((each) => [each, remember]) : decorators;
@@ -47,24 +47,24 @@ export function trackMethod(
   descriptor: PropertyDescriptor,
 ): Set<Function> {
   const history = historyOf(prototype, name);
-  const remember = (value: unknown): void => {
-    if (typeof value === 'function') history.add(value);
-  };
   // The prototype keeps the method as it was written until all of its decorators have run.
-  remember(Object.getOwnPropertyDescriptor(prototype, name)?.value);
-  let current: unknown = descriptor.value;
-  remember(current);
+  const written: unknown = Object.getOwnPropertyDescriptor(prototype, name)?.value;
+  if (typeof written === 'function') history.add(written);
+  watchValue(descriptor, history);
   // The mark is absent from a wrapper that copied no metadata, even if there was no other to copy.
   Reflect.defineMetadata(`${MARK}${history.size}`, true, descriptor.value);
-  // Most wrappers assign `descriptor.value`, and a later one would hide that function from us.
-  Reflect.defineProperty(descriptor, 'value', {
-    get: () => current,
-    set(value: unknown) {
-      current = value;
-      remember(value);
-    },
-  });
   return history;
+}
+
+/** Most wrappers assign `descriptor.value`, and a later one would hide that function from us. */
+function watchValue(descriptor: PropertyDescriptor, history: Set<Function>): void {
+  let current: unknown;
+  const set = (value: unknown): void => {
+    current = value;
+    if (typeof value === 'function') history.add(value);
+  };
+  set(descriptor.value);
+  Reflect.defineProperty(descriptor, 'value', { get: () => current, set });
 }
 
 /** Whether `key` is the mark that `trackMethod` leaves, which means nothing to an enhancer. */
