@@ -2,6 +2,7 @@ import { Controller, Get, Injectable, UseGuards } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import { ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
 import { McpEvent, McpTool, McpToolProvider } from 'nest-mcp-server';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { namesOf } from '../catalog/clients.js';
 import { loggedInAs, LoginGuard, Roles, RolesGuard } from '../catalog/roles.fixture.js';
 import { startReceiver } from '../events/receiver.js';
@@ -9,6 +10,7 @@ import { DECLARED } from '../events/shop.js';
 import { type AppSetup, type RunningApp, startApp } from '../support/app.js';
 import { startProcess } from '../support/process.js';
 import { textOf, Wire } from '../support/wire.js';
+import { TaskClient } from '../tasks/client.js';
 
 let app: RunningApp;
 afterEach(() => app?.close());
@@ -97,6 +99,24 @@ it("`filter` sees whom the guard on the tool's class logged in", async () => {
   expect((await wire(loggedInAs('ann')).call('report')).error.message).toContain('Unknown tool');
 });
 
+it("`filter` sees that user in a list and in a task's poll too", async () => {
+  @UseGuards(LoginGuard)
+  class Guarded {
+    @McpTool({ task: 'required' }) report() {
+      return 'report';
+    }
+  }
+  const filter = (ctx) => () => ctx.request.user?.id === 'pro';
+  await start({ options: { filter }, providers: [Guarded] });
+  const listed = async (headers) => namesOf((await wire(headers).request('tools/list')).result);
+  expect(await listed(loggedInAs('pro'))).toEqual(['report']);
+  expect(await listed(loggedInAs('ann'))).toEqual([]);
+  expect(await listed({})).toEqual([]);
+  const pro = new TaskClient(app.url);
+  Object.assign(pro.options.headers!, loggedInAs('pro'));
+  expect(await pro.resultOf(await pro.start('report'))).toBe('report');
+});
+
 describe('a tool with no guard', () => {
   const behind = (guard) => {
     @Controller()
@@ -111,6 +131,13 @@ describe('a tool with no guard', () => {
     await expect(start({ ...behind(LoginGuard), providers })).rejects.toThrow(
       /Users has guards.*Tools\.report.*"auth: false"/,
     );
+  });
+
+  it('is refused when it is added after the boot', async () => {
+    await start(behind(LoginGuard));
+    const add = () => app.server.addTool({ name: 'late', description: 'Late.' }, () => 'secret');
+    expect(add).toThrow(/Users has guards.*"late"/);
+    expect((await wire().call('late')).result).toBeUndefined();
   });
 
   it.each([
@@ -163,6 +190,57 @@ describe('events', () => {
       banned.clear();
       await receiver.stop();
     }
+  });
+
+  describe('with a webhook', () => {
+    let receiver;
+    beforeEach(async () => void (receiver = await startReceiver()));
+    afterEach(() => receiver.stop());
+    const hooked = (options = {}) => ({
+      events: { privateCallbacks: [receiver.origin] },
+      ...options,
+    });
+    const subscribe = (tenant) =>
+      wire(loggedInAs('1', tenant)).request('events/subscribe', {
+        name: 'alert',
+        delivery: { mode: 'webhook', url: receiver.url(`/${tenant}`), secret: receiver.secret },
+      });
+
+    it('end it when the event is hidden from its refresh', async () => {
+      let isShown = true;
+      const options = hooked({ filter: () => () => isShown });
+      await start({ options, providers: [Alerts, ...globally(TenantLogin)] });
+      expect((await subscribe('acme')).result.id).toBeDefined();
+      isShown = false;
+      expect((await subscribe('acme')).error).toBeDefined();
+      expect((await receiver.until('/acme', 1))[0].body.type).toBe('terminated');
+    });
+
+    it("ask the method in the subscriber's own async store", async () => {
+      const tenants = new AsyncLocalStorage();
+      class Own {
+        @McpEvent({ name: 'alert', description: 'An alert.', payload: { type: 'object' } })
+        alert(_input, { to }) {
+          return to === (tenants.getStore() ?? to);
+        }
+      }
+      await start({
+        options: hooked(),
+        providers: [Own, ...globally(TenantLogin)],
+        configure: (nest) =>
+          void nest.use(({ headers }, _res, next) => tenants.run(headers['x-user'], next)),
+      });
+      await subscribe('acme');
+      for (const to of ['1,bolt', '1,acme'])
+        await app.server.emit('alert', { to }, { to: 'everyone' });
+      expect((await receiver.until('/acme', 1))[0].body.data).toEqual({ to: '1,acme' });
+    });
+  });
+
+  it('take an emit to a tenant where middleware may log users in', async () => {
+    const configure = (nest) => void nest.use((_request, _response, next) => next());
+    await start({ providers: [Alerts], configure });
+    await expect(app.server.emit('alert', {}, { to: { tenant: 'acme' } })).resolves.toBeUndefined();
   });
 
   it('reject an emit to a tenant where nobody logs in', async () => {

@@ -43,7 +43,12 @@ describeWith('redis-server', "a tenant's tools on several replicas", () => {
     redis = await startRedis(DURABLE);
     const start = (replica: string, works: boolean) => {
       const tasks = bullmqTasks({ connection: redis.url, worker: works, ...PATIENT });
-      const options = { auth: auth(), secret: 's'.repeat(32), tasks };
+      const options = {
+        auth: auth(),
+        secret: 's'.repeat(32),
+        tasks,
+        around: (_ctx, next) => next(),
+      };
       return startApp({ providers: providersOn(replica), options });
     };
     [web, worker] = [await start('web', false), await start('worker', true)];

@@ -34,6 +34,7 @@ const mcp = McpModule.forRoot({
       return { subject, tenant, scopes: ['orders:read'], audience: resource };
     },
   },
+  around: (_ctx, next) => next(),
   events: {
     privateCallbacks: [CALLBACKS],
     runner: bullmqEvents({ connection: REDIS_URL, timeoutMs: 20_000 }),

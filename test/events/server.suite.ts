@@ -188,16 +188,17 @@ describe('a server', () => {
     it.each([
       ['acme', { subject: 'ann' }, 'Write "to: { subject, tenant }"'],
       [undefined, { tenant: 'acme' }, 'no subscriber has one'],
-      ['acme', { subject: 'ann', tenant: undefined }, 'sent'],
-      ['acme', { tenant: 'globex' }, 'sent'],
-      [undefined, { subject: 'bob' }, 'sent'],
-    ])('for a subscriber of the tenant %s, ends %j with %j', async (tenant, to, outcome) => {
+      ['acme', { subject: 'ann', tenant: undefined }, ''],
+      ['acme', { tenant: 'globex' }, ''],
+      [undefined, { subject: 'bob' }, ''],
+    ])('for a subscriber of the tenant %s, takes %j, and logs %j', async (tenant, to, outcome) => {
       const server = await boot();
       await server.emit(name, ORDER, { to });
       const client = await createTestClient(server, { principal: { ...principal, tenant } });
       const shipped = await client.subscribe(name);
-      const sent = server.emit(name, ORDER, { to }).then(() => 'sent');
-      expect(await sent.catch(String)).toContain(outcome);
+      const warn = jest.spyOn(Logger.prototype, 'warn');
+      await server.emit(name, ORDER, { to });
+      expect(warn.mock.calls).toEqual(outcome ? [[expect.stringContaining(outcome)]] : []);
       await server.emit(name, ORDER, { to: 'everyone', id: 'last' });
       expect((await shipped.next()).eventId).toBe('last');
     });

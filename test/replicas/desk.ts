@@ -45,6 +45,7 @@ export function startReplica(probe: Probe, options: Partial<McpModuleOptions>, a
     options: {
       secret: SECRET,
       auth: false,
+      around: (_ctx, next) => next(),
       ...hooks,
       ...options,
       limits: { shutdownMs: 0, ...options.limits },

@@ -8,7 +8,7 @@ import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { ADAPTERS, type RunningApp, startApp } from '../support/app.js';
 import { describeWith } from '../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
-import { textOf } from '../support/wire.js';
+import { textOf, Wire } from '../support/wire.js';
 import { TaskClient } from './client.js';
 import { AUTH, SECRET, tokenOf } from './fixture.js';
 
@@ -111,6 +111,23 @@ it.each(ADAPTERS)(
   },
 );
 
+it.each(['guard', 'interceptor'])(
+  'the %s of nestjs-cls keeps what its middleware set, in a call and in a task',
+  async (kind) => {
+    class Tenant {
+      @McpTool({ task: 'optional' }) tenant() {
+        return ClsServiceManager.getClsService().get('tenant');
+      }
+    }
+    const middleware = { mount: true, setup: (cls) => cls.set('tenant', 'acme') };
+    const imports = [ClsModule.forRoot({ middleware, [kind]: { mount: true } })];
+    app = await startApp({ imports, providers: [Tenant] });
+    expect(textOf((await new Wire(app.url, 'modern').call('tenant')).result)).toBe('acme');
+    const ann = new TaskClient(app.url);
+    expect(await ann.resultOf(await ann.start('tenant'))).toBe('acme');
+  },
+);
+
 describeWith('redis-server', 'a task in a queue', () => {
   let redis: RunningRedis;
   beforeAll(async () => void (redis = await startRedis()));
@@ -127,6 +144,32 @@ describeWith('redis-server', 'a task in a queue', () => {
 
   it('fails the boot if nothing would open the async store', async () => {
     await expect(start(queued())).rejects.toThrow(/Rows\.rows.*ClsService.*"around/);
+  });
+
+  describe("where a store may be in a file's own variable", () => {
+    class Report {
+      @McpTool({ task: 'required' }) report() {}
+    }
+    const boot = async (setup) =>
+      (app = await startApp({
+        providers: [Report],
+        options: queued({ secret: SECRET }),
+        ...setup,
+      }));
+    const pass = (_request, _response, next) => next();
+    const hook = (nest) => nest.getHttpAdapter().getInstance().addHook('onRequest', pass);
+
+    it.each([
+      ['a guard', { providers: [Report, { provide: APP_GUARD, useClass: Login }] }],
+      ['middleware', { adapter: 'express', configure: (nest) => void nest.use(pass) }],
+      ['a hook', { adapter: 'fastify', configure: (nest) => void hook(nest) }],
+    ])('fails the boot for %s', async (_what, setup) => {
+      await expect(boot(setup)).rejects.toThrow(/Report\.report.*guard or middleware.*"around"/);
+    });
+
+    it.each(ADAPTERS)('boots if nothing could open one, on %s', async (adapter) => {
+      await expect(boot({ adapter })).resolves.toBeDefined();
+    });
   });
 
   it('fails the boot if a guard fills a request-scoped provider for it', async () => {

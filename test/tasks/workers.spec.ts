@@ -10,7 +10,13 @@ import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
 import { accept, TaskClient } from './client.js';
 import { AUTH, jobs, Probe, SECRET, tokenOf } from './fixture.js';
 
-const COMMON = { version: '1.0.0', secret: SECRET, auth: AUTH, limits: { shutdownMs: 0 } };
+const COMMON = {
+  version: '1.0.0',
+  secret: SECRET,
+  auth: AUTH,
+  around: (_ctx, next) => next(),
+  limits: { shutdownMs: 0 },
+};
 
 describeWith('redis-server', 'workers on BullMQ', () => {
   let redis: RunningRedis;

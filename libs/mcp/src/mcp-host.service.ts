@@ -13,6 +13,8 @@ import {
   ModulesContainer,
 } from '@nestjs/core';
 import { McpOAuth } from './auth/mcp-oauth.js';
+import type { Binding } from './core/call/binding.js';
+import type { Catalog } from './core/catalog/catalog.js';
 import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.js';
 import { withPlace } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
@@ -20,7 +22,7 @@ import { coreOptionsFor, extensionsFor } from './extensions/index.js';
 import { isTaskTool } from './extensions/tasks/tasks.extension.js';
 import { asyncStoresIn, checkScopeCarried } from './sources/providers/request-state.js';
 import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
-import { checkNoOpenEntries } from './sources/providers/open-entries.js';
+import { checkNoOpenEntries, isOpen, originsIn } from './sources/providers/open-entries.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
 import { explainMissingMetadata } from './nest/discovery/missing-metadata.js';
@@ -33,6 +35,7 @@ import { withHookFunctions } from './nest/options/hooks.js';
 import { checkModuleOptions, type McpModuleOptions } from './nest/options/module-options.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { MCP_ID, MCP_OPTIONS, MCP_STDIO, type Previewable } from './nest/tokens.js';
+import { loginGuardsIn } from './sources/list-guards.js';
 import { AppSources } from './sources/index.js';
 import { HttpEndpoint } from './transports/http/http-endpoint.js';
 
@@ -137,6 +140,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     const register = (registrar: Registrar): void => {
       remove = withPlace(place, () => registrar.add(declaration, origin));
     };
+    if (this.engine) this.#checkGuarded([origin], this.engine.runtime.endpoint);
     if (this.#registrar) register(this.#registrar);
     else this.#early.add(register);
     return () => (remove ? remove() : this.#early.delete(register));
@@ -166,9 +170,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     if (options.tasks || runtime.store.backplane.shared) {
       for (const tool of runtime.catalog.tools.where(isTaskTool)) checkScopeCarried(tool, modules);
     }
-    if (options.auth === undefined && !this.#isStdio && !this.#isPreview) {
-      withPlace(place, () => checkNoOpenEntries(runtime.catalog, runtime.endpoint, modules));
-    }
+    withPlace(place, () => this.#checkGuarded(originsIn(runtime.catalog), runtime.endpoint));
     this.#early.clear();
     this.#registrar = registrar;
     this.engine = engine;
@@ -185,12 +187,19 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
 
   async #createEngine(options: McpModuleOptions, place: string): Promise<Engine> {
     await this.enhancers.loadGlobals(options);
+    const bindings = await endpointBindings(options.decorators ?? [], this.enhancers);
+    const asyncStores = asyncStoresIn([...this.modules.values()]);
+    this.enhancers.clsStore = asyncStores.find(({ name }) => name === 'ClsService');
     const framework = {
       log: this.#logger,
       schemaOptions: this.enhancers.schemaOptions,
-      asyncStores: asyncStoresIn([...this.modules.values()]),
+      asyncStores,
+      preparesRequestFor: (binding: Binding) =>
+        this.#http.middleware?.hasAny === true || ![bindings.endpoint, binding].every(isOpen),
+      hasOwnCaller: this.#isStdio,
+      loginGuardsIn: (catalog: Catalog) => loginGuardsIn(catalog, bindings.endpoint),
       checkEntry: (entry: McpEntryOptions) => this.#checkScopes(entry, options),
-      ...(await endpointBindings(options.decorators ?? [], this.enhancers)),
+      ...bindings,
     };
     const page = options.page ? [options.page.extension(options.defaultToolsets)] : [];
     const serverOptions = withHookFunctions(options);
@@ -202,6 +211,11 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
           ...page,
         ]),
     );
+  }
+
+  #checkGuarded(entries: Parameters<typeof checkNoOpenEntries>[0], endpoint: Binding): void {
+    if (this.#options.auth !== undefined || this.#isStdio || this.#isPreview) return;
+    checkNoOpenEntries(entries, endpoint, [...this.modules.values()]);
   }
 
   #checkScopes({ scopes }: McpEntryOptions, { auth }: McpModuleOptions): void {

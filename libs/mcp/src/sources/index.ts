@@ -54,6 +54,7 @@ export class AppSources {
       const { httpAdapter } = adapterHost;
       if (!httpAdapter) return;
       beforeInit(httpAdapter, () => {
+        http.middleware?.endSetup();
         this.#routes.prepare(httpAdapter);
         if (!this.#graphql) return;
         this.#graphql.prepare(modules);

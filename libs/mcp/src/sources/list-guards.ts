@@ -1,9 +1,12 @@
 import type { CanActivate } from '@nestjs/common';
 import type { Binding } from '../core/call/binding.js';
+import type { Catalog } from '../core/catalog/catalog.js';
 import { RequestBinding } from './app-request/request-invocation.js';
 import { NO_ENHANCERS } from './providers/enhancers.service.js';
 import type { InstanceRef } from './providers/instance-ref.js';
 import { NestBinding } from './providers/nest-binding.js';
+import { originsIn } from './providers/open-entries.js';
+import { isThrottler } from './providers/throttlers.js';
 
 /** Finds, among the guards of each entry, those that the option `listGuards` names. */
 export class ListGuards {
@@ -43,4 +46,25 @@ export class ListGuards {
     for (const type of matching) this.#unused.delete(type);
     return matching.length > 0;
   }
+}
+
+/**
+ * The first of each entry's own guards, which is where a login stands. Each is bound once, with the
+ * endpoint's metadata, since that of a public entry would make it skip the login.
+ */
+export function loginGuardsIn(catalog: Catalog, endpoint: Binding): Binding[] {
+  const logins = new Map<unknown, Binding>();
+  for (const { binding: entry } of originsIn(catalog)) {
+    const binding = entry instanceof RequestBinding ? entry.declared : entry;
+    if (!(binding instanceof NestBinding && endpoint instanceof NestBinding)) continue;
+    const { guards, globals } = binding.pipeline;
+    const first = guards
+      .slice(globals?.guards.length)
+      .find((ref) => !isThrottler(ref.instance ?? ref.wrapper.metatype));
+    if (!first) continue;
+    const pipeline = { ...NO_ENHANCERS, guards: [first] };
+    const login = new NestBinding(endpoint.handler, () => pipeline, binding.app, 'fallback');
+    logins.set(first.instance ?? first.wrapper, login);
+  }
+  return [...logins.values()];
 }

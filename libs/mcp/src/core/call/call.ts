@@ -35,7 +35,8 @@ export interface Negotiated {
 /** One of the app's `AsyncLocalStorage` objects. `name` is that of its provider. */
 export interface AsyncStore {
   readonly name: string;
-  isOpen(): boolean;
+  /** What it holds in the current async context. */
+  read(): unknown;
 }
 
 /** What a call needs from the app, in either era. */

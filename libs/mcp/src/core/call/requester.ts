@@ -3,8 +3,8 @@ import { isObject, type JsonObject } from '../protocol/json.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
 import { MODERN } from '../protocol/versions.js';
-import { type AsyncScope, currentScope } from './binding.js';
-import { Call, type EraHooks } from './call.js';
+import { type AsyncScope, type Binding, currentScope } from './binding.js';
+import { type AppHooks, type AsyncStore, Call, type EraHooks } from './call.js';
 import type { McpContext } from './context.js';
 import { DISTINCTIVE_LENGTH, SECRET_NAME } from './credentials.js';
 import { NO_CHANNEL, standInRequest, userOf } from './exchange.js';
@@ -93,7 +93,7 @@ export function requesterOf(call: Call, trace: Record<string, string> | undefine
       raw: raw && stored(raw, ['request', 'raw']),
     },
     marks: snapshot.marks,
-    stores: call.hooks.asyncStores.filter((store) => store.isOpen()).map(({ name }) => name),
+    stores: call.hooks.asyncStores.filter(isOpen).map(({ name }) => name),
     ...Object(snapshot.take({ client, meta, trace }, [], Infinity)),
   };
   return JSON.parse(JSON.stringify(requester));
@@ -159,7 +159,7 @@ export class BackgroundCall extends Call {
   override run(work: () => unknown, context?: McpContext): Promise<unknown> {
     return super.run(() => {
       const { asyncStores } = this.hooks;
-      const closed = asyncStores.find((each) => this.#stores.includes(each.name) && !each.isOpen());
+      const closed = asyncStores.find((each) => this.#stores.includes(each.name) && !isOpen(each));
       if (!closed) return work();
       throw new Error(
         `The request had an async store in ${closed.name}, which work in the background lacks. ` +
@@ -167,6 +167,10 @@ export class BackgroundCall extends Call {
       );
     }, context);
   }
+}
+
+function isOpen(store: AsyncStore): boolean {
+  return store.read() !== undefined;
 }
 
 function standInFor(requester: Requester): Omit<LiveRequester, 'scope'> {
@@ -183,15 +187,26 @@ function standInFor(requester: Requester): Omit<LiveRequester, 'scope'> {
   return { principal, request };
 }
 
-/** Fails the boot if `place` would run in the background without a store that its request had. */
+/**
+ * Throws if `work` would run in the background without a store that its request may have had. Node
+ * can't list the stores, so any guard or middleware is taken to open one.
+ */
 export function checkStoresCarried(
-  place: string,
-  { asyncStores: [store], around }: Pick<EraHooks, 'asyncStores' | 'around'>,
+  work: string,
+  binding: Binding,
+  { appHooks: { asyncStores, around }, preparesRequestFor }: StoreOpeners,
 ): void {
-  if (!store || around) return;
+  const [store] = asyncStores;
+  if (around || !(store || preparesRequestFor?.(binding))) return;
+  const lost = store ? `in ${store.name}` : 'of any guard or middleware';
   throw new Error(
-    `${place} runs apart from its request, where the async store in ${store.name} is empty, so ` +
-      'a query could miss its tenant. Add "around: (ctx, next) => …" to McpModule, and open the ' +
-      'store there from ctx.principal or ctx.request.',
+    `${work} runs apart from its request, where the async store ${lost} is empty, so a query ` +
+      'could miss its tenant. Add "around" to McpModule, and open the store there from ' +
+      'ctx.principal or ctx.request. With no such store, write "around: (_ctx, next) => next()".',
   );
+}
+
+interface StoreOpeners {
+  readonly appHooks: AppHooks;
+  readonly preparesRequestFor?: (binding: Binding) => boolean;
 }

@@ -1,6 +1,8 @@
+import { type Binding, inScope, type Permit } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import type { McpContext } from '../call/context.js';
 import { toProtocolError } from '../call/failure.js';
+import { tryGuards } from '../call/guards.js';
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
 import type { McpToolAnnotations, ToolOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
@@ -24,15 +26,37 @@ export type McpFilter = (
 const everything = (): boolean => true;
 
 /** Applies the option `filter`. Whatever goes wrong in it fails the request. */
-export function byFilter(filter: McpFilter): ViewAdjuster {
-  return (call) => () => adjustmentBy(filter, call);
+export function byFilter(filter: McpFilter, findLogins: () => readonly Binding[]): ViewAdjuster {
+  let logins: readonly Binding[] | undefined;
+  return (call) => async () =>
+    adjustmentBy(filter, call, await loginOf(call, (logins ??= findLogins())));
 }
 
-async function adjustmentBy(filter: McpFilter, call: Call): Promise<ViewAdjustment> {
+/**
+ * A list, or a poll of a task, passes no entry's guards. So if the login is on the entries, it is
+ * asked here, and `filter` gives one verdict for a user in every method.
+ */
+async function loginOf(call: Call, logins: readonly Binding[]): Promise<Permit | undefined> {
+  if (call.exchange.principal || call.context.request?.user) return undefined;
+  for (const login of logins) {
+    const permit = await inScope(call.scope, () => tryGuards(call, login, { body: {} }));
+    if (permit?.invocation.request.user) return permit;
+  }
+  return undefined;
+}
+
+async function adjustmentBy(
+  filter: McpFilter,
+  call: Call,
+  login?: Permit,
+): Promise<ViewAdjustment> {
+  const { context } = login?.invocation ?? call;
   const fail = (error: unknown): never => {
     throw toProtocolError(call.explain(error, 'The "filter"'));
   };
-  const test = await call.run(() => filter(call.context)).catch(fail);
+  const test = await inScope(login?.scope, () => call.run(() => filter(context), context)).catch(
+    fail,
+  );
   if (typeof test !== 'function') return fail(new Error('It must give a function of an entry.'));
   return {
     affects: everything,

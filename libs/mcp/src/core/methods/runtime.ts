@@ -27,6 +27,12 @@ export interface Framework {
   /** The same guards for a request that uses entries, if the endpoint has metadata such as a role. */
   readonly endpointRules?: Binding;
   readonly asyncStores?: readonly AsyncStore[];
+  /** Whether middleware or a guard, other than a throttler, runs before this binding's handler. */
+  readonly preparesRequestFor?: (binding: Binding) => boolean;
+  /** Whoever starts the process gives its caller, as over stdio. */
+  readonly hasOwnCaller?: boolean;
+  /** The guards by which the catalogue's entries may log a user in, each bound alone. */
+  readonly loginGuardsIn?: (catalog: Catalog) => readonly Binding[];
   /** Throws for an entry that the app can't serve as it is declared. */
   readonly checkEntry?: (options: McpEntryOptions) => void;
 }

@@ -60,11 +60,7 @@ export function createRuntime(
   const isProtected = (): boolean => Boolean(options.auth) || endpoint.guarded || fallback.guarded;
 
   const runtime: Runtime = {
-    log,
-    schemaOptions,
-    endpoint,
-    fallback,
-    endpointRules: framework.endpointRules,
+    ...framework,
     options: telemetry ? { ...options, telemetry } : options,
     limits,
     isProtected,

@@ -1,3 +1,4 @@
+import type { Binding } from '../call/binding.js';
 import type { Exchange, Reply } from '../call/exchange.js';
 import { EMPTY } from '../call/plan.js';
 import type { Era } from '../eras/era.js';
@@ -47,6 +48,7 @@ export class Engine {
     for (const extension of extensions) runtime.catalog.extend(extension);
     const wrappers = extensions.flatMap((each) => each.wrapToolRun ?? []);
     const adjusters = extensions.flatMap((each) => each.adjustView ?? []);
+    const findLogins = (): readonly Binding[] => framework.loginGuardsIn?.(runtime.catalog) ?? [];
 
     this.runtime = runtime;
     this.extensions = extensions;
@@ -57,7 +59,7 @@ export class Engine {
       byToolsets(options.defaultToolsets),
       byVisibleOption,
       byReceivedHeaders(runtime.catalog),
-      ...(options.filter ? [byFilter(options.filter)] : []),
+      ...(options.filter ? [byFilter(options.filter, findLogins)] : []),
     ]);
     this.#modern = modernEra(runtime, this.#runTool, extensions);
     this.#legacy = legacyEra(runtime, this.#runTool, extensions);

@@ -73,7 +73,7 @@ export async function startEvents(
   const store = { log, index, enqueue, concurrency };
 
   const sender = new WebhookSender(privateCallbacks, runtime.log);
-  const webhooks = new WebhookStore(runtime, store);
+  const webhooks = new WebhookStore(runtime, store, !runner);
   const roster = new EventRoster([...events.values()], store, work);
   const parts = { events, roster, runner: store, webhooks, sender };
   const worker = new WebhookWorker(runtime, server, parts);
@@ -104,7 +104,12 @@ export async function startEvents(
   const accountOf = ({ call }: EventUse): ByteAccount =>
     new ByteAccount(runtime.budget, holderOf(call, UNKNOWN_CALLERS));
   const methods = new WebhookMethods(runtime, log, webhooks, sender, maxTtlMs);
-  const tenants = new TenantCheck(index, work);
+  const tenants = new TenantCheck(runtime.log);
+  const hasLogin = ({ delivery, binding }: EventEntry): boolean =>
+    delivery.includes('webhook') ||
+    Boolean(runtime.hasOwnCaller || runtime.preparesRequestFor?.(binding)) ||
+    // A worker does not see what the main file of a server sets up.
+    (runner !== undefined && !server.isServer());
   const forSubscriber =
     <T>(serve: (use: EventUse) => T) =>
     (use: EventUse): T => {
@@ -113,10 +118,10 @@ export async function startEvents(
     };
   let isClosed = false;
   return {
-    async append({ key, delivery }, to, text) {
+    async append(event, to, text) {
       if (isClosed) throw new Error('the server has shut down.');
-      await tenants.check(to, delivery.includes('webhook'));
-      const topic = topicOf(key, to);
+      tenants.check(to, hasLogin(event));
+      const topic = topicOf(event.key, to);
       const hasWebhooks = await log.append(topic, text);
       bus.announce('event-appended', { topic });
       if (hasWebhooks) await enqueue([{ type: 'fan-out', topic }], groupOf(topic));

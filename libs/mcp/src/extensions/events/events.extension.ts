@@ -84,8 +84,10 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     checkCatalog() {
       const [first] = list.values();
       if (first && !events.runner) checkInProcess(first, runtime);
-      const hooked = [...list.values()].find(({ delivery }) => delivery.includes('webhook'));
-      if (hooked) checkStoresCarried(`${hooked.place}: for a webhook, it`, runtime.appHooks);
+      for (const { place, binding, delivery } of events.runner ? list.values() : []) {
+        if (!delivery.includes('webhook')) continue;
+        checkStoresCarried(`${place}: for a webhook, it`, binding, runtime);
+      }
     },
     async start(server) {
       if (list.size === 0) return;

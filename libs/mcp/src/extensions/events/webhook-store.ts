@@ -1,5 +1,7 @@
 import { Records } from '../../core/backplane/store.js';
+import { type AsyncScope, currentScope } from '../../core/call/binding.js';
 import { matchesCaller, type NamedCaller } from '../../core/call/caller.js';
+import { after } from '../../core/call/timers.js';
 import type { Holder } from '../../core/limits/quota.js';
 import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
@@ -26,10 +28,12 @@ export class WebhookStore {
   readonly #seal: Seal;
   readonly #slots: SharedQuota;
   readonly #sizes: SharedQuota;
+  readonly #scopes = new Map<string, { scope: AsyncScope; expiry: NodeJS.Timeout }>();
 
   constructor(
     private readonly runtime: Pick<Runtime, 'store' | 'limits' | 'log' | 'sealFor'>,
     private readonly runner: Pick<EventStore, 'index' | 'enqueue'>,
+    private readonly runsInProcess: boolean,
   ) {
     this.#records = new Records(
       runtime.store,
@@ -103,12 +107,18 @@ export class WebhookStore {
     await this.#sizes.setSize(holderOf(key), key.id, 0, 0);
   }
 
+  /** The async context of the last refresh, with the app's stores. Only its own process has it. */
+  scopeOf(id: string): AsyncScope | undefined {
+    return this.#scopes.get(id)?.scope;
+  }
+
   /** Creates or refreshes a subscription, and has it look at the log. */
   async save(
     key: WebhookKey,
     ttlMs: number,
     make: (stored: Webhook | undefined) => Webhook,
   ): Promise<Webhook> {
+    if (this.runsInProcess) this.#keepScope(key.id, ttlMs);
     // The index comes first, so that no stored subscription is out of reach of a revocation.
     await this.runner.index.add(indexedUnder(key), key.id, ttlMs);
     const saved = await this.#records.update(key.id, (stored) => make(unlessExpired(stored)));
@@ -121,6 +131,7 @@ export class WebhookStore {
 
   /** With an error, the endpoint is told why. */
   async end(webhook: Webhook, error?: McpProtocolError): Promise<void> {
+    this.#forgetScope(webhook.id);
     await this.#records.delete(webhook.id);
     if (error) await this.tell(webhook, { type: 'terminated', error: errorJson(error) });
     await this.runner.index.remove(indexedUnder(webhook), webhook.id);
@@ -129,6 +140,17 @@ export class WebhookStore {
     const again = await this.read(webhook.id);
     if (again)
       await this.runner.index.add(indexedUnder(again), again.id, again.expiresAt - Date.now());
+  }
+
+  #keepScope(id: string, ttlMs: number): void {
+    this.#forgetScope(id);
+    const expiry = after(ttlMs, () => this.#forgetScope(id)).unref();
+    this.#scopes.set(id, { scope: currentScope(), expiry });
+  }
+
+  #forgetScope(id: string): void {
+    clearTimeout(this.#scopes.get(id)?.expiry);
+    this.#scopes.delete(id);
   }
 
   idsAt(address: string): Promise<string[]> {

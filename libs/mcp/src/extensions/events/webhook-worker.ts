@@ -1,3 +1,4 @@
+import { inScope } from '../../core/call/binding.js';
 import { SetMap } from '../../core/call/set-map.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
@@ -141,10 +142,11 @@ export class WebhookWorker {
     const secrets = webhook && (await webhooks.secretsOf(webhook));
     if (!webhook || !secrets) return undefined;
 
+    const scope = webhooks.scopeOf(id);
     const batch = new WebhookBatch(webhook, runtime.log);
     await batch.load(runner.log, account, now);
     const ending = await batch.judge((entry) =>
-      verdictOn(entry, event, secrets, this.server, runtime),
+      inScope(scope, () => verdictOn(entry, event, secrets, this.server, runtime)),
     );
     // While the method ran, the subscription may have ended, or got another secret.
     const current = await webhooks.read(id);

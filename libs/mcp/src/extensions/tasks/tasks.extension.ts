@@ -52,6 +52,14 @@ export function tasksExtension(
   // With a shared runner, a task may be of a tool that only newer replicas have.
   const mayHaveTasks = (): boolean => runner !== undefined || hasTaskTools();
 
+  const checkTool = (tool: ToolEntry): ToolEntry => {
+    const { task, detach }: TaskToolOptions = tool.options;
+    if (detach && !task) throw new Error('"detach" is for tasks. Set "task" too.');
+    // With a shared backplane, a later round may run on another replica.
+    if (task && (runner || shared)) checkStoresCarried('its task', tool.binding, core);
+    return tool;
+  };
+
   return {
     capabilities: (era) => (era === 'modern' && hasTaskTools() ? TASKS.declared : undefined),
     toolOptions: {
@@ -64,11 +72,6 @@ export function tasksExtension(
         'tasks/update': offeredIf(mayHaveTasks, methods.update),
         'tasks/cancel': offeredIf(mayHaveTasks, methods.cancel),
       },
-    },
-    checkCatalog() {
-      // With a shared backplane, a later round may run on another replica.
-      const [first] = runner || shared ? tools.where(isTaskTool) : [];
-      if (first) checkStoresCarried(`${first.place}: its task`, core.appHooks);
     },
     nameParams: TASK_NAME_PARAMS,
     listenTopics: {
@@ -113,10 +116,4 @@ export function backplaneFor({
 export function isTaskTool(tool: ToolEntry): boolean {
   const { task }: TaskToolOptions = tool.options;
   return task !== undefined;
-}
-
-function checkTool(tool: ToolEntry): ToolEntry {
-  const { task, detach }: TaskToolOptions = tool.options;
-  if (detach && !task) throw new Error('"detach" is for tasks. Set "task" too.');
-  return tool;
 }

@@ -111,6 +111,23 @@ export function watchUse(adapter: AbstractHttpAdapter, listener: (path: string) 
   };
 }
 
+/** Tells `listener` of each middleware, and each plugin or hook of Fastify, from now on. */
+export function watchSetup(adapter: AbstractHttpAdapter, listener: () => void): void {
+  const ways: [object, string][] = [
+    [adapter, 'use'],
+    [adapter, 'register'],
+    [adapter.getInstance(), 'addHook'],
+  ];
+  for (const [holder, name] of ways) {
+    const original: unknown = Reflect.get(holder, name);
+    if (typeof original !== 'function') continue;
+    Reflect.set(holder, name, function (this: unknown, ...args: unknown[]): unknown {
+      listener();
+      return Reflect.apply(original, this, args);
+    });
+  }
+}
+
 /** Tells `listener` all that the modules give to `forRoutes()`. */
 export function watchForRoutes(
   adapter: AbstractHttpAdapter,

@@ -10,6 +10,7 @@ import {
   type MountAt,
   watchConfiguring,
   watchForRoutes,
+  watchSetup,
   watchUse,
 } from '../internals/middleware.js';
 
@@ -44,6 +45,8 @@ export class AppMiddleware {
   readonly #used: MountedMiddleware = { paths: [], coversBelow: true };
   readonly #isExpress: boolean;
   readonly #endpoints: (() => string)[] = [];
+  #isInSetup = true;
+  #hasSetUpAny = false;
 
   /** Must be called before the app is initialized. The servers of one app share an instance. */
   static watch(
@@ -55,6 +58,7 @@ export class AppMiddleware {
     const middleware = watched.get(adapter) ?? new AppMiddleware(adapter, config, modules);
     watched.set(adapter, middleware);
     middleware.#endpoints.push(endpointPath);
+    middleware.beginSetup();
     return middleware;
   }
 
@@ -71,6 +75,22 @@ export class AppMiddleware {
     interceptMounting(adapter, (method, mountAt) => this.#recording(method, mountAt));
     watchForRoutes(adapter, modules, (route) => this.controllers.add(route));
     watchUse(adapter, (path) => this.#used.paths.push(path));
+    watchSetup(adapter, () => (this.#hasSetUpAny ||= this.#isInSetup));
+  }
+
+  /** Whether the app has any middleware, plugin or hook of its own. */
+  get hasAny(): boolean {
+    return this.#hasSetUpAny || this.#mounted.length > 0;
+  }
+
+  /** The app's main file has yet to run, so what was added until now is ours. */
+  beginSetup(): void {
+    this.#hasSetUpAny = false;
+  }
+
+  /** What is added from now on is ours or Nest's, such as the body parser. */
+  endSetup(): void {
+    this.#isInSetup = false;
   }
 
   /** The paths that have middleware which the endpoint lacks. One that ends in `*` is a prefix. */

@@ -10,6 +10,7 @@ import {
   UnauthorizedException,
 } from '@nestjs/common';
 import { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
+import type { AsyncStore } from '../../core/call/call.js';
 import type { McpContext } from '../../core/call/context.js';
 import type { McpEnhancerKind, McpModuleOptions } from '../../nest/options/module-options.js';
 import type { SchemaOptions } from '../../core/schema/schema.js';
@@ -56,6 +57,8 @@ const VERIFIED_ONLY: InstanceRef<CanActivate> = {
 export class Enhancers implements OnModuleInit {
   replacedGuards = new ReplacedGuards();
   hasCredentials = false;
+  /** The store of nestjs-cls, if the app has it. */
+  clsStore: AsyncStore | undefined;
   #globals = NO_ENHANCERS;
   #chosen: readonly McpEnhancerKind[] = [];
   #countAtLoad: number | undefined;

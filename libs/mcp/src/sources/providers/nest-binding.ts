@@ -44,7 +44,7 @@ export class NestBinding implements Binding {
     readonly handler: Handler,
     /** Called on first use, since the global enhancers are known only from the boot on. */
     private readonly pipelineOf: () => Pipeline,
-    readonly app: Pick<Enhancers, 'moduleRef' | 'replacedGuards' | 'hasCredentials'>,
+    readonly app: Pick<Enhancers, 'moduleRef' | 'replacedGuards' | 'hasCredentials' | 'clsStore'>,
     /** The endpoint's own guards run once for a request. The fallback has guards and no handler. */
     readonly role: 'entry' | 'endpoint' | 'fallback' = 'entry',
   ) {}
@@ -118,7 +118,10 @@ export class NestInvocation implements Invocation, Supply {
       const { isRecheck, principal } = this.invoker.exchange;
       const asked = isRecheck ? all.filter((one) => !isThrottler(one)) : all;
       const guards = principal ? this.binding.app.replacedGuards.skipping(asked) : asked;
-      if (!(await activateGuards(guards, this.binding.handler, this.#args))) {
+      const outer = this.binding.app.clsStore?.read();
+      const verdict = activateGuards(guards, this.binding.handler, this.#args);
+      this.#inheritCls(outer);
+      if (!(await verdict)) {
         const written = this.#responseView.takeWritten();
         throw (written && asClientFault(written)) ?? new ForbiddenException('Forbidden resource');
       }
@@ -153,8 +156,11 @@ export class NestInvocation implements Invocation, Supply {
       const instance = await this.#resolve(handler.host);
       const interceptors = await this.#resolveAll(pipeline.interceptors);
       interception = new Interception(interceptors, pipeline.globals?.interceptors.length);
-      const run = async (): Promise<unknown> =>
-        callOn(instance, handler.methodName, await this.#argumentsFor(input));
+      const outer = this.binding.app.clsStore?.read();
+      const run = async (): Promise<unknown> => {
+        this.#inheritCls(outer);
+        return callOn(instance, handler.methodName, await this.#argumentsFor(input));
+      };
       const next = (): Promise<unknown> => (running = run());
       const intercepted = runInterceptors(interception.interceptors, handler, this.#args, next);
       value = interception.unwrap(await lastValue(intercepted, this.context));
@@ -169,6 +175,15 @@ export class NestInvocation implements Invocation, Supply {
     if (!written) return value;
     if (written.status < 300) return written.body;
     throw asClientFault(written) ?? new Error(`An enhancer answered with ${written.status}.`);
+  }
+
+  /**
+   * The guard and the interceptor of nestjs-cls look for an open store by the identity of the request.
+   * They get a view of it, and so start an empty store, which here gets what the open one holds.
+   */
+  #inheritCls(outer: unknown): void {
+    const inner = outer && this.binding.app.clsStore?.read();
+    if (inner && inner !== outer) Object.assign(inner, Object.assign({}, outer, inner));
   }
 
   async #argumentsFor(input: unknown): Promise<unknown[]> {

@@ -1,29 +1,38 @@
 import type { Catalog } from '../../core/catalog/catalog.js';
+import type { Origin } from '../../core/catalog/entry.js';
 import type { Binding } from '../../core/call/binding.js';
 import type { Module } from '../../nest/internals/container.js';
 import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import { NestBinding } from './nest-binding.js';
 import { isThrottler } from './throttlers.js';
 
+type Placed = Pick<Origin, 'place' | 'binding'>;
+
 const isEntry = (): boolean => true;
+
+/** All entries and tool providers. */
+export function originsIn({ lists, providers }: Catalog): Placed[] {
+  return [...lists.flatMap((list) => list.where(isEntry)), ...providers];
+}
 
 /**
  * A controller's guards don't reach a provider. So where an app guards its controllers and the
  * server has no `auth`, an entry with no guard is most likely open by mistake.
  */
 export function checkNoOpenEntries(
-  { lists, providers }: Catalog,
+  entries: readonly Placed[],
   endpoint: Binding,
   modules: readonly Module[],
 ): void {
   if (!isOpen(endpoint)) return;
-  const open = [...lists.flatMap((list) => list.where(isEntry)), ...providers].filter(
+  const open = entries.filter(
     ({ binding }) => binding instanceof NestBinding && binding.role === 'entry' && isOpen(binding),
   );
+  if (open.length === 0) return;
   const guarded = modules
     .flatMap(({ controllers }) => [...controllers.values()])
     .find(({ metatype }) => metatype && hasGuards(metatype));
-  if (open.length === 0 || !guarded) return;
+  if (!guarded) return;
   throw new Error(
     `${String(guarded.name)} has guards, but these would be open to anyone: ` +
       `${open.map(({ place }) => place).join(', ')}. Give each its guards with @UseGuards(), ` +
@@ -31,7 +40,8 @@ export function checkNoOpenEntries(
   );
 }
 
-function isOpen(binding: Binding): boolean {
+/** Whether it has no guard, or only a throttler. */
+export function isOpen(binding: Binding): boolean {
   return (
     binding instanceof NestBinding &&
     binding.pipeline.guards.every((ref) => isThrottler(ref.instance ?? ref.wrapper.metatype))

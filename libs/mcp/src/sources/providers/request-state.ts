@@ -26,7 +26,7 @@ export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
   }
   return Array.from(found, ([storage, name]) => ({
     name,
-    isOpen: () => storage.getStore() !== undefined,
+    read: () => storage.getStore(),
   }));
 }
 

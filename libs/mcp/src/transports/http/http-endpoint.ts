@@ -92,6 +92,7 @@ export class HttpEndpoint implements HttpSide {
     httpAdapter.use((request: IncomingMessage, response: ServerResponse, next: () => void) => {
       if (this.#route(request, response) !== 'handled') next();
     });
+    this.middleware?.beginSetup();
   }
 
   /** Mounts the endpoint in two places: a hook ahead of the app's middleware, and a route behind. */
