@@ -243,6 +243,15 @@ describe('events', () => {
     await expect(app.server.emit('alert', {}, { to: { tenant: 'acme' } })).resolves.toBeUndefined();
   });
 
+  it('fail the boot of a serverless server that would lose them, as a task does', async () => {
+    class Slow {
+      @McpTool({ task: 'optional' }) report() {}
+    }
+    const options = { serverless: true };
+    await expect(start({ options, providers: [Alerts] })).rejects.toThrow(/Alerts.*bullmqEvents/);
+    await expect(start({ options, providers: [Slow] })).rejects.toThrow(/Slow.*bullmqTasks/);
+  });
+
   it('reject an emit to a tenant where nobody logs in', async () => {
     await start({ providers: [Alerts] });
     const emitted = app.server.emit('alert', {}, { to: { tenant: 'acme' } });

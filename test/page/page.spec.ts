@@ -14,6 +14,7 @@ import { OrdersService } from '../../src/orders/orders.service.js';
 import { as, auth } from '../auth/tokens.js';
 import type { AppSetup, RunningApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
+import { ONE_INSTANCE } from '../support/one-instance.js';
 import { describeWith, findProgram } from '../support/programs.js';
 import { freePort } from '../support/redis.js';
 import { Wire } from '../support/wire.js';
@@ -674,7 +675,7 @@ describeWith('chromium', "the example's page", () => {
 
   describe('on a serverless server with 1,000 more tools, in pages', () => {
     serve({
-      options: { serverless: true, pageSize: 300 },
+      options: { ...ONE_INSTANCE, serverless: true, pageSize: 300 },
       configure(nest) {
         for (let number = 0; number < 1000; number++) {
           const tool = {

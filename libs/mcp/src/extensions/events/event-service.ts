@@ -104,7 +104,7 @@ export async function startEvents(
   const accountOf = ({ call }: EventUse): ByteAccount =>
     new ByteAccount(runtime.budget, holderOf(call, UNKNOWN_CALLERS));
   const methods = new WebhookMethods(runtime, log, webhooks, sender, maxTtlMs);
-  const tenants = new TenantCheck(runtime.log);
+  const tenants = new TenantCheck(index, work, runtime.log);
   const hasLogin = ({ delivery, binding }: EventEntry): boolean =>
     delivery.includes('webhook') ||
     Boolean(runtime.hasOwnCaller || runtime.preparesRequestFor?.(binding)) ||
@@ -120,7 +120,7 @@ export async function startEvents(
   return {
     async append(event, to, text) {
       if (isClosed) throw new Error('the server has shut down.');
-      tenants.check(to, hasLogin(event));
+      await tenants.check(to, hasLogin(event));
       const topic = topicOf(event.key, to);
       const hasWebhooks = await log.append(topic, text);
       bus.announce('event-appended', { topic });

@@ -83,14 +83,18 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     mayOmitName: (method, client) => WEBHOOK_METHODS.includes(method) && !declaresEvents(client),
     checkCatalog() {
       const [first] = list.values();
-      if (first && !events.runner) checkInProcess(first, runtime);
+      if (first && !events.runner && runtime.store.backplane.shared)
+        throw keptInProcess(first, 'the backplane is shared');
       for (const { place, binding, delivery } of events.runner ? list.values() : []) {
         if (!delivery.includes('webhook')) continue;
         checkStoresCarried(`${place}: for a webhook, it`, binding, runtime);
       }
     },
     async start(server) {
-      if (list.size === 0) return;
+      const [first] = list.values();
+      if (!first) return;
+      if (!events.runner && runtime.options.serverless && server.isServer())
+        throw keptInProcess(first, 'the server is serverless');
       const { startEvents } = await import('./event-service.js');
       started = await startEvents(runtime, server, list, events);
     },
@@ -141,14 +145,9 @@ function deliveryOf({ options, endpoint }: Runtime, { binding }: Origin): Delive
   return knowsCallers ? [...modes, 'webhook'] : modes;
 }
 
-function checkInProcess({ place }: EventEntry, { store, options, log }: Runtime): void {
-  const remedy = 'Set "events.runner" to bullmqEvents({ connection }).';
-  if (store.backplane.shared) {
-    throw new Error(
-      `${place}: the backplane is shared, but events would stay in the process that emits them. ${remedy}`,
-    );
-  }
-  if (options.serverless) {
-    log.warn(`${place}: each serverless instance keeps its own events, and loses them. ${remedy}`);
-  }
+function keptInProcess({ place }: EventEntry, cause: string): Error {
+  return new Error(
+    `${place}: ${cause}, but events would stay in the process that emits them. ` +
+      'Set "events.runner" to bullmqEvents({ connection }).',
+  );
 }

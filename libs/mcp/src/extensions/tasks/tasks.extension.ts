@@ -55,6 +55,11 @@ export function tasksExtension(
   const checkTool = (tool: ToolEntry): ToolEntry => {
     const { task, detach }: TaskToolOptions = tool.options;
     if (detach && !task) throw new Error('"detach" is for tasks. Set "task" too.');
+    if (task && !runner && core.options.serverless) {
+      throw new Error(
+        'a serverless instance would lose its task. Set "tasks" to bullmqTasks({ connection }).',
+      );
+    }
     // With a shared backplane, a later round may run on another replica.
     if (task && (runner || shared)) checkStoresCarried('its task', tool.binding, core);
     return tool;
