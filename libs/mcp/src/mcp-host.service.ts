@@ -22,7 +22,12 @@ import { coreOptionsFor, extensionsFor } from './extensions/index.js';
 import { isTaskTool } from './extensions/tasks/tasks.extension.js';
 import { asyncStoresIn, checkScopeCarried } from './sources/providers/request-state.js';
 import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
-import { checkNoOpenEntries, isOpen, originsIn } from './sources/providers/open-entries.js';
+import {
+  checkNoOpenEntries,
+  isOpen,
+  originsIn,
+  type Placed,
+} from './sources/providers/open-entries.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
 import { explainMissingMetadata } from './nest/discovery/missing-metadata.js';
@@ -213,7 +218,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     );
   }
 
-  #checkGuarded(entries: Parameters<typeof checkNoOpenEntries>[0], endpoint: Binding): void {
+  #checkGuarded(entries: readonly Placed[], endpoint: Binding): void {
     if (this.#options.auth !== undefined || this.#isStdio || this.#isPreview) return;
     checkNoOpenEntries(entries, endpoint, [...this.modules.values()]);
   }

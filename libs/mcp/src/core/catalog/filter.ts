@@ -33,8 +33,8 @@ export function byFilter(filter: McpFilter, findLogins: () => readonly Binding[]
 }
 
 /**
- * A list, or a poll of a task, passes no entry's guards. So if the login is on the entries, it is
- * asked here, and `filter` gives one verdict for a user in every method.
+ * A request that uses no entry, such as a list, passes no entry's guards. So if the login is on the
+ * entries, it is asked here, and `filter` gives one verdict for a user in every method.
  */
 async function loginOf(call: Call, logins: readonly Binding[]): Promise<Permit | undefined> {
   if (call.exchange.principal || call.context.request?.user) return undefined;

@@ -6,7 +6,7 @@ import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import { NestBinding } from './nest-binding.js';
 import { isThrottler } from './throttlers.js';
 
-type Placed = Pick<Origin, 'place' | 'binding'>;
+export type Placed = Pick<Origin, 'place' | 'binding'>;
 
 const isEntry = (): boolean => true;
 
