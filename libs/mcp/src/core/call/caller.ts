@@ -83,8 +83,8 @@ export function whyUnidentified(callerOf: CallerOption | undefined): string {
     ? '"callerOf" gave nothing for a request that has a user'
     : `req.user has none of ${ID_FIELDS.join(', ')}`;
   return (
-    `A caller could not be identified: ${cause}. Such a caller can have no session, question, ` +
-    'task or webhook. Have the option "callerOf" give the id of the user.'
+    `A caller could not be identified: ${cause}. Such a caller can have no session, question ` +
+    'or work in the background. Have the option "callerOf" give the id of the user.'
   );
 }
 
