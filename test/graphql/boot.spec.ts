@@ -99,18 +99,20 @@ describe('the boot fails', () => {
       '{ it { id } }',
       'query {',
       'query B { it { ...Lost } }',
+      'mutation C { it }',
     ];
     const providers = [resolverWith({ select: '{ name }' })];
     const lines = (
       await mistakeOf(toolsOf([endpoint(schema)], providers, graphqlTools({ operations })))
     ).split('\n');
     expect(lines).toEqual([
-      'McpModule found 5 mistakes:',
+      'McpModule found 6 mistakes:',
       '- OneResolver.it: Cannot query field "name" on type "User".',
       expect.stringMatching(/operations\[1\]: .* have a name/),
       expect.stringMatching(/operations\[2\]: Syntax Error/),
       '- The operation A: Cannot query field "nope" on type "User".',
       '- The operation B: Unknown fragment "Lost".',
+      '- The operation C: the schema has no mutation.',
     ]);
   });
 

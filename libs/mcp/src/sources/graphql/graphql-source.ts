@@ -34,6 +34,7 @@ import {
   rootFieldsIn,
   type ToolOperation,
   Unsupported,
+  validated,
 } from './operations.js';
 import { fieldChoiceOf, inputSchemaOf, outputSchemaOf } from './schemas.js';
 
@@ -52,13 +53,13 @@ export class GraphqlSource implements EntrySource {
   readonly #endpoints: Endpoint[];
 
   constructor(
-    all: readonly GraphqlToolsOptions[],
+    all: readonly { options: GraphqlToolsOptions }[],
     private readonly modules: ModulesContainer,
     private readonly enhancers: Enhancers,
     private readonly app: AppAccess,
   ) {
     const found = graphqlEndpoints(modules);
-    this.#endpoints = all.flatMap((options) => endpointsFor(options, found));
+    this.#endpoints = all.flatMap(({ options }) => endpointsFor(options, found));
   }
 
   takes(method: object): boolean {
@@ -104,9 +105,10 @@ export class GraphqlSource implements EntrySource {
     const entries: PlacedEntry[] = [];
     for (const endpoint of this.#endpoints) {
       const { operations = [], scopes, toolset } = endpoint.options;
-      for (const { name, place, build } of operationsIn(endpoint.schema, operations, report)) {
+      for (const [name, document] of operationsIn(operations, report)) {
+        const place = `The operation ${name}`;
         try {
-          const operation = build();
+          const operation = validated(endpoint.schema, document);
           const description = descriptionOf(operation) ?? snakeCase(name).replaceAll('_', ' ');
           const options = { name: toolName('', name), description, scopes, toolset };
           entries.push({ ...(await this.#tool(options, operation, endpoint)), place });

@@ -6,8 +6,6 @@ import * as is from '../../core/protocol/rules.js';
 import { wrappersIn } from '../../nest/internals/container.js';
 import { CONTEXT_PARAMTYPE, hookDrivers, rootFieldsOf } from '../../nest/internals/graphql.js';
 import type { McpGraphql } from '../../nest/options/graphql.js';
-import type { AppAccess } from '../app-request/request-invocation.js';
-import type { Enhancers } from '../providers/enhancers.service.js';
 import { declareContextParameters } from '../routes/context-parameter.js';
 import { GraphqlSource } from './graphql-source.js';
 import { DRIVER_HOOKS, MCP_CONTEXT } from './operation-binding.js';
@@ -38,30 +36,21 @@ const RULES: is.OptionRules<GraphqlToolsOptions> = {
 /** Lets resolvers be tools, for the option `graphql`. A call executes an operation in the app. */
 export function graphqlTools(options: GraphqlToolsOptions = {}): McpGraphql {
   is.withPlace('graphqlTools', () => is.checkOptions(options, RULES));
-  const made: Made = { options, internals: INTERNALS };
+  const made = { options, internals: { prepare, source } };
   return made;
 }
 
-interface Made extends McpGraphql {
-  readonly options: GraphqlToolsOptions;
+function prepare(modules: ModulesContainer): void {
+  hookDrivers(modules, DRIVER_HOOKS);
+  for (const { instance } of wrappersIn(modules.values())) {
+    const type: Type | undefined = Object(instance).constructor;
+    if (!type?.prototype) continue;
+    for (const { methodName } of rootFieldsOf(type)) {
+      declareContextParameters(type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
+    }
+  }
 }
 
-const INTERNALS = {
-  prepare(modules: ModulesContainer): void {
-    hookDrivers(modules, DRIVER_HOOKS);
-    for (const { instance } of wrappersIn(modules.values())) {
-      const type: Type | undefined = Object(instance).constructor;
-      if (!type?.prototype) continue;
-      for (const { methodName } of rootFieldsOf(type)) {
-        declareContextParameters(type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
-      }
-    }
-  },
-  source: (all: Made[], modules: ModulesContainer, enhancers: Enhancers, app: AppAccess) =>
-    new GraphqlSource(
-      all.map(({ options }) => options),
-      modules,
-      enhancers,
-      app,
-    ),
-};
+function source(...args: ConstructorParameters<typeof GraphqlSource>): GraphqlSource {
+  return new GraphqlSource(...args);
+}

@@ -1,5 +1,5 @@
 import type { NestInterceptor } from '@nestjs/common';
-import { type GraphQLResolveInfo, type OperationDefinitionNode, print, visit } from 'graphql';
+import { type GraphQLResolveInfo, print } from 'graphql';
 import type { Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
 import { isStringArray, type JsonObject, pick } from '../../core/protocol/json.js';
 import type { DriverHooks } from '../../nest/internals/graphql.js';
@@ -46,7 +46,7 @@ export class OperationBinding extends RequestBinding {
   ) {
     super(declared);
     const { definition } = bound.operation;
-    this.#query = textOf(definition);
+    this.#query = print(definition);
     this.#variables = (definition.variableDefinitions ?? []).map(
       (each) => each.variable.name.value,
     );
@@ -63,13 +63,8 @@ export class OperationBinding extends RequestBinding {
     const names = choice && isStringArray(fields) ? [...new Set(fields)] : [];
     const paths = names.map((name) => choice?.get(name)).filter((path) => path !== undefined);
     if (paths.length === 0) return this.#query;
-    return textOf(narrowed(operation.definition, paths, errorTypes));
+    return print(narrowed(operation.definition, paths, errorTypes));
   }
-}
-
-/** Descriptions are for the model, and the app's parser may be older than they are. */
-function textOf(definition: OperationDefinitionNode): string {
-  return print(visit(definition, { leave: (node) => ({ ...node, description: undefined }) }));
 }
 
 /** Where the GraphQL context of a call has what a resolver's `McpContext` parameter gets. */

@@ -1,13 +1,16 @@
 import {
   type DefinitionNode,
+  type DocumentNode,
   type FieldNode,
   getNamedType,
+  getOperationAST,
   type GraphQLField,
   type GraphQLSchema,
   isAbstractType,
   isRequiredArgument,
   Kind,
   type OperationDefinitionNode,
+  OperationTypeNode,
   parse,
   print,
   type SelectionSetNode,
@@ -59,15 +62,14 @@ export function operationFor(
   const args = field.args.map((arg) => `${arg.name}: $${arg.name}`);
   const selection = select ?? defaultSelection(schema, getNamedType(field.type));
   const text = `${operation} ${name}${listed(variables)} { ${name}${listed(args)} ${selection}\n}`;
-  return validated(schema, parse(text, { noLocation: true }).definitions);
+  return validated(schema, parse(text, { noLocation: true }));
 }
 
-/** The named operations of some documents, which may share their fragments. `build` validates one. */
+/** Each named operation of some documents, with those of their fragments that it uses. */
 export function operationsIn(
-  schema: GraphQLSchema,
   documents: NonNullable<GraphqlToolsOptions['operations']>,
   report: BootReport,
-): { name: string; place: string; build: () => ToolOperation }[] {
+): [name: string, document: DocumentNode][] {
   const fragments = new Map<string, DefinitionNode>();
   const operations: OperationDefinitionNode[] = [];
   for (const [at, document] of documents.entries()) {
@@ -86,15 +88,9 @@ export function operationsIn(
       }
     });
   }
-  return operations.map((operation) => {
-    const name = operation.name?.value ?? '';
-    const build = (): ToolOperation => {
-      if (String(operation.operation) === 'subscription') throw new Unsupported(NO_SUBSCRIPTION);
-      const definitions = [operation, ...fragments.values()];
-      const own = separateOperations({ kind: Kind.DOCUMENT, definitions })[name];
-      return validated(schema, own?.definitions ?? []);
-    };
-    return { name, place: `The operation ${name}`, build };
+  return operations.flatMap((operation) => {
+    const definitions = [operation, ...fragments.values()];
+    return Object.entries(separateOperations({ kind: Kind.DOCUMENT, definitions }));
   });
 }
 
@@ -106,13 +102,17 @@ function textOf(document: string | object): string {
   return source && print(parse(source)) === printed ? source : printed;
 }
 
-function validated(schema: GraphQLSchema, definitions: readonly DefinitionNode[]): ToolOperation {
-  const mistakes = validate(schema, { kind: Kind.DOCUMENT, definitions });
-  const operation = definitions.find((each) => each.kind === Kind.OPERATION_DEFINITION);
-  if (mistakes.length > 0 || !operation) {
-    throw new Error(mistakes.map(({ message }) => message).join(' '));
+/** Throws the mistakes of a document that has one operation. */
+export function validated(schema: GraphQLSchema, document: DocumentNode): ToolOperation {
+  const operation = getOperationAST(document);
+  const kind = operation?.operation;
+  if (kind === OperationTypeNode.SUBSCRIPTION) throw new Unsupported(NO_SUBSCRIPTION);
+  if (!operation || !schema.getRootType(operation.operation)) {
+    throw new Error(`the schema has no ${kind}.`);
   }
-  const fragments = definitions.filter((each) => each.kind === Kind.FRAGMENT_DEFINITION);
+  const mistakes = validate(schema, document);
+  if (mistakes.length > 0) throw new Error(mistakes.map(({ message }) => message).join(' '));
+  const fragments = document.definitions.filter((each) => each.kind === Kind.FRAGMENT_DEFINITION);
   const inlined = visit(operation, {
     FragmentSpread: ({ name, directives }) => {
       const { typeCondition, selectionSet } =

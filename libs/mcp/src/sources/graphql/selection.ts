@@ -5,8 +5,8 @@ import {
   type GraphQLObjectType,
   type GraphQLSchema,
   isAbstractType,
+  isCompositeType,
   isLeafType,
-  isObjectType,
   isRequiredArgument,
   Kind,
   type OperationDefinitionNode,
@@ -30,16 +30,15 @@ export function defaultSelection(
   type: GraphQLNamedType,
   wrappers = MAX_WRAPPERS,
 ): string {
-  if (isLeafType(type)) return '';
+  if (!isCompositeType(type)) return '';
   if (MUTATIONS_NAME.test(type.name)) {
     throw new Error(`each field of ${type.name} may be a mutation. Choose some with "select".`);
   }
   const textOf = ({ name, type: held }: Field): string =>
     `${name} ${defaultSelection(schema, getNamedType(held), wrappers - 1)}`;
-  if (isObjectType(type)) {
+  if (!isAbstractType(type)) {
     return `{ ${defaultFields(schema, type, wrappers).map(textOf).join(' ') || '__typename'} }`;
   }
-  if (!isAbstractType(type)) return '';
   // GraphQL refuses one name for fields of two types, even in different members.
   const typeOfName = new Map<string, string>();
   const members = schema.getPossibleTypes(type).flatMap((member) => {
