@@ -102,17 +102,11 @@ function countMounts(
   return count;
 }
 
-/** Tells `listener` the paths that `app.use()` is given, from now on. */
-export function watchUse(adapter: AbstractHttpAdapter, listener: (path: string) => void): void {
-  const use = adapter.use.bind(adapter);
-  adapter.use = (...args: unknown[]): unknown => {
-    for (const path of [args[0]].flat()) if (typeof path === 'string') listener(path);
-    return use(...args);
-  };
-}
-
-/** Tells `listener` of each middleware, and each plugin or hook of Fastify, from now on. */
-export function watchSetup(adapter: AbstractHttpAdapter, listener: () => void): void {
+/** Tells `listener` of each middleware with its paths, and each plugin or hook of Fastify. */
+export function watchSetup(
+  adapter: AbstractHttpAdapter,
+  listener: (paths: string[]) => void,
+): void {
   const ways: [object, string][] = [
     [adapter, 'use'],
     [adapter, 'register'],
@@ -122,7 +116,7 @@ export function watchSetup(adapter: AbstractHttpAdapter, listener: () => void): 
     const original: unknown = Reflect.get(holder, name);
     if (typeof original !== 'function') continue;
     Reflect.set(holder, name, function (this: unknown, ...args: unknown[]): unknown {
-      listener();
+      listener(name === 'use' ? [args[0]].flat().filter((path) => typeof path === 'string') : []);
       return Reflect.apply(original, this, args);
     });
   }

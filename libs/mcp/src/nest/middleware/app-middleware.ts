@@ -11,7 +11,6 @@ import {
   watchConfiguring,
   watchForRoutes,
   watchSetup,
-  watchUse,
 } from '../internals/middleware.js';
 
 type Middleware = (request: object, response: object, next: Next) => unknown;
@@ -74,8 +73,10 @@ export class AppMiddleware {
     this.#isExpress = adapter.getType() === 'express';
     interceptMounting(adapter, (method, mountAt) => this.#recording(method, mountAt));
     watchForRoutes(adapter, modules, (route) => this.controllers.add(route));
-    watchUse(adapter, (path) => this.#used.paths.push(path));
-    watchSetup(adapter, () => (this.#hasSetUpAny ||= this.#isInSetup));
+    watchSetup(adapter, (paths) => {
+      this.#used.paths.push(...paths);
+      this.#hasSetUpAny ||= this.#isInSetup;
+    });
   }
 
   /** Whether the app has any middleware, plugin or hook of its own. */
