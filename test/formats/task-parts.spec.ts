@@ -109,7 +109,9 @@ describeWith('redis-server', 'a stored task', () => {
       ledger.due[completed.value.id],
       completed.value.id,
     );
-    expect((await ann.call('greet', { name: 'Bo' })).status).toBe(429);
+    // The sample is the whole server's index, and Ann's own is empty.
+    const { status, error } = await ann.call('greet', { name: 'Bo' });
+    expect([status, error.message]).toEqual([503, expect.stringContaining('limits.taskBytes')]);
     setClock(700_000);
     await ann.start('greet', { name: 'Bo' });
     expect(await redis.client.exists(completed.key, completed.part.key)).toBe(2);
