@@ -1,4 +1,5 @@
 import { bullmqEvents } from 'nest-mcp-server/bullmq';
+import { ClientRequest } from 'node:http';
 import type { RunningApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
@@ -33,6 +34,17 @@ function roomContract(shop: Shop, start: ReturnType<typeof useApps>) {
     ).toBe('1111111122222222');
     for (const bytes of await Promise.all(held)) expect(bytes).toBeLessThanOrEqual(2 * MIB);
     await eventually(async () => expect(await usage('heldBytes')).toBe(0));
+  });
+
+  it('the deliveries of one event share one body', async () => {
+    const ann = shop.caller();
+    for (let n = 0; n < 4; n++) await ann.subscribe({ arguments: { n } });
+    const write = jest.spyOn(ClientRequest.prototype, 'write');
+    await ann.ship('1', LARGE);
+    await ann.received(4);
+    const bodies = write.mock.calls.map(([part]) => part).filter((p) => p.length > LARGE.length);
+    write.mockRestore();
+    expect([bodies.length, new Set(bodies).size]).toEqual([4, 1]);
   });
 }
 

@@ -1,5 +1,12 @@
+import { LRUCache } from 'lru-cache';
 import { digest } from '../../core/protocol/seal.js';
-import type { EventLog, LogRange, LogSlice, PageSize } from '../../extensions/events/event-log.js';
+import type {
+  EventLog,
+  LogEntry,
+  LogRange,
+  LogSlice,
+  PageSize,
+} from '../../extensions/events/event-log.js';
 import { type EventWork, unavailable, type WebhookIndex } from '../../extensions/events/runner.js';
 import type { FailFastRedis } from './fail-fast-redis.js';
 import type { RedisNeeds } from './permissions.js';
@@ -83,6 +90,8 @@ const REMOVE = `for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) e
 
 const MEMBERS = `return redis.call('ZRANGEBYSCORE', KEYS[1], redis.call('TIME')[1] * 1000, '+inf')`;
 
+const RECENT_BYTES = 4 * 1024 * 1024;
+
 type ReadReply = [
   start: string,
   head: string,
@@ -92,6 +101,12 @@ type ReadReply = [
 
 /** One server's events, in a Redis stream for each topic, and the index of its webhooks. */
 export class RedisEventLog implements EventLog, WebhookIndex {
+  /** Those who read an event at about the same time get one object, and so share its body. */
+  readonly #recent = new LRUCache<string, LogEntry>({
+    maxSize: RECENT_BYTES,
+    sizeCalculation: ({ text }) => text.length,
+  });
+
   constructor(
     private readonly redis: FailFastRedis,
     private readonly work: Pick<EventWork, 'server' | 'retainMs' | 'report'>,
@@ -115,7 +130,11 @@ export class RedisEventLog implements EventLog, WebhookIndex {
       // During a deploy, another replica can serve it.
       if (format !== 'v1')
         unavailable(this.work, new Error('An event was stored by a newer release.'));
-      return { position: parseInt(id, 10), text };
+      const known = this.#recent.get(id);
+      // After a failover, another event may have the same position.
+      const entry = known?.text === text ? known : { position: parseInt(id, 10), text };
+      this.#recent.set(id, entry);
+      return entry;
     });
     return { start: Number(start), head: Number(head), entries, hasMore: more === 1 };
   }
