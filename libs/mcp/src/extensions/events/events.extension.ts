@@ -1,4 +1,3 @@
-import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Origin } from '../../core/catalog/entry.js';
@@ -116,20 +115,6 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
 
 export function isEventsExtension(extension: Extension): extension is EventsExtension {
   return 'emit' in extension;
-}
-
-/** Subscriptions are kept in the backplane, so a server that has none takes that of its runner. */
-export function backplaneWithEvents(
-  backplane: McpBackplane | undefined,
-  { events }: EventOptions,
-): McpBackplane | undefined {
-  const own = events?.runner?.backplane;
-  if (own?.shared && backplane && !backplane.shared) {
-    throw new Error(
-      '"events.runner" runs in other processes, so "backplane" must be a shared one.',
-    );
-  }
-  return backplane ?? own;
 }
 
 function undeclared(list: EntryList<EventEntry>): Error {

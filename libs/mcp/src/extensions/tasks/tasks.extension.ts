@@ -1,8 +1,6 @@
-import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { offeredIf } from '../../core/eras/modern/modern.js';
-import type { ServerOptions } from '../../core/methods/options.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
@@ -97,25 +95,6 @@ export function tasksExtension(
       notices.close();
     },
   };
-}
-
-/** Tasks are kept in the backplane, so a server that has none takes that of its runner. */
-export function backplaneFor({
-  backplane,
-  secret,
-  tasks,
-}: ServerOptions & TaskOptions): McpBackplane | undefined {
-  if (tasks?.backplane?.shared) {
-    if (backplane && !backplane.shared) {
-      throw new Error('"tasks" runs in other processes, so "backplane" must be a shared one.');
-    }
-    if (secret === undefined) {
-      throw new Error(
-        'a shared backplane or task runner needs a "secret", the same on every replica.',
-      );
-    }
-  }
-  return backplane ?? tasks?.backplane;
 }
 
 export function isTaskTool(tool: ToolEntry): boolean {
