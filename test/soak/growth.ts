@@ -1,9 +1,10 @@
-// The server's CPU time and heap for events, webhooks and tool providers, at a size and at ten times
+// The server's CPU time and heap for events, webhooks, tasks and providers, at a size and at ten times
 // that size. Each load gets a new server, with default limits and a heap of 256 MiB.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MIB } from '../limits/fixture-process.js';
 import { connectAs } from '../limits/tenants.fixture.js';
+import { startRedis } from '../support/redis.js';
 import { startWithReceiver, subscribe } from './receiver.js';
 
 type Load = (size: number, url: string, received: Record<string, number>) => Promise<string | void>;
@@ -73,10 +74,45 @@ const LOADS: Record<string, [number, Load]> = {
       }
     },
   ],
+  'events of 250 kB on Redis, with 30 polls at once, and then read through': [
+    110,
+    async (size, url) => {
+      const wire = await connectAs(url, 'modern', 'busy/0');
+      const poll = async (cursor?: string) =>
+        (await wire.request('events/poll', { name: 'noted', cursor })).result;
+      const first = await poll();
+      for (let n = 0; n < size; n++) await wire.call('note', { bytes: 250_000 });
+      const pages = await Promise.all(Array.from({ length: 30 }, () => poll(first.cursor)));
+      assert.ok(pages.every((page) => page?.events.length === 4));
+      let [page, read] = [first, 0];
+      do read += (page = await poll(page.cursor)).events.length;
+      while (page.hasMore);
+      assert.equal(read, size);
+    },
+  ],
+  'tasks of 20 tenants on Redis, with results of 500 kB': [
+    100,
+    async (size, url) => {
+      const run = async (token: string, bytes: number) => {
+        const wire = await connectAs(url, 'modern', token);
+        const taskId = (await wire.call('report', { ms: 0, bytes })).result?.taskId;
+        const status = async () => (await wire.request('tasks/get', { taskId })).result.status;
+        while (taskId && (await status()) === 'working') await sleep(5);
+        return taskId && status;
+      };
+      const quiet = await run('quiet/0', 1);
+      let accepted = 0;
+      for (let n = 0; n < size; n++) if (await run(`${n % 20}/a`, 500_000)) accepted++;
+      assert.equal(await quiet(), 'completed');
+      return `${accepted} accepted`;
+    },
+  ],
 };
 
 for (const [name, [base, load]] of Object.entries(LOADS)) {
   for (const size of name.includes(process.argv[2] ?? '') ? [base, base * 10] : []) {
+    const redis = name.includes('Redis') ? await startRedis() : undefined;
+    process.env.SOAK_REDIS = redis?.url ?? '';
     const { fixture, received, stop } = await startWithReceiver();
     try {
       const before = await fixture.stateAfterGc();
@@ -91,6 +127,7 @@ for (const [name, [base, load]] of Object.entries(LOADS)) {
       );
     } finally {
       await stop();
+      await redis?.stop();
     }
   }
 }

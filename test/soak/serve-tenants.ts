@@ -10,6 +10,7 @@ import {
   McpTool,
   McpToolProvider,
 } from 'nest-mcp-server';
+import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { Probe, Workload } from '../limits/fixture.js';
@@ -77,11 +78,18 @@ class Targets {
   }
 }
 
+const connection = process.env.SOAK_REDIS;
+
 @Module({
   imports: [
     McpModule.forRoot({
       ...TENANT_OPTIONS,
-      events: { privateCallbacks: process.env.RECEIVERS!.split(' ') },
+      secret: 'a secret of thirty-two characters',
+      tasks: connection ? bullmqTasks({ connection }) : undefined,
+      events: {
+        privateCallbacks: process.env.RECEIVERS!.split(' '),
+        runner: connection ? bullmqEvents({ connection }) : undefined,
+      },
     }),
   ],
   controllers: [Probe],
