@@ -18,7 +18,7 @@ function sent(value, { output, interceptors = [], serialize = {} }: any = {}) {
     @UseInterceptors(...interceptors)
     @SerializeOptions(serialize)
     get() {
-      return value;
+      return typeof value === 'function' ? value() : value;
     }
   }
   return withApp({ providers: [Tools] }, async (app) => {
@@ -305,7 +305,7 @@ describe('behind ClassSerializerInterceptor, the transform of an output runs onc
   });
 
   it('and so does that of a result which the handler has serialized', async () => {
-    expect(await sent(instanceToPlain(make(Price, cents)), { output: Price })).toEqual(euros);
+    expect(await sent(() => instanceToPlain(make(Price, cents)), { output: Price })).toEqual(euros);
   });
 
   it('for two serializers', async () => {

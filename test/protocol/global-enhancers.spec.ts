@@ -11,8 +11,10 @@ import {
 import { BaseExceptionFilter, Reflector } from '@nestjs/core';
 import { ApiPropertyOptional } from '@nestjs/swagger';
 import { Exclude, Expose, instanceToPlain, plainToInstance, Transform } from 'class-transformer';
+import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
 import { IsInt, IsOptional, IsString } from 'class-validator';
 import { McpContext, McpPrompt, McpResource, McpTool, McpToolError } from 'nest-mcp-server';
+import { setImmediate } from 'node:timers/promises';
 import { catchError, map, mergeMap, of, throwError } from 'rxjs';
 import { z } from 'zod';
 import { ADAPTERS } from '../support/app.js';
@@ -237,7 +239,104 @@ describe('a copy that an interceptor makes', () => {
     const reversed = mapping((all) => all.toReversed().map((one) => ({ ...one })));
     const list = [make(Open, { id: 2, balance: 5 }), new User()];
     expect(await sent(list, [reversed])).toEqual([USER, { id: 2, balance: 5 }]);
+    const sameIds = [make(Open, { id: 1, balance: 5 }), new User()];
+    expect(await sent(sameIds, [reversed])).toEqual([USER, { id: 1, balance: 5 }]);
+    const ranked = mapping((all) =>
+      all.toReversed().map(({ id: _id, ...one }) => ({ ...one, n: 1 })),
+    );
+    expect(await sent(list, [ranked])).toEqual([
+      { balance: 10, n: 1 },
+      { balance: 5, n: 1 },
+    ]);
   });
+
+  it.each([
+    ['another key', ({ user }) => ({ owner: { ...user } }), { owner: USER }],
+    ['a list', ({ user }) => ({ all: [{ node: { ...user } }] }), { all: [{ node: USER }] }],
+    ['a clone', ({ user }) => ({ a: { b: structuredClone(user) } }), { a: { b: USER } }],
+  ])('keeps its masks when it moves to %s', async (_, move, shown) => {
+    const moving = mapping((data) => ({ n: data.n, ...move(data) }));
+    expect(await sent({ n: 1, user: new User() }, [moving])).toEqual({ n: 1, ...shown });
+    const holder = { user: new User(), toJSON: () => move(holder) };
+    expect(await sent(holder, [])).toEqual(shown);
+  });
+
+  it("keeps what its source's toJSON hides when it moves, and what that has regrouped", async () => {
+    class Shop {
+      name = 'Bakery';
+      city = 'Oslo';
+      token = 'secret';
+      toJSON() {
+        return { name: this.name, address: { city: this.city } };
+      }
+    }
+    const moving = mapping(({ n, shop }) => ({ n, seller: { ...shop } }));
+    expect(await sent({ n: 1, shop: new Shop() }, [moving])).toEqual({
+      n: 1,
+      seller: { name: 'Bakery' },
+    });
+    for (const interceptors of [[], [mapping((data) => JSON.parse(JSON.stringify(data)))]]) {
+      expect(await sent(new Shop(), interceptors)).toEqual({
+        name: 'Bakery',
+        address: { city: 'Oslo' },
+      });
+    }
+  });
+
+  it('has the masks of the part that it was made of, in the place of the whole', async () => {
+    const orders = [{ id: 1, total: 5, user: new User() }];
+    expect(await sent(orders, [each(({ user }) => ({ ...user }))])).toEqual([USER]);
+    const own = [mapping((data) => ({ data, first: { ...data[0].user } }))];
+    expect(await sent(orders, [], { own })).toMatchObject({ first: USER });
+    expect(JSON.stringify(await sent(orders, [], { own }))).not.toContain('secret');
+  });
+
+  it('is not an added object that only has some of the same keys', async () => {
+    const adding = mapping((user) => ({ ...user, limit: { id: 1, balance: 500 } }));
+    expect(await sent(new User(), [adding])).toEqual({ ...USER, limit: { id: 1, balance: 500 } });
+  });
+
+  it('fails the call if it may be of two classes that mask it differently', async () => {
+    const list = [make(Open, { id: 1, passwordHash: 'other' }), new User()];
+    const changing = each(({ id, passwordHash }) => ({ id, passwordHash: `#${passwordHash}` }));
+    expect(await sent(list, [changing])).toContain('which mask "passwordHash" differently');
+    const merging = mapping((order) => ({ ...order, ...order.user }));
+    expect(await sent({ total: 5, user: new User() }, [merging])).toContain('has spread a User');
+  });
+
+  it('has no transform run twice where the handler has serialized it', async () => {
+    class Tools {
+      @McpTool({ output: [UserDto] }) async get() {
+        await setImmediate();
+        return instanceToPlain([make(UserDto, { id: 1, balance: 1000 })]);
+      }
+    }
+    await withApp({ providers: [Tools] }, async ({ url }) => {
+      expect(JSON.parse(textOf((await new Wire(url, 'modern').call('get', {})).result))).toEqual([
+        USER,
+      ]);
+    });
+  });
+});
+
+it("leaves class-transformer as it is for the app's own work", async () => {
+  const { prototype } = TransformOperationExecutor;
+  const isOriginal = () => String(prototype.transform).includes('applyCustomTransformations');
+  class Tools {
+    @McpTool() get() {
+      return { isOriginal: isOriginal() };
+    }
+  }
+  const configure = (app) => app.useGlobalInterceptors(serializer());
+  await withApp({ providers: [Tools], configure }, async ({ url }) => {
+    const { result } = await new Wire(url, 'modern').call('get', {});
+    expect(textOf(result)).toBe('{"isOriginal":true}');
+  });
+  const failing = mapping(() => {
+    throw new Error('Broken');
+  });
+  expect(await sent(new User(), [failing])).toContain('Broken');
+  expect(isOriginal()).toBe(true);
 });
 
 it("no global interceptor replaces a question, or a tool's own failure", async () => {

@@ -83,3 +83,36 @@ describe('a Nest release that changes what every app needs', () => {
     );
   });
 });
+
+describe('a release of a peer that changes what we read of it', () => {
+  it("fails the boot if class-transformer's executor can't be watched", async () => {
+    const path = 'class-transformer/cjs/TransformOperationExecutor.js';
+    await import('class-transformer');
+    class TransformOperationExecutor {}
+    await expect(
+      bootWith(path, () => ({ TransformOperationExecutor }), 'provider'),
+    ).rejects.toThrow("class-transformer's internal TransformOperationExecutor.transform,");
+  });
+
+  it("fails the boot if class-validator's own validators are not recognized", async () => {
+    const path = 'class-validator';
+    const renamed = () => ({ ...jest.requireActual(path), IsString: () => () => {} });
+    await expect(bootWith(path, renamed, 'provider')).rejects.toThrow(
+      "class-validator's internal CustomConstraint.validate,",
+    );
+  });
+
+  it('fails the boot if a pipe has lost a private field', async () => {
+    const { Controller, DefaultValuePipe, Get, Query } = await import('@nestjs/common');
+    const { McpTool } = await import('nest-mcp-server');
+    const { startApp } = await import('../support/app.js');
+    const pipe = Object.assign(Object.create(DefaultValuePipe.prototype), { fallback: 1 });
+    @Controller('notes')
+    class Notes {
+      @McpTool() @Get() list(@Query('page', pipe) _page: number) {}
+    }
+    await expect(startApp({ controllers: [Notes] })).rejects.toThrow(
+      'internal DefaultValuePipe.defaultValue,',
+    );
+  });
+});

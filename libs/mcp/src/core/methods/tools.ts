@@ -9,6 +9,7 @@ import { isToolResult } from '../protocol/content.js';
 import { invalidParams, McpToolError } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
+import { watchingTransformer } from '../schema/output/serialized.js';
 import { listProblems } from '../schema/problems.js';
 import type { Problem, Verdict } from '../schema/schema.js';
 import type { Method } from './method.js';
@@ -86,7 +87,10 @@ export function toolRunner(
 function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<MethodResult> {
   const { call, tool, invocation, args } = use;
   return orToolFailure(use, async () => {
-    const value = await call.run(async () => invocation.invoke(await validatedInput(use, limits)));
+    const run = async (): Promise<unknown> => invocation.invoke(await validatedInput(use, limits));
+    const value = await call.run(
+      tool.output?.hasTransforms?.() ? () => watchingTransformer(run) : run,
+    );
     let outcome: MethodResult;
     try {
       if (value instanceof UnusableResult) throw value.cause;

@@ -23,7 +23,11 @@ export function classOf(value: object): DtoClass | undefined {
 /** Whether `value` was written as `{}`, in any realm, or has no prototype. */
 export function isLiteral(value: object): boolean {
   const prototype = Reflect.getPrototypeOf(value);
-  return prototype === null || Reflect.getPrototypeOf(prototype) === null;
+  return (
+    prototype === Object.prototype ||
+    prototype === null ||
+    Reflect.getPrototypeOf(prototype) === null
+  );
 }
 
 /** `type` and the classes that it extends, the most basic first. */

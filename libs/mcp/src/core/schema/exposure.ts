@@ -179,8 +179,12 @@ function keysIn(table: '_typeMetadatas' | '_transformMetadatas', type: DtoClass)
 class StorageProbe {}
 Exclude()(StorageProbe);
 
+export function isStorageShared(): boolean {
+  return storage.getStrategy(StorageProbe) === 'excludeAll';
+}
+
 function assertSharedStorage(): void {
-  if (storage.getStrategy(StorageProbe) === 'excludeAll') return;
+  if (isStorageShared()) return;
   throw new Error(
     'Two builds of class-transformer are loaded, so @Exclude() cannot be honoured. Keep it out of your bundle, or alias it to "class-transformer/cjs".',
   );

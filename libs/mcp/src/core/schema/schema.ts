@@ -103,6 +103,8 @@ export class WrittenJson {
 /** Checks what a handler returns. */
 export interface OutputSchema {
   readonly json: JsonObject;
+  /** Whether a DTO in it has a `@Transform()`, which the handler may have run itself. */
+  hasTransforms?(): boolean;
   /** Gives the JSON to send, which holds only what the schema declares. */
   shape(result: unknown): MaybePromise<Verdict<unknown>>;
 }

@@ -17,6 +17,8 @@ import { NestContainer } from '@nestjs/core/injector/container.js';
 import { Injector } from '@nestjs/core/injector/injector.js';
 import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
 import { of } from 'rxjs';
+import { knowsBuiltIns } from '../../core/schema/dto/property-validators.js';
+import { canWatchTransformer } from '../../core/schema/output/serialized.js';
 import { ChangedInternal } from './changed-internal.js';
 import { destroyFirst, wrappersIn } from './container.js';
 import { executionContext, activateGuards, runInterceptors, type Target } from './execution.js';
@@ -29,7 +31,12 @@ import {
 } from './metadata.js';
 
 /** The name of an internal, and a test of whether it still works as we rely on. */
-type Probe = readonly [name: string, works: () => boolean | Promise<boolean>];
+type Probe = readonly [name: string, works: () => boolean | Promise<boolean>, library?: string];
+
+const PEER_PROBES: Probe[] = [
+  ['TransformOperationExecutor.transform', canWatchTransformer, 'class-transformer'],
+  ['CustomConstraint.validate', knowsBuiltIns, 'class-validator'],
+];
 
 /**
  * Fails the boot with the name of the first internal that has changed. Without this check, a
@@ -39,14 +46,19 @@ export async function checkNestInternals(
   modules: ModulesContainer,
   config: ApplicationConfig,
 ): Promise<void> {
-  const probes = [...metadataProbes(), ...executionProbes(), ...containerProbes(modules, config)];
-  for (const [name, works] of probes) {
+  const probes = [
+    ...metadataProbes(),
+    ...executionProbes(),
+    ...containerProbes(modules, config),
+    ...PEER_PROBES,
+  ];
+  for (const [name, works, library] of probes) {
     try {
       if (await works()) continue;
     } catch (error) {
-      throw new ChangedInternal(name, error);
+      throw new ChangedInternal(name, error, library);
     }
-    throw new ChangedInternal(name);
+    throw new ChangedInternal(name, undefined, library);
   }
 }
 

@@ -4,12 +4,14 @@ import type { NestInterceptor } from '@nestjs/common';
 import { isObservable, map, Observable } from 'rxjs';
 import { isPromptResult, isResourceResult, isToolResult } from '../../core/protocol/content.js';
 import { isObject, pick } from '../../core/protocol/json.js';
+import { APP_COPIES } from '../../core/schema/output/copies.js';
 import {
-  APP_COPIES,
-  keyIn,
   recordSerialized,
   type Serialized,
-} from '../../core/schema/output/copies.js';
+  type TransformerWatch,
+} from '../../core/schema/output/serialized.js';
+import { keyIn } from '../../core/schema/output/source-search.js';
+import { trace } from '../../core/schema/output/trace.js';
 import { isOwnError } from './filters.js';
 
 const MAX_ENVELOPE_DEPTH = 3;
@@ -24,9 +26,13 @@ export class Interception {
   /** An error of ours, such as a question for the user, which no global interceptor may replace. */
   ownError: Error | undefined;
 
-  /** The first `globalCount` are global. A handler's own envelope is part of its result. */
+  /**
+   * The first `globalCount` are global. A handler's own envelope is part of its result. `watch` runs
+   * while a value is on its way out, since an interceptor may serialize it after an `await`.
+   */
   constructor(
     interceptors: readonly NestInterceptor[],
+    private readonly watch: TransformerWatch,
     private readonly globalCount = 0,
   ) {
     this.interceptors = interceptors.map((each, at) => this.#watched(each, at));
@@ -69,6 +75,7 @@ export class Interception {
             results.subscribe({
               next: (value: unknown) => {
                 input = { value };
+                this.watch.start();
                 if (isInnermost) [this.#given, this.ownError] = [value, undefined];
                 recordSerialized(serialized, () => subscriber.next(value));
               },
@@ -81,10 +88,25 @@ export class Interception {
           );
         };
         const follow = (output: unknown): unknown => {
+          if (at === 0) this.watch.pause();
           if (!input) return output;
-          const held = pathTo(input.value, output, MAX_ENVELOPE_DEPTH);
-          const path = held ?? pathToCopy(input.value, output, serialized);
-          if (at < this.globalCount) this.#paths[at] = path;
+          const { value } = input;
+          const held = pathTo(value, output, MAX_ENVELOPE_DEPTH);
+          const path = held ?? pathToCopy(value, output);
+          const inner = path.reduce((outer, key) => Object(outer)[key], output);
+          // One page of a list is more than an envelope: its total must not be lost.
+          const isPart = Array.isArray(value) && Object(inner).length !== value.length;
+          const isTakenOff = at < this.globalCount && !isPart;
+          if (at < this.globalCount) this.#paths[at] = isPart ? [] : path;
+          // An envelope that stays may hold further copies beside its content.
+          if (isTakenOff) trace(APP_COPIES, inner, value, serialized);
+          else
+            trace(
+              APP_COPIES,
+              output,
+              path.reduceRight((content, key) => ({ [key]: content }), value),
+              serialized,
+            );
           return output;
         };
         const outputs = await interceptor.intercept(context, { handle });
@@ -108,18 +130,15 @@ function pathTo(input: unknown, output: unknown, depth: number): string[] | unde
   return undefined;
 }
 
-/** Traces a copy of `input`, which is the output itself or the member that is most like it. */
-function pathToCopy(input: unknown, output: unknown, serialized: Serialized): string[] {
-  let best = { copy: output, path: Array<string>(), likeness: likenessTo(input, output) };
+/** Where the copy of `input` is: the output itself, or the member that is most like it. */
+function pathToCopy(input: unknown, output: unknown): string[] {
+  let best = { path: Array<string>(), likeness: likenessTo(input, output) };
   for (const [key, copy] of isObject(output) ? Object.entries(output) : []) {
     const likeness = likenessTo(input, copy);
     const isNew = !isObject(input) || !(key in input);
-    if (isNew && likeness > best.likeness) best = { copy, path: [key], likeness };
+    if (isNew && likeness > best.likeness) best = { path: [key], likeness };
   }
-  APP_COPIES.trace(best.copy, input, serialized);
-  // One page of a list is more than an envelope: its total must not be lost.
-  const isPart = Array.isArray(input) && Object(best.copy).length !== input.length;
-  return isPart ? [] : best.path;
+  return best.path;
 }
 
 function likenessTo(input: unknown, copy: unknown): number {

@@ -7,6 +7,7 @@ import {
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
+import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import type { Enhancers, Pipeline } from './enhancers.service.js';
 import { applyFilters } from './filters.js';
 import { lastValue } from './last-value.js';
@@ -152,10 +153,11 @@ export class NestInvocation implements Invocation, Supply {
     let running: Promise<unknown> | undefined;
     let interception: Interception | undefined;
     let value: unknown;
+    const watch = new TransformerWatch();
     try {
       const instance = await this.#resolve(handler.host);
       const interceptors = await this.#resolveAll(pipeline.interceptors);
-      interception = new Interception(interceptors, pipeline.globals?.interceptors.length);
+      interception = new Interception(interceptors, watch, pipeline.globals?.interceptors.length);
       const outer = this.binding.app.clsStore?.read();
       const run = async (): Promise<unknown> => {
         this.#inheritCls(outer);
@@ -169,6 +171,8 @@ export class NestInvocation implements Invocation, Supply {
       // The interceptors are unsubscribed, but the handler is in flight until it settles.
       await running?.catch(() => {});
       throw error;
+    } finally {
+      watch.end();
     }
     // An interceptor that has answered by itself is what a REST client would hear.
     const written = this.#responseView.takeWritten();

@@ -11,6 +11,7 @@ import {
   markedParameters,
 } from '../../nest/decorators/parameter.decorator.js';
 import { isObject } from '../../core/protocol/json.js';
+import { pipeField } from '../../nest/internals/pipes.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import {
   otherHandlerKind,
@@ -207,7 +208,7 @@ function fromNest(
 
 /** A provider's method gets no upload, so its file must be optional. */
 function allowsNoFile(pipe: object): boolean {
-  return pipe instanceof ParseFilePipe && Reflect.get(pipe, 'fileIsRequired') === false;
+  return pipe instanceof ParseFilePipe && pipeField(pipe, 'fileIsRequired') === false;
 }
 
 function fieldOf(value: unknown, name: string | undefined): unknown {

@@ -3,6 +3,7 @@ import { isObject, isStringArray, type JsonObject } from '../../core/protocol/js
 import { messageOf } from '../../core/protocol/rules.js';
 import { compileInput } from '../../core/schema/compile/compile.js';
 import { isAnnotation } from '../../core/schema/dto/keywords.js';
+import { ChangedInternal } from '../../nest/internals/changed-internal.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedParameters } from './documentation.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
@@ -182,6 +183,7 @@ export class ArgumentCollector {
     try {
       return describeValue(parameter, validating, documented, this.gaps);
     } catch (error) {
+      if (error instanceof ChangedInternal) throw error;
       this.#note(messageOf(error));
       return UNKNOWN;
     }

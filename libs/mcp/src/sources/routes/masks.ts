@@ -4,6 +4,7 @@ import { isLiteral } from '../../core/schema/dto-class.js';
 import { pendingKindOf } from '../../core/schema/output/built-ins.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
 import { type Named, namedBy, NONE, type Rule } from '../../core/schema/output/plan.js';
+import type { TransformerWatch } from '../../core/schema/output/serialized.js';
 import { ANY_SHAPE } from '../../core/schema/output/shape.js';
 import { Walk } from '../../core/schema/output/to-json.js';
 
@@ -23,7 +24,11 @@ const MAX_PLAIN_DEPTH = 32;
  * Has a response apply `@Exclude()` and its like to whatever it is to serialize, even if the app has
  * no serializer. What the app's middleware and hooks then do to the body holds as well.
  */
-export function maskResponse(response: Record<string, unknown>, keepsText: boolean): MaskedBody {
+export function maskResponse(
+  response: Record<string, unknown>,
+  watch: TransformerWatch,
+  keepsText: boolean,
+): MaskedBody {
   const body: MaskedBody = {};
   // Express's `send` calls `json` for an object.
   for (const name of typeof response.json === 'function' ? ['json', 'jsonp'] : ['send']) {
@@ -33,7 +38,11 @@ export function maskResponse(response: Record<string, unknown>, keepsText: boole
       if (!isData(value)) return send.call(response, value, ...rest);
       let masked: unknown = (body.value = value);
       try {
-        if (!isPlain(value, MAX_PLAIN_DEPTH)) masked = maskedCopy(value, NONE, new Walk('sent'));
+        if (!isPlain(value, MAX_PLAIN_DEPTH)) {
+          // The app's middleware or hooks may yet run class-transformer on the copy.
+          watch.start();
+          masked = maskedCopy(value, NONE, new Walk('sent'));
+        }
         if (keepsText) body.text = JSON.stringify(masked);
       } catch (error) {
         throw (body.error ??= error);
@@ -58,11 +67,17 @@ function isData(value: unknown): value is object {
 /** Whether a value holds no instance of a class, and so nothing that a decorator could mask. */
 function isPlain(value: unknown, depth: number): boolean {
   if (typeof value !== 'object' || value === null)
-    return !['function', 'bigint'].includes(typeof value);
+    return typeof value !== 'function' && typeof value !== 'bigint';
   if (depth === 0) return false;
-  if (Array.isArray(value)) return value.every((item) => isPlain(item, depth - 1));
+  if (value instanceof Date) return true;
+  if (!isObject(value))
+    return Array.isArray(value) && value.every((item) => isPlain(item, depth - 1));
   if (!isLiteral(value)) return types.isDate(value);
-  for (const key in value) if (!isPlain(Reflect.get(value, key), depth - 1)) return false;
+  for (const key in value) {
+    const member = value[key];
+    if (typeof member !== 'string' && typeof member !== 'number' && !isPlain(member, depth - 1))
+      return false;
+  }
   return true;
 }
 

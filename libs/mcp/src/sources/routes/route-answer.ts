@@ -8,6 +8,7 @@ import { McpToolError } from '../../core/protocol/errors.js';
 import { wellFormed } from '../../core/protocol/json.js';
 import { parseLossless } from '../../core/schema/json-schema/lossless.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
+import { trace } from '../../core/schema/output/trace.js';
 import {
   describeRedirect,
   faultIn,
@@ -93,7 +94,7 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
   if (!isJson(answer)) return isScalar && text === String(returned) ? returned : text;
   const data =
     text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
-  APP_COPIES.trace(data, body.value, new Map());
+  trace(APP_COPIES, data, body.value, new Map());
   // What a route returns is data, even if it has the shape of a protocol result.
   return isToolResult(data) ? { content: [], structuredContent: data } : data;
 }

@@ -2,6 +2,7 @@ import type { NestInterceptor } from '@nestjs/common';
 import type { Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
 import { inScope } from '../../core/call/binding.js';
 import type { JsonObject } from '../../core/protocol/json.js';
+import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
@@ -79,12 +80,13 @@ class RouteInvocation extends RequestInvocation {
 
   /** Files are downloaded only here, for a call that has passed its guards and its validation. */
   override async invoke(): Promise<unknown> {
-    if (!this.route.awaitsFiles) return super.invoke();
-    const { account } = this.invoker.exchange;
+    const account = this.route.awaitsFiles ? this.invoker.exchange.account : undefined;
     const reserved = account?.resize(0, this.access.maxBytes);
+    const watch = (this.route.watch = new TransformerWatch());
     try {
-      return await this.#invokeWithFiles();
+      return await (this.route.awaitsFiles ? this.#invokeWithFiles() : super.invoke());
     } finally {
+      watch.end();
       account?.give(reserved);
     }
   }
@@ -111,6 +113,7 @@ class RouteTarget implements RequestTarget {
   awaitsFiles: boolean;
   isBodyRead = false;
   note: string | undefined;
+  watch = new TransformerWatch();
   #masked: MaskedBody = {};
 
   constructor(
@@ -152,8 +155,10 @@ class RouteTarget implements RequestTarget {
     const { declared, bound } = this.binding;
     restoreLists(Object(request), this.parts.query);
     supplyContext(declared.handler, Object(request), this.caller.context);
-    this.#masked = maskResponse(Object(response), bound.rules.hasOutput);
-    const interceptors = bound.rules.hasOutput ? new Interception(all).interceptors : all;
+    this.#masked = maskResponse(Object(response), this.watch, bound.rules.hasOutput);
+    const interceptors = bound.rules.hasOutput
+      ? new Interception(all, this.watch).interceptors
+      : all;
     const { falseFlags } = this.parts;
     if (falseFlags.length === 0) return interceptors;
     // It comes last, since a form is parsed by an interceptor.

@@ -6,6 +6,7 @@ import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
+import { pipeField } from '../../nest/internals/pipes.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedMediaTypes, documentedParameters } from './documentation.js';
 import { defined, describeValue } from './value-schema.js';
@@ -42,7 +43,7 @@ export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] =
   const parameters = handler.parameters.filter(({ upload }) => upload);
   const pipes = parameters.flatMap((each) => each.pipes.map(({ instance }) => instance));
   const demands = pipes.flatMap((pipe) =>
-    pipe instanceof ParseFilePipe ? Reflect.get(pipe, 'fileIsRequired') !== false : [],
+    pipe instanceof ParseFilePipe ? pipeField(pipe, 'fileIsRequired') !== false : [],
   );
   const parsed = multerFieldsOf(handler);
   const isForm =

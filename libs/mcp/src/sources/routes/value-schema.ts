@@ -20,6 +20,7 @@ import type { StandardSchema } from '../../core/schema/schema.js';
 import { makePortable } from '../../core/schema/json-schema/portable.js';
 import { isStandardSchema, standardJson } from '../../core/schema/standard-schema.js';
 import { toJson } from '../../core/schema/output/to-json.js';
+import { pipeField } from '../../nest/internals/pipes.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedType } from './documentation.js';
 
@@ -51,7 +52,7 @@ const PARSERS = new Map<Function, (pipe: object, gaps: Gaps) => JsonObject>([
   [ParseUUIDPipe, () => ({ type: 'string', format: 'uuid' })],
   // This pipe takes a date with or without a time, and no one format allows both.
   [ParseDatePipe, () => ({ type: 'string', description: 'An ISO 8601 date or time' })],
-  [ParseEnumPipe, (pipe) => choiceOf(enumValues(Reflect.get(pipe, 'enumType')))],
+  [ParseEnumPipe, (pipe) => choiceOf(enumValues(pipeField(pipe, 'enumType')))],
   [
     ParseArrayPipe,
     (pipe, gaps) => listOf(schemaOfType(optionsOf(pipe).items, gaps, [optionsOf(pipe)])),
@@ -100,7 +101,7 @@ export function describeValue(
     schema: parsed && schema ? enforce(schema, { isRequired, keywords }) : schema,
     notes: defined({
       description: documented?.description,
-      default: fallback && toJson(Reflect.get(fallback, 'defaultValue')),
+      default: fallback && toJson(pipeField(fallback, 'defaultValue')),
     }),
     isRequired,
     separator: parser instanceof ParseArrayPipe ? textOr(separator, ',') : undefined,
@@ -116,18 +117,19 @@ export function validatingOf(
   const pipes = (parameter ? [...outer, ...parameter.pipes] : []).flatMap(({ instance }) =>
     instance instanceof ValidationPipe ? [instance] : [],
   );
-  const typeOf = (pipe: object): unknown => Reflect.get(pipe, 'expectedType') ?? declared;
+  const typeOf = (pipe: object): unknown => pipeField(pipe, 'expectedType') ?? declared;
   const metatype = pipes.map(typeOf).findLast((type) => type !== declared) ?? declared;
   return {
     metatype,
     pipes: pipes
       .filter((pipe) => typeOf(pipe) === metatype)
       .map((pipe) => {
-        const options: PipeOptions = { ...Reflect.get(pipe, 'validatorOptions') };
+        const options: PipeOptions = Object(pipeField(pipe, 'validatorOptions'));
         // A pipe that was given any option of the validator hands on what it has converted, too.
         const transform =
-          Reflect.get(pipe, 'isTransformEnabled') || Object.keys(options).length > 1;
-        return { ...options, transform, transformOptions: Reflect.get(pipe, 'transformOptions') };
+          pipeField(pipe, 'isTransformEnabled') === true || Object.keys(options).length > 1;
+        const given = pipeField(pipe, 'transformOptions');
+        return { ...options, transform, transformOptions: isObject(given) ? given : undefined };
       }),
   };
 }
@@ -141,7 +143,7 @@ function parserAmong(pipes: readonly object[], gaps: Gaps): [object, JsonObject]
 }
 
 function optionsOf(pipe: object | undefined): JsonObject {
-  const options: unknown = pipe && Reflect.get(pipe, 'options');
+  const options: unknown = pipe && pipeField(pipe, 'options');
   return isObject(options) ? options : {};
 }
 

@@ -23,7 +23,7 @@ import type {
 } from '../schema.js';
 import { WrittenJson } from '../schema.js';
 import { isStandardSchema, standardJson, standardValidator } from '../standard-schema.js';
-import { type Declared, Shape } from '../output/shape.js';
+import { type Declared, hasTransforms, Shape } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import { withZodRewrites } from './zod-rewrites.js';
 
@@ -122,8 +122,10 @@ function presenter(json: JsonObject, declared?: Declared): (result: unknown) => 
 function checkedOutput(json: JsonObject, declared?: Declared): OutputSchema {
   const present = presenter(json, declared);
   const check = checkerOf(json);
+  let isTransformed: boolean | undefined;
   return {
     json,
+    hasTransforms: () => (isTransformed ??= !!declared && hasTransforms(declared)),
     shape(result) {
       const value = result instanceof WrittenJson ? result.value : present(result);
       return verdictOf(value, check(value));

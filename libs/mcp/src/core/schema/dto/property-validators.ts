@@ -1,5 +1,6 @@
 import {
   getMetadataStorage,
+  IsString,
   ValidationTypes,
   type MetadataStorage,
   type ValidatorConstraintInterface,
@@ -63,6 +64,14 @@ export function validationsOf(
   const validations = new Map<string, Validation>();
   byProperty.forEach((all, key) => validations.set(key, toValidation(all)));
   return validations;
+}
+
+class Sample {}
+IsString()(Sample.prototype, 'text');
+
+/** If `wrappedConstraint` knew no built-in validator, each DTO would lose its types in silence. */
+export function knowsBuiltIns(): boolean {
+  return validationsOf(Sample).get('text')?.validators[0]?.builtIn?.type === 'string';
 }
 
 export function isConstraint(value: unknown): value is ValidatorConstraintInterface {

@@ -4,8 +4,9 @@ import { isDtoClass, lineageOf } from '../dto-class.js';
 import { chained, type Exposure, exposureOf, type NamedType } from '../exposure.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import { eitherChange, isSameData, keyIn, type Origin, spelling } from './copies.js';
+import { eitherChange, isSameData, type Origin } from './copies.js';
 import type { Shape } from './shape.js';
+import { keyIn, spelling } from './source-search.js';
 
 /**
  * - `instance`: the decorators of the value's own class are still to be applied.

@@ -1,5 +1,6 @@
 import type { JsonObject } from '../../protocol/json.js';
 import { classOf } from '../dto-class.js';
+import { exposureOf } from '../exposure.js';
 import { ANYTHING, type Outline } from '../json-schema/outline.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
@@ -24,6 +25,16 @@ export interface Member {
   readonly shape: Shape;
   /** It is optional and can't be `null`, so `null` stands for its absence. */
   readonly dropsNull: boolean;
+}
+
+export function hasTransforms(root: Declared): boolean {
+  const all = new Set<Declared | undefined>([root]);
+  for (const each of all) {
+    if (each?.dto && exposureOf.output(each.dto).transformed.length > 0) return true;
+    const parts = [...(each?.fields?.() ?? []), ...(each?.union?.variants ?? [])];
+    for (const { declared } of [...parts, { declared: each?.item }]) all.add(declared);
+  }
+  return false;
 }
 
 const UNDECLARED: Declared = {};

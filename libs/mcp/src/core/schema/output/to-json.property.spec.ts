@@ -6,8 +6,10 @@ import { compileOutput } from '../compile/compile.js';
 import { APP_COPIES } from './copies.js';
 import { lazyOutline, pruned } from '../json-schema/convert.js';
 import { Outline } from '../json-schema/outline.js';
+import { recordSerialized } from './serialized.js';
 import { ANY_SHAPE, Shape } from './shape.js';
 import { toJson } from './to-json.js';
+import { trace } from './trace.js';
 
 const KEYS = ['a', 'b', 'c', 'd'];
 const CLASSES = 3;
@@ -256,8 +258,8 @@ describe('a DTO as the output', () => {
     const output = compileOutput(Tree);
     fc.assert(
       fc.property(tree(3), (source) => {
-        const plain = instanceToPlain(source);
-        APP_COPIES.trace(plain, source, new Map());
+        const plain = recordSerialized(new Map(), () => instanceToPlain(source));
+        trace(APP_COPIES, plain, source, new Map());
         expect(output.shape(plain)).toStrictEqual({ ok: true, value: output.shape(source).value });
       }),
       RUNS,

@@ -7,11 +7,13 @@ import { ANYTHING } from '../json-schema/outline.js';
 import { pathTo } from '../problems.js';
 import type { DtoClass } from '../schema.js';
 import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
-import { Copies, type Origin, recordSerialized, type Serialized } from './copies.js';
+import { Copies, type Origin } from './copies.js';
 import { isoDate } from './iso-date.js';
 import { type Named, namedBy, NONE, type Plan, planOf, type Rule } from './plan.js';
 import { copierFor, type Position } from './row-copier.js';
+import { recordSerialized, type Serialized } from './serialized.js';
 import { ANY_SHAPE, type Member, Shape } from './shape.js';
+import { trace } from './trace.js';
 
 /** A shorter list is not worth the search for a compiled copier. */
 const MIN_ROWS = 8;
@@ -139,7 +141,7 @@ export class Walk {
     if (typeof shown !== 'object' || shown === null) return this.json(shown, shape, named);
     if (shown instanceof Date) return shown.toJSON();
     // A `toJSON` that spreads `this`, or copies a relation, would expose what they exclude.
-    this.#copies.trace(shown, value, serialized, true);
+    trace(this.#copies, shown, value, serialized, true);
     return this.#members(shown, shape, named);
   }
 
