@@ -291,6 +291,12 @@ describe('a copy that an interceptor makes', () => {
     expect(JSON.stringify(await sent(orders, [], { own }))).not.toContain('secret');
   });
 
+  it('has the masks of its own source in a sorted list of wrappers', async () => {
+    const edges = [{ node: make(Open, { id: 1 }) }, { node: new User() }];
+    const reversed = mapping((all) => structuredClone(all).toReversed());
+    expect(await sent(edges, [reversed])).toEqual([{ node: USER }, { node: { id: 1 } }]);
+  });
+
   it('is not an added object that only has some of the same keys', async () => {
     const adding = mapping((user) => ({ ...user, limit: { id: 1, balance: 500 } }));
     expect(await sent(new User(), [adding])).toEqual({ ...USER, limit: { id: 1, balance: 500 } });

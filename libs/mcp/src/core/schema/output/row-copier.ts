@@ -109,6 +109,7 @@ function compile(
   }`;
   const scope = { prototype, keys, plan, positions, transforms };
   try {
+    // oxlint-disable-next-line typescript/no-implied-eval -- the source holds only quoted keys
     return new Function(...Object.keys(scope), source)(...Object.values(scope));
   } catch (error) {
     // Node was started with --disallow-code-generation-from-strings.

@@ -43,20 +43,15 @@ export function serializationOf(plain: object): Serialization | undefined {
   return Stamp.read(plain);
 }
 
-const executor = TransformOperationExecutor.prototype;
+type Executor = TransformOperationExecutor;
+type Transform = (this: Executor, ...args: Parameters<Executor['transform']>) => unknown;
+
+const executor: { transform: Transform } = TransformOperationExecutor.prototype;
 let { transform } = executor;
 let watchCount = 0;
 let recording: Serialized | undefined;
 
-const stamping: typeof transform = function (
-  this: TransformOperationExecutor,
-  source,
-  value,
-  named,
-  arrayType,
-  isMap,
-  level,
-) {
+const stamping: Transform = function (source, value, named, arrayType, isMap, level) {
   const plain: unknown = transform.call(this, source, value, named, arrayType, isMap, level);
   if (isMap || !isObject(plain) || !isObject(value) || value instanceof Date) return plain;
   const applied: unknown = named ?? value.constructor;

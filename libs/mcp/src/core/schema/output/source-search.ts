@@ -18,17 +18,25 @@ export function isContainer(value: unknown): value is object {
   return typeof value === 'object' && value !== null && !(value instanceof Date);
 }
 
-/** Whether `source` has each key of `copy`, and each value that is no container. */
-export function isCopyOf(copy: JsonObject, source: JsonObject): boolean {
+/** Whether `source` has each value of `copy` that is no container. With `mayAdd`, new keys pass. */
+export function isCopyOf(copy: JsonObject, source: JsonObject, mayAdd = false): boolean {
+  let sharesValue = false;
   for (const key in copy) {
-    if (!(key in source)) return false;
-    if (!isContainer(copy[key]) && comparable(copy[key]) !== comparable(source[key])) return false;
+    if (!(key in source)) {
+      if (!mayAdd) return false;
+    } else if (!isContainer(copy[key])) {
+      if (comparable(copy[key]) !== comparable(source[key])) return false;
+      sharesValue = true;
+    }
   }
-  return true;
+  return sharesValue || !mayAdd;
 }
 
-export function holds(source: JsonObject, key: string, value: unknown): boolean {
-  return Object.hasOwn(source, key) && comparable(read(source, key)) === comparable(value);
+/** The keys whose values `copy` can have from `one`, and not from `other`. */
+export function onlyIn(copy: JsonObject, one: JsonObject, other: JsonObject): string[] {
+  const holds = (source: JsonObject, key: string): boolean =>
+    Object.hasOwn(source, key) && comparable(read(source, key)) === comparable(copy[key]);
+  return Object.keys(copy).filter((key) => holds(one, key) && !holds(other, key));
 }
 
 /** The getter of a relation that isn't loaded may throw. */
@@ -76,10 +84,6 @@ export class SourceSearch {
         this.#holders.set(spelled, byValue);
       }
     }
-  }
-
-  get isEmpty(): boolean {
-    return this.#holders.size === 0;
   }
 
   /** The objects that share the most values with `copy`. `expected` is first, if it is one. */

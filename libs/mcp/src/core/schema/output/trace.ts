@@ -8,12 +8,12 @@ import { hasToJson, pendingKindOf } from './built-ins.js';
 import type { Copies, Origin } from './copies.js';
 import { serializationOf, type Serialized } from './serialized.js';
 import {
-  holds,
   isContainer,
   isCopyOf,
   keyIn,
   mostlyAgree,
   objectsIn,
+  onlyIn,
   SourceSearch,
 } from './source-search.js';
 
@@ -36,7 +36,8 @@ export function trace(
 
 class Trace {
   readonly #seen = new Set<object>();
-  #search: SourceSearch | undefined;
+  /** It is `false` if nothing in `root` has a mask. */
+  #search: SourceSearch | false | undefined;
 
   constructor(
     private readonly copies: Copies,
@@ -67,7 +68,11 @@ class Trace {
       if (exposure?.transformerOf(key)) continue;
       const held: unknown = members[keyIn(members, key)];
       const isRegrouped = !held && from && from !== author && name in shownBy(from);
-      this.visit(member, held, isRegrouped && hasToJson(from) ? from : author);
+      this.visit(
+        member,
+        this.#heldOrOther(member, held),
+        isRegrouped && hasToJson(from) ? from : author,
+      );
     }
   }
 
@@ -98,30 +103,47 @@ class Trace {
     const items: unknown[] = isList ? [...Object(source)] : [];
     const kept = new Set(items);
     const sources = items.filter(isContainer).filter(isObject);
+    const isOfOneClass = new Set(sources.map((each) => this.#classOf(each))).size === 1;
     let search: SourceSearch | undefined;
     copy.forEach((item, index) => {
       if (kept.has(item) || !isContainer(item)) return;
       const placed = items[index] ?? items[0];
-      // In `{ group, rows }` or `{ node }`, only the members are copies.
       if (!isObject(item) || !isObject(placed)) return this.visit(item, placed, author);
       const exact = serializationOf(item)?.of;
       if (kept.has(exact)) return this.visit(item, exact, author);
-      if (isCopyOf(item, placed)) return this.visit(item, placed, author);
+      if (isCopyOf(item, placed, isOfOneClass)) return this.visit(item, placed, author);
       const likeliest = (search ??= new SourceSearch(sources)).likeliest(item, placed);
       this.visit(item, this.#oneOf(likeliest, item), author);
     });
+  }
+
+  /** Two members may have changed places, or the wrappers that hold them, as `{ node }` does. */
+  #heldOrOther(made: object, held: unknown): unknown {
+    if (made === held || !isObject(made) || !isLiteral(made)) return held;
+    if (!isContainer(held) || !isObject(held) || serializationOf(made) || isCopyOf(made, held))
+      return held;
+    const other = this.#likeliest(made, held);
+    return other.includes(held)
+      ? held
+      : (this.#oneOf(
+          other.filter((each) => onlyIn(made, held, each).length === 0),
+          made,
+        ) ?? held);
+  }
+
+  #likeliest(made: JsonObject, expected?: JsonObject): JsonObject[] {
+    if (this.#search === undefined) {
+      const objects = objectsIn(this.root, this.byToJson ? MAX_OBJECTS_NEAR_ROW : Infinity);
+      this.#search = objects.some((each) => this.#mayMask(each)) && new SourceSearch(objects);
+    }
+    return this.#search ? this.#search.likeliest(made, expected) : [];
   }
 
   /** The source of a plain object that stands where nothing stood, if it is a copy at all. */
   #movedFrom(made: JsonObject): JsonObject | undefined {
     const exact = serializationOf(made)?.of;
     if (isObject(exact)) return exact;
-    if (!this.#search) {
-      const objects = objectsIn(this.root, this.byToJson ? MAX_OBJECTS_NEAR_ROW : Infinity);
-      this.#search = new SourceSearch(objects.some((each) => this.#mayMask(each)) ? objects : []);
-    }
-    if (this.#search.isEmpty) return undefined;
-    const likeliest = this.#search.likeliest(made);
+    const likeliest = this.#likeliest(made);
     if (likeliest.includes(made)) return made;
     return this.#oneOf(
       likeliest.filter((source) => mostlyAgree(made, source)),
@@ -151,14 +173,12 @@ class Trace {
   #placedOrPart(made: JsonObject, placed: JsonObject): JsonObject {
     const names = Object.keys(made);
     if (serializationOf(made) || names.every((name) => name in placed)) return placed;
-    const onlyIn = (one: JsonObject, other: JsonObject): string[] =>
-      names.filter((name) => holds(one, name, made[name]) && !holds(other, name, made[name]));
     for (const part of objectsIn(placed, MAX_PARTS).slice(1)) {
       if (!this.#mayMask(part)) continue;
-      const taken = onlyIn(part, placed);
+      const taken = onlyIn(made, part, placed);
       const key = taken.length > 0 ? this.#maskedKey(taken, part) : undefined;
       if (key === undefined) continue;
-      if (onlyIn(placed, part).length === 0) return part;
+      if (onlyIn(made, placed, part).length === 0) return part;
       // A few properties that were picked by name are the app's own choice.
       const keys = Object.keys(part);
       if (keys.filter((each) => each in made).length * 2 <= keys.length) continue;
