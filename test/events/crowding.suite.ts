@@ -29,7 +29,7 @@ function roomContract(shop: Shop, start: ReturnType<typeof useApps>) {
     for (const id of ['1', '2']) await ann.ship(id, LARGE);
     expect(
       idsOf(await ann.received(16))
-        .toSorted()
+        .toSorted((a, b) => a - b)
         .join(''),
     ).toBe('1111111122222222');
     for (const bytes of await Promise.all(held)) expect(bytes).toBeLessThanOrEqual(2 * MIB);

@@ -30,7 +30,7 @@ export async function startWithReceiver(other?: { origin: string; certificateFil
   process.env.RECEIVERS = `${receiver.origin} ${other?.origin ?? ''}`.trim();
   process.env.NODE_EXTRA_CA_CERTS = receiver.certificateFile;
   const fixture = await startFixture('express', {}, HEAP_MIB, 'test/soak/serve-tenants.ts');
-  const stop = () => fixture.stop('SIGKILL').then(receiver.stop);
+  const stop = () => fixture.stop('SIGKILL').then(() => receiver.stop());
   return { fixture, received: receiver.received, stop };
 }
 
