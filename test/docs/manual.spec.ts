@@ -1,6 +1,10 @@
 import { Test } from '@nestjs/testing';
 import { McpModule, McpServer } from 'nest-mcp-server';
-import { oauthServer } from 'nest-mcp-server/oauth';
+import { graphqlTools } from 'nest-mcp-server/graphql';
+import { introspectionVerifier, jwtVerifier } from 'nest-mcp-server/jwt';
+import { oauthServer, upstream } from 'nest-mcp-server/oauth';
+import { openTelemetry } from 'nest-mcp-server/otel';
+import { mcpPage } from 'nest-mcp-server/page';
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { PAGES, read } from './pages.js';
@@ -21,22 +25,32 @@ describe('the manual', () => {
   const add = (method: string) => () =>
     boot({}, (server) => server[method]({ name: 'a', unknown: 1 }, () => {}));
 
+  const unknown = { unknown: 1 } as any;
+
   // The error for an unknown option lists those that exist.
   it.each([
-    ['the module', 'options', () => boot({ unknown: 1 })],
-    ['auth', 'authorization', () => boot({ auth: { ...auth, unknown: 1 } })],
-    ['oauthServer', 'oauth', async () => oauthServer({ ...oauth, unknown: 1 } as any)],
-    ['events', 'events', () => boot({ events: { unknown: 1 } })],
-    ['limits', 'limits', () => boot({ limits: { unknown: 1 } })],
-    ['a tool', 'options', add('addTool')],
-    ['a resource', 'options', add('addResource')],
-    ['a prompt', 'options', add('addPrompt')],
-  ])('has every option of %s', async (_holder, page, misspell) => {
+    ['the module', () => boot(unknown)],
+    ['auth', () => boot({ auth: { ...auth, ...unknown } })],
+    ['events', () => boot({ events: unknown })],
+    ['limits', () => boot({ limits: unknown })],
+    ['a tool', add('addTool')],
+    ['a resource', add('addResource')],
+    ['a prompt', add('addPrompt')],
+    ['oauthServer', async () => oauthServer({ ...oauth, ...unknown })],
+    ['its clients', async () => oauthServer({ ...oauth, clients: unknown })],
+    ['its consent', async () => oauthServer({ ...oauth, consent: unknown })],
+    ['upstream', async () => upstream(unknown)],
+    ['jwtVerifier', async () => jwtVerifier(unknown)],
+    ['introspectionVerifier', async () => introspectionVerifier(unknown)],
+    ['graphqlTools', async () => graphqlTools(unknown)],
+    ['openTelemetry', async () => openTelemetry(unknown)],
+    ['mcpPage', async () => mcpPage(unknown)],
+  ])('lists every option of %s on one page', async (_holder, misspell) => {
     const error = await misspell().catch((thrown) => thrown);
     const options = /Use one of: (.*)\./.exec(error.message)![1].split(', ');
-    const text = read(`docs/reference/${page}.md`);
+    const text = read('docs/reference/options.md');
 
-    expect(options.filter((name) => !new RegExp(`\`${name}[\`:.]`).test(text))).toEqual([]);
+    expect(options.filter((name) => !new RegExp(`\`${name}[\`:.(]`).test(text))).toEqual([]);
   });
 
   it('is listed whole in the README', () => {
