@@ -21,6 +21,8 @@ export interface PathForm {
   readonly slots: readonly Slot[];
   /** The place in `RANKS` of each segment. */
   readonly ranks: string;
+  /** The first characters in lower case, up to one that a URL may spell in another way. */
+  readonly prefix: string;
 }
 
 /** Text, a parameter with text, a parameter, a wildcard with text, and a wildcard. */
@@ -62,9 +64,15 @@ export function paramsOf(forms: readonly PathForm[]): PathParam[] {
   }));
 }
 
-/** Whether `other` is the more specific form. The first segment in which the two differ decides. */
-export function isMoreSpecific(other: PathForm, own: PathForm): boolean {
-  return other.ranks < own.ranks;
+/**
+ * Whether `other` may take URLs from a route's forms: it begins with the same text, and is more
+ * specific. The first segment in which two forms differ decides which is more specific.
+ */
+export function isRival(other: PathForm, forms: readonly PathForm[]): boolean {
+  return (
+    forms.every(({ ranks }) => other.ranks < ranks) &&
+    forms.some(({ prefix }) => prefix.startsWith(other.prefix) || other.prefix.startsWith(prefix))
+  );
 }
 
 /** Matches a URL's path, and captures each slot. A slot's own expression is not applied. */
@@ -108,10 +116,12 @@ function formOf(parts: readonly Part[]): PathForm {
     .replace(/\/$/, '')
     .split('/')
     .map((segment) => RANKS.findIndex((rank) => rank.test(segment)));
+  const text = parts.map((part) => (typeof part === 'string' ? part : ':')).join('');
   // A path that goes on after a wildcard is more specific than one that ends there.
   return {
     parts,
     slots: parts.filter((part) => typeof part !== 'string'),
     ranks: `${ranks.join('')}9`,
+    prefix: text.replace(/[^\w/-].*/s, '').toLowerCase(),
   };
 }

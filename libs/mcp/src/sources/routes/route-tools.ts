@@ -34,7 +34,7 @@ import { declareContextParameters } from './context-parameter.js';
 import { documentedParameters, documentedPurpose, isExcluded } from './documentation.js';
 import { headerNotes } from './headers.js';
 import { RouteBinding } from './route-binding.js';
-import { type Address, allRoutes, isClass, rivalsOf, routeOf, routesOf } from './route.js';
+import { allRoutes, isClass, rivalsAmong, type RivalsOf, routeOf, routesOf } from './route.js';
 
 /** Stands for a route of a controller that has none. */
 const AT_CONTROLLER = (): void => {};
@@ -44,7 +44,7 @@ Reflect.defineMetadata(PATH_METADATA, '/', AT_CONTROLLER);
 export class RouteTools {
   #router: Promise<NestRouter> | undefined;
   #adapter: AbstractHttpAdapter | undefined;
-  #all: Address[] | undefined;
+  #rivalsOf: RivalsOf | undefined;
 
   constructor(
     private readonly modules: ModulesContainer,
@@ -162,8 +162,8 @@ export class RouteTools {
         ['PUT', 'DELETE'].includes(route.verb),
       ),
     };
-    this.#all ??= allRoutes(this.modules, router);
-    const rivals = rivalsOf(route, this.#all, router);
+    this.#rivalsOf ??= rivalsAmong(allRoutes(this.modules, router), router);
+    const rivals = this.#rivalsOf(route);
     const hasOutput = options.output !== undefined;
     const rules = {
       maxBytes: app.maxBytes,

@@ -5,6 +5,7 @@ import {
   type ApplicationConfig,
   type ModulesContainer,
 } from '@nestjs/core';
+import { memoize } from '../../core/schema/memoize.js';
 import type { Handler } from '../providers/nest-binding.js';
 import type { Module } from '../../nest/internals/container.js';
 import { requestMethodOf, ROUTE_EXTRAS } from '../../nest/internals/metadata.js';
@@ -13,7 +14,7 @@ import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { NestRouter } from '../../nest/internals/router.js';
 import {
   formsOf,
-  isMoreSpecific,
+  isRival,
   paramsOf,
   type PathForm,
   type PathParam,
@@ -36,6 +37,7 @@ export interface Route {
 }
 
 export type Address = Pick<Route, 'verb' | 'path'>;
+export type RivalsOf = (route: Route) => RegExp[];
 
 const OBSTACLES: readonly [key: string, reason: string][] = [
   [ROUTE_EXTRAS.render, 'it answers with a rendered page'],
@@ -93,16 +95,18 @@ export function routesOf(type: Type, module: Module, router: NestRouter): Addres
 }
 
 /**
- * The routes that take some of this one's URLs, as `/users/me` takes one of `/users/:id`. What the
- * app allows for such a URL was never meant for this handler.
+ * Gives the routes that take some of a route's URLs, as `/users/me` takes one of `/users/:id`. What
+ * the app allows for such a URL was never meant for this handler.
  */
-export function rivalsOf(route: Route, others: readonly Address[], router: NestRouter): RegExp[] {
-  const verbs = [route.verb, 'ALL', route.verb === 'HEAD' && 'GET'];
-  return others
-    .filter(({ verb }) => verbs.includes(verb))
-    .flatMap(({ path }) => formsOf(path))
-    .filter((form) => route.forms.every((own) => isMoreSpecific(form, own)))
-    .map((form) => strictPatternOf(form, router));
+export function rivalsAmong(all: readonly Address[], router: NestRouter): RivalsOf {
+  const others = all.flatMap(({ verb, path }) => formsOf(path).map((form) => ({ verb, form })));
+  const patternFor = memoize((form: PathForm) => strictPatternOf(form, router));
+  return (route) => {
+    const verbs = [route.verb, 'ALL', route.verb === 'HEAD' && 'GET'];
+    return others
+      .filter(({ verb, form }) => verbs.includes(verb) && isRival(form, route.forms))
+      .map(({ form }) => patternFor(form));
+  };
 }
 
 function parseQuery(
