@@ -68,21 +68,43 @@ export function allowsKey(branch: Branch, key: string): boolean {
   return isFreeForm || others.some(Boolean);
 }
 
-/**
- * Rates how well an object fits the branch: 0 if it contradicts a tag (a property with `const` or
- * `enum`), 2 if it has every required property, and otherwise 1.
- */
-export function likenessTo(branch: Branch): (value: JsonObject) => 0 | 1 | 2 {
-  const required = requiredBy(branch);
-  const tags = branch
+/** Gives the indexes of the branches that an object fits best. */
+export function bestFitAmong(branches: readonly Branch[]): (value: JsonObject) => number[] {
+  const all = [...branches.keys()];
+  const raters = branches.map(likenessTo);
+  // A tag that every branch has rules out most of them, which then need no rating.
+  const tags = branches.map((branch) => new Map(tagsOf(branch)));
+  const key = [...(tags[0]?.keys() ?? [])].find((name) => tags.every((own) => own.has(name)));
+  const byTag = new Map<unknown, number[]>();
+  for (const [at, own] of tags.entries()) {
+    for (const tag of (key && own.get(key)) || []) {
+      if (typeof tag !== 'object') byTag.set(tag, [...(byTag.get(tag) ?? []), at]);
+    }
+  }
+  return (value) => {
+    const rated = (key && byTag.get(memberOf(value, key))) || all;
+    const ratings = rated.map((at) => raters[at]?.(value) ?? 0);
+    const best = Math.max(...ratings);
+    return best === 0 ? all : rated.filter((_, at) => ratings[at] === best);
+  };
+}
+
+/** The properties with `const` or `enum`. A value has not been converted yet, so 1 may be "1". */
+function tagsOf(branch: Branch): (readonly [key: string, choices: ReadonlySet<unknown>])[] {
+  return branch
     .flatMap((part) => Object.entries(propertiesOf(part)))
     .flatMap(([key, schema]) => {
       const choices = isObject(schema) && choicesOf(schema);
-      // The tag has not been converted yet, so 1 may still be "1".
-      return choices ? [{ key, choices: new Set([...choices, ...choices.map(String)]) }] : [];
+      return choices ? [[key, new Set([...choices, ...choices.map(String)])] as const] : [];
     });
+}
+
+/** Rates an object: 0 if it contradicts a tag, 2 if it has every required property, otherwise 1. */
+function likenessTo(branch: Branch): (value: JsonObject) => 0 | 1 | 2 {
+  const required = requiredBy(branch);
+  const tags = tagsOf(branch);
   return (value) => {
-    for (const { key, choices } of tags) {
+    for (const [key, choices] of tags) {
       const tag = memberOf(value, key);
       if (tag !== undefined && typeof tag !== 'object' && !choices.has(tag)) return 0;
     }

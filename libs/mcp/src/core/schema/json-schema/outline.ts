@@ -1,7 +1,7 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import {
   allowsKey,
-  likenessTo,
+  bestFitAmong,
   namedSchemas,
   namesIn,
   patternsOf,
@@ -36,7 +36,7 @@ export class Outline {
   private readonly patterns: readonly RegExp[];
   private readonly narrowed = new Map<string, Outline>();
   private readonly others = new Map<string, Outline | undefined>();
-  private raters?: readonly ((value: JsonObject) => number)[];
+  private bestFit?: (value: JsonObject) => number[];
   private members?: ReadonlyMap<string, Member>;
   private items?: readonly Outline[];
   private readonly bounds: Partial<Record<keyof typeof UPPER_BOUNDS, number>> = {};
@@ -104,12 +104,11 @@ export class Outline {
   /** Leaves out the alternatives of a union that `value` clearly does not match. */
   narrow(value: JsonObject): Outline {
     if (!this.isUnion) return this;
-    const ratings = (this.raters ??= this.objects.map(likenessTo)).map((rate) => rate(value));
-    const signature = ratings.join('');
+    const best = (this.bestFit ??= bestFitAmong(this.objects))(value);
+    const signature = best.join();
     let outline = this.narrowed.get(signature);
     if (outline === undefined) {
-      const best = Math.max(...ratings);
-      outline = this.outlines.get(this.objects.filter((_, at) => ratings[at] === best));
+      outline = this.outlines.get(this.objects.filter((_, at) => best.includes(at)));
       if (this.narrowed.size < MAX_BRANCHES) this.narrowed.set(signature, outline);
     }
     return outline;
