@@ -102,7 +102,7 @@ function jsonOf(value: object): unknown {
 /** The getters of a value's classes. An ORM's entity may have nothing else. */
 function gettersOf(value: object): string[] {
   const prototype: object | null = Object.getPrototypeOf(value);
-  if (!prototype) return [];
+  if (!prototype || prototype === Object.prototype) return [];
   const own = Object.entries(Object.getOwnPropertyDescriptors(prototype))
     .filter(([key, { get }]) => get && !INTERNAL_NAME.test(key))
     .map(([key]) => key);
