@@ -115,8 +115,9 @@ export class Enhancers implements OnModuleInit {
 
   /** The module that imports `McpModule`, whose providers the endpoint's guards may inject. */
   get importer(): Module {
+    // Under Nest's option `instrument` the container holds a proxy, so `this` is not found in it.
     const own = [...this.modules.values()].find(
-      ({ providers }) => providers.get(Enhancers)?.instance === this,
+      ({ providers }) => providers.get(ModuleRef)?.instance === this.moduleRef,
     );
     const importer = own && importerOf(own, this.modules);
     if (!importer) throw new Error('No module imports McpModule.');
