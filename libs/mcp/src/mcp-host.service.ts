@@ -16,7 +16,7 @@ import { McpOAuth } from './auth/mcp-oauth.js';
 import type { Binding } from './core/call/binding.js';
 import type { Catalog } from './core/catalog/catalog.js';
 import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.js';
-import { withPlace } from './core/protocol/rules.js';
+import { withErrorPrefix } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
 import { isTaskTool } from './extensions/tasks/tasks.extension.js';
@@ -26,7 +26,7 @@ import {
   checkNoOpenEntries,
   isOpen,
   originsIn,
-  type Placed,
+  type EntryOrigin,
 } from './sources/providers/open-entries.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
 import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
@@ -139,11 +139,14 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
 
   add(declaration: Declaration, handler: McpHandler<never>): () => boolean {
     const { kind, options } = declaration;
-    const place = `The ${kind} "${options.name}" added at run time`;
-    const origin = { place, binding: functionBinding(place, declaration, handler, this.enhancers) };
+    const declaredAt = `The ${kind} "${options.name}" added at run time`;
+    const origin = {
+      declaredAt,
+      binding: functionBinding(declaredAt, declaration, handler, this.enhancers),
+    };
     let remove: (() => boolean) | undefined;
     const register = (registrar: Registrar): void => {
-      remove = withPlace(place, () => registrar.add(declaration, origin));
+      remove = withErrorPrefix(declaredAt, () => registrar.add(declaration, origin));
     };
     if (this.engine) this.#checkGuarded([origin], this.engine.runtime.endpoint);
     if (this.#registrar) register(this.#registrar);
@@ -158,10 +161,10 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   async #boot(): Promise<Engine> {
     const options = this.#options;
     const { id } = this.identity;
-    const place = id === undefined ? 'McpModule' : `McpModule "${id}"`;
-    withPlace(place, () => checkModuleOptions(options));
-    withPlace(place, () => checkSiblings(this.modules));
-    const engine = await this.#createEngine(options, place);
+    const declaredAt = id === undefined ? 'McpModule' : `McpModule "${id}"`;
+    withErrorPrefix(declaredAt, () => checkModuleOptions(options));
+    withErrorPrefix(declaredAt, () => checkSiblings(this.modules));
+    const engine = await this.#createEngine(options, declaredAt);
 
     const { runtime } = engine;
     const registrar = new Registrar(
@@ -169,13 +172,15 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
       this.#sources.forServer(options, runtime.limits.bodyBytes),
     );
     const hosts = [...this.explorer.hostsIn(options.include)];
-    await registrar.addDeclared(this.explorer, hosts, place, this.#isPreview);
+    await registrar.addDeclared(this.explorer, hosts, declaredAt, this.#isPreview);
     for (const register of this.#early) register(registrar);
     const modules = [...this.modules.values()];
     if (options.tasks || runtime.store.backplane.shared) {
       for (const tool of runtime.catalog.tools.where(isTaskTool)) checkScopeCarried(tool, modules);
     }
-    withPlace(place, () => this.#checkGuarded(originsIn(runtime.catalog), runtime.endpoint));
+    withErrorPrefix(declaredAt, () =>
+      this.#checkGuarded(originsIn(runtime.catalog), runtime.endpoint),
+    );
     this.#early.clear();
     this.#registrar = registrar;
     this.engine = engine;
@@ -190,7 +195,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     return engine;
   }
 
-  async #createEngine(options: McpModuleOptions, place: string): Promise<Engine> {
+  async #createEngine(options: McpModuleOptions, declaredAt: string): Promise<Engine> {
     await this.enhancers.loadGlobals(options);
     const bindings = await endpointBindings(options.decorators ?? [], this.enhancers);
     const asyncStores = asyncStoresIn([...this.modules.values()]);
@@ -208,8 +213,8 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     };
     const page = options.page ? [options.page.extension(options.defaultToolsets)] : [];
     const serverOptions = withHookFunctions(options);
-    return withPlace(
-      place,
+    return withErrorPrefix(
+      declaredAt,
       () =>
         new Engine(coreOptionsFor(serverOptions), this.identity.id, framework, (runtime) => [
           ...extensionsFor(runtime, serverOptions),
@@ -218,7 +223,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     );
   }
 
-  #checkGuarded(entries: readonly Placed[], endpoint: Binding): void {
+  #checkGuarded(entries: readonly EntryOrigin[], endpoint: Binding): void {
     if (this.#options.auth !== undefined || this.#isStdio || this.#isPreview) return;
     checkNoOpenEntries(entries, endpoint, [...this.modules.values()]);
   }

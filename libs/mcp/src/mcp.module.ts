@@ -15,7 +15,7 @@ import {
   type McpModuleOptions,
   type McpOptionsFactory,
 } from './nest/options/module-options.js';
-import { withPlace } from './core/protocol/rules.js';
+import { withErrorPrefix } from './core/protocol/rules.js';
 import { McpServer } from './nest/mcp-server.js';
 import { getMcpServerToken, MCP_HOST, MCP_ID, MCP_OPTIONS } from './nest/tokens.js';
 
@@ -54,13 +54,13 @@ export class McpModule {
   /** Import it once for each server. The module is global, so `McpServer` is injectable anywhere. */
   static forRoot(options: McpModuleOptions): DynamicModule {
     const { id, ...rest } = { ...options };
-    withPlace('McpModule', () => checkId(id));
+    withErrorPrefix('McpModule', () => checkId(id));
     return serverModule(id, [{ provide: MCP_OPTIONS, useValue: rest }]);
   }
 
   /** Like `forRoot`, with options that come from other providers. */
   static forRootAsync(options: McpModuleAsyncOptions): DynamicModule {
-    withPlace('McpModule.forRootAsync', () => checkAsyncOptions(options));
+    withErrorPrefix('McpModule.forRootAsync', () => checkAsyncOptions(options));
     return { ...serverModule(options.id, optionProviders(options)), imports: options.imports };
   }
 }

@@ -44,8 +44,8 @@ const RULES: is.OptionRules<IntrospectionVerifierOptions> = {
 
 /** Verifies tokens, opaque ones included, by asking the authorization server (RFC 7662). */
 export function introspectionVerifier(options: IntrospectionVerifierOptions): McpVerifier {
-  is.withPlace('introspectionVerifier', () => is.checkOptions(options, RULES));
-  const introspect = is.withPlace('introspectionVerifier', () => introspector(options));
+  is.withErrorPrefix('introspectionVerifier', () => is.checkOptions(options, RULES));
+  const introspect = is.withErrorPrefix('introspectionVerifier', () => introspector(options));
   const { toPrincipal, cacheMs = 30_000, cacheSize = 10_000 } = options;
   const log = new Logger('introspectionVerifier');
   const pending = new SingleFlight<VerifiedToken | undefined>();

@@ -62,8 +62,8 @@ const RULES: is.OptionRules<JwtVerifierOptions> = {
  * Nothing is fetched before the first token arrives.
  */
 export function jwtVerifier(options: JwtVerifierOptions): McpVerifier {
-  is.withPlace('jwtVerifier', () => is.checkOptions(options, RULES));
-  const issuers = is.withPlace('jwtVerifier', () => trustedIssuers(options));
+  is.withErrorPrefix('jwtVerifier', () => is.checkOptions(options, RULES));
+  const issuers = is.withErrorPrefix('jwtVerifier', () => trustedIssuers(options));
   const { toPrincipal, tenants, cacheSize = 10_000, clockSkewMs = 5000 } = options;
   const log = new Logger('jwtVerifier');
   const cache = new TokenCache<{ verified: VerifiedToken; keys: KeySet }>(

@@ -1,5 +1,5 @@
 import { STILL_HAS_ACCESS } from '../../core/call/requester.js';
-import { withPlace } from '../../core/protocol/rules.js';
+import { withErrorPrefix } from '../../core/protocol/rules.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import { type SelfIssuingAuth, START_AUTH_SERVER } from '../authorization-server.js';
 import { compose } from './compose.js';
@@ -11,7 +11,7 @@ import type { AccessTokens } from './tokens/access-tokens.js';
  * accounts that they have. Give the result to `McpModule` as `auth`.
  */
 export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
-  withPlace('oauthServer', () => checkOAuthOptions(options));
+  withErrorPrefix('oauthServer', () => checkOAuthOptions(options));
   const { resource, scopes, implies, anonymous, replacesGuards, replacesMiddleware } = options;
   let accessTokens: AccessTokens | undefined;
   const auth: SelfIssuingAuth = {

@@ -131,7 +131,7 @@ export function checkOAuthOptions(options: OAuthServerOptions): void {
     for (const issuer of enterprise.issuers) requireSecureUrl('"enterprise.issuers"', issuer);
   }
   for (const [index, client] of known.entries()) {
-    is.withPlace(`"clients.known[${index}]"`, () =>
+    is.withErrorPrefix(`"clients.known[${index}]"`, () =>
       checkKnown(client, known.slice(0, index), !enterprise),
     );
   }

@@ -31,7 +31,7 @@ export interface Invoker {
   readonly reason: Interruption | undefined;
   onAbort(listener: () => void): void;
   /** What a client may know about a throw. Anything else is logged. */
-  explain(thrown: unknown, place: string): Failure;
+  explain(thrown: unknown, label: string): Failure;
 }
 
 /** What one invocation's guards and handler see on their view of the request. */
@@ -39,10 +39,12 @@ export interface RequestFields {
   readonly body: JsonObject;
   readonly params?: JsonObject;
   /**
-   * Keeps what the guards set from reaching the rest of the request. `sibling`: the request uses
-   * other entries with other arguments. `aside`: the request goes on whatever the guards say.
+   * Keeps what the guards set from reaching the rest of the request.
+   *
+   * - `one-of-many`: the request also uses other entries, with other arguments.
+   * - `check-only`: the request goes on, whatever the guards say.
    */
-  readonly isolation?: 'sibling' | 'aside';
+  readonly isolation?: 'one-of-many' | 'check-only';
   /** A model reads the answer, so a guard's 4xx that is not about access is a failure for it. */
   readonly isForModel?: boolean;
 }

@@ -155,22 +155,22 @@ export class Call implements Invoker {
 
   /**
    * Starts an invocation of a binding. From now on `context` shows that invocation's view of the
-   * request, unless the invocation is an aside, which gets a context of its own.
+   * request, unless the invocation is `check-only`, which gets a context of its own.
    */
   begin(binding: Binding, fields: RequestFields): Invocation {
-    if (fields.isolation !== 'aside') {
+    if (fields.isolation !== 'check-only') {
       this.login.rememberUser();
       this.#invocation?.close?.();
       return (this.#invocation = binding.begin(this, fields));
     }
-    const context = new CallContext(this, () => aside);
+    const context = new CallContext(this, () => isolated);
     const { exchange, request, credentials, reason } = this;
     const methods = { explain: this.explain.bind(this), onAbort: this.onAbort.bind(this) };
-    const aside: Invocation = binding.begin(
+    const isolated: Invocation = binding.begin(
       { exchange, request, context, credentials, reason, ...methods },
       fields,
     );
-    return aside;
+    return isolated;
   }
 
   /** The async context that the last guards left behind, with the stores that they entered. */
@@ -267,13 +267,13 @@ export class Call implements Invoker {
   }
 
   /** Says what a client may know of a throw by the app. Rethrows interruptions and protocol errors. */
-  explain(thrown: unknown, place: string): Failure {
+  explain(thrown: unknown, label: string): Failure {
     // Once the signal has aborted, the abort is the likely cause of whatever is thrown.
     if (this.reason) throw this.reason;
     const error = withoutProxy(thrown);
     if (error instanceof McpProtocolError) throw error;
     const { hooks, exchange, credentials } = this;
-    return explain(error, place, hooks.log, exchange.request?.headers, credentials?.secrets);
+    return explain(error, label, hooks.log, exchange.request?.headers, credentials?.secrets);
   }
 
   report(summary: string, error: unknown): void {

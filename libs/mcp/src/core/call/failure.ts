@@ -22,19 +22,19 @@ export class FailedAfterChange extends Error {
 /** Shows what was written for the client; logs anything else, and gives a reference to the log. */
 export function explain(
   error: unknown,
-  place: string,
+  label: string,
   log: Log,
   headers?: Headers,
   secrets?: readonly string[],
 ): Failure {
   if (error instanceof FailedAfterChange) {
-    const { message } = explain(error.cause, place, log, headers, secrets);
+    const { message } = explain(error.cause, label, log, headers, secrets);
     return { message: `${message} ${error.message}` };
   }
   const shown = clientFault(error) ?? toolFault(error);
   if (shown) return shown;
   const reference = randomId().slice(0, 12);
-  logError(log, `${place} failed (reference ${reference})`, error, headers, secrets);
+  logError(log, `${label} failed (reference ${reference})`, error, headers, secrets);
   return { message: `The request failed on the server. Reference: ${reference}.` };
 }
 

@@ -44,7 +44,7 @@ export async function tryGuards(
   fields: Omit<RequestFields, 'isolation'>,
 ): Promise<Permit | undefined> {
   try {
-    return await runGuards(call, binding, { ...fields, isolation: 'aside' });
+    return await runGuards(call, binding, { ...fields, isolation: 'check-only' });
   } catch (error) {
     if (error instanceof Refusal && error.status !== 429) return undefined;
     throw error;

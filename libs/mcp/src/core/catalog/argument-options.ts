@@ -2,7 +2,7 @@
 // know an argument only by its own name, so a source needs no code for the option.
 import type { McpContext } from '../call/context.js';
 import { isObject, isStringArray, type JsonObject, pick } from '../protocol/json.js';
-import { withPlace } from '../protocol/rules.js';
+import { withErrorPrefix } from '../protocol/rules.js';
 import { checkerOf, typesOfKeyword } from '../schema/json-schema/checker.js';
 import { argumentReader } from '../schema/json-schema/convert.js';
 import { headersOf } from '../schema/json-schema/headers.js';
@@ -51,7 +51,7 @@ export function shapeArguments(
   const ownNames = new Map<string, string>();
   for (const key of new Set([...Object.keys(own), ...Object.keys(args)])) {
     const given = Object.hasOwn(args, key) ? args[key] : undefined;
-    withPlace(`"args.${key}"`, () => checkOne(key, given, input));
+    withErrorPrefix(`"args.${key}"`, () => checkOne(key, given, input));
     if (isHidden(given)) continue;
     const { name = key, required: demand, file: _file, ...rest } = given || {};
     if (ownNames.has(name)) throw new Error(`"args" gives two arguments the name "${name}".`);
@@ -59,12 +59,14 @@ export function shapeArguments(
     names.set(key, name);
     keywords[name] = isStringArray(demand) ? { ...rest, required: demand } : rest;
     properties[name] = merged(own[key], keywords[name]);
-    withPlace(`"args.${key}"`, () => checkKeywords(Object.keys(rest), Object(properties[name])));
+    withErrorPrefix(`"args.${key}"`, () =>
+      checkKeywords(Object.keys(rest), Object(properties[name])),
+    );
     if (demand === true) demanded.push(name);
   }
   const all = new Set([...[...required].flatMap((key) => names.get(key) ?? []), ...demanded]);
   const json = { ...input.json, properties, required: all.size > 0 ? [...all] : undefined };
-  const check = withPlace('"args"', () =>
+  const check = withErrorPrefix('"args"', () =>
     checkerOf({ ...pick(json, ['$schema', '$defs']), properties: keywords, required: demanded }),
   );
   const { convert } = argumentReader(() => json, { dropsUndeclared: false, keepsBlanks: true });

@@ -134,7 +134,7 @@ export class Catalog {
   }
 
   addProvider(source: ProviderSource): void {
-    if (this.#providers.some(({ place }) => place === source.place)) {
+    if (this.#providers.some(({ declaredAt }) => declaredAt === source.declaredAt)) {
       throw new Error('it provides tools twice. Rename one, or provide its class in one module.');
     }
     this.#providers.push(new ToolProvider(source, this, this.#provided));
@@ -188,7 +188,7 @@ export class Catalog {
 
   #addTool(tool: ToolEntry): () => boolean {
     const remove = this.tools.add(tool, `the tool "${tool.key}"`, tool.options.aliases);
-    if (tool.warnings.length > 0) this.warn(`${tool.place}: ${tool.warnings.join(' ')}`);
+    if (tool.warnings.length > 0) this.warn(`${tool.declaredAt}: ${tool.warnings.join(' ')}`);
     return remove;
   }
 

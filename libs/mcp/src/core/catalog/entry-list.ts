@@ -15,7 +15,7 @@ interface Cache<T> {
 }
 
 /** One way to present a list. A key names those who get the same; without one, nothing is kept. */
-export interface Edition<E> {
+export interface ListVariant<E> {
   /** The same for all who get the same description of each entry. */
   readonly descriptionKey: string | undefined;
   /** The same for all who also see the same entries. */
@@ -93,15 +93,16 @@ export class EntryList<E extends Entry> {
   /** Gives a function that removes the entry, and says whether it was still there. */
   add(entry: E, label: string, aliases: readonly string[] = []): () => boolean {
     const twin = this.get(entry.key);
-    if (twin?.place === entry.place) {
+    if (twin?.declaredAt === entry.declaredAt) {
       throw new Error(
         `${label} is declared twice. Add it once, and provide a class in one module only.`,
       );
     }
-    if (twin) throw new Error(`${label} is also declared by ${twin.place}. Rename one of them.`);
+    if (twin)
+      throw new Error(`${label} is also declared by ${twin.declaredAt}. Rename one of them.`);
     for (const alias of aliases) {
       const holder = alias === entry.key ? entry : this.get(alias);
-      if (holder) throw new Error(`its alias ${quote(alias)} is taken by ${holder.place}.`);
+      if (holder) throw new Error(`its alias ${quote(alias)} is taken by ${holder.declaredAt}.`);
     }
     // A `meta` that is not JSON fails here, at boot.
     JSON.stringify(entry.describe(false));
@@ -118,25 +119,25 @@ export class EntryList<E extends Entry> {
   }
 
   /** The JSON of a list result. The `extra` listings follow the entries' own. */
-  page(offset: number, edition: Edition<E>, extra: readonly Listing[]): string {
-    const build = (): string => this.pageOf([this.listing(edition), ...extra], offset);
+  page(offset: number, variant: ListVariant<E>, extra: readonly Listing[]): string {
+    const build = (): string => this.pageOf([this.listing(variant), ...extra], offset);
     // Only pages that a cursor of ours leads to are kept, so that no client can fill the cache.
     const isOurs = offset % this.pageSize === 0 && offset <= this.size;
     if (!isOurs || extra.length > 0) return build();
-    const pages = kept(this.#pages, edition.pageKey, () => new Map<number, string>());
+    const pages = kept(this.#pages, variant.pageKey, () => new Map<number, string>());
     const page = pages.get(offset) ?? build();
     pages.set(offset, page);
     return page;
   }
 
-  /** The entries that the edition shows. */
-  listing(edition: Edition<E>): Listing {
-    const { pageKey: key } = edition;
+  /** The entries that the variant shows. */
+  listing(variant: ListVariant<E>): Listing {
+    const { pageKey: key } = variant;
     if (this.#last && this.#last.key === key) return this.#last.listing;
-    const items = kept(this.#items, edition.descriptionKey, () =>
-      [...this.values()].map((entry) => ({ entry, json: JSON.stringify(edition.describe(entry)) })),
+    const items = kept(this.#items, variant.descriptionKey, () =>
+      [...this.values()].map((entry) => ({ entry, json: JSON.stringify(variant.describe(entry)) })),
     );
-    const shown = items.filter(({ entry }) => edition.sees(entry));
+    const shown = items.filter(({ entry }) => variant.sees(entry));
     const listing = new Listing(shown.map(({ json }) => json));
     if (key !== undefined) this.#last = { key, listing };
     return listing;

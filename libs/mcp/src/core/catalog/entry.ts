@@ -28,11 +28,11 @@ export interface Entry extends Omit<Origin, 'schemaOptions'> {
 /** Where an entry comes from. */
 export interface Origin {
   /** Where it was declared, such as `OrdersService.find`. */
-  readonly place: string;
+  readonly declaredAt: string;
   readonly binding: Binding;
   /** Those of its guards that also decide whether a caller's lists show it. */
   readonly listBinding?: Binding;
-  /** The place of the tool provider that gave it. */
+  /** The `declaredAt` of the tool provider that gave it. */
   readonly provider?: string;
   /** The entry that `filter` judges in its stead, since the two make sense only together. */
   readonly partOf?: Entry;
@@ -43,13 +43,13 @@ export type Completers = ReadonlyMap<string, McpCompleter | string>;
 
 export function baseEntry(
   options: McpEntryOptions,
-  { place, binding, listBinding, provider, partOf, schemaOptions }: Origin,
+  { declaredAt, binding, listBinding, provider, partOf, schemaOptions }: Origin,
 ): Omit<Entry, 'kind' | 'key' | 'label' | 'describe'> {
   const { scopes = [], visible, toolset, timeoutMs } = options;
   const input = options.input && compileInput(options.input, schemaOptions);
   return {
     options,
-    place,
+    declaredAt,
     binding,
     listBinding,
     provider,

@@ -62,9 +62,9 @@ export class ProvidedTools {
     for (const provider of this.providers) if ((await this.#load(provider))?.get(name)) return;
   }
 
-  /** The tool of that name which the provider at `place` gives to this caller. */
-  async findFrom(place: string, name: string): Promise<ToolEntry | undefined> {
-    const provider = this.providers.find((each) => each.place === place);
+  /** The tool of that name which the provider at `declaredAt` gives to this caller. */
+  async findFrom(declaredAt: string, name: string): Promise<ToolEntry | undefined> {
+    const provider = this.providers.find((each) => each.declaredAt === declaredAt);
     const list = provider && (this.#peek(provider) ?? (await this.#load(provider)));
     return list?.get(name);
   }

@@ -26,7 +26,7 @@ export interface McpToolProviderOptions {
 
 /** A method that gives tools, as the framework found it. */
 export interface ProviderSource extends McpToolProviderOptions {
-  readonly place: string;
+  readonly declaredAt: string;
   readonly methodName: string;
   readonly schemaOptions: SchemaOptions;
   readonly binding: Binding;
@@ -70,8 +70,8 @@ export class ToolProvider {
   ) {}
 
   /** Names the provider on every replica. */
-  get place(): string {
-    return this.source.place;
+  get declaredAt(): string {
+    return this.source.declaredAt;
   }
 
   get binding(): Binding {
@@ -102,7 +102,7 @@ export class ToolProvider {
    * here lacks whatever the guards set, and is not kept for other requests.
    */
   async findInBackground(call: Call, name: string): Promise<ToolEntry | undefined> {
-    const fields = { body: {}, isolation: 'aside' } as const;
+    const fields = { body: {}, isolation: 'check-only' } as const;
     const kept = this.peek(call)?.get(name);
     if (kept) return kept;
     const invocation = call.begin(this.source.binding, fields);
@@ -111,9 +111,9 @@ export class ToolProvider {
   }
 
   #keyOf({ exchange }: Call, caller: Caller | undefined): string | undefined {
-    const { by, place } = this.source;
+    const { by, declaredAt } = this.source;
     const owner = by === 'caller' ? caller?.key : caller?.tenant;
-    return owner ? JSON.stringify([place, exchange.principal?.issuer, owner]) : undefined;
+    return owner ? JSON.stringify([declaredAt, exchange.principal?.issuer, owner]) : undefined;
   }
 
   async #build(call: Call, invocation: Invocation): Promise<ToolList> {
@@ -121,7 +121,7 @@ export class ToolProvider {
     const list = this.catalog.newList('tools');
     let hasReturned = false;
     const lent =
-      this.source.by === 'tenant' ? lend(context, () => hasReturned, this.place) : context;
+      this.source.by === 'tenant' ? lend(context, () => hasReturned, this.declaredAt) : context;
     try {
       const given = await call.run(
         () => invocation.callMethod(this.source.methodName, [lent]),
@@ -131,7 +131,7 @@ export class ToolProvider {
       for (const tool of given) this.#addOrReport(list, tool, call);
       return list;
     } catch (error) {
-      throw toProtocolError(call.explain(error, this.place));
+      throw toProtocolError(call.explain(error, this.declaredAt));
     } finally {
       hasReturned = true;
     }
@@ -140,24 +140,29 @@ export class ToolProvider {
   #addOrReport(list: ToolList, given: unknown, call: Call): void {
     const { handler, name, ...options }: JsonObject = isObject(given) ? given : {};
     const label = typeof name === 'string' ? `the tool ${quote(name)}` : 'a tool';
-    const { place, schemaOptions } = this.source;
+    const { declaredAt, schemaOptions } = this.source;
     try {
       if (typeof name !== 'string') throw new Error('it has no "name".');
       if (typeof handler !== 'function') throw new Error('its "handler" must be a function.');
       const binding = this.source.bind(handler);
-      const origin = { place: `${place}, in ${label}`, provider: place, binding, schemaOptions };
+      const origin = {
+        declaredAt: `${declaredAt}, in ${label}`,
+        provider: declaredAt,
+        binding,
+        schemaOptions,
+      };
       // V8 gives an object that begins with a spread and adds to it a hidden class of its own,
       // which slows every read once there are thousands. So nothing in a tool begins with one.
       const tool = this.catalog.buildTool({ name, ...options }, origin);
       for (const each of [name, ...(tool.options.aliases ?? [])]) {
         const declared = this.catalog.tools.get(each);
-        if (declared) throw new Error(`${quote(each)} is taken by ${declared.place}.`);
+        if (declared) throw new Error(`${quote(each)} is taken by ${declared.declaredAt}.`);
       }
       list.add(tool, label, tool.options.aliases);
     } catch (error) {
       const { tenant } = call;
       const whose = tenant === undefined ? '' : ` for the tenant ${quote(tenant)}`;
-      call.report(`${place} gave ${label}${whose}, which is left out`, error);
+      call.report(`${declaredAt} gave ${label}${whose}, which is left out`, error);
     }
   }
 
@@ -166,7 +171,7 @@ export class ToolProvider {
     const missing = this.source.by === 'tenant' ? 'tenant' : 'id';
     warnOnce(
       hooks.log,
-      `${this.place} gives no tools to a caller with no ${missing}. Have the verifier or ` +
+      `${this.declaredAt} gives no tools to a caller with no ${missing}. Have the verifier or ` +
         '"callerOf" give one.',
     );
   }
@@ -189,12 +194,12 @@ const SHARED_BY_TENANT: readonly PropertyKey[] = ['principal', 'tenant', 'tenant
 function lend<T extends McpContext | JsonObject>(
   value: T,
   isOver: () => boolean,
-  place: string,
+  declaredAt: string,
 ): T {
   const check = (key: PropertyKey): void => {
     if (!isOver() || SHARED_BY_TENANT.includes(key)) return;
     throw new Error(
-      `A handler read "${String(key)}" from the ctx of ${place}, which is that of the tenant's ` +
+      `A handler read "${String(key)}" from the ctx of ${declaredAt}, which is that of the tenant's ` +
         "first caller. Use the handler's own second parameter.",
     );
   };
@@ -203,7 +208,8 @@ function lend<T extends McpContext | JsonObject>(
     get(_blank, key) {
       check(key);
       const member: unknown = Reflect.get(value, key);
-      if (LEADS_TO_CALLER.includes(key) && isObject(member)) return lend(member, isOver, place);
+      if (LEADS_TO_CALLER.includes(key) && isObject(member))
+        return lend(member, isOver, declaredAt);
       const isMethod = typeof member === 'function' && key !== 'constructor';
       return isMethod ? (...args: unknown[]) => (check(key), member.apply(value, args)) : member;
     },

@@ -2,7 +2,7 @@ import type { Call } from '../call/call.js';
 import { tryGuards } from '../call/guards.js';
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
 import type { AnyList, Catalog, FoundResource, McpListKind } from './catalog.js';
-import type { Edition, EntryList } from './entry-list.js';
+import type { ListVariant, EntryList } from './entry-list.js';
 import type { Entry } from './entry.js';
 import { Listing } from './listing.js';
 import { ProvidedTools } from './provided-tools.js';
@@ -139,7 +139,7 @@ export class CatalogView {
     const extra = descriptions.length > 0 ? [new Listing(descriptions)] : [];
     const isPlain = !list.has(hasListGuards) && !this.#isProvidedFor(list);
     return isPlain
-      ? list.page(offset, this.#editionOf(list), extra)
+      ? list.page(offset, this.#variantOf(list), extra)
       : this.#pageForCaller(list, offset, extra);
   }
 
@@ -171,12 +171,12 @@ export class CatalogView {
     offset: number,
     extra: readonly Listing[],
   ): Promise<string> {
-    const edition = this.#editionOf(list);
+    const variant = this.#variantOf(list);
     const own = this.#isProvidedFor(list) ? await this.#providedListings() : [];
     const guarded = list.where(hasListGuards).filter((entry) => this.sees(entry));
     const unlisted = await this.unlistedAmong(guarded);
     const sees = (entry: E): boolean => !unlisted.has(entry) && this.sees(entry);
-    const narrowed = unlisted.size > 0 ? { ...edition, pageKey: undefined, sees } : edition;
+    const narrowed = unlisted.size > 0 ? { ...variant, pageKey: undefined, sees } : variant;
     return list.page(offset, narrowed, own.concat(extra));
   }
 
@@ -186,16 +186,16 @@ export class CatalogView {
     const listings: Listing[] = [];
     let listsAhead = `${this.catalog.tools.revision}`;
     for (const list of lists) {
-      const edition = this.#editionOf(list);
-      const pageKey = edition.pageKey && `${listsAhead} ${edition.pageKey}`;
+      const variant = this.#variantOf(list);
+      const pageKey = variant.pageKey && `${listsAhead} ${variant.pageKey}`;
       const sees = (tool: ToolEntry): boolean => this.findTool(tool.key) === tool;
-      listings.push(list.listing({ ...edition, pageKey, sees }));
+      listings.push(list.listing({ ...variant, pageKey, sees }));
       listsAhead += ` ${list.revision}`;
     }
     return listings;
   }
 
-  #editionOf<E extends Entry>(list: EntryList<E>): Edition<E> {
+  #variantOf<E extends Entry>(list: EntryList<E>): ListVariant<E> {
     const wrapsOutput = this.call.negotiated.version.wrapsOutput === true;
     const relevant = this.#adjustments.filter(({ affects }) => list.has(affects));
     const describing = relevant.filter((each) => each.describe !== undefined);

@@ -16,7 +16,7 @@ function isVisible(entry: Entry, call: Call): boolean {
     verdict.catch(() => {});
     throw new Error('It returned a promise, and must decide at once.');
   } catch (error) {
-    call.report(`${entry.place} is hidden, because "visible" failed`, error);
+    call.report(`${entry.declaredAt} is hidden, because "visible" failed`, error);
     return false;
   }
 }

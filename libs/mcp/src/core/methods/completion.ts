@@ -28,7 +28,7 @@ export function complete(limits: Limits): Method {
     };
 
     return planFor(entry, fields, (invocation) =>
-      orProtocolError(call, `The "complete" of ${entry.place}`, async () => {
+      orProtocolError(call, `The "complete" of ${entry.declaredAt}`, async () => {
         const all = completer
           ? await runCallback(call, invocation, completer, [
               typed,

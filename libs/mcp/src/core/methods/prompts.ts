@@ -19,7 +19,7 @@ export function getPrompt(limits: Limits): Method {
     const args = convertedArguments(prompt, sent, limits) ?? {};
 
     return planFor(prompt, { body: args }, (invocation) =>
-      orProtocolError(call, prompt.place, async () => {
+      orProtocolError(call, prompt.declaredAt, async () => {
         const result = promptResult(await runHandler(call, limits, prompt, invocation, args));
         const messages = result.messages.map(({ role, content }) => ({
           role,

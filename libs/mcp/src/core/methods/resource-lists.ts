@@ -42,7 +42,7 @@ async function concreteResources(call: Call, entry: ResourceEntry): Promise<stri
   const { invocation, scope } = permit;
 
   return inScope(scope, () =>
-    orProtocolError(call, `The "list" of ${entry.place}`, async () => {
+    orProtocolError(call, `The "list" of ${entry.declaredAt}`, async () => {
       const items = toJson(await runCallback(call, invocation, list, [invocation.context]));
       if (!Array.isArray(items)) throw new Error('It must return a list.');
       return items.map((item: unknown) => JSON.stringify(describeItem(item, mimeType)));

@@ -29,7 +29,7 @@ export function readResource(limits: Limits, cacheHints: CacheHints): Method {
     const { entry, body } = use;
 
     return planFor(entry, use, (invocation) =>
-      orProtocolError(call, entry.place, async () => {
+      orProtocolError(call, entry.declaredAt, async () => {
         const value = await runHandler(call, limits, entry, invocation, body).catch(
           (error: unknown) => {
             const fault = clientFault(error);

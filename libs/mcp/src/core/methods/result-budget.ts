@@ -40,9 +40,9 @@ export class ResultBudget {
   #warn(tool: ToolEntry, chars: number): void {
     warnOnce(
       this.log,
-      `${tool.place} gave a result of ${figure(chars)} characters, which hosts may cut or refuse. ` +
+      `${tool.declaredAt} gave a result of ${figure(chars)} characters, which hosts may cut or refuse. ` +
         'Page it, or set "maxResultChars" and "fields".',
-      `large result of ${tool.place}`,
+      `large result of ${tool.declaredAt}`,
     );
   }
 }

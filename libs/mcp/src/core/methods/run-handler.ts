@@ -57,13 +57,13 @@ export function planFor(
 /** Runs work that involves the app's code, whose failure is a JSON-RPC error. */
 export async function orProtocolError<T>(
   call: Call,
-  place: string,
+  label: string,
   work: () => Promise<T>,
 ): Promise<T> {
   try {
     return await work();
   } catch (error) {
-    throw toProtocolError(call.explain(error, place));
+    throw toProtocolError(call.explain(error, label));
   }
 }
 

@@ -48,7 +48,7 @@ export function callTool(
     try {
       read = readArguments(call, tool, sent, limits, ignored);
     } catch (error) {
-      return { run: () => toolFailure(call.explain(error, tool.place).message) };
+      return { run: () => toolFailure(call.explain(error, tool.declaredAt).message) };
     }
     const body = ownArguments(tool, read.args);
     const problem = tool.binding.problemWith?.(body);
@@ -102,7 +102,7 @@ function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<Me
       const chosen = withChosenFields(tool, args, shaped.result);
       outcome = budget.fit(tool, chosen ? { result: chosen } : shaped);
     } catch (error) {
-      outcome = { result: lostResult(tool, call.explain(error, tool.place).message) };
+      outcome = { result: lostResult(tool, call.explain(error, tool.declaredAt).message) };
     }
     return withNote(withNote(outcome, invocation.note), use.remark);
   });
@@ -122,7 +122,7 @@ export async function orToolFailure(
   try {
     return await work();
   } catch (error) {
-    return toolFailure(call.explain(error, tool.place).message);
+    return toolFailure(call.explain(error, tool.declaredAt).message);
   }
 }
 

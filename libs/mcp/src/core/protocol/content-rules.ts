@@ -50,14 +50,14 @@ const FIELD_RULES: Readonly<Record<string, is.OptionRule>> = {
  * Makes a result, or a part of one, fit to send: deletes each optional field that is `null`, as an
  * empty column is, and throws for one of the wrong shape. `part` must be a copy of the app's value.
  */
-export function checkAndDropNulls(part: object, place: string, rules = FIELD_RULES): void {
+export function checkAndDropNulls(part: object, label: string, rules = FIELD_RULES): void {
   for (const key of Object.keys(part)) {
     const rule = Object.hasOwn(rules, key) ? rules[key] : undefined;
     if (!rule) continue;
     const value: unknown = Reflect.get(part, key);
     if (value === null) Reflect.deleteProperty(part, key);
-    else if (!rule.test(value)) throw new Error(`"${key}" of ${place} must be ${rule.expected}.`);
-    else if (rule.fields && isObject(value)) checkAndDropNulls(value, place, rule.fields);
+    else if (!rule.test(value)) throw new Error(`"${key}" of ${label} must be ${rule.expected}.`);
+    else if (rule.fields && isObject(value)) checkAndDropNulls(value, label, rule.fields);
   }
 }
 

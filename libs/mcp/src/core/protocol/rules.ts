@@ -91,12 +91,12 @@ export function checkMethods<T extends object>(
   throw new Error(`the app's ${type} lacks methods. Implement: ${missing.join(', ')}.`);
 }
 
-/** Runs a step of the boot, and puts `place` in front of what it throws. */
-export function withPlace<T>(place: string, step: () => T): T {
+/** Runs a step of the boot, and puts `prefix` in front of what it throws. */
+export function withErrorPrefix<T>(prefix: string, step: () => T): T {
   try {
     return step();
   } catch (error) {
-    throw new Error(`${place}: ${messageOf(error)}`, { cause: error });
+    throw new Error(`${prefix}: ${messageOf(error)}`, { cause: error });
   }
 }
 

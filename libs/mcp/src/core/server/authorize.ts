@@ -99,7 +99,7 @@ async function checkUses(
   const { scopes, endpointRules } = guards;
   if (uses.length === 0 || usesEndpoint) await passGlobalGuards(call, guards);
   else if (endpointRules) {
-    const fields = { body: call.message.params, isolation: 'aside' } as const;
+    const fields = { body: call.message.params, isolation: 'check-only' } as const;
     await inScope(call.scope, () => runGuards(call, endpointRules, fields));
   }
   const needed = neededScopes(access);

@@ -33,7 +33,7 @@ function serve(extension: (runtime: Runtime) => Extension, endpoint = bindingOf(
   const add = (kind, options, binding = bindingOf('ok')) =>
     engine.runtime.catalog.add(
       { kind, options },
-      { place: options.name, binding, schemaOptions: {} },
+      { declaredAt: options.name, binding, schemaOptions: {} },
     );
   async function ask(method: string, params: object = {}) {
     const _meta = {

@@ -25,18 +25,18 @@ export class Scan {
   /** The values along the preferred path through the matchers, or `undefined` if none matches. */
   rawValues(first: readonly Matcher[]): RawValue[] | undefined {
     const found: RawValue[][] = [];
-    let place = this.choose(first, 0, 0);
-    while (place && place.matcher !== END_OF_URI) {
-      const { matcher, at } = place;
+    let position = this.choose(first, 0, 0);
+    while (position && position.matcher !== END_OF_URI) {
+      const { matcher, at } = position;
       const { capture } = matcher;
       const from =
         at + (matcher.openings.find((text) => this.uri.startsWith(text, at))?.length ?? 0);
-      place = capture
+      position = capture
         ? this.choose(matcher.next, capture.mayBeEmpty ? from : from + 1, this.reach(capture, from))
         : this.choose(matcher.next, from, from);
-      if (place && capture) found.push(capture.read(this.uri.slice(at, place.at)));
+      if (position && capture) found.push(capture.read(this.uri.slice(at, position.at)));
     }
-    return place && found.flat();
+    return position && found.flat();
   }
 
   /** The first of the matchers that can start between two positions, and where it starts. */

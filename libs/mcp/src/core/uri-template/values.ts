@@ -8,7 +8,7 @@ export type UriVariables = Record<string, VariableValue | Record<string, Variabl
 
 /** Decodes what a scan found. Gives nothing if a value is too long or contradicts another. */
 export function decodeValues(rawValues: readonly RawValue[]): UriVariables | undefined {
-  const places = new Map<Variable, VariableValue>();
+  const byVariable = new Map<Variable, VariableValue>();
   const maps = new Map<string, Map<string, VariableValue>>();
   for (const [variable, text, key] of rawValues) {
     const value = decode(variable, text);
@@ -17,18 +17,18 @@ export function decodeValues(rawValues: readonly RawValue[]): UriVariables | und
       maps.set(variable.name, addPair(pairs, decode(variable, key), value));
       continue;
     }
-    const list = places.get(variable);
+    const list = byVariable.get(variable);
     if (Array.isArray(list)) list.push(value);
-    else places.set(variable, variable.explode ? [value] : value);
+    else byVariable.set(variable, variable.explode ? [value] : value);
   }
 
   // A name may appear in several places, as in `{term:1}/{term}`. The longest value counts.
   const values = new Map<string, VariableValue>();
-  for (const [{ name }, value] of places) {
+  for (const [{ name }, value] of byVariable) {
     const known = values.get(name);
     if (known === undefined || String(value).length > String(known).length) values.set(name, value);
   }
-  for (const [{ name, maxLength }, value] of places) {
+  for (const [{ name, maxLength }, value] of byVariable) {
     if (prefixOf(String(values.get(name)), maxLength) !== String(value)) return undefined;
   }
 

@@ -96,6 +96,8 @@ function checkInterfaces(catalog: Catalog): void {
   for (const tool of catalog.tools.where(uiOf)) {
     const uri = uiOf(tool)?.uri;
     if (!uri || catalog.findResource(uri, () => true)) continue;
-    throw new Error(`${tool.place}: "ui" names ${uri}, which no resource serves. Add one for it.`);
+    throw new Error(
+      `${tool.declaredAt}: "ui" names ${uri}, which no resource serves. Add one for it.`,
+    );
   }
 }

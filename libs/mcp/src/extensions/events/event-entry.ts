@@ -97,7 +97,9 @@ export async function occurrenceText(
     const shown = problems
       .slice(0, 5)
       .map(({ path, message }) => `${path || 'the payload'}: ${message}`);
-    throw new TypeError(`the payload breaks what ${event.place} declares. ${shown.join('; ')}`);
+    throw new TypeError(
+      `the payload breaks what ${event.declaredAt} declares. ${shown.join('; ')}`,
+    );
   }
   const occurrence: Occurrence = { eventId, name: event.key, timestamp, data: verdict.value };
   const text = JSON.stringify(occurrence);

@@ -52,7 +52,7 @@ export async function runEventFilter(
 function warnOfNoVerdict({ call, event }: EventUse): void {
   warnOnce(
     call.hooks.log,
-    `${event.place} returned nothing, so the event was withheld. Return true to send it, or false.`,
+    `${event.declaredAt} returned nothing, so the event was withheld. Return true to send it, or false.`,
   );
 }
 
@@ -60,5 +60,5 @@ function warnOfNoVerdict({ call, event }: EventUse): void {
 function failureOf({ call, event }: EventUse, error: unknown): McpProtocolError {
   const fault = clientFault(error);
   if (fault?.status === 401 || fault?.status === 403) return forbidden(fault.message);
-  return toProtocolError(call.explain(error, event.place));
+  return toProtocolError(call.explain(error, event.declaredAt));
 }

@@ -84,9 +84,9 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       const [first] = list.values();
       if (first && !events.runner && runtime.store.backplane.shared)
         throw keptInProcess(first, 'the backplane is shared');
-      for (const { place, binding, delivery } of events.runner ? list.values() : []) {
+      for (const { declaredAt, binding, delivery } of events.runner ? list.values() : []) {
         if (!delivery.includes('webhook')) continue;
-        checkStoresCarried(`${place}: for a webhook, it`, binding, runtime);
+        checkStoresCarried(`${declaredAt}: for a webhook, it`, binding, runtime);
       }
     },
     async start(server) {
@@ -130,9 +130,9 @@ function deliveryOf({ options, endpoint }: Runtime, { binding }: Origin): Delive
   return knowsCallers ? [...modes, 'webhook'] : modes;
 }
 
-function keptInProcess({ place }: EventEntry, cause: string): Error {
+function keptInProcess({ declaredAt }: EventEntry, cause: string): Error {
   return new Error(
-    `${place}: ${cause}, but events would stay in the process that emits them. ` +
+    `${declaredAt}: ${cause}, but events would stay in the process that emits them. ` +
       'Set "events.runner" to bullmqEvents({ connection }).',
   );
 }

@@ -41,7 +41,7 @@ export async function verdictOn(
     return EMPTY;
   });
   const failed = (error: unknown): McpOutcome => {
-    if (error instanceof Interruption) call.report(`${event.place} gave no verdict`, error);
+    if (error instanceof Interruption) call.report(`${event.declaredAt} gave no verdict`, error);
     if (!(error instanceof McpProtocolError)) {
       return { error: { code: ErrorCode.InternalError, message: 'The method gave no verdict.' } };
     }

@@ -3,7 +3,7 @@ import { fileURLToPath } from 'node:url';
 import yaml from 'yaml/package.json' with { type: 'json' };
 import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
 import { checkPeer } from '../../core/protocol/optional-peers.js';
-import { checkOptions, withPlace } from '../../core/protocol/rules.js';
+import { checkOptions, withErrorPrefix } from '../../core/protocol/rules.js';
 import { SkillReader } from './read-skills.js';
 import type { McpSkills, McpSkillsOptions } from './skill.js';
 
@@ -17,7 +17,7 @@ export type { McpSkills, McpSkillsOptions };
  */
 export function skillsFrom(directory: string | URL, options: McpSkillsOptions = {}): McpSkills {
   const { scopes, visible, toolset } = ENTRY_RULES;
-  withPlace('skillsFrom()', () => checkOptions(options, { scopes, visible, toolset }));
+  withErrorPrefix('skillsFrom()', () => checkOptions(options, { scopes, visible, toolset }));
   if (!directory) throw new TypeError('skillsFrom() takes the path or file: URL of a directory.');
   const path = resolve(typeof directory === 'string' ? directory : fileURLToPath(directory));
   return { directory: path, options, read: (faults) => new SkillReader(faults).read(path) };

@@ -98,19 +98,19 @@ export class SkillTree {
     options: McpSkillsOptions,
     partOf: Entry | undefined,
   ): Entry | undefined {
-    const { frontmatter, path: place, segments } = folder;
+    const { frontmatter, path: declaredAt, segments } = folder;
     if (!frontmatter) return undefined;
     const { catalog, fallback: binding, schemaOptions } = this.runtime;
     const skill: SkillOptions = { ...options, name: frontmatter.name, folder };
     catalog.add(
       { kind: 'extension:skill', options: skill },
-      { place, binding, schemaOptions, partOf },
+      { declaredAt, binding, schemaOptions, partOf },
     );
     return this.list.get(normalize(uriOf([...segments, MANIFEST])));
   }
 
   #addFile(
-    { segments, path: place, mimeType, content, size }: SkillFile,
+    { segments, path: declaredAt, mimeType, content, size }: SkillFile,
     { frontmatter }: SkillFolder,
     options: McpSkillsOptions,
     skill: Entry,
@@ -121,7 +121,7 @@ export class SkillTree {
     const info = { name: about?.name ?? fileName, description: about?.description, mimeType };
     catalog.add(
       { kind: 'resource', options: { ...options, ...info, uri: uriOf(segments) } },
-      { place, binding: constantBinding(content, fallback), schemaOptions, partOf: skill },
+      { declaredAt, binding: constantBinding(content, fallback), schemaOptions, partOf: skill },
     );
     this.#addChild(segments, { ...info, size }, skill);
   }

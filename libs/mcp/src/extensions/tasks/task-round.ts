@@ -166,7 +166,7 @@ export class TaskRound extends BackgroundCall {
       const isLost = error.name === 'ShutdownError' && !this.task.idempotent;
       return isLost ? ending(OUTCOME_UNKNOWN) : { apply: abandoned };
     }
-    this.report(`${this.tool.place} failed as a task`, error);
+    this.report(`${this.tool.declaredAt} failed as a task`, error);
     return ending(failure('The task failed on the server.'));
   }
 

@@ -71,7 +71,7 @@ export class TaskWorker {
   async #claimAndPlay(offered: LiveTask, memory: ByteAccount): Promise<'done' | 'later'> {
     const { id } = offered;
     const { tools, providers } = this.runtime.catalog;
-    const provider = providers.find(({ place }) => place === offered.provider);
+    const provider = providers.find(({ declaredAt }) => declaredAt === offered.provider);
     const declared = offered.provider === undefined ? tools.get(offered.tool) : undefined;
     if (!provider && !declared) return this.#defer(offered.tool);
     // Someone holds it. If they have died, their lease will have lapsed when it is offered again.

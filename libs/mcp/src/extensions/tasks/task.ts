@@ -40,7 +40,7 @@ export interface Part {
 interface TaskBase extends Partial<TaskValues> {
   readonly id: string;
   readonly tool: string;
-  /** The place of the tool provider that gave the tool, since two of them may use one name. */
+  /** The `declaredAt` of the tool provider that gave the tool, since two of them may use one name. */
   readonly provider?: string;
   readonly scopes: readonly string[];
   /** The digest of its caller, if one was known. */

@@ -40,7 +40,7 @@ const RETRY_TTL_MS = 60 * 60_000;
  * `McpModule.forRoot({ secret, tasks: bullmqTasks({ connection: url }) })`.
  */
 export function bullmqTasks(options: BullmqTasksOptions): McpTaskRunner {
-  is.withPlace('bullmqTasks', () => is.checkOptions(options, RULES));
+  is.withErrorPrefix('bullmqTasks', () => is.checkOptions(options, RULES));
   const { connection, concurrency = 10, worker } = options;
   const settings = settingsOf(connection, options);
   return {
@@ -60,7 +60,7 @@ export function bullmqTasks(options: BullmqTasksOptions): McpTaskRunner {
  * `McpModule.forRoot({ secret, events: { runner: bullmqEvents({ connection: url }) } })`.
  */
 export function bullmqEvents(options: BullmqEventsOptions): McpEventRunner {
-  is.withPlace('bullmqEvents', () => is.checkOptions(options, RULES));
+  is.withErrorPrefix('bullmqEvents', () => is.checkOptions(options, RULES));
   const { connection, concurrency = CONCURRENCY, worker } = options;
   const settings = settingsOf(connection, options);
   return {

@@ -53,7 +53,7 @@ const RULES: is.OptionRules<OpenTelemetryOptions> = {
 
 /** The module's `telemetry` option: spans by OpenTelemetry's conventions for MCP, and metrics. */
 export function openTelemetry(options: OpenTelemetryOptions = {}): McpTelemetry {
-  is.withPlace('openTelemetry()', () => is.checkOptions(options, RULES));
+  is.withErrorPrefix('openTelemetry()', () => is.checkOptions(options, RULES));
   return new OpenTelemetry(options);
 }
 

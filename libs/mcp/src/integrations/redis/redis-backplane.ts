@@ -1,6 +1,6 @@
 import type { Redis } from 'ioredis';
 import type { McpBackplane } from '../../core/backplane/backplane.js';
-import { withPlace, checkOptions } from '../../core/protocol/rules.js';
+import { withErrorPrefix, checkOptions } from '../../core/protocol/rules.js';
 import { RedisClientPair } from './client-pair.js';
 import { ACQUIRE_SLOT, COUNT, NEEDS, SET_SIZE, SWAP } from './scripts.js';
 import {
@@ -20,7 +20,7 @@ export function redisBackplane(
   connection: RedisTarget,
   options: RedisBackplaneOptions = {},
 ): McpBackplane {
-  withPlace('redisBackplane', () => {
+  withErrorPrefix('redisBackplane', () => {
     checkOptions({ connection }, { connection: TARGET_RULE });
     checkOptions(options, BACKPLANE_RULES);
   });

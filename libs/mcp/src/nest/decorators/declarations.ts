@@ -24,12 +24,12 @@ export function declare(
 ): MethodDecorator {
   watchDecorators();
   return (prototype, key, descriptor) => {
-    const place = placeOf(prototype, key);
+    const declaredAt = methodLabel(prototype, key);
     if (!isInstanceMethod(prototype, key, descriptor)) {
-      throw new Error(`${place}: only an instance method can be served over MCP.`);
+      throw new Error(`${declaredAt}: only an instance method can be served over MCP.`);
     }
     if (!isObject(options)) {
-      throw new Error(`${place}: its decorator takes an object, such as { name } or { uri }.`);
+      throw new Error(`${declaredAt}: its decorator takes an object, such as { name } or { uri }.`);
     }
     const history = trackMethod(prototype, key, descriptor);
     recordMethod<Declared>(DECLARATIONS, prototype, {
@@ -83,9 +83,11 @@ export function isInstanceMethod(
 /** With no parentheses, the factory itself is given the class's prototype and the method's name. */
 export function checkCalled(decorator: string, holder: object, key: unknown): void {
   if (typeof key !== 'string') return;
-  throw new Error(`${placeOf(holder, key)}: @${decorator} needs parentheses: @${decorator}(...).`);
+  throw new Error(
+    `${methodLabel(holder, key)}: @${decorator} needs parentheses: @${decorator}(...).`,
+  );
 }
 
-export function placeOf(holder: object, key: string | symbol): string {
+export function methodLabel(holder: object, key: string | symbol): string {
   return `${typeof holder === 'function' ? holder.name : holder.constructor.name}.${String(key)}`;
 }

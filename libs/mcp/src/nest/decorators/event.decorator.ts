@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import { isDtoClass } from '../../core/schema/dto-class.js';
 import { type McpEventOptions, METHOD_NAME } from '../../extensions/events/event-entry.js';
 import { ROUTE_ARGS_METADATA } from '../internals/metadata.js';
-import { checkCalled, declare, placeOf } from './declarations.js';
+import { checkCalled, declare, methodLabel } from './declarations.js';
 import { markedParameters } from './parameter.decorator.js';
 
 /**
@@ -30,7 +30,7 @@ function checkParameters(prototype: object, name: string): void {
   );
   if (!isOdd && !Reflect.hasOwnMetadata(ROUTE_ARGS_METADATA, prototype.constructor, name)) return;
   throw new Error(
-    `${placeOf(prototype, name)}: an event's method gets (input, payload, ctx), in that order. ` +
+    `${methodLabel(prototype, name)}: an event's method gets (input, payload, ctx), in that order. ` +
       'Remove its parameter decorators, and read the caller from ctx.principal.',
   );
 }

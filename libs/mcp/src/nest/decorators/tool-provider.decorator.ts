@@ -3,7 +3,7 @@ import * as is from '../../core/protocol/rules.js';
 import {
   type DecoratedMethod,
   isInstanceMethod,
-  placeOf,
+  methodLabel,
   recordedMethods,
   recordMethod,
 } from './declarations.js';
@@ -27,11 +27,11 @@ export interface DeclaredProvider extends DecoratedMethod {
 export function McpToolProvider(options: McpToolProviderOptions): MethodDecorator {
   watchDecorators();
   return (prototype, key, descriptor) => {
-    const place = placeOf(prototype, key);
+    const declaredAt = methodLabel(prototype, key);
     if (!isInstanceMethod(prototype, key, descriptor)) {
-      throw new Error(`${place}: only an instance method can provide tools.`);
+      throw new Error(`${declaredAt}: only an instance method can provide tools.`);
     }
-    is.withPlace(place, () => is.checkOptions(options, RULES));
+    is.withErrorPrefix(declaredAt, () => is.checkOptions(options, RULES));
     const history = trackMethod(prototype, key, descriptor);
     recordMethod<DeclaredProvider>(PROVIDERS, prototype, { methodName: key, options, history });
   };

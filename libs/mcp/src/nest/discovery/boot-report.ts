@@ -19,16 +19,16 @@ export class BootReport {
   readonly #warnings = new Map<Topic, Set<string>>();
 
   /** Notes a mistake, which fails the boot once the rest has been looked at. */
-  fail(place: string, cause: unknown): void {
-    this.#mistakes.push(new Error(`${place}: ${messageOf(cause)}`, { cause }));
+  fail(declaredAt: string, cause: unknown): void {
+    this.#mistakes.push(new Error(`${declaredAt}: ${messageOf(cause)}`, { cause }));
   }
 
-  /** Runs a step, and notes what it throws as a mistake at `place`. */
-  attempt<T>(place: string, step: () => T): T | undefined {
+  /** Runs a step, and notes what it throws as a mistake at `declaredAt`. */
+  attempt<T>(declaredAt: string, step: () => T): T | undefined {
     try {
       return step();
     } catch (error) {
-      this.fail(place, error);
+      this.fail(declaredAt, error);
       return undefined;
     }
   }

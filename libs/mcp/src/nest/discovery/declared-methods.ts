@@ -8,7 +8,7 @@ import { requestMethodOf } from '../internals/metadata.js';
 
 export interface DeclaredMethod {
   /** The class and the method, as errors name them. */
-  readonly place: string;
+  readonly declaredAt: string;
   readonly prototype: object;
   readonly methodName: string;
 }
@@ -21,7 +21,7 @@ export function declaredMethods(modules: Iterable<Module>): DeclaredMethod[] {
   return [...prototypes].flatMap((prototype) =>
     prototype
       ? methodNamesOf(prototype).map((methodName) => ({
-          place: `${prototype.constructor.name}.${methodName}`,
+          declaredAt: `${prototype.constructor.name}.${methodName}`,
           prototype,
           methodName,
         }))

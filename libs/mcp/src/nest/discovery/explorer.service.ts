@@ -12,11 +12,11 @@ import {
   type EntrySource,
   type Host,
   type Operation,
-  type PlacedEntry,
+  type SourcedEntry,
 } from './source.js';
 
 /** A decorated method, ready to be registered. */
-export interface DiscoveredEntry extends PlacedEntry {
+export interface DiscoveredEntry extends SourcedEntry {
   /** The provider or controller, and its method. */
   readonly type: Type;
   readonly methodName: string;
@@ -51,19 +51,19 @@ export class Explorer {
       );
       for (const candidate of candidates ?? []) {
         const { methodName, isImplied } = candidate;
-        const place = `${type.name}.${methodName}`;
+        const declaredAt = `${type.name}.${methodName}`;
         const source = sources.find((each) => each.takes(Reflect.get(prototype, methodName)));
         try {
           if (isImplied && exposed.has(type)) {
             throw new CannotBeTool(`its copy in ${module.name} would repeat a tool`);
           }
           const bound = await source?.bind(candidate, host, report);
-          if (bound) found.push({ ...bound, place, type, methodName, isImplied });
+          if (bound) found.push({ ...bound, declaredAt, type, methodName, isImplied });
         } catch (error) {
           if (error instanceof ChangedInternal) throw error;
           const reason = error instanceof CannotBeTool ? `${error.reason}.` : messageOf(error);
-          if (isImplied) report.warn('leftOut', [`${place}: ${reason}`]);
-          else report.fail(place, error);
+          if (isImplied) report.warn('leftOut', [`${declaredAt}: ${reason}`]);
+          else report.fail(declaredAt, error);
         }
       }
       exposed.add(type);

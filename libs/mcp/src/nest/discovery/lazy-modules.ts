@@ -17,10 +17,10 @@ export function warnOfLazyEntries(
   loader.load = async (...args) => {
     const loaded = await load(...args);
     const later = [...modules.values()].filter((module) => !atBoot.has(module));
-    for (const { place } of declaredMethods(later)) {
+    for (const { declaredAt } of declaredMethods(later)) {
       warnOnce(
         log,
-        `Not served, because their module was loaded lazily: ${place}. ` +
+        `Not served, because their module was loaded lazily: ${declaredAt}. ` +
           'Import that module at boot, or declare the entry in one that is, and load the rest in its handler.',
       );
     }

@@ -11,7 +11,7 @@ import type { DiscoveredEntry } from './explorer.service.js';
 export function explainMissingMetadata(error: unknown, modules: Iterable<Module>): unknown {
   if (!(error instanceof Error)) return error;
   const untyped = declaredMethods(modules).filter(
-    (method) => error.message.includes(`${method.place}: `) && lacksMetadata(method),
+    (method) => error.message.includes(`${method.declaredAt}: `) && lacksMetadata(method),
   );
   if (untyped.length === 0) return error;
   return new Error(`${error.message}\n${explanation(untyped)}`, { cause: error });
@@ -19,8 +19,8 @@ export function explainMissingMetadata(error: unknown, modules: Iterable<Module>
 
 /** Warns of the entries that boot with less than their types would have said. */
 export function warnOfUntypedEntries(found: readonly DiscoveredEntry[], log: Log): void {
-  const untyped = found.flatMap(({ place, type: { prototype }, methodName, declaration }) => {
-    const method = { place, prototype, methodName };
+  const untyped = found.flatMap(({ declaredAt, type: { prototype }, methodName, declaration }) => {
+    const method = { declaredAt, prototype, methodName };
     if (!lacksMetadata(method) || prototype[methodName].length === 0) return [];
     const takesInput = markedParameters(prototype, methodName)[0]?.kind !== 'context';
     const isRoute = requestMethodOf(prototype[methodName]) !== undefined;
@@ -32,11 +32,14 @@ export function warnOfUntypedEntries(found: readonly DiscoveredEntry[], log: Log
 function explanation(methods: readonly DeclaredMethod[]): string {
   return (
     'Built without decorator metadata, so the types of their parameters are unknown: ' +
-    `${methods.map(({ place }) => place).join(', ')}. Compile with tsc or SWC and ` +
+    `${methods.map(({ declaredAt }) => declaredAt).join(', ')}. Compile with tsc or SWC and ` +
     '"emitDecoratorMetadata", and bundle their output, since esbuild and tsx do not emit it.'
   );
 }
 
-export function lacksMetadata({ prototype, methodName }: Omit<DeclaredMethod, 'place'>): boolean {
+export function lacksMetadata({
+  prototype,
+  methodName,
+}: Omit<DeclaredMethod, 'declaredAt'>): boolean {
   return !Reflect.hasMetadata('design:paramtypes', prototype, methodName);
 }

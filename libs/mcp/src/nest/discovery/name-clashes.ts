@@ -41,7 +41,7 @@ export function withoutClashes(
 ): DiscoveredEntry[] {
   const owners = new Map(found.toReversed().map((entry) => [keyOf(entry), entry]));
   return found.filter((entry) => {
-    const { declaration, place, type, methodName, isImplied } = entry;
+    const { declaration, declaredAt, type, methodName, isImplied } = entry;
     const rival = owners.get(keyOf(entry));
     // The catalogue has its own words for other kinds, and for a class that is provided twice.
     const isSame = rival?.type === type && rival.methodName === methodName;
@@ -56,8 +56,8 @@ export function withoutClashes(
     const orAll =
       exposesRoutes(type) && rival.type !== type ? ', or give @McpTools() a "prefix"' : '';
     report.fail(
-      place,
-      `the ${declaration.kind} "${declaration.options.name}" is also declared by ${rival.place}. ` +
+      declaredAt,
+      `the ${declaration.kind} "${declaration.options.name}" is also declared by ${rival.declaredAt}. ` +
         `Rename it with ${isImplied ? `@McpTool(${option})` : option}${orAll}.`,
     );
     return false;

@@ -8,7 +8,7 @@ import { BootReport } from './boot-report.js';
 import type { Explorer } from './explorer.service.js';
 import { warnOfUntypedEntries } from './missing-metadata.js';
 import { withoutClashes } from './name-clashes.js';
-import type { EntrySource, Host, PlacedEntry } from './source.js';
+import type { EntrySource, Host, SourcedEntry } from './source.js';
 
 /** What binds the methods that discovery finds. */
 export interface Sources {
@@ -29,7 +29,7 @@ export class Registrar {
   ) {}
 
   /** Gives a function that removes the entry, and says whether it was still there. */
-  add(declaration: Declaration, origin: Pick<Origin, 'place' | 'binding'>): () => boolean {
+  add(declaration: Declaration, origin: Pick<Origin, 'declaredAt' | 'binding'>): () => boolean {
     const { catalog, schemaOptions } = this.runtime;
     const listBinding = this.sources.listGuards.bindingFor(origin.binding);
     return catalog.add(declaration, { ...origin, listBinding, schemaOptions });
@@ -37,22 +37,22 @@ export class Registrar {
 
   /**
    * Adds all that the decorators of `hosts` declare, and throws one error with every mistake in
-   * them. `modulePlace` names the module, for a mistake in its options.
+   * them. `moduleLabel` names the module, for a mistake in its options.
    */
   async addDeclared(
     explorer: Explorer,
     hosts: readonly Host[],
-    modulePlace: string,
+    moduleLabel: string,
     isPreview: boolean,
   ): Promise<void> {
     const { catalog, fallback, log } = this.runtime;
     const report = new BootReport();
     const found = await explorer.explore(hosts, this.sources.entries, report);
-    const entries: PlacedEntry[] = withoutClashes(found, report);
+    const entries: SourcedEntry[] = withoutClashes(found, report);
     for (const source of this.sources.entries)
       entries.push(...((await source.declare?.(report)) ?? []));
     for (const { declaration, ...origin } of entries) {
-      report.attempt(origin.place, () => this.add(declaration, origin));
+      report.attempt(origin.declaredAt, () => this.add(declaration, origin));
     }
     const unlisted = [fallback];
     for (const host of hosts) {
@@ -67,7 +67,7 @@ export class Registrar {
       }
     }
     // A preview can't tell the class of a guard that a factory makes.
-    if (!isPreview) report.attempt(modulePlace, () => this.sources.listGuards.checkUsed(unlisted));
+    if (!isPreview) report.attempt(moduleLabel, () => this.sources.listGuards.checkUsed(unlisted));
     report.finish(log);
     warnOfUntypedEntries(found, log);
   }

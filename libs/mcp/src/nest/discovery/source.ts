@@ -37,8 +37,8 @@ export interface BoundEntry {
 }
 
 /** An entry, with where it was declared. */
-export interface PlacedEntry extends BoundEntry {
-  readonly place: string;
+export interface SourcedEntry extends BoundEntry {
+  readonly declaredAt: string;
 }
 
 /** Where entries come from, such as routes or providers. */
@@ -50,7 +50,7 @@ export interface EntrySource {
   /** Throws if the method can't be served. */
   bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry>;
   /** Its entries that no method declares. */
-  declare?(report: BootReport): Promise<PlacedEntry[]>;
+  declare?(report: BootReport): Promise<SourcedEntry[]>;
 }
 
 /** Says why a route can't be a tool. Under `@McpTools()` only the reason is shown. */

@@ -15,11 +15,6 @@ export function setScope(request: object, contextId: ContextId): void {
   Object.defineProperty(request, REQUEST_CONTEXT_ID, { value: contextId, configurable: true });
 }
 
-/** Hides the scope of the request that `view` overlays, and lets Nest open another. */
-export function leaveScope(view: object): void {
-  Object.defineProperty(view, REQUEST_CONTEXT_ID, { value: undefined, configurable: true });
-}
-
 /** A new scope that has the same durable sub-tree as `parent`. */
 export function forkScope(parent: ContextId): ContextId {
   const fork: ContextId = { ...parent, id: ContextIdFactory.create().id };

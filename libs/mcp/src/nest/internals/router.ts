@@ -67,15 +67,18 @@ export async function loadRouter(
 async function routerCallsHooks(): Promise<boolean> {
   const { RouterExecutionContext } =
     await import('@nestjs/core/router/router-execution-context.js');
-  const giving = (list: object[]): object => ({ create: () => list, setModuleContext() {} });
-  const guards = [giving([{ canActivate: () => false }]), new GuardsConsumer()];
-  const interceptors = [giving([]), new InterceptorsConsumer()];
+  const constantCreator = (list: object[]): object => ({
+    create: () => list,
+    setModuleContext() {},
+  });
+  const guards = [constantCreator([{ canActivate: () => false }]), new GuardsConsumer()];
+  const interceptors = [constantCreator([]), new InterceptorsConsumer()];
   let answer: unknown;
   const adapter = {
     status() {},
     reply: (_response: object, body: unknown) => void (answer = body),
   };
-  const parts = [{}, giving([]), {}, ...guards, ...interceptors, adapter];
+  const parts = [{}, constantCreator([]), {}, ...guards, ...interceptors, adapter];
   const controller = new (class Sample {
     route(this: void): void {}
   })();

@@ -9,7 +9,7 @@ import type {
   EntrySource,
   Host,
   Operation,
-  PlacedEntry,
+  SourcedEntry,
 } from '../../nest/discovery/source.js';
 import { snakeCase, toolName } from '../../nest/discovery/tool-names.js';
 import { wrappersIn } from '../../nest/internals/container.js';
@@ -101,21 +101,21 @@ export class GraphqlSource implements EntrySource {
     return this.#tool({ ...options, description }, operation, endpoint, choice);
   }
 
-  async declare(report: BootReport): Promise<PlacedEntry[]> {
-    const entries: PlacedEntry[] = [];
+  async declare(report: BootReport): Promise<SourcedEntry[]> {
+    const entries: SourcedEntry[] = [];
     for (const endpoint of this.#endpoints) {
       const { operations = [], scopes, toolset } = endpoint.options;
       for (const [name, document] of operationsIn(operations, report)) {
-        const place = `The operation ${name}`;
+        const declaredAt = `The operation ${name}`;
         try {
           const operation = validated(endpoint.schema, document);
           const description = descriptionOf(operation) ?? snakeCase(name).replaceAll('_', ' ');
           const options = { name: toolName('', name), description, scopes, toolset };
-          entries.push({ ...(await this.#tool(options, operation, endpoint)), place });
+          entries.push({ ...(await this.#tool(options, operation, endpoint)), declaredAt });
         } catch (error) {
           if (error instanceof Unsupported)
             report.warn('operations', [`${name}: ${error.message}`]);
-          else report.fail(place, error);
+          else report.fail(declaredAt, error);
         }
       }
     }

@@ -35,7 +35,7 @@ const RULES: is.OptionRules<GraphqlToolsOptions> = {
 
 /** Lets resolvers be tools, for the option `graphql`. A call executes an operation in the app. */
 export function graphqlTools(options: GraphqlToolsOptions = {}): McpGraphql {
-  is.withPlace('graphqlTools', () => is.checkOptions(options, RULES));
+  is.withErrorPrefix('graphqlTools', () => is.checkOptions(options, RULES));
   const made = { options, internals: { prepare, source } };
   return made;
 }

@@ -106,12 +106,12 @@ export class OperationAnswer {
   }
 
   #shown(): ShownError[] {
-    const place = `The operation ${this.bound.operation.definition.name?.value}`;
+    const label = `The operation ${this.bound.operation.definition.name?.value}`;
     const shown = this.#errors.slice(0, MAX_ERRORS).map((error): ShownError => {
       const { path } = Object(Array.isArray(error.path) ? error : this.#unformatted(error));
       const status = this.#statusOf(error);
       if (status !== undefined) return { message: messageOf(error, status), path, status };
-      const { message } = this.caller.explain(this.#causeOf(error), place);
+      const { message } = this.caller.explain(this.#causeOf(error), label);
       return { message, path, status: 500 };
     });
     const more = this.#errors.length - shown.length;

@@ -55,14 +55,16 @@ export async function endpointBindings(
 
 /** An entry that was added at run time has the global enhancers, and no metadata. */
 export function functionBinding(
-  place: string,
+  declaredAt: string,
   declaration: Declaration,
   run: McpHandler<never>,
   enhancers: Enhancers,
 ): Binding {
-  if (typeof run !== 'function') throw new Error(`${place}: its handler must be a function.`);
+  if (typeof run !== 'function') throw new Error(`${declaredAt}: its handler must be a function.`);
   if (callbackNames(declaration).length > 0) {
-    throw new Error(`${place}: it has no provider, so "complete" and "list" must be functions.`);
+    throw new Error(
+      `${declaredAt}: it has no provider, so "complete" and "list" must be functions.`,
+    );
   }
   const handler = standInHandler(AddedAtRunTime, declaration.options.name, run);
   return new NestBinding(handler, () => enhancers.withGlobals(NO_ENHANCERS), enhancers);

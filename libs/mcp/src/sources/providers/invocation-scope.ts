@@ -13,7 +13,7 @@ import type { InstanceRef } from './instance-ref.js';
  * Whom an invocation shares its request-scoped instances with. `endpoint` and `request` share them
  * with the rest of the request; for the other two, see `RequestFields.isolation`.
  */
-type Sharing = 'endpoint' | 'request' | 'sibling' | 'aside';
+type Sharing = 'endpoint' | 'request' | 'one-of-many' | 'check-only';
 
 /**
  * The scope that a request's invocations share. It is not kept on the request, where isolated
@@ -35,15 +35,15 @@ export class InvocationScope {
   ) {
     // Sharing the scope would show one call's arguments to another's guard, and a new scope would
     // lose what the middleware has put into this one.
-    if (sharing === 'sibling' && scopeOf(request)) {
+    if (sharing === 'one-of-many' && scopeOf(request)) {
       throw new Refusal(
         400,
         'This server takes such calls and subscriptions one request at a time.',
       );
     }
     const shared = sharedScopes.get(request);
-    if (sharing === 'aside') {
-      // Middleware and the endpoint's guards don't run again, so an aside inherits what they built.
+    if (sharing === 'check-only') {
+      // Middleware and the endpoint's guards don't run again, so a check inherits what they built.
       this.#parent =
         scopeOf(request) ?? (shared?.openedBy === 'endpoint' ? shared.contextId : undefined);
     }

@@ -254,7 +254,7 @@ export class NestInvocation implements Invocation, Supply {
     if (!ref.wrapper) return ref.instance;
     const { request, exchange } = this.invoker;
     const { app, role } = this.binding;
-    const isolation = exchange.inBatch ? 'sibling' : this.fields.isolation;
+    const isolation = exchange.inBatch ? 'one-of-many' : this.fields.isolation;
     const sharing = isolation ?? (role === 'endpoint' ? 'endpoint' : 'request');
     this.#scope ??= new InvocationScope(app.moduleRef, request, this.request, sharing);
     return this.#scope.resolve(ref);

@@ -6,12 +6,12 @@ import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import { NestBinding } from './nest-binding.js';
 import { isThrottler } from './throttlers.js';
 
-export type Placed = Pick<Origin, 'place' | 'binding'>;
+export type EntryOrigin = Pick<Origin, 'declaredAt' | 'binding'>;
 
 const isEntry = (): boolean => true;
 
 /** All entries and tool providers. */
-export function originsIn({ lists, providers }: Catalog): Placed[] {
+export function originsIn({ lists, providers }: Catalog): EntryOrigin[] {
   return [...lists.flatMap((list) => list.where(isEntry)), ...providers];
 }
 
@@ -20,7 +20,7 @@ export function originsIn({ lists, providers }: Catalog): Placed[] {
  * server has no `auth`, an entry with no guard is most likely open by mistake.
  */
 export function checkNoOpenEntries(
-  entries: readonly Placed[],
+  entries: readonly EntryOrigin[],
   endpoint: Binding,
   modules: readonly Module[],
 ): void {
@@ -35,7 +35,7 @@ export function checkNoOpenEntries(
   if (!guarded) return;
   throw new Error(
     `${String(guarded.name)} has guards, but these would be open to anyone: ` +
-      `${open.map(({ place }) => place).join(', ')}. Give each its guards with @UseGuards(), ` +
+      `${open.map(({ declaredAt }) => declaredAt).join(', ')}. Give each its guards with @UseGuards(), ` +
       'or set "auth". If they are open on purpose, or middleware protects them, set "auth: false".',
   );
 }

@@ -57,7 +57,7 @@ export class ProviderEntries implements EntrySource {
       new NestBinding({ ...target, host: on }, () => pipeline, enhancers);
     return {
       ...options,
-      place: `${type.name}.${methodName}`,
+      declaredAt: `${type.name}.${methodName}`,
       methodName,
       schemaOptions: enhancers.schemaOptions,
       binding: bindingOn(hostRef(wrapper)),

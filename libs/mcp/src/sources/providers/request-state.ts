@@ -34,7 +34,10 @@ export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
  * A worker runs no guard or middleware, so a request-scoped provider that one of them fills would be
  * empty there. One that injects `REQUEST` is taken to fill itself.
  */
-export function checkScopeCarried({ place, binding }: ToolEntry, modules: readonly Module[]): void {
+export function checkScopeCarried(
+  { declaredAt, binding }: ToolEntry,
+  modules: readonly Module[],
+): void {
   if (!(binding instanceof NestBinding) || !binding.handler.host.wrapper) return;
   const middleware = modules.flatMap(({ middlewares }) => [...middlewares.values()]);
   const guards = binding.pipeline.guards.flatMap(({ wrapper }) => wrapper ?? []);
@@ -44,7 +47,7 @@ export function checkScopeCarried({ place, binding }: ToolEntry, modules: readon
   );
   if (!empty) return;
   throw new Error(
-    `${place}: its task runs apart from its request, where no guard or middleware has filled ` +
+    `${declaredAt}: its task runs apart from its request, where no guard or middleware has filled ` +
       `${String(empty.name)}. Have that provider inject REQUEST, and read its values from there.`,
   );
 }

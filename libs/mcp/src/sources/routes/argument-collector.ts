@@ -18,16 +18,16 @@ import {
   validatingOf,
 } from './value-schema.js';
 
-export type ArgumentPlace = 'param' | 'query' | 'body' | 'header';
+export type ArgumentLocation = 'param' | 'query' | 'body' | 'header';
 
-/** One of a tool's arguments, and the place in the request where it goes. */
+/** One of a tool's arguments, and its location in the request. */
 export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly name: string;
   /** Its name in the request, if that differs: `id` for `body_id`. */
   readonly key?: string;
   /** If the caller leaves it out, it has the value of the path's parameter `key`. */
   readonly defaultsToPath?: boolean;
-  readonly place: ArgumentPlace;
+  readonly location: ArgumentLocation;
   /** The argument is the body or the query itself, such as an array, and not one of its members. */
   readonly isWhole?: boolean;
   /** It is a file, or a list of files. A whole one is the body as it is, and not part of a form. */
@@ -38,9 +38,9 @@ export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly needsFalse?: boolean;
 }
 
-type ReadPlace = keyof typeof PLACES;
+type ReadLocation = keyof typeof OPENAPI_LOCATIONS;
 
-const PLACES = { param: 'path', query: 'query', body: 'body' } as const;
+const OPENAPI_LOCATIONS = { param: 'path', query: 'query', body: 'body' } as const;
 const DECORATORS = { param: '@Param', query: '@Query', body: '@Body' } as const;
 const LIST_OF_ANYTHING = { type: 'array', items: {} };
 const NOT_VALIDATED: Validating = { metatype: undefined, pipes: [] };
@@ -56,9 +56,9 @@ export class ArgumentCollector {
   readonly #found = new Map<string, Argument>();
   readonly gaps = new Set<string>();
   /** The query or the body, if the handler takes it whole. Other names in `input` go there. */
-  rest: ArgumentPlace | undefined;
-  /** The places that take names which the route does not declare. */
-  readonly #open = new Set<ArgumentPlace>();
+  rest: ArgumentLocation | undefined;
+  /** The locations that take names which the route does not declare. */
+  readonly #open = new Set<ArgumentLocation>();
   readonly #definitions: JsonObject = {};
 
   constructor(
@@ -72,17 +72,19 @@ export class ArgumentCollector {
     return this.#open.has('body');
   }
 
-  read(place: ReadPlace): void {
-    const documented = documentedParameters(this.handler, PLACES[place]);
+  read(location: ReadLocation): void {
+    const documented = documentedParameters(this.handler, OPENAPI_LOCATIONS[location]);
     const about = (name: string | undefined): JsonObject | undefined =>
       documented.findLast((each) => (each.name || undefined) === name);
-    const parameters = this.handler.parameters.filter(({ metadata }) => metadata?.type === place);
+    const parameters = this.handler.parameters.filter(
+      ({ metadata }) => metadata?.type === location,
+    );
     for (const parameter of parameters) {
       const { data: name, schema: given } = parameter.metadata ?? {};
       const validating = validatingOf(parameter, this.pipes);
       const value = this.#describeValue(parameter, validating, about(name));
       if (
-        place === 'body' &&
+        location === 'body' &&
         isDeepStrictEqual(value.schema, LIST_OF_ANYTHING) &&
         !this.described.includes(name ?? 'body')
       ) {
@@ -92,8 +94,8 @@ export class ArgumentCollector {
       const hasPipe = this.pipes.length + parameter.pipes.length > 0;
       const source = { ...validating, metatype: given ?? (hasPipe && validating.metatype) };
       const isRaw = (member?: string): boolean => needsFalse(parameter, validating, member);
-      if (name === undefined) this.#addWhole(value, place, documented.length > 0, source, isRaw);
-      else this.add({ ...value, name, place, needsFalse: isRaw() });
+      if (name === undefined) this.#addWhole(value, location, documented.length > 0, source, isRaw);
+      else this.add({ ...value, name, location, needsFalse: isRaw() });
     }
     // Swagger may document values that only a guard, or a handler with `@Req()`, reads.
     for (const each of documented) {
@@ -101,13 +103,13 @@ export class ArgumentCollector {
       const isNamed = typeof name === 'string' && name !== '';
       if (!isNamed && parameters.length > 0) continue;
       const value = this.#describeValue(undefined, NOT_VALIDATED, each);
-      if (isNamed) this.add({ ...value, name, place });
-      else if (value.schema) this.#addWhole(value, place, true);
+      if (isNamed) this.add({ ...value, name, location });
+      else if (value.schema) this.#addWhole(value, location, true);
     }
   }
 
   add(argument: Argument): void {
-    const key = `${argument.place} ${argument.name}`;
+    const key = `${argument.location} ${argument.name}`;
     const namesake = this.#found.get(key);
     if (namesake?.schema) return;
     const notes = { ...argument.notes, ...namesake?.notes };
@@ -118,7 +120,7 @@ export class ArgumentCollector {
   addFile(field: FileField): void {
     const { name, isRequired = false, isWhole } = field;
     const schema = fileSchemaOf(field, isRequired);
-    this.add({ ...UNKNOWN, name, place: 'body', schema, isRequired, isWhole, isFile: true });
+    this.add({ ...UNKNOWN, name, location: 'body', schema, isRequired, isWhole, isFile: true });
   }
 
   /** What the route takes. If neither the body nor the query has a class, the query is one value. */
@@ -126,7 +128,7 @@ export class ArgumentCollector {
     const found = [...this.#found.values()];
     if (!this.hasOpenBody || !this.#open.has('query')) return found;
     const schema = { type: 'object', description: "The URL's query parameters" };
-    return [...found, { ...UNKNOWN, name: 'query', place: 'query', isWhole: true, schema }];
+    return [...found, { ...UNKNOWN, name: 'query', location: 'query', isWhole: true, schema }];
   }
 
   /** Gives the tool's input, and the arguments with the schemas that it has for them. */
@@ -135,7 +137,7 @@ export class ArgumentCollector {
     others?: 'query' | 'body';
     input: JsonObject;
   } {
-    const others = (['body', 'query'] as const).find((place) => this.#open.has(place));
+    const others = (['body', 'query'] as const).find((location) => this.#open.has(location));
     const list = found.map((argument) => {
       const schema = this.#schemaOf(argument);
       const dropsNull = !argument.isRequired && Object.keys(schema).every(isAnnotation);
@@ -153,13 +155,13 @@ export class ArgumentCollector {
     return { list, others, input };
   }
 
-  #schemaOf({ name, key = name, place, schema, notes }: Argument): JsonObject {
+  #schemaOf({ name, key = name, location, schema, notes }: Argument): JsonObject {
     if (schema && Object.keys(schema).length > 0) {
       const usable = this.#usable(name, schema);
       // A copy would lose what the schema's own identity says of `""`.
       return Object.keys(notes).length > 0 ? { ...usable, ...notes } : usable;
     }
-    const isText = place === 'param' || (place === 'query' && !schema);
+    const isText = location === 'param' || (location === 'query' && !schema);
     if (!isText && !schema && !this.described.includes(name)) this.#noteUnknown(`@Body('${key}')`);
     return { ...(isText && { type: 'string' }), ...notes };
   }
@@ -191,7 +193,7 @@ export class ArgumentCollector {
 
   #addWhole(
     value: RouteValue,
-    place: ReadPlace,
+    location: ReadLocation,
     isDocumented: boolean,
     source = NOT_VALIDATED,
     isRaw?: (member: string) => boolean,
@@ -199,22 +201,22 @@ export class ArgumentCollector {
     const schema = this.#hoisted(value.schema) ?? {};
     const { properties, required, additionalProperties } = schema;
     const isUnion = 'anyOf' in schema || 'oneOf' in schema;
-    if (isObject(properties) && !(isUnion && place === 'body')) {
+    if (isObject(properties) && !(isUnion && location === 'body')) {
       for (const [name, member] of Object.entries(properties)) {
         const isRequired = isStringArray(required) && required.includes(name);
         const own = isObject(member) ? member : {};
-        const encoding = textEncodingOf(source, name, own, place !== 'body');
+        const encoding = textEncodingOf(source, name, own, location !== 'body');
         const part = { ...UNKNOWN, ...encoding, isRequired, schema: own };
-        this.add({ ...part, name, place, needsFalse: isRaw?.(name) });
+        this.add({ ...part, name, location, needsFalse: isRaw?.(name) });
       }
-      if (additionalProperties || isUnion) this.#open.add(place);
-    } else if (place === 'body' && value.schema) {
-      return this.add({ ...value, name: 'body', place, isRequired: true, isWhole: true });
-    } else if (place === 'body' || (place === 'query' && !isDocumented)) {
-      if (this.described.length === 0) this.#noteUnknown(`${DECORATORS[place]}()`);
-      this.#open.add(place);
+      if (additionalProperties || isUnion) this.#open.add(location);
+    } else if (location === 'body' && value.schema) {
+      return this.add({ ...value, name: 'body', location, isRequired: true, isWhole: true });
+    } else if (location === 'body' || (location === 'query' && !isDocumented)) {
+      if (this.described.length === 0) this.#noteUnknown(`${DECORATORS[location]}()`);
+      this.#open.add(location);
     }
-    if (place !== 'param') this.rest = place;
+    if (location !== 'param') this.rest = location;
   }
 
   #noteUnknown(parameter: string): void {

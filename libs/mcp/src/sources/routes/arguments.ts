@@ -12,7 +12,7 @@ import type { Handler } from '../providers/nest-binding.js';
 import {
   type Argument,
   ArgumentCollector,
-  type ArgumentPlace,
+  type ArgumentLocation,
   UNKNOWN,
 } from './argument-collector.js';
 import { documentedMediaTypes } from './documentation.js';
@@ -47,11 +47,11 @@ export function argumentsOf(
   pipes: Parameter['pipes'],
 ): Arguments {
   const collector = new ArgumentCollector(handler, pipes, Object.keys(options ?? {}));
-  for (const { name } of route.params) collector.add({ ...UNKNOWN, name, place: 'param' });
+  for (const { name } of route.params) collector.add({ ...UNKNOWN, name, location: 'param' });
   collector.read('param');
   collector.read('query');
   for (const header of headerArguments(handler, route))
-    collector.add({ ...header, place: 'header' });
+    collector.add({ ...header, location: 'header' });
   const files = fileFieldsOf(handler, options);
   if (given && files.some(({ isRequired }) => isRequired)) {
     throw new CannotBeTool('"input" cannot describe its upload. Shape its arguments with "args"');
@@ -67,20 +67,20 @@ export function argumentsOf(
   // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
   const keepsBlanks = route.verb === 'PUT';
   const { convert } = argumentReader(() => json, { dropsUndeclared: true, keepsBlanks });
-  const isSent = (each: Argument): boolean => each.place === 'body' && !each.defaultsToPath;
-  const placed = keepsBlanks
+  const isSent = (each: Argument): boolean => each.location === 'body' && !each.defaultsToPath;
+  const finalList = keepsBlanks
     ? list.map((each) => ({ ...each, dropsNull: !isSent(each) && !each.isRequired }))
     : list;
   const compile = (schemaOptions: SchemaOptions): InputSchema => ({
     ...compileInput(input, schemaOptions),
     ...(derived && { validate: enforcedCheck(json) }),
     convert: (args, maxDepth, maxValues, losses) =>
-      adjusted(placed, convert(args, maxDepth, maxValues, losses), losses),
+      adjusted(finalList, convert(args, maxDepth, maxValues, losses), losses),
   });
   // Multer sets `req.files` only for a form, and a handler reads it even if no file was sent.
   const readsFiles = !given && handler.parameters.some(({ upload }) => upload === 'files');
   return {
-    list: placed,
+    list: finalList,
     others: derived?.others,
     input: customInput(json, compile),
     options: options && { ...hiddenTwins(list, options, json), ...withoutFileMarks(options) },
@@ -95,25 +95,26 @@ export function argumentsOf(
  */
 function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argument[] {
   if (collector.hasOpenBody) {
-    for (const { name } of params) collector.add({ ...UNKNOWN, name, place: 'body', schema: {} });
+    for (const { name } of params)
+      collector.add({ ...UNKNOWN, name, location: 'body', schema: {} });
   }
   const paramOf = ({ name }: Argument): PathParam | undefined =>
     params.find((each) => each.name === name);
-  const found = collector.all.filter((each) => each.place !== 'param' || paramOf(each));
+  const found = collector.all.filter((each) => each.location !== 'param' || paramOf(each));
   return found.map((argument): Argument => {
-    const { name, place, isWhole } = argument;
+    const { name, location, isWhole } = argument;
     const param = paramOf(argument);
-    if (param && place === 'param') {
+    if (param && location === 'param') {
       const text = param.isWildcard && { schema: WILDCARD, separator: '/' };
       return { ...argument, ...text, isRequired: !param.isOptional };
     }
     if (found.find((each) => each.name === name) === argument) return argument;
-    let free = `${place}_${name}`;
-    while (found.some((each) => each.name === free)) free = `${place}_${free}`;
+    let free = `${location}_${name}`;
+    while (found.some((each) => each.name === free)) free = `${location}_${free}`;
     const renamed = { ...argument, name: free, key: name };
     const isDeclared = !collector.hasOpenBody || Object.keys(argument.schema ?? {}).length > 0;
     const namesRecord = ['PUT', 'PATCH'].includes(verb) && param?.isLastSegment;
-    if (place !== 'body' || isWhole || !isDeclared || !namesRecord) return renamed;
+    if (location !== 'body' || isWhole || !isDeclared || !namesRecord) return renamed;
     const about = argument.notes.description ?? argument.schema?.description;
     const description = [about, `Default: the value of "${name}".`].filter(Boolean).join('\n');
     const notes = { ...argument.notes, description };
@@ -123,7 +124,7 @@ function alongPath(collector: ArgumentCollector, { params, verb }: Route): Argum
 
 /** An undeclared name goes into the body, so a fixed filter that is meant for the query would be lost. */
 function checkFixedValues(list: readonly Argument[], options: McpToolOptions['args'] = {}): void {
-  if (!list.some(({ place, isWhole }) => isWhole && place === 'query')) return;
+  if (!list.some(({ location, isWhole }) => isWhole && location === 'query')) return;
   for (const [key, given] of Object.entries(options)) {
     if (!given || !('value' in given) || list.some(({ name }) => name === key)) continue;
     throw new Error(
@@ -165,22 +166,26 @@ function hiddenTwins(
 }
 
 /** Only what the `input` option declares goes into the request. */
-function narrowed(found: readonly Argument[], input: JsonObject, rest?: ArgumentPlace): Argument[] {
+function narrowed(
+  found: readonly Argument[],
+  input: JsonObject,
+  rest?: ArgumentLocation,
+): Argument[] {
   const declared = isObject(input.properties) ? input.properties : {};
   const absent = found.find(
-    ({ name, place, isRequired }) => place === 'param' && isRequired && !(name in declared),
+    ({ name, location, isRequired }) => location === 'param' && isRequired && !(name in declared),
   );
   if (absent) throw new Error(`its "input" lacks "${absent.name}", which is in the route's path.`);
   const list = Object.entries(declared).map(([name, given]) => {
     const schema = isObject(given) ? given : {};
     const known = found.find(
-      (each) => each.name === name && !(each.isWhole && each.place === 'query'),
+      (each) => each.name === name && !(each.isWhole && each.location === 'query'),
     );
     // Where `input` declares a string, the caller writes the JSON itself.
     const isText = schema.type === 'string';
     if (known) return { ...known, schema, isJsonText: known.isJsonText && !isText };
     if (!rest) throw new Error(`its "input" has "${name}", which the route does not take.`);
-    return { ...UNKNOWN, name, place: rest, schema };
+    return { ...UNKNOWN, name, location: rest, schema };
   });
   return [...list, ...found.filter((each) => each.defaultsToPath && !(each.name in declared))];
 }
@@ -190,12 +195,12 @@ function narrowed(found: readonly Argument[], input: JsonObject, rest?: Argument
  * unknown type, as for any other that is not declared nullable.
  */
 function adjusted(list: readonly Argument[], args: JsonObject, losses?: Loss[]): JsonObject {
-  for (const { name, place, schema = { type: 'string' }, dropsNull } of list) {
+  for (const { name, location, schema = { type: 'string' }, dropsNull } of list) {
     if (!Object.hasOwn(args, name)) continue;
     if (args[name] === null && dropsNull) {
       delete args[name];
       losses?.push({ kind: 'blank', keys: [name] });
-    } else if (place !== 'body') args[name] = asUrlText(args[name], schema);
+    } else if (location !== 'body') args[name] = asUrlText(args[name], schema);
   }
   return args;
 }

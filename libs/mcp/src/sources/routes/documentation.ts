@@ -28,11 +28,11 @@ export function isExcluded({ type, method }: Target): boolean {
 /** The options of each `@ApiParam()`, `@ApiQuery()`, `@ApiBody()` or `@ApiHeader()`, the class's first. */
 export function documentedParameters(
   target: Target,
-  place: 'path' | 'query' | 'body' | 'header',
+  location: 'path' | 'query' | 'body' | 'header',
 ): JsonObject[] {
   return [...recorded(target, 'apiHeaders'), ...recorded(target, 'apiParameters')]
     .filter(isObject)
-    .filter((parameter) => parameter.in === place);
+    .filter((parameter) => parameter.in === location);
 }
 
 /** The media types of `@ApiConsumes()`. */

@@ -57,10 +57,10 @@ export function requestPartsOf(route: Route, known: Arguments, args: JsonObject)
   const rest = Object.entries(args).filter(([key]) => !list.some(({ name }) => name === key));
   const query: JsonObject = others === 'query' ? untypedQuery(rest) : {};
   for (const argument of list) {
-    const { name, key = name, place } = argument;
-    const value = place === 'body' ? undefined : valueOf(argument, args);
-    if (value === undefined || (value === null && place !== 'query')) continue;
-    if (place === 'header') {
+    const { name, key = name, location } = argument;
+    const value = location === 'body' ? undefined : valueOf(argument, args);
+    if (value === undefined || (value === null && location !== 'query')) continue;
+    if (location === 'header') {
       if (HEADER_VALUE.test(textOf(value))) headers[key.toLowerCase()] = textOf(value);
       else refuse(name, 'must be printable ASCII, with no space at either end');
     } else if (argument.isWhole) {
@@ -73,13 +73,13 @@ export function requestPartsOf(route: Route, known: Arguments, args: JsonObject)
     } else {
       const { text, problem } = urlValue(value, argument);
       refuse(name, problem);
-      if (place === 'query') query[key] = text;
+      if (location === 'query') query[key] = text;
       else params[name] = Array.isArray(text) ? text.join() : textOf(text);
     }
   }
   const path = pathOf(route, params);
   const [url, lost] = withQuery(route, path, query);
-  const twin = list.find(({ key, place }) => place === 'query' && key === lost);
+  const twin = list.find(({ key, location }) => location === 'query' && key === lost);
   if (lost !== undefined) refuse(twin?.name ?? lost, whyLost(query[lost]));
   const body = bodyOf(
     known,
@@ -98,7 +98,7 @@ function bodyOf(
   rest: JsonObject | undefined,
   refuse: Refuse,
 ): RequestBody | undefined {
-  const members = list.filter(({ place }) => place === 'body');
+  const members = list.filter(({ location }) => location === 'body');
   const whole = members.find(({ isWhole }) => isWhole);
   const fields = { ...rest };
   const files: Upload[] = [];

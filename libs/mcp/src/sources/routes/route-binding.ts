@@ -47,7 +47,7 @@ export class RouteBinding extends RequestBinding {
   }
 
   get headerArguments(): [name: string, header: string][] {
-    const headers = this.bound.args.list.filter(({ place }) => place === 'header');
+    const headers = this.bound.args.list.filter(({ location }) => location === 'header');
     return headers.map(({ name, key = name }) => [name, key.toLowerCase()]);
   }
 
@@ -189,8 +189,8 @@ function restoreLists(request: ParsedRequest, sent: JsonObject): void {
 }
 
 function restoreFalse(request: ParsedRequest, flags: readonly Argument[]): void {
-  for (const { name, key = name, place } of flags) {
-    const part = place === 'param' ? 'params' : place;
+  for (const { name, key = name, location } of flags) {
+    const part = location === 'param' ? 'params' : location;
     if (part !== 'header' && request[part]?.[key] === 'false') replace(request, part, key, false);
   }
 }

@@ -105,13 +105,13 @@ function encodingInSchema(owner: StandardSchema, name: string, sample: Sample): 
   const validate = standardValidator(owner);
   const path = pathTo('', name);
   const isFlat = isFlatList(sample);
-  const places = isFlat ? [path] : [path, pathTo(path, 0)];
+  const paths = isFlat ? [path] : [path, pathTo(path, 0)];
   const takes = (value: unknown): boolean => {
     try {
       const verdict = validate({ [name]: value });
       // Zod turns what a `preprocess` throws into a rejected promise.
       if (verdict instanceof Promise) void verdict.catch(() => {});
-      else return verdict.ok || !verdict.problems.some((each) => places.includes(each.path));
+      else return verdict.ok || !verdict.problems.some((each) => paths.includes(each.path));
     } catch {
       // The schema can't read this form.
     }

@@ -78,12 +78,12 @@ export function describeValue(
   documented: JsonObject | undefined,
   gaps: Gaps,
 ): RouteValue {
-  const { type: place, data: name, schema: given } = parameter?.metadata ?? {};
+  const { type: location, data: name, schema: given } = parameter?.metadata ?? {};
   const pipes = parameter?.pipes.flatMap(({ instance }) => instance ?? []) ?? [];
   const [parser, parsed] = parserAmong(pipes, gaps) ?? [];
   const fallback = pipes.find((pipe) => pipe instanceof DefaultValuePipe);
   const standard = isStandardSchema(given) ? given : undefined;
-  const isText = place !== 'body' && name !== undefined;
+  const isText = location !== 'body' && name !== undefined;
   const emitted = metatype === Array ? listOf(isText ? undefined : {}) : undefined;
   const schema =
     (standard && standardSchemaOf(standard, 'A parameter', gaps)) ??

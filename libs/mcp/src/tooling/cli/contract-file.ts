@@ -1,12 +1,12 @@
 import { readFile, stat } from 'node:fs/promises';
 import { decodeText } from '../../core/protocol/bytes.js';
-import { messageOf, withPlace } from '../../core/protocol/rules.js';
+import { messageOf, withErrorPrefix } from '../../core/protocol/rules.js';
 import { assertContract, type McpContract } from '../contract/document/contract.js';
 
 export async function readContract(path: string): Promise<McpContract> {
   await checkIsFile(path, 'Write it with "nest-mcp-server describe --out".');
   const text = decodeText(await readFile(path));
-  return withPlace(path, () => {
+  return withErrorPrefix(path, () => {
     if (text === undefined || text.includes('\0')) {
       throw new Error(
         `it is not UTF-8. Write it with "describe --out": PowerShell's ">" saves UTF-16.`,

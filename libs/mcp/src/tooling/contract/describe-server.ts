@@ -18,7 +18,7 @@ export async function describeServer(
   source: Type | DynamicModule | INestApplicationContext,
   options: McpDescribeOptions = {},
 ): Promise<McpContract> {
-  is.withPlace('describeServer', () => is.checkOptions(options, { id: is.name }));
+  is.withErrorPrefix('describeServer', () => is.checkOptions(options, { id: is.name }));
   const found = await findServer(source, options.id);
   return contractOf(found.catalog, found.options);
 }

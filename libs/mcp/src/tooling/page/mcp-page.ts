@@ -20,7 +20,9 @@ export interface McpPageOptions {
 
 /** For the option `page`: a page on which people read and try what the server offers them. */
 export function mcpPage(options: McpPageOptions = {}): McpPage {
-  is.withPlace('mcpPage', () => is.checkOptions(options, { path: PATH_RULE, clientId: is.name }));
+  is.withErrorPrefix('mcpPage', () =>
+    is.checkOptions(options, { path: PATH_RULE, clientId: is.name }),
+  );
   return {
     path: options.path,
     extension: notesExtension,

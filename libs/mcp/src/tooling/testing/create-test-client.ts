@@ -40,7 +40,7 @@ export async function createTestClient(
   target: McpServer | INestApplicationContext | INestApplication,
   options: McpTestClientOptions = {},
 ): Promise<McpTestClient> {
-  is.withPlace('createTestClient', () => is.checkOptions(options, RULES));
+  is.withErrorPrefix('createTestClient', () => is.checkOptions(options, RULES));
   const server = serverOf(target, options.id);
   const appTransport =
     'getHttpServer' in target ? await transportTo(target, server, options) : undefined;

@@ -64,7 +64,7 @@ export async function serveStdio(
   module: Type | DynamicModule | Promise<Type | DynamicModule>,
   options: McpStdioOptions = {},
 ): Promise<INestApplicationContext> {
-  is.withPlace('serveStdio', () => is.checkOptions(options, RULES));
+  is.withErrorPrefix('serveStdio', () => is.checkOptions(options, RULES));
   const { principal, id } = options;
   const write = takeStdout();
   const root = {

@@ -113,23 +113,23 @@ async function readValue(file: string): Promise<string | undefined> {
 
 /** Says whether the file was changed. */
 async function changeFile(file: string, change: Change): Promise<boolean> {
-  const aside = `${file}.new`;
-  const lock = await acquire(aside);
+  const tempFile = `${file}.new`;
+  const lock = await acquire(tempFile);
   // Another process takes the lock away if this one stalls for too long.
   const isHeld = async (): Promise<boolean> =>
-    (await stat(aside).catch(ignoring('ENOENT')))?.ino === (await lock.stat()).ino;
+    (await stat(tempFile).catch(ignoring('ENOENT')))?.ino === (await lock.stat()).ino;
   let isReleased = false;
   try {
     const text = change(await readValue(file));
     if (text === undefined) return false;
     if (text !== null) await lock.writeFile(text).then(() => lock.sync());
     if (await isHeld()) {
-      await (text === null ? rm(file, { force: true }) : rename(aside, file));
+      await (text === null ? rm(file, { force: true }) : rename(tempFile, file));
       isReleased = text !== null;
       return true;
     }
   } finally {
-    if (!isReleased && (await isHeld())) await rm(aside, { force: true });
+    if (!isReleased && (await isHeld())) await rm(tempFile, { force: true });
     await lock.close();
   }
   return changeFile(file, change);

@@ -55,7 +55,7 @@ export class Upstream {
 
 /** Has users log in at a provider such as Google, Entra or GitHub. Give it as `login`. */
 export function upstream(options: UpstreamOptions): Upstream {
-  is.withPlace('upstream', () => {
+  is.withErrorPrefix('upstream', () => {
     is.checkOptions(options, RULES);
     const { issuer, endpoints, params = {}, scopes } = options;
     if (!issuer && !endpoints) throw new Error('give "issuer" or "endpoints".');

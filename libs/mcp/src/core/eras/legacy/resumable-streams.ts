@@ -162,9 +162,10 @@ class ResumableStream implements CallStream {
   }
 
   #forward(event: StreamEvent, position: number): void {
-    const placed = { ...event, id: this.#idAt(position) };
-    if (!this.#resumed) this.call.exchange.channel.send(placed);
-    else this.resumable.runtime.bus.announce('stream-event', { stream: this.#key, event: placed });
+    const numbered = { ...event, id: this.#idAt(position) };
+    if (!this.#resumed) this.call.exchange.channel.send(numbered);
+    else
+      this.resumable.runtime.bus.announce('stream-event', { stream: this.#key, event: numbered });
   }
 
   #renew(): Promise<boolean> {

@@ -171,7 +171,7 @@ interface MatchedUris {
 
 /** A URI that names no resource in the view is left out. */
 function matchUris(view: CatalogView, uris: readonly string[], limits: Limits): MatchedUris {
-  const isolation = uris.length > 1 ? 'sibling' : undefined;
+  const isolation = uris.length > 1 ? 'one-of-many' : undefined;
   const uses: UriUse[] = [];
   try {
     for (const uri of uris) {

@@ -1,5 +1,5 @@
 import type { JsonObject } from '../../protocol/json.js';
-import { withPlace } from '../../protocol/rules.js';
+import { withErrorPrefix } from '../../protocol/rules.js';
 import { carriedSchema } from '../dto/carried-schema.js';
 import { isDtoClass } from '../dto-class.js';
 import { dtoValidator } from '../dto/validate.js';
@@ -68,7 +68,10 @@ export function compileOutput(given: McpSchema): OutputSchema {
 const dtoInput = memoize((type: DtoClass) => {
   const json = publishDto(type, 'input');
   const { sizeFirst, ...reader } = argumentReader(() => json, { dropsUndeclared: true });
-  return { sizeFirst, shared: { ...reader, ...withPlace(type.name, () => publishInput(json)) } };
+  return {
+    sizeFirst,
+    shared: { ...reader, ...withErrorPrefix(type.name, () => publishInput(json)) },
+  };
 });
 
 const standardInput = memoize((schema: StandardSchema): InputSchema => {
@@ -107,7 +110,7 @@ const dtoOutput = memoize((type: DtoClass) => presentedOutput(type, publishDto(t
 const dtoListOutput = memoize((type: DtoClass) => presentedOutput(type, publishDtoList(type)));
 
 function presentedOutput(type: DtoClass, json: JsonObject): OutputSchema {
-  return withPlace(type.name, () => checkedOutput(json, declaredDto(type)));
+  return withErrorPrefix(type.name, () => checkedOutput(json, declaredDto(type)));
 }
 
 const plainOutput = memoizeByText((json) => checkedOutput(json));

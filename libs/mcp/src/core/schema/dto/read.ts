@@ -1,7 +1,7 @@
 // Turns arguments into a DTO instance, and enforces the published keywords that no validator
 // checks.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { withPlace } from '../../protocol/rules.js';
+import { withErrorPrefix } from '../../protocol/rules.js';
 import { checkerOf, type Checker } from '../json-schema/checker.js';
 import { flagFor, unreadableFlag } from '../json-schema/rewrites.js';
 import { admits, arrayOrEmpty, typeOfValue } from '../json-types.js';
@@ -161,5 +161,5 @@ function requirement(field: Field): string {
 
 function checkerFor(field: Field): Checker | undefined {
   const keywords = unguardedKeywords(field.value, field);
-  return keywords && withPlace(field.property.label, () => checkerOf(keywords));
+  return keywords && withErrorPrefix(field.property.label, () => checkerOf(keywords));
 }

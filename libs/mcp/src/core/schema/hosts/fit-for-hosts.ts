@@ -71,10 +71,10 @@ function fit(source: JsonObject, subject: Direction): FittedSchema {
     if (breach) root = record(id, '#', breach) ?? root;
   }
   const visit = (part: JsonObject, pointer: string, mayLoosen: boolean): JsonObject => {
-    const place = { root, pointer, mayLoosen };
+    const location = { root, pointer, mayLoosen };
     let own = part;
     for (const { id, check } of ofParts) {
-      const breach = check(own, place);
+      const breach = check(own, location);
       if (breach) own = record(id, pointer, breach) ?? own;
     }
     return mapSubschemas(own, (child, steps) =>

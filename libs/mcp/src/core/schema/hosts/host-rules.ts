@@ -7,7 +7,7 @@ import { arrayOrEmpty, statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
 
 /** Where in a schema a rule is looking. */
-export interface Place {
+export interface SchemaLocation {
   readonly root: JsonObject;
   /** A JSON pointer, such as `#/properties/limit`. */
   readonly pointer: string;
@@ -32,7 +32,7 @@ export interface HostRule {
     [tool: { readonly name: string; readonly description?: string }, server: string]
   >;
   readonly root?: Check<[JsonObject]>;
-  readonly part?: Check<[JsonObject, Place]>;
+  readonly part?: Check<[JsonObject, SchemaLocation]>;
   /** Clients compile an output's schema too, so what stops their validator counts there as well. */
   readonly coversOutput?: true;
 }

@@ -219,10 +219,10 @@ export class Walk {
   #checked(value: JsonObject): JsonObject {
     const kind = pendingKindOf(value);
     if (!kind) return value;
-    const place = this.#path === '' ? 'The result' : `"${this.#path}" in the result`;
+    const label = this.#path === '' ? 'The result' : `"${this.#path}" in the result`;
     const fault =
       kind === 'stream' ? 'a stream, an iterator or a Blob. Read it' : 'a promise. Await it';
-    throw new Error(`${place} is ${fault} first.`);
+    throw new Error(`${label} is ${fault} first.`);
   }
 
   get #path(): string {

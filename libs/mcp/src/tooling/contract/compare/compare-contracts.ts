@@ -1,6 +1,6 @@
 import { TOOLSET_META } from '../../../core/catalog/entry.js';
 import { isObject, type JsonObject } from '../../../core/protocol/json.js';
-import { withPlace } from '../../../core/protocol/rules.js';
+import { withErrorPrefix } from '../../../core/protocol/rules.js';
 import {
   assertContract,
   type McpContract,
@@ -14,8 +14,8 @@ import { inputChanges } from './schema-changes.js';
 
 /** Names each change from one contract to the next, and says whether it breaks a client. */
 export function compareContracts(before: McpContract, after: McpContract): McpContractChange[] {
-  withPlace('compareContracts, the first argument', () => assertContract(before));
-  withPlace('compareContracts, the second argument', () => assertContract(after));
+  withErrorPrefix('compareContracts, the first argument', () => assertContract(before));
+  withErrorPrefix('compareContracts, the second argument', () => assertContract(after));
   const remaining = toolsetsOf(after);
   const lostToolsets = toolsetsOf(before)
     .filter((name) => !remaining.includes(name))

@@ -34,7 +34,7 @@ export function catalogWarnings(
       warnings.push({ kind: 'arguments', text: `Arguments with no description: ${names}.` });
     return warnings.map(({ kind, text }) => ({
       kind,
-      text: `tool ${tool.key} (${tool.place}): ${text}`,
+      text: `tool ${tool.key} (${tool.declaredAt}): ${text}`,
     }));
   });
   const limits = limitsPassedBy(count);
