@@ -17,6 +17,7 @@ import {
   HttpException,
   Module,
   UseFilters,
+  SetMetadata,
 } from '@nestjs/common';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Test } from '@nestjs/testing';
@@ -584,3 +585,27 @@ it('serves a call that came over HTTP/2', async () => {
   await app.close();
   expect(dataOf(answer)).toMatchObject({ count: 2, ip: '127.0.0.1', headers: { host: url.host } });
 });
+
+it('says that a write has succeeded if there is no room for its result', async () => {
+  const app = await startApp({ options: { limits: { heldBytes: 1_000_000 } } });
+  const large = () => 'x'.repeat(2_000_000);
+  app.server.addTool({ name: 'write', annotations: { readOnlyHint: false } }, large);
+  app.server.addTool({ name: 'unknown' }, large);
+  const wire = new Wire(app.url, 'modern');
+  const [write, unknown] = [await wire.call('write'), await wire.call('unknown')];
+  await app.close();
+  expect([write.status, write.result.isError]).toEqual([200, undefined]);
+  expect(textOf(write.result)).toMatch(/^The call succeeded, .*limits\.heldBytes/);
+  expect(unknown.error.message).toMatch(/limits\.heldBytes.* any change has been made/);
+});
+
+it.each(['mcp:scopes-match', 'mcp:roles-match'])(
+  "fails the boot for another module's %s, which would protect nothing",
+  async (key) => {
+    @Injectable()
+    class Vault {
+      @McpTool() @SetMetadata(key, ['admin']) open() {}
+    }
+    await expect(startApp({ providers: [Vault] })).rejects.toThrow(/^Vault\.open: its @ToolScopes/);
+  },
+);

@@ -83,6 +83,8 @@ export interface Reply {
   readonly eventId?: string;
   /** A message that follows `text` on a connection. */
   readonly followUp?: string;
+  /** Gives a short reply, if there is no room for `text`. */
+  readonly standIn?: (reason: string) => Reply;
 }
 
 /** For a client that takes nothing but the reply. */

@@ -17,6 +17,8 @@ export interface MethodResult {
   readonly cache?: CacheHint;
   /** A message that follows the result on a connection. */
   readonly followUp?: string;
+  /** What to send if there is no room for the result of a write, since a refusal invites a retry. */
+  readonly standIn?: (reason: string) => MethodResult;
 }
 
 export const EMPTY: MethodResult = { result: {} };

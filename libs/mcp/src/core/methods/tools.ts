@@ -4,6 +4,7 @@ import type { Limits } from '../call/limits.js';
 import type { MethodResult } from '../call/plan.js';
 import { publishedPath } from '../catalog/argument-options.js';
 import { chosenOutput, ownArguments, withChosenFields } from '../catalog/field-choice.js';
+import { saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { isToolResult } from '../protocol/content.js';
 import { invalidParams, McpToolError } from '../protocol/errors.js';
@@ -104,7 +105,9 @@ function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<Me
     } catch (error) {
       outcome = { result: lostResult(tool, call.explain(error, tool.declaredAt).message) };
     }
-    return withNote(withNote(outcome, invocation.note), use.remark);
+    const noted = withNote(withNote(outcome, invocation.note), use.remark);
+    if (!saysItWrites(tool) || Object(noted.result).isError) return noted;
+    return { ...noted, standIn: (reason) => ({ result: lostResult(tool, reason) }) };
   });
 }
 

@@ -17,7 +17,9 @@ export function replyWith(
   const { id } = call.message;
   if (id === undefined || !given) return { status: isOneWay(call.message) ? 202 : 200 };
   const text = resultText(id, era.encode(given));
-  return { status: 200, text, result: given.result, followUp: given.followUp };
+  const { result, followUp, standIn: shorter } = given;
+  const standIn = shorter && ((reason: string) => replyWith(shorter(reason), era, call));
+  return { status: 200, text, result, followUp, standIn };
 }
 
 /** The reply to a call that threw or was interrupted. Its plan may have a result for the latter. */

@@ -17,10 +17,11 @@ export function warnOfLazyEntries(
   loader.load = async (...args) => {
     const loaded = await load(...args);
     const later = [...modules.values()].filter((module) => !atBoot.has(module));
-    for (const { declaredAt } of declaredMethods(later)) {
+    const found = declaredMethods(later).map(({ declaredAt }) => declaredAt);
+    if (found.length > 0) {
       warnOnce(
         log,
-        `Not served, because their module was loaded lazily: ${declaredAt}. ` +
+        `Not served, because their module was loaded lazily: ${found.join(', ')}. ` +
           'Import that module at boot, or declare the entry in one that is, and load the rest in its handler.',
       );
     }

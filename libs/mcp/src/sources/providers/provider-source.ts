@@ -9,6 +9,9 @@ import { hostRef } from './instance-ref.js';
 import { type Handler, NestBinding } from './nest-binding.js';
 import { INPUT_AND_CONTEXT, ownerOf, parametersOf } from './parameters.js';
 
+/** What @rekog/mcp-nest's decorators record, which an app may keep when it moves from there. */
+const OTHER_MODULES_RULES = ['mcp:scopes-match', 'mcp:roles-match'];
+
 /** Serves any decorated method by calling it inside its enhancers. */
 export class ProviderEntries implements EntrySource {
   /** `checkHost` throws if a class has protection that a call of its method would skip. */
@@ -74,6 +77,11 @@ export async function handlerOf(
   isRoute: boolean,
 ): Promise<{ handler: Handler; own: Pipeline }> {
   const method = withLostMetadata(Reflect.get(prototype, methodName), history);
+  if (OTHER_MODULES_RULES.some((key) => Reflect.hasMetadata(key, method))) {
+    throw new Error(
+      'its @ToolScopes() or @ToolRoles() would protect nothing. Use "scopes", or a guard.',
+    );
+  }
   // An extension calls the method of its own kind of entry, with the arguments that it chooses.
   const declared = declaration.kind.startsWith('extension:')
     ? []

@@ -41,7 +41,7 @@ export class Responses {
     const { response } = channel;
     const reply = channel.reserve(Buffer.byteLength(wanted.text ?? ''))
       ? wanted
-      : this.engine.errorReply(channel.account.refusal(), {}, message);
+      : this.#inPlaceOf(wanted, channel.account.refusal(), message);
     if (reply.error instanceof Refusal) this.#addRefusalHeaders(channel, reply.error);
     if (this.engine.runtime.calls.closing && response.req.httpVersionMajor === 1) {
       channel.setHeader('Connection', 'close');
@@ -59,6 +59,16 @@ export class Responses {
     const deadline = after(LINGER_MS, () => this.#open.forEach((response) => response.destroy()));
     await Promise.allSettled([...this.#open].map((response) => once(response, 'close')));
     clearTimeout(deadline);
+  }
+
+  #inPlaceOf(
+    wanted: Reply,
+    { status, message: reason, details }: Refusal,
+    message: unknown,
+  ): Reply {
+    if (wanted.standIn) return wanted.standIn(reason);
+    const served = `${reason} Only the answer is refused, so any change has been made.`;
+    return this.engine.errorReply(new Refusal(status, served, details), {}, message);
   }
 
   /**
