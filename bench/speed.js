@@ -84,9 +84,9 @@ export async function entities({ output }) {
     atLeast(
       `${title}, against the bare controller`,
       ratio('ours, Fastify', bare),
-      output ? 0.55 : 0.7,
+      output ? 0.7 : 0.9,
     ),
-    atLeast(`${title}, against the fastest peer`, ratio('ours, Fastify', ...Object.keys(PEERS)), 1),
+    atLeast(`${title}, against the fastest peer`, ratio('ours, Fastify', ...Object.keys(PEERS)), 2),
   ];
 }
 
