@@ -42,7 +42,7 @@ export interface OAuthServerOptions extends Omit<
   idleMs?: number;
   /** How long a grant lasts at most. Default: 1 year. */
   grantMs?: number;
-  /** How long a refresh token still works after its first use. Default: 2 minutes. */
+  /** How long a refresh token still works after its first use, for 16 more refreshes at most. Default: 2 minutes. */
   reuseMs?: number;
 }
 

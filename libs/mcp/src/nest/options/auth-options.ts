@@ -10,16 +10,21 @@ export interface McpAuthOptions extends McpScopeOptions {
   authorizationServers: readonly string[];
   /** Turns a token into its principal: `jwtVerifier`, `passportVerifier`, or your own function. */
   verifier: McpVerifier;
-  /** What a token's audience must name. `false` skips the check, for API keys. Default: `resource`. */
+  /**
+   * What a token's audience must name, whatever its final slash and the case of its scheme and host.
+   * `false` skips the check, for API keys. Default: `resource`.
+   */
   audience?: string | readonly string[] | false;
   /**
    * Gives the headers by which the app knows a verified caller, such as `{ authorization }` or
    * `{ cookie }`. Guards and routes see them in place of the caller's `Authorization` and `Cookie`.
+   * It is called at most once for a request.
    */
   credentials?: McpCredentials;
   /**
    * The classes of guards that do nothing but log a user in. A verified caller skips them, with any
-   * other check that they make, so prefer `credentials`.
+   * other check that they make, so prefer `credentials`. A subclass is not replaced if it has a
+   * setting in a field, or overrides a method other than `canActivate` and `handleRequest`.
    */
   replacesGuards?: readonly Function[];
   /**
