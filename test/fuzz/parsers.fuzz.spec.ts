@@ -9,7 +9,7 @@ import { checkStandardHeaders } from '../../libs/mcp/src/core/protocol/mirrored-
 import { encodeHeader } from '../../libs/mcp/src/tooling/client/modern.js';
 import { parseJson } from '../../libs/mcp/src/core/protocol/parse-json.js';
 import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
-import { linesOf } from '../../libs/mcp/src/transports/stdio/lines.js';
+import { linesOf } from '../../libs/mcp/src/transports/stdio/stdio-connection.js';
 import { parseTemplate } from '../../libs/mcp/src/core/uri-template/template.js';
 import { damaged, json, madeOf, text } from './damage.js';
 import { runs } from './runs.js';

@@ -29,14 +29,14 @@ import {
   type EntryOrigin,
 } from './sources/providers/open-entries.js';
 import { Explorer } from './nest/discovery/explorer.service.js';
-import { warnOfLazyEntries } from './nest/discovery/lazy-modules.js';
+import { warnOfLazyEntries } from './nest/discovery/declared-methods.js';
 import { explainMissingMetadata } from './nest/discovery/missing-metadata.js';
 import { Registrar } from './nest/discovery/registrar.js';
 import { logBoot } from './nest/lifecycle/boot-log.js';
 import { ambiguousServer, checkSiblings, countServers } from './nest/lifecycle/several-servers.js';
 import { Shutdown } from './nest/lifecycle/shutdown.module.js';
 import { type McpHandler, type McpHealth, McpServer, type Owner } from './nest/mcp-server.js';
-import { withHookFunctions } from './nest/options/hooks.js';
+import { withHookFunctions } from './nest/options/server-options.js';
 import { checkModuleOptions, type McpModuleOptions } from './nest/options/module-options.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { MCP_ID, MCP_OPTIONS, MCP_STDIO, type Previewable } from './nest/tokens.js';

@@ -1,14 +1,12 @@
 import { Logger } from '@nestjs/common';
 import { SingleFlight } from '../../core/call/single-flight.js';
-import type { McpVerifier } from '../../nest/options/verifier.js';
+import type { McpVerifier } from '../../nest/options/auth-options.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import { VerifiedToken } from './claims.js';
-import type { ClaimsToPrincipal } from './claims.js';
+import { problemInClaims, VerifiedToken, type ClaimsToPrincipal } from './claims.js';
 import { fetchJson, reasonOf } from './fetch-json.js';
 import { requireSecureUrl, requiredText, SHARED_RULES } from './option-rules.js';
 import { rejectToken } from '../token-errors.js';
-import { problemInClaims } from './invalid-token.js';
 import { TokenCache } from './token-cache.js';
 
 /** Options of `introspectionVerifier`. */

@@ -1,7 +1,6 @@
 import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import type { McpAuthOptions } from '../../nest/options/auth-options.js';
-import type { McpVerifier } from '../../nest/options/verifier.js';
+import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-options.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/option-rules.js';
 import type { ClientOptions, KnownClient } from './clients/clients.js';

@@ -1,12 +1,14 @@
 import { HttpException, Logger } from '@nestjs/common';
-import type { McpVerifier } from '../../nest/options/verifier.js';
-import { isObject } from '../../core/protocol/json.js';
-import type { MaybePromise } from '../../core/protocol/json.js';
+import { AuthGuard } from '@nestjs/passport';
+import { isObject, type MaybePromise } from '../../core/protocol/json.js';
 import type { McpPrincipal, McpRequest, McpUser } from '../../core/protocol/principal.js';
+import { executionContext } from '../../nest/internals/execution.js';
+import type { McpVerifier } from '../../nest/options/auth-options.js';
 import { messageIn, rejectToken } from '../token-errors.js';
-import { isOutage } from './outage.js';
-import { runStrategy } from './run-strategy.js';
-import type { StrategyOutcome } from './run-strategy.js';
+
+const NAMES = /^(?:JwksError|JwksRateLimitError|TimeoutError|AbortError)$/;
+const CODES = /^(?:ECONN|ETIMEDOUT|ENOTFOUND|EAI_AGAIN|E\w+UNREACH|UND_ERR_|ERR_JWKS_TIMEOUT)/;
+const MAX_CAUSES = 5;
 
 /**
  * Describes Passport's user as a principal, or rejects the user with `undefined`. Give the token's
@@ -63,5 +65,65 @@ function throwUnlessDecided(
   if (info instanceof HttpException) throw info;
   if (isOutage(info) || (typeof status === 'number' && status >= 500)) {
     throw new Error(`The Passport strategy "${name}" could not check the token.`, { cause: info });
+  }
+}
+
+/**
+ * Whether a strategy failed because it couldn't get its keys, which passport-jwt reports like a bad
+ * token. Only known signs of an outage count, because a garbled token also fails with all sorts of
+ * plain errors.
+ */
+function isOutage(failure: unknown, depth = 0): boolean {
+  if (!isObject(failure) || depth > MAX_CAUSES) return false;
+  const { name, code, message, syscall, isEndpointUnavailable, cause } = failure;
+  return (
+    isEndpointUnavailable === true ||
+    typeof syscall === 'string' ||
+    message === 'fetch failed' ||
+    (typeof name === 'string' && NAMES.test(name)) ||
+    (typeof code === 'string' && CODES.test(code)) ||
+    isOutage(cause, depth + 1)
+  );
+}
+
+/** What a strategy reported. If there is no user and no error, it called `fail()` or `pass()`. */
+export interface StrategyOutcome<TUser> {
+  error?: unknown;
+  user?: TUser | false | null;
+  info?: unknown;
+  status?: unknown;
+}
+
+/**
+ * Runs a strategy through `AuthGuard`, because that finds the Passport instance with which the
+ * app's strategies are registered.
+ */
+async function runStrategy<TUser>(
+  name: string,
+  request: McpRequest,
+): Promise<StrategyOutcome<TUser>> {
+  let outcome: StrategyOutcome<TUser> = {};
+  const Guard = AuthGuard(name);
+  const guard = new Guard();
+  guard.handleRequest = (error, user, info, _context, status) => {
+    outcome = { error, user, info, status };
+    return user;
+  };
+
+  const userBefore = request.user;
+  try {
+    await new Promise((resolve, reject) => {
+      // A strategy that redirects to a login page ends the response and never calls back.
+      const response = { setHeader: () => undefined, end: resolve };
+      const context = executionContext({ type: Guard, method: () => {} }, [request, response]);
+      Promise.resolve(guard.canActivate(context)).then(resolve, reject);
+    });
+    return outcome;
+  } catch (error) {
+    return { error };
+  } finally {
+    // The guard has set `user`. That is undone, because the token's audience and expiry are still
+    // unchecked.
+    request.user = userBefore;
   }
 }

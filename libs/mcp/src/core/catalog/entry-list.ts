@@ -1,7 +1,19 @@
 import { LRUCache } from 'lru-cache';
-import { type JsonObject, quote } from '../protocol/json.js';
+import { cursorAt } from '../protocol/cursor.js';
+import { quote, type JsonObject } from '../protocol/json.js';
 import type { Entry } from './entry.js';
-import { Listing, pageOf } from './listing.js';
+
+/** Descriptions in JSON that follow each other in a list. */
+export class Listing {
+  #joined: string | undefined;
+
+  constructor(readonly descriptions: readonly string[]) {}
+
+  /** One string is read much faster than many that lie scattered among other tenants' tools. */
+  get joined(): string {
+    return (this.#joined ??= this.descriptions.join(','));
+  }
+}
 
 /** A client's choices shape the keys, so caches are bounded. `max` would allocate every slot. */
 const EDITIONS = { maxSize: 64, sizeCalculation: () => 1 };
@@ -162,4 +174,21 @@ function kept<T extends object>(cache: Cache<T>, key: string | undefined, make: 
   const value = cache.get(key) ?? make();
   cache.set(key, value);
   return value;
+}
+
+/** The JSON of a list result, whose `field` holds up to `size` of the listings' descriptions. */
+export function pageOf(
+  field: string,
+  listings: readonly Listing[],
+  offset: number,
+  size: number,
+): string {
+  const end = offset + size;
+  const total = listings.reduce((sum, { descriptions }) => sum + descriptions.length, 0);
+  const parts =
+    offset === 0 && total <= end
+      ? listings.map(({ joined }) => joined).filter((joined) => joined !== '')
+      : listings.flatMap(({ descriptions }) => descriptions).slice(offset, end);
+  const next = end < total ? `,"nextCursor":"${cursorAt(end)}"` : '';
+  return `{"${field}":[${parts.join(',')}]${next}}`;
 }

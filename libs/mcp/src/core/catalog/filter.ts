@@ -1,12 +1,14 @@
-import { type Binding, inScope, type Permit } from '../call/binding.js';
+import { inScope, type Binding, type Permit } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import type { McpContext } from '../call/context.js';
 import { toProtocolError } from '../call/failure.js';
 import { tryGuards } from '../call/guards.js';
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
-import type { McpToolAnnotations, ToolOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
+import type { McpToolAnnotations, ToolOptions } from './entry-options.js';
 import type { ViewAdjuster, ViewAdjustment } from './view.js';
+
+const hasVisible = (entry: Entry): boolean => entry.visible !== undefined;
 
 /** What `filter` is told of an entry. */
 export interface McpEntrySummary {
@@ -76,4 +78,21 @@ async function adjustmentBy(
 function summaryOf({ kind, label, toolset, options }: Entry): McpEntrySummary {
   const { name = label, annotations, meta }: ToolOptions = options;
   return { kind, name, toolset, annotations, meta };
+}
+
+/** Applies the entries' `visible` option. An entry whose function fails is hidden. */
+export function byVisibleOption(call: Call): ViewAdjustment {
+  return { affects: hasVisible, shows: (entry) => isVisible(entry, call) };
+}
+
+function isVisible(entry: Entry, call: Call): boolean {
+  try {
+    const verdict: unknown = entry.visible?.(call.exchange.principal);
+    if (!(verdict instanceof Promise)) return verdict === true;
+    verdict.catch(() => {});
+    throw new Error('It returned a promise, and must decide at once.');
+  } catch (error) {
+    call.report(`${entry.declaredAt} is hidden, because "visible" failed`, error);
+    return false;
+  }
 }

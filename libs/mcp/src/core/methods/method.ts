@@ -1,9 +1,26 @@
 import type { Call } from '../call/call.js';
 import type { Plan } from '../call/plan.js';
+import type { Entry } from '../catalog/entry.js';
+import type { EntryList } from '../catalog/entry-list.js';
 import type { CatalogView } from '../catalog/view.js';
+import { offsetOf } from '../protocol/cursor.js';
+import type { CacheHints } from './cache-hints.js';
 
 /** Reads a request's params, finds its entries in the view, and says what to do. */
 export type Method = (call: Call, view: CatalogView) => Plan;
 
 /** Methods by name. Those of notifications begin with `notifications/`. */
 export type MethodTable = Readonly<Record<string, Method>>;
+
+/** A method that gives a page of one list, as the request's view has it. */
+export function listEntries<E extends Entry>(list: EntryList<E>, cacheHints: CacheHints): Method {
+  return (call, view) => ({
+    run() {
+      const page = view.page(list, offsetOf(call.message.params.cursor));
+      const cache = cacheHints.forList(view, list);
+      return typeof page === 'string'
+        ? { result: page, cache }
+        : page.then((result) => ({ result, cache }));
+    },
+  });
+}

@@ -1,25 +1,25 @@
 import type { Binding } from '../call/binding.js';
 import type { Exchange, Reply } from '../call/exchange.js';
+import type { Limits } from '../call/limits.js';
 import { EMPTY } from '../call/plan.js';
-import type { Era } from '../eras/era.js';
-import { type LegacyEra, legacyEra, notAllowed } from '../eras/legacy/legacy.js';
-import { isModern, modernEra, namesVersion } from '../eras/modern/modern.js';
-import type { ServerOptions } from '../methods/options.js';
-import type { Framework, Runtime } from '../methods/runtime.js';
-import { type ToolRunner, toolRunner } from '../methods/tools.js';
-import { byFilter } from '../catalog/filter.js';
+import { byFilter, byVisibleOption } from '../catalog/filter.js';
 import { byReceivedHeaders } from '../catalog/header-arguments.js';
 import { byToolsets, checkDefaultToolsets } from '../catalog/toolsets.js';
-import { byVisibleOption } from '../catalog/visible.js';
+import type { Era } from '../eras/era.js';
+import { legacyEra, notAllowed, type LegacyEra } from '../eras/legacy/legacy.js';
+import { isModern, modernEra, namesVersion } from '../eras/modern/modern.js';
 import type { Method } from '../methods/method.js';
+import type { ServerOptions } from '../methods/options.js';
+import type { Framework, Runtime } from '../methods/runtime.js';
+import { toolRunner, type ToolRunner } from '../methods/tools.js';
+import { Refusal } from '../protocol/errors.js';
 import { isObject } from '../protocol/json.js';
-import { idOf, type Message, readMessage } from '../protocol/message.js';
-import { MODERN, serves } from '../protocol/versions.js';
-import { checkBatch, joinReplies, memberExchange } from './batch.js';
+import { idOf, readMessage, type Message } from '../protocol/message.js';
+import { MODERN, serves, type Version } from '../protocol/versions.js';
 import { createRuntime } from './create-runtime.js';
 import { Dispatcher } from './dispatcher.js';
 import type { Extension, StartedServer } from './extension.js';
-import { errorReply } from './error-reply.js';
+import { errorReply } from './reply.js';
 
 const ignore: Method = () => ({ run: () => EMPTY });
 
@@ -171,4 +171,38 @@ function methodFor({ kind, method }: Message, era: Era): Method {
   if (kind === 'request') return era.methods.get(method) ?? era.unknownMethod;
   // A request without an id is a notification too, and runs nothing.
   return (method.startsWith('notifications/') && era.methods.get(method)) || ignore;
+}
+
+function checkBatch(members: readonly unknown[], version: Version, { batch }: Limits): void {
+  if (!version.hasBatches) {
+    throw new Refusal(
+      400,
+      `Protocol version ${version.id} has no batches. Send one message at a time.`,
+    );
+  }
+  if (members.length === 0) throw new Refusal(400, 'A batch must not be empty.');
+  if (members.length > batch) {
+    throw new Refusal(400, `A batch has at most ${batch} members (limits.batch).`, {
+      limit: 'batch',
+    });
+  }
+}
+
+/** A member gets its own overlay on the request, so that what its guards set stays its own. */
+function memberExchange(exchange: Exchange): Exchange {
+  return {
+    ...exchange,
+    inBatch: true,
+    request: exchange.request && Object.create(exchange.request),
+  };
+}
+
+function joinReplies(replies: readonly Reply[]): Reply {
+  const answered = replies.filter(({ text }) => text !== undefined);
+  const [first] = answered;
+  if (!first) return { status: 202 };
+  const text = `[${answered.map((reply) => reply.text).join(',')}]`;
+  // If all were turned away alike, the client needs the status: to log in, say, or to wait.
+  const isRefused = first.status > 400 && replies.every(({ status }) => status === first.status);
+  return isRefused ? { status: first.status, text, error: first.error } : { status: 200, text };
 }

@@ -2,7 +2,7 @@ import type { Binding } from '../call/binding.js';
 import { NO_CHANNEL } from '../call/exchange.js';
 import { ENTRY_RULES } from '../catalog/entry-rules.js';
 import { baseDescription, baseEntry, type Entry } from '../catalog/entry.js';
-import { listEntries } from '../methods/list.js';
+import { listEntries } from '../methods/method.js';
 import { planFor } from '../methods/run-handler.js';
 import type { Runtime } from '../methods/runtime.js';
 import { invalidParams, Refusal } from '../protocol/errors.js';

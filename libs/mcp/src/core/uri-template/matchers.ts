@@ -1,8 +1,25 @@
-import { normalize } from './escapes.js';
-import { stopsOf } from './stops.js';
-import type { Stops } from './stops.js';
-import { hasPairs, isRequired, isReserved } from './syntax.js';
-import type { Expression, TemplatePart, Variable } from './syntax.js';
+import { ESCAPED, normalize } from './escapes.js';
+import {
+  hasPairs,
+  isRequired,
+  isReserved,
+  type Expression,
+  type TemplatePart,
+  type Variable,
+} from './syntax.js';
+
+/**
+ * `strict` accepts only what RFC 6570 expansion produces. `lenient` also accepts what people type.
+ */
+export type Mode = 'strict' | 'lenient';
+
+/** For each mode, marks the symbols that a value can't hold. */
+export type Stops = Record<Mode, Uint8Array>;
+
+const RESERVED = ":/?#[]@!$&'()*+,;=";
+
+/** The tables are cached, because thousands of templates use the same few. */
+const shared = new Map<string, Stops>();
 
 /** One value of a variable, one item of its list, or with a `key` one of its pairs; still escaped. */
 export type RawValue = [variable: Variable, text: string, key?: string];
@@ -157,4 +174,29 @@ function valueMatchers(
     following = [later, ...following];
   }
   return required ? first : [...first, ...next];
+}
+
+/**
+ * @param delimiters end the value in either mode.
+ * @param separators stand within the value, between its items or pairs.
+ * @param reserved says that an expander leaves reserved characters as they are, as in `{+path}`.
+ */
+function stopsOf(delimiters: string, separators: string, reserved: boolean): Stops {
+  const key = `${delimiters} ${separators} ${reserved}`;
+  let stops = shared.get(key);
+  if (!stops) {
+    const lenient = new Uint8Array(2 * ESCAPED);
+    for (const code of codesOf(delimiters)) lenient[code] = 1;
+    const strict = lenient.slice();
+    for (const code of codesOf(reserved ? `${RESERVED}%` : RESERVED)) {
+      strict[reserved ? ESCAPED + code : code] = 1;
+    }
+    for (const code of codesOf(separators)) strict[code] = lenient[code] = 0;
+    shared.set(key, (stops = { strict, lenient }));
+  }
+  return stops;
+}
+
+function codesOf(text: string): number[] {
+  return Array.from(text, (character) => character.charCodeAt(0));
 }

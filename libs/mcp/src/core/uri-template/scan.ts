@@ -1,7 +1,5 @@
 import { symbolsOf } from './escapes.js';
-import { END_OF_URI } from './matchers.js';
-import type { RawValue, Capture, Matcher } from './matchers.js';
-import type { Mode } from './stops.js';
+import { END_OF_URI, type Capture, type Matcher, type Mode, type RawValue } from './matchers.js';
 
 /** One flag for each position of the URI, its end included. */
 type Positions = Uint8Array;

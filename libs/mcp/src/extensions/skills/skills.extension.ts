@@ -1,6 +1,5 @@
-import { Listing } from '../../core/catalog/listing.js';
-import { listEntries } from '../../core/methods/list.js';
-import type { Method } from '../../core/methods/method.js';
+import { Listing } from '../../core/catalog/entry-list.js';
+import { listEntries, type Method } from '../../core/methods/method.js';
 import { planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { offsetOf } from '../../core/protocol/cursor.js';

@@ -1,4 +1,5 @@
-import type { PipeTransform, Type } from '@nestjs/common';
+import { Inject, type PipeTransform, type Type } from '@nestjs/common';
+import { getMcpServerToken } from '../tokens.js';
 
 const PARAMETERS = 'nest-mcp-server:parameters';
 
@@ -36,4 +37,9 @@ function mark(parameter: MarkedParameter): ParameterDecorator {
     parameters[index] = parameter;
     Reflect.defineMetadata(PARAMETERS, parameters, prototype, key);
   };
+}
+
+/** Injects the `McpServer` with this `id`, in an app that has several. */
+export function InjectMcpServer(id: string): PropertyDecorator & ParameterDecorator {
+  return Inject(getMcpServerToken(id));
 }

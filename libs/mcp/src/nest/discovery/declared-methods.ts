@@ -1,9 +1,10 @@
 import type { Type } from '@nestjs/common';
-import { MetadataScanner } from '@nestjs/core';
+import { MetadataScanner, type LazyModuleLoader, type ModulesContainer } from '@nestjs/core';
+import { warnOnce, type Log } from '../../core/call/log.js';
 import { declarationsOf } from '../decorators/declarations.js';
 import { toolProvidersOf } from '../decorators/tool-provider.decorator.js';
 import { exposesRoutes } from '../decorators/tools.decorator.js';
-import { type Module, wrappersIn } from '../internals/container.js';
+import { wrappersIn, type Module } from '../internals/container.js';
 import { requestMethodOf } from '../internals/metadata.js';
 
 export interface DeclaredMethod {
@@ -41,4 +42,31 @@ function methodNamesOf(prototype: object): string[] {
 export function routeMethodsOf({ prototype }: Type): string[] {
   const names = new MetadataScanner().getAllMethodNames(prototype);
   return names.filter((name) => requestMethodOf(Reflect.get(prototype, name)) !== undefined);
+}
+
+/**
+ * Warns of entries in modules that are loaded from now on. They are not served, because Nest applies
+ * neither the global guards nor the middleware that such a module brings, and because each replica
+ * would have other lists. Nest announces no load, so the loader's method is wrapped.
+ */
+export function warnOfLazyEntries(
+  loader: LazyModuleLoader,
+  modules: ModulesContainer,
+  log: Log,
+): void {
+  const atBoot = new Set(modules.values());
+  const load = loader.load.bind(loader);
+  loader.load = async (...args) => {
+    const loaded = await load(...args);
+    const later = [...modules.values()].filter((module) => !atBoot.has(module));
+    const found = declaredMethods(later).map(({ declaredAt }) => declaredAt);
+    if (found.length > 0) {
+      warnOnce(
+        log,
+        `Not served, because their module was loaded lazily: ${found.join(', ')}. ` +
+          'Import that module at boot, or declare the entry in one that is, and load the rest in its handler.',
+      );
+    }
+    return loaded;
+  };
 }

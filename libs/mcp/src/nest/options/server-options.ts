@@ -10,10 +10,13 @@ import type { McpLogLevel } from '../../core/protocol/log-level.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import type { McpEra } from '../../core/protocol/versions.js';
 import type { McpEventsOptions } from '../../extensions/events/event-options.js';
+import type { ExtensionOptions } from '../../extensions/index.js';
 import type { McpSkills } from '../../extensions/skills/skill.js';
 import type { McpTaskRunner } from '../../extensions/tasks/runner.js';
 import type { McpLimits } from './limits.js';
 import type { McpTelemetry } from './telemetry.js';
+
+const allowAll = (): void => {};
 
 /** The notices that a `subscriptions/listen` stream carries. */
 export interface McpListenFilter {
@@ -110,4 +113,19 @@ export interface McpServerOptions {
   skills?: McpSkills | readonly McpSkills[];
   /** Spans and metrics: `openTelemetry()`. Default: none. */
   telemetry?: McpTelemetry;
+}
+
+function hookFor<Hook>(option: boolean | Hook): Hook | typeof allowAll | undefined {
+  if (option === true) return allowAll;
+  return option === false ? undefined : option;
+}
+
+/** The options as the core reads them, where a hook that is on is always a function. */
+export function withHookFunctions(options: McpServerOptions): ExtensionOptions {
+  return {
+    ...options,
+    onListen: hookFor(options.onListen),
+    onSubscribe: hookFor(options.onSubscribe),
+    onLogLevelSet: hookFor(options.onLogLevelSet),
+  };
 }

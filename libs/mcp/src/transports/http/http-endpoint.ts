@@ -1,22 +1,24 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { RequestMethod } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { AuthorizationServer } from '../../auth/authorization-server.js';
 import type { Engine } from '../../core/server/engine.js';
 import { countServers } from '../../nest/lifecycle/several-servers.js';
-import type { McpModuleOptions } from '../../nest/options/module-options.js';
-import type { McpPage } from '../../nest/options/page.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
 import { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
-import type { HttpSide } from '../../sources/index.js';
-import { Drain } from './drain.js';
-import { McpController } from './mcp.controller.js';
-import { RequestMethod } from '@nestjs/common';
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { McpModuleOptions } from '../../nest/options/module-options.js';
+import type { McpPage } from '../../nest/options/page.js';
 import { appRequestOf } from '../../sources/app-request/app-router.js';
+import type { HttpSide } from '../../sources/index.js';
 import { closeWhenFinished, completeStub } from './buffered-response.js';
+import { Drain } from './drain.js';
 import { expressPlatform } from './express.platform.js';
 import { fastifyPlatform } from './fastify.platform.js';
-import { closeWithSocket } from './pipelining.js';
+import { McpController } from './mcp.controller.js';
 import type { Platform } from './platform.js';
+
+const queues = new WeakMap<Socket, Set<ServerResponse>>();
 
 const PLATFORMS = new Map<string, (app: never) => Platform>([
   ['express', expressPlatform],
@@ -168,4 +170,25 @@ export class HttpEndpoint implements HttpSide {
     }
     return controller;
   }
+}
+
+/**
+ * Closes a pipelined response when its socket closes. Node never closes a response that is still
+ * waiting behind another, so its call, its stream and its bytes would be held for ever.
+ */
+function closeWithSocket(response: ServerResponse): void {
+  if (response.socket) return;
+  const { socket } = response.req;
+  const queue = queues.get(socket) ?? watch(socket);
+  queue.add(response);
+  response.once('socket', () => queue.delete(response));
+}
+
+function watch(socket: Socket): Set<ServerResponse> {
+  const queue = new Set<ServerResponse>();
+  queues.set(socket, queue);
+  socket.once('close', () => {
+    for (const response of queue) response.destroy().emit('close');
+  });
+  return queue;
 }

@@ -3,14 +3,15 @@ import type { Connection, Exchange, Reply } from '../../core/call/exchange.js';
 import { decodeText } from '../../core/protocol/bytes.js';
 import { ErrorCode, Refusal } from '../../core/protocol/errors.js';
 import { isObject } from '../../core/protocol/json.js';
-import { readMessage, isOneWay } from '../../core/protocol/message.js';
+import { isOneWay, readMessage } from '../../core/protocol/message.js';
 import { parseJson } from '../../core/protocol/parse-json.js';
 import type { McpPrincipal } from '../../core/protocol/principal.js';
 import { randomId } from '../../core/protocol/seal.js';
 import type { Engine } from '../../core/server/engine.js';
 import { MemoryChannel } from '../../core/server/memory-channel.js';
-import { linesOf } from './lines.js';
 import { Output, type Write } from './output.js';
+
+const NEWLINE = 0x0a;
 
 /** Serves one client of either era on a pair of pipes, with one JSON-RPC message on each line. */
 export class StdioConnection {
@@ -118,4 +119,35 @@ function getsNoResponse(value: unknown): boolean {
   } catch {
     return false;
   }
+}
+
+/**
+ * Yields the lines of a stream, as bytes. A line that is longer than `maxBytes` yields `undefined`
+ * at once, and the rest of it is skipped. The stream is read only as fast as lines are taken.
+ */
+export async function* linesOf(
+  input: AsyncIterable<Buffer>,
+  maxBytes: number,
+): AsyncGenerator<Buffer | undefined> {
+  let parts: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of input) {
+    for (let start = 0; start < chunk.length;) {
+      const newline = chunk.indexOf(NEWLINE, start);
+      const part = chunk.subarray(start, newline === -1 ? undefined : newline);
+      const wasTooLong = size > maxBytes;
+      size += part.length;
+      if (size <= maxBytes) parts.push(part);
+      else if (!wasTooLong) {
+        parts = [];
+        yield undefined;
+      }
+      if (newline === -1) break;
+      if (size <= maxBytes) yield Buffer.concat(parts);
+      parts = [];
+      size = 0;
+      start = newline + 1;
+    }
+  }
+  if (parts.length > 0) yield Buffer.concat(parts);
 }

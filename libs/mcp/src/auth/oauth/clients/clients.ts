@@ -4,10 +4,26 @@ import type { Log } from '../../../core/call/log.js';
 import type { JsonObject, MaybePromise } from '../../../core/protocol/json.js';
 import type { Seal } from '../../../core/protocol/seal.js';
 import { invalidClient, OAuthError } from '../protocol/oauth-error.js';
-import { type Expiring, ignoreUnreadable, type Vault } from '../store/vault.js';
-import { AUTH_METHODS, type Client, type McpOAuthClient, readMetadata } from './client.js';
-import { Documents, type FetchPublished, isWithdrawal } from './documents.js';
-import { openClient, sealedClient } from './sealed-ids.js';
+import { ignoreUnreadable, type Expiring, type Vault } from '../store/vault.js';
+import {
+  AUTH_METHODS,
+  invalidMetadata,
+  readMetadata,
+  type AuthMethod,
+  type Client,
+  type McpOAuthClient,
+  type Metadata,
+} from './client.js';
+import { Documents, isWithdrawal, type FetchPublished } from './documents.js';
+
+/** An id travels in URLs, and hosts store it. */
+const MAX_ID_LENGTH = 2048;
+
+/** A list is shorter than an object. The commonest client, a public one, needs no third item. */
+type Packed = [name: string, redirectUris: readonly string[], credentials?: Credentials];
+type Credentials = Omit<Metadata, 'name' | 'redirectUris'>;
+
+const PUBLIC: { methods: [AuthMethod] } = { methods: ['none'] };
 
 export interface KnownClient {
   clientId: string;
@@ -133,4 +149,27 @@ export class Clients {
 function knownClient({ clientSecret: secret, redirectUris = [], ...client }: KnownClient): Client {
   const methods: Client['methods'] = secret ? ['client_secret_basic'] : ['none'];
   return { ...client, redirectUris, methods, secret, registration: 'known' };
+}
+
+/** Registering stores nothing: a client's id is its metadata, encrypted. */
+function sealedClient(seal: Seal, metadata: Metadata): Client {
+  const { name = '', redirectUris, ...credentials } = metadata;
+  const isPublic = credentials.methods.every((method) => method === 'none');
+  const packed: Packed = isPublic ? [name, redirectUris] : [name, redirectUris, credentials];
+  const clientId = seal.seal(JSON.stringify(packed));
+  if (clientId.length <= MAX_ID_LENGTH) return { ...metadata, clientId, registration: 'dynamic' };
+  throw invalidMetadata('The metadata is too long. Give fewer redirect URIs, or a jwks_uri.');
+}
+
+function openClient(seal: Seal, clientId: string): Client | undefined {
+  const text = seal.open(clientId);
+  if (text === undefined) return undefined;
+  const [name, redirectUris, credentials = PUBLIC]: Packed = JSON.parse(text);
+  return {
+    clientId,
+    name: name || undefined,
+    redirectUris,
+    ...credentials,
+    registration: 'dynamic',
+  };
 }

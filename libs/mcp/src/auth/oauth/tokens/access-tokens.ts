@@ -1,7 +1,7 @@
 import { type CappedPrincipal, SCOPE_CAP } from '../../../core/catalog/scope-policy.js';
 import type { MaybePromise } from '../../../core/protocol/json.js';
 import type { McpPrincipal, McpRequest } from '../../../core/protocol/principal.js';
-import type { McpVerifier } from '../../../nest/options/verifier.js';
+import type { McpVerifier } from '../../../nest/options/auth-options.js';
 import { TokenCache } from '../../jwt/token-cache.js';
 import { GRANT_CACHE_MS, type Grants } from '../grants/grants.js';
 import type { Account, Users } from '../grants/users.js';

@@ -17,8 +17,13 @@ import { type Capability, Meta, supports } from '../../protocol/client.js';
 import { isObject } from '../../protocol/json.js';
 import { notificationText, objectParam } from '../../protocol/message.js';
 import { holdOpen, requireStream, subscriberOn, subscriptionBytes } from '../open-stream.js';
-import { filterJson, type ListenFilter, narrowFilter, readFilter } from './listen-filter.js';
-import { trimListenParams } from './listen-trim.js';
+import {
+  filterJson,
+  narrowFilter,
+  readFilter,
+  trimListenParams,
+  type ListenFilter,
+} from './listen-filter.js';
 import type { Limits } from '../../call/limits.js';
 import type { ResourceEntry } from '../../catalog/resource-entry.js';
 

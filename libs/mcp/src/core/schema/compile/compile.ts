@@ -1,30 +1,29 @@
-import type { JsonObject } from '../../protocol/json.js';
+import { isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
+import { isDtoClass, isLiteral } from '../dto-class.js';
 import { carriedSchema } from '../dto/carried-schema.js';
-import { isDtoClass } from '../dto-class.js';
-import { dtoValidator } from '../dto/validate.js';
 import { declaredDto } from '../dto/declared.js';
 import { publishDto, publishDtoList } from '../dto/publish.js';
+import { dtoValidator } from '../dto/validate.js';
 import { checkerOf } from '../json-schema/checker.js';
 import { argumentReader, lazyOutline } from '../json-schema/convert.js';
 import { headersOf } from '../json-schema/headers.js';
-import { isJsonSchema } from './plain-json-schema.js';
 import { makePortable } from '../json-schema/portable.js';
 import { memoize, memoizeByText } from '../memoize.js';
-import { verdictOf } from '../problems.js';
-import type {
-  DtoClass,
-  InputSchema,
-  McpSchema,
-  OutputSchema,
-  SchemaOptions,
-  StandardSchema,
-  Verdict,
-} from '../schema.js';
-import { WrittenJson } from '../schema.js';
-import { isStandardSchema, standardJson, standardValidator } from '../standard-schema.js';
-import { type Declared, hasTransforms, Shape } from '../output/shape.js';
+import { hasTransforms, Shape, type Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
+import { verdictOf } from '../problems.js';
+import {
+  WrittenJson,
+  type DtoClass,
+  type InputSchema,
+  type McpSchema,
+  type OutputSchema,
+  type SchemaOptions,
+  type StandardSchema,
+  type Verdict,
+} from '../schema.js';
+import { isStandardSchema, standardJson, standardValidator } from '../standard-schema.js';
 import { withZodRewrites } from './zod-rewrites.js';
 
 const customInputs = new WeakMap<object, (options: SchemaOptions) => InputSchema>();
@@ -162,4 +161,25 @@ function notASchema(source: unknown, role: 'input' | 'output'): Error {
   return new Error(
     `${given} cannot be an ${role}. Use a DTO class${list}, a Standard Schema or a JSON Schema.`,
   );
+}
+
+/** Whether `source` is plain JSON Schema. Throws if it has another kind of schema inside it. */
+function isJsonSchema(source: unknown): source is JsonObject {
+  if (!isObject(source) || isStandardSchema(source)) return false;
+  // A nested class or Standard Schema would silently lose its constraints when it is serialized,
+  // and would then accept any value.
+  JSON.stringify(source, function (this: JsonObject, key: string, json: unknown) {
+    if (!isCode(this[key])) return json;
+    throw new Error(
+      `"${key}" is a class, a function or a Standard Schema inside a plain object. Make the whole one kind of schema: JSON alone, a DTO, or z.object({ ${key}: ... }).`,
+    );
+  });
+  return true;
+}
+
+// What `z.toJSONSchema()` gives is JSON, though it has a hidden `~standard` too.
+function isCode(value: unknown): boolean {
+  if (typeof value === 'function') return true;
+  if (!isStandardSchema(value)) return false;
+  return !isLiteral(value) || Object.keys(value).includes('~standard');
 }

@@ -2,17 +2,19 @@
 // checks.
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
+import { exposureOf } from '../exposure.js';
 import { checkerOf, type Checker } from '../json-schema/checker.js';
 import { flagFor, unreadableFlag } from '../json-schema/rewrites.js';
 import { admits, arrayOrEmpty, typeOfValue } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import { inWords, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
 import type { DtoClass, Problem } from '../schema.js';
-import { keywordsOf, unguardedKeywords } from './value-keywords.js';
-import { parseDate } from './date.js';
-import { exposureOf } from '../exposure.js';
 import { fieldsOf, type Field } from './fields.js';
+import { keywordsOf, unguardedKeywords } from './value-keywords.js';
 import type { Union, ValueType } from './value-type.js';
+
+const DATE_TIME =
+  /^(\d{4}-\d\d-\d\d)(?:[T ]([01]\d|2[0-3]):\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d))?$/i;
 
 /** The digits are limited, because the time to parse a bigint grows faster than its length. */
 export const BIGINT = /^-?[0-9]{1,100}$/;
@@ -162,4 +164,15 @@ function requirement(field: Field): string {
 function checkerFor(field: Field): Checker | undefined {
   const keywords = unguardedKeywords(field.value, field);
   return keywords && withErrorPrefix(field.property.label, () => checkerOf(keywords));
+}
+
+/**
+ * Reads an RFC 3339 time, or a date alone as midnight UTC. `new Date()` is too lenient: it reads a
+ * time with no offset in the server's time zone, and February 30 as a day in March.
+ */
+function parseDate(text: string): Date | undefined {
+  const day = DATE_TIME.exec(text)?.[1];
+  if (day === undefined || new Date(day).getUTCDate() !== Number(day.slice(-2))) return undefined;
+  const date = new Date(text.toUpperCase().replace(' ', 'T'));
+  return Number.isNaN(date.getTime()) ? undefined : date;
 }

@@ -1,12 +1,11 @@
 // Proves that one schema takes every value of another, or says where the proof fails.
 import { isObject, type JsonObject } from '../../../core/protocol/json.js';
 import { checkerOf } from '../../../core/schema/json-schema/checker.js';
-import { choicesOf, JSON_TYPES, arrayOrEmpty } from '../../../core/schema/json-types.js';
+import { arrayOrEmpty, choicesOf, JSON_TYPES } from '../../../core/schema/json-types.js';
 import { isSame } from './change.js';
 import { isUnderstood, mayBe, typesOf, unmetLimits } from './keywords.js';
 import type { SchemaNode } from './schema-node.js';
-import { type Union, unionOf } from './union.js';
-import { Visits } from './visits.js';
+import { unionOf, type Union } from './union.js';
 
 /** A place where a value of one schema, `own`, may not suit the `other`. */
 export type Gap = { readonly path: string } & (
@@ -174,4 +173,40 @@ function propertiesOf(node: SchemaNode): Map<string, SchemaNode> {
   const { properties } = node.rules;
   const members = Object.entries(isObject(properties) ? properties : {});
   return new Map(members.map(([name, schema]) => [name, node.at(schema)]));
+}
+
+/** Unions of look-alike schemas that refer to each other have too many combinations to try. */
+const MAX_FORKS = 5_000;
+
+/**
+ * The pairs of linked schemas that a comparison has met. It compares each pair once, because
+ * schemas that refer to each other are reached on countless paths.
+ */
+class Visits {
+  constructor(
+    private pairs = new Set<string>(),
+    private readonly shared = { forks: 0, ids: new Map<string, number>() },
+  ) {}
+
+  /** Notes the pair, and says whether it still has to be compared. */
+  add(own: SchemaNode, other: SchemaNode): boolean {
+    if (![own, other].some((node) => node.isReferenced || node.hasReferences)) return true;
+    const { ids } = this.shared;
+    for (const { text } of [own, other]) if (!ids.has(text)) ids.set(text, ids.size);
+    const pair = `${ids.get(own.text)} ${ids.get(other.text)}`;
+    if (this.pairs.has(pair)) return false;
+    this.pairs.add(pair);
+    return true;
+  }
+
+  /** A copy for trying one branch of a union, whose gaps are reported only if it is chosen. */
+  fork(): Visits {
+    if (++this.shared.forks > MAX_FORKS) throw new RangeError('The schemas are too intricate.');
+    return new Visits(new Set(this.pairs), this.shared);
+  }
+
+  /** Goes on from the fork that was chosen. */
+  adopt(fork: Visits): void {
+    this.pairs = fork.pairs;
+  }
 }
