@@ -6,14 +6,26 @@ const owner = (tenant: string, ttlMs = 1000) => ({ key: tenant, tenant, ttlMs })
 const put = (cache, tenant: string, size: number, ttlMs?: number) =>
   cache.get(owner(tenant, ttlMs), NEVER_STOPPED, async () => ({ size }));
 
-it('past its capacity, the cache lets go of what was unused for longest', async () => {
+it('past its capacity, the cache lets go of the oldest among equal tenants', async () => {
+  const cache = new ProviderCache(100, sizeOf);
+  for (const tenant of 'abcd') await put(cache, tenant, 30);
+  expect([...'abcd'].filter((key) => cache.peek(key))).toEqual(['b', 'c', 'd']);
+});
+
+it("a tenant's many callers evict only each other", async () => {
+  const cache = new ProviderCache(100, sizeOf);
+  await put(cache, 'quiet', 30, 60_000);
+  const callers = Array.from({ length: 50 }, (_, n) => `caller ${n}`);
+  for (const key of callers)
+    await cache.get({ ...owner('busy', 60_000), key }, NEVER_STOPPED, async () => ({ size: 10 }));
+  expect(cache.peek('quiet')).toEqual({ size: 30 });
+  expect(callers.filter((key) => cache.peek(key))).toEqual(callers.slice(-6));
+});
+
+it('a value that is larger than the cache is kept, and not built for every request', async () => {
   const cache = new ProviderCache(5, sizeOf);
-  await put(cache, 'a', 2);
-  await put(cache, 'b', 2);
-  cache.peek('a');
-  await put(cache, 'c', 1);
-  await put(cache, 'd', 2);
-  expect(['a', 'b', 'c', 'd'].filter((key) => cache.peek(key))).toEqual(['a', 'c', 'd']);
+  await put(cache, 'a', 9);
+  expect(await put(cache, 'a', 1)).toEqual({ size: 9 });
 });
 
 it("a tenant's change drops its values and those of no tenant, and frees their room", async () => {

@@ -1,6 +1,6 @@
-import { LRUCache } from 'lru-cache';
 import type { Call } from '../call/call.js';
 import { SetMap } from '../call/set-map.js';
+import { EvictingQuota } from '../limits/evicting-quota.js';
 
 /** Whose a value is, and for how long it is kept. */
 export interface Ownership {
@@ -10,9 +10,9 @@ export interface Ownership {
 }
 
 interface Kept<T> {
-  readonly tenant: string | undefined;
   readonly expiresAt: number;
   readonly value: T;
+  readonly drop: () => void;
 }
 
 interface Build<T> {
@@ -21,20 +21,19 @@ interface Build<T> {
   readonly outcome: Promise<T | undefined>;
 }
 
-/** Keeps what providers gave. Past `capacity` in the sum of sizes, the longest unused value goes. */
+/** Keeps what providers gave. Past `capacity` in the sum of sizes, the largest tenant loses its oldest. */
 export class ProviderCache<T> {
-  readonly #kept: LRUCache<string, Kept<T>>;
+  readonly #kept = new Map<string, Kept<T>>();
+  readonly #quota: EvictingQuota;
   /** Lets one tenant's values be dropped without a look at any other's. */
   readonly #keysByTenant = new SetMap<string | undefined, string>();
   readonly #builds = new Map<string, Build<T>>();
 
-  constructor(capacity: number, sizeOf: (value: T) => number) {
-    this.#kept = new LRUCache({
-      maxSize: capacity,
-      // A value that is larger than the cache is kept alone, and not built for every request.
-      sizeCalculation: ({ value }) => Math.min(sizeOf(value), capacity),
-      dispose: ({ tenant }, key) => this.#keysByTenant.delete(tenant, key),
-    });
+  constructor(
+    capacity: number,
+    private readonly sizeOf: (value: T) => number,
+  ) {
+    this.#quota = new EvictingQuota(capacity);
   }
 
   peek(key: string): T | undefined {
@@ -69,9 +68,9 @@ export class ProviderCache<T> {
 
   /** Drops everything, or what may be one tenant's. A build that has begun is not kept either. */
   drop(tenant: string | undefined): void {
-    if (tenant === undefined) this.#kept.clear();
+    if (tenant === undefined) this.#kept.forEach(({ drop }) => drop());
     const keys = [...this.#keysByTenant.of(tenant), ...this.#keysByTenant.of(undefined)];
-    for (const key of keys) this.#kept.delete(key);
+    for (const key of keys) this.#kept.get(key)?.drop();
     for (const [key, { tenant: owner }] of this.#builds) {
       if (tenant === undefined || owner === undefined || owner === tenant) this.#builds.delete(key);
     }
@@ -83,10 +82,13 @@ export class ProviderCache<T> {
   }
 
   #keep({ key, tenant, ttlMs }: Ownership, value: T): void {
-    const now = Date.now();
-    this.#kept.set(key, { tenant, value, expiresAt: now + ttlMs });
+    this.#kept.get(key)?.drop();
+    const forget = (): void => {
+      this.#kept.delete(key);
+      this.#keysByTenant.delete(tenant, key);
+    };
+    const drop = this.#quota.add(this.sizeOf(value), { tenant: tenant ?? key }, forget, ttlMs);
+    this.#kept.set(key, { value, drop, expiresAt: Date.now() + ttlMs });
     this.#keysByTenant.add(tenant, key);
-    // The values that were unused for longest have often expired.
-    while ((this.#kept.rvalues().next().value?.expiresAt ?? Infinity) < now) this.#kept.pop();
   }
 }

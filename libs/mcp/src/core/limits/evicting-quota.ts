@@ -35,20 +35,22 @@ export class EvictingQuota {
 
   constructor(
     readonly max: number,
-    private readonly ttlMs: number,
+    private readonly ttlMs = Infinity,
   ) {}
 
-  /** `onDrop` is told whether the item has to go before its time. */
-  add(bytes: number, { caller = '', tenant = caller }: Holder, onDrop: Item['onDrop']): void {
+  /** `onDrop` is told whether the item has to go before its time. Gives a way to drop it now. */
+  add(bytes: number, holder: Holder, onDrop: Item['onDrop'], ttlMs = this.ttlMs): () => void {
+    const { caller = '', tenant = caller } = holder;
     const server = this.#server;
     this.dropExpired();
     if (server.bytes + bytes > this.max) this.#shrink(server, this.max * FILL - bytes);
     const ofTenant = server.member(tenant);
     const groups = [server, ofTenant, ofTenant.member(caller)];
-    const item = { bytes, expiresAt: Date.now() + this.ttlMs, groups, onDrop };
+    const item = { bytes, expiresAt: Date.now() + ttlMs, groups, onDrop };
     for (const group of groups) group.bytes += bytes;
     server.items.add(item);
     ofTenant.member(caller).items.add(item);
+    return () => this.#drop(item, true);
   }
 
   dropExpired(): void {
@@ -65,8 +67,8 @@ export class EvictingQuota {
         this.#drop(item, true);
       }
     }
-    // Each member may keep an equal part of what the smaller ones leave.
-    const members = [...group.members.values()].sort((a, b) => a.bytes - b.bytes);
+    // Each member may keep an equal part of what the smaller ones leave. Of equals, the oldest loses.
+    const members = [...group.members.values()].reverse().sort((a, b) => a.bytes - b.bytes);
     let [room, sharers] = [target, members.length];
     for (const { bytes } of members) {
       if (bytes > room / sharers) break;
