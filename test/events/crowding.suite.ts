@@ -46,15 +46,9 @@ function roomContract(shop: Shop, start: ReturnType<typeof useApps>) {
     write.mockRestore();
     expect([bodies.length, new Set(bodies).size]).toEqual([4, 1]);
   });
-}
-
-describe('crowding in one process', () => {
-  const shop = useShop('in process');
-  const start = useApps(shop);
-  roomContract(shop, start);
 
   it("a tenant's many users drop no event of another tenant", async () => {
-    const app = await start({ limits: { heldBytes: 48 * MIB } });
+    const app = await start({ name: 'crowd', limits: { heldBytes: 48 * MIB } });
     const quiet = shop.caller({ app });
     const { cursor } = await quiet.poll();
     for (let n = 0; n < 10; n++) await quiet.ship(`${n}`, 'x'.repeat(50_000));
@@ -66,12 +60,53 @@ describe('crowding in one process', () => {
     expect([idsOf(page.events).join(''), page.truncated]).toEqual(['0123456789', false]);
     expect((await users[0]!.poll({ cursor })).truncated).toBe(true);
   });
+}
+
+describe('crowding in one process', () => {
+  const shop = useShop('in process');
+  const start = useApps(shop);
+  roomContract(shop, start);
 });
 
 describeWith('redis-server', 'crowding in Redis', () => {
   const shop = useShop('Redis');
   const start = useApps(shop);
   roomContract(shop, start);
+
+  it('a full log keeps the newest events, and tells a reader only of what it has lost', async () => {
+    const app = await start({ name: 'full', limits: { heldBytes: 8 * MIB } });
+    const ann = shop.caller({ app });
+    const cursors = [];
+    for (let n = 0; n < 20; n++) {
+      cursors.push((await ann.poll()).cursor);
+      await ann.ship(`${n}`, LARGE);
+    }
+    const [stream] = await shop.redis.client.keys('mcp:event-log:full:v1.' + '?'.repeat(22));
+    expect(await shop.redis.client.xlen(stream!)).toBe(8);
+    const pages = [
+      await ann.poll({ cursor: cursors[11] }),
+      await ann.poll({ cursor: cursors[12] }),
+    ];
+    expect(pages.map(({ events, truncated }) => [idsOf(events)[0], truncated])).toEqual([
+      ['12', true],
+      ['12', false],
+    ]);
+    for (const key of await shop.redis.client.keys('mcp:event-[lq]*:full:v1*'))
+      expect(await shop.redis.client.pttl(key)).toBeGreaterThan(0);
+  });
+
+  it('events that have expired no longer count against the log', async () => {
+    const app = await start({ name: 'aged', events: { retainMs: 1000 } });
+    const [ann, bob] = [shop.caller({ app }), shop.caller({ app })];
+    await ann.ship('1', LARGE);
+    await eventually(async () => {
+      await bob.ship('2');
+      expect(await shop.redis.client.zcard('mcp:event-quota:aged:v1.sizes')).toBe(1);
+    });
+    expect(Number(await shop.redis.client.get('mcp:event-quota:aged:v1.total'))).toBeLessThan(
+      LARGE.length,
+    );
+  });
 
   it('a poll of a long backlog reads only its page, and 30 at once are served', async () => {
     const ann = shop.caller();

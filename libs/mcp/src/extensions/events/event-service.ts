@@ -53,11 +53,12 @@ export async function startEvents(
   const work: EventWork = {
     server: server.name,
     retainMs,
+    maxBytes: limits.heldBytes / 4,
     leaseMs: limits.leaseMs,
     run: ({ job }, runId) => jobs.run(() => worker.run(job, runId).then(() => 'done')),
     report,
   };
-  const memory = new MemoryLog(retainMs, limits.heldBytes / 4);
+  const memory = new MemoryLog(retainMs, work.maxBytes);
   const { log, index, queue, concurrency } = runner
     ? await runner.start(work)
     : {

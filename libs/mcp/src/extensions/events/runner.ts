@@ -17,6 +17,7 @@ export interface McpEventRunner {
 /** @internal What a server hands to its runner. */
 export interface EventWork extends QueueOwner {
   readonly retainMs: number;
+  readonly maxBytes: number;
   readonly run: RunJob<{ job: WebhookJob }>;
 }
 

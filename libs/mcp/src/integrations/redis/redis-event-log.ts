@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { digest } from '../../core/protocol/seal.js';
+import { groupOf } from '../../extensions/events/audience.js';
 import type {
   EventLog,
   LogEntry,
@@ -16,7 +17,8 @@ export const EVENT_LOG_NEEDS: RedisNeeds = {
   multiKey: true,
   commands: `time, hmget KEY 1, hset KEY 1 1, pexpire KEY 1, pttl KEY, exists KEY, xadd KEY * 1 1,
     xrange KEY - +, zadd KEY 1 1, zrem KEY 1, zrangebyscore KEY 1 1, zremrangebyscore KEY 1 1,
-    zcount KEY 1 1`,
+    zcount KEY 1 1, zrange KEY 1 1, zincrby KEY 1 1, xtrim KEY MINID 1, xlen KEY, get KEY,
+    set KEY 1, incrby KEY 1, del KEY`,
 };
 
 /**
@@ -36,13 +38,40 @@ local function advance()
   redis.call('PEXPIRE', KEYS[1], ARGV[1])
 end`;
 
-/** Keys: the clock, the topic's stream and its webhooks. Arguments: retainMs and the text. */
+/**
+ * Keys: the clock, the topic's stream and webhooks, and the quota's four. Arguments: retainMs, the
+ * text, its tenant and the log's most bytes. This is the rule of `EvictingQuota`, run in Redis so that
+ * replicas share it: the tenant that holds the most loses its oldest. A topic's floor is the last
+ * position that it lost early. An event costs 512 bytes more than its text, so 1,000 drops make room.
+ */
 const APPEND = `${CLOCK}
 if head == 0 then advance() end
 advance()
-local expired = whole(math.max(now - ARGV[1] * 1000, 0))
+local byAge, byTenant, sizes, total = unpack(KEYS, 4)
+if redis.call('EXISTS', byAge) == 0 then redis.call('DEL', byTenant, sizes, total) end
+local function count(tenant, bytes)
+  redis.call('INCRBY', total, bytes)
+  if redis.call('ZINCRBY', sizes, bytes, tenant) == '0' then redis.call('ZREM', sizes, tenant) end
+end
+local expired, size = whole(math.max(now - ARGV[1] * 1000, 0)), #ARGV[2] + 512
+for _ = 1, 1000 do
+  local stale = redis.call('ZRANGE', byAge, 0, expired, 'BYSCORE', 'LIMIT', 0, 1)[1]
+  local largest = redis.call('ZRANGE', sizes, -1, -1)[1]
+  if not stale and (not largest or redis.call('GET', total) + size <= tonumber(ARGV[4])) then break end
+  local item = stale or redis.call('ZRANGE', byTenant, '[' .. largest, '+', 'BYLEX', 'LIMIT', 0, 1)[1]
+  local tenant, position, bytes, stream = item:match('(%S+) (%d+) (%d+) (.+)')
+  if not stale then redis.call('SET', stream .. ':floor', position, 'PX', ARGV[1]) end
+  redis.call('XTRIM', stream, 'MINID', position .. '-1')
+  if redis.call('XLEN', stream) == 0 then redis.call('DEL', stream) end
+  for _, key in ipairs({ byAge, byTenant }) do redis.call('ZREM', key, item) end
+  count(tenant, -bytes)
+end
 redis.call('XADD', KEYS[2], 'MINID', expired, whole(head) .. '-0', 'v1', ARGV[2])
-redis.call('PEXPIRE', KEYS[2], ARGV[1])
+local item = table.concat({ ARGV[3], whole(head), size, KEYS[2] }, ' ')
+redis.call('ZADD', byAge, whole(head), item)
+redis.call('ZADD', byTenant, 0, item)
+count(ARGV[3], size)
+for _, key in ipairs({ KEYS[2], unpack(KEYS, 4) }) do redis.call('PEXPIRE', key, ARGV[1]) end
 return redis.call('EXISTS', KEYS[3])`;
 
 /**
@@ -54,6 +83,7 @@ const READ = `${CLOCK}
 if now - head > 100000 then advance() end
 local after = tonumber(ARGV[5])
 if not after or after > head then return { whole(head), whole(head), 0, {} } end
+for index = 2, #KEYS do since = math.max(since, redis.call('GET', KEYS[index] .. ':floor') or 0) end
 local start = math.min(math.max(after, since, now - ARGV[2] * 1000), head)
 local entries, bytes, heads = {}, 0, {}
 local function fetch(index, position)
@@ -109,12 +139,16 @@ export class RedisEventLog implements EventLog, WebhookIndex {
 
   constructor(
     private readonly redis: FailFastRedis,
-    private readonly work: Pick<EventWork, 'server' | 'retainMs' | 'report'>,
+    private readonly work: Pick<EventWork, 'server' | 'retainMs' | 'maxBytes' | 'report'>,
   ) {}
 
   async append(topic: string, text: string): Promise<boolean> {
     const names = [this.#clock, this.#name('event-log', topic), this.#name('webhooks', topic)];
-    return (await this.#run('write', APPEND, names, this.work.retainMs, text)) === 1;
+    const { server, retainMs, maxBytes } = this.work;
+    for (const part of ['age', 'tenant', 'sizes', 'total'])
+      names.push(`event-quota:${server}:v1.${part}`);
+    const args = [retainMs, text, groupOf(topic), maxBytes];
+    return (await this.#run('write', APPEND, names, ...args)) === 1;
   }
 
   async read(topics: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice> {
