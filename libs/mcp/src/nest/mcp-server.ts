@@ -202,14 +202,14 @@ export class McpServer {
     warnOnce(log, `Clients of the ${era} era can't get this notice. Set "${hook}" to true.`);
   }
 
-  /** Only a principal has a tenant, and the app's own login gives none. */
+  /** With neither option, a caller has a tenant only if the app's own login happens to give one. */
   #warnIfTenantless(tenant: string | undefined): void {
     const { options, log } = this.owner.engine?.runtime ?? {};
-    if (tenant === undefined || !log || options?.auth) return;
+    if (tenant === undefined || !log || options?.auth || options?.callerOf) return;
     warnOnce(
       log,
-      'A notice for a tenant reaches no HTTP client here, since only "auth" gives a caller one. ' +
-        'Leave "tenant" out, or give "auth" a verifier that names it.',
+      'A notice for a tenant reaches only callers whose req.user has a field such as tenantId. ' +
+        'If yours have none, leave "tenant" out, or name it in "callerOf".',
     );
   }
 }
