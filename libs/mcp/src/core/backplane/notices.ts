@@ -49,12 +49,14 @@ interface Notice {
 
 export function notice(method: string, { _meta, ...params }: JsonObject = {}): Notice {
   const text = notificationText(method, { ...params, _meta });
-  const head = _meta ? reopened(text.slice(0, -2)) : `${reopened(text.slice(0, -1))}"_meta":{`;
+  const head = _meta
+    ? withoutClosingBrace(text.slice(0, -2))
+    : `${withoutClosingBrace(text.slice(0, -1))}"_meta":{`;
   return { text, head };
 }
 
 /** Opens the object that ends `json` again, so that another member can follow. */
-function reopened(json: string): string {
+function withoutClosingBrace(json: string): string {
   return json.endsWith('{}') ? json.slice(0, -1) : `${json.slice(0, -1)},`;
 }
 

@@ -6,7 +6,7 @@ import { matchesCaller, type NamedCaller } from './caller.js';
 import { cancellation, Revocation, shutdown, timeout } from './interruption.js';
 import type { Limits } from './limits.js';
 import { after, MAX_DELAY_MS } from './timers.js';
-import type { Demand } from './plan.js';
+import type { CallLimits } from './plan.js';
 import { SetMap } from './set-map.js';
 import type { Usage } from './usage.js';
 
@@ -67,17 +67,17 @@ export class Calls {
    * Settles as `work` does, or rejects as soon as the call is stopped. `work` calls `admit` once
    * the caller is authorized. A call keeps its slot until `work` settles, stopped or not.
    */
-  run<T>(call: Call, demand: Demand, work: (admit: () => void) => Promise<T>): Promise<T> {
-    const slots = this.#enter(call, demand);
+  run<T>(call: Call, callLimits: CallLimits, work: (admit: () => void) => Promise<T>): Promise<T> {
+    const slots = this.#enter(call, callLimits);
     let release: (() => void) | undefined;
     try {
-      release = holdBytes(call, demand);
+      release = holdBytes(call, callLimits);
     } catch (error) {
       this.#leave(slots, call);
       throw error;
     }
     let admitted = false;
-    const stopClock = this.#startClock(call, demand, () => admitted);
+    const stopClock = this.#startClock(call, callLimits, () => admitted);
 
     const admit = (): void => {
       assignToCaller(slots, call);
@@ -164,8 +164,8 @@ export class Calls {
     clearTimeout(deadline);
   }
 
-  #enter(call: Call, demand: Demand): Slots {
-    const slots = this.#slotsFor(call, demand);
+  #enter(call: Call, callLimits: CallLimits): Slots {
+    const slots = this.#slotsFor(call, callLimits);
     if (this.#refusing && slots !== this.#oneWay) throw shuttingDown();
     // A verified caller is counted at once, so that calls waiting in a slow guard count too.
     const holder = call.exchange.principal && slots !== this.#background ? holderOf(call) : NOBODY;
@@ -173,15 +173,15 @@ export class Calls {
     if (shortage) throw slots.quota.refusal(shortage, holder);
     slots.holders.set(call, holder);
     // A stream that opens during the drain ends like the others, and its client goes elsewhere.
-    if (this.#closing && demand.listens) setImmediate(() => call.stop(shutdown()));
+    if (this.#closing && callLimits.listens) setImmediate(() => call.stop(shutdown()));
     const { idScope } = call;
     if (idScope) this.#byIdScope.add(idScope, call);
     return slots;
   }
 
-  #slotsFor(call: Call, demand: Demand): Slots {
-    if (demand.listens) return this.#streams;
-    if (demand.inBackground) return this.#background;
+  #slotsFor(call: Call, callLimits: CallLimits): Slots {
+    if (callLimits.listens) return this.#streams;
+    if (callLimits.inBackground) return this.#background;
     return call.message.kind === 'request' ? this.#requests : this.#oneWay;
   }
 
@@ -193,9 +193,9 @@ export class Calls {
   }
 
   /** One timer has two jobs: it turns a silent call into a stream, and times the call out. */
-  #startClock(call: Call, demand: Demand, isAdmitted: () => boolean): () => void {
-    const keepAliveMs = demand.inBackground ? MAX_DELAY_MS : this.limits.keepAliveMs;
-    const timeoutMs = demand.timeoutMs ?? this.limits.timeoutMs;
+  #startClock(call: Call, callLimits: CallLimits, isAdmitted: () => boolean): () => void {
+    const keepAliveMs = callLimits.inBackground ? MAX_DELAY_MS : this.limits.keepAliveMs;
+    const timeoutMs = callLimits.timeoutMs ?? this.limits.timeoutMs;
     let leftMs = timeoutMs;
     let timer: NodeJS.Timeout;
     const wait = (): void => {
@@ -204,11 +204,11 @@ export class Calls {
       timer = after(ms, () => {
         if (call.listening) return;
         if (leftMs === 0) {
-          const option = demand.timeoutMs ? 'timeoutMs' : 'limits.timeoutMs';
-          call.stop(demand.timedOut?.() ?? timeout(timeoutMs, option));
+          const option = callLimits.timeoutMs ? 'timeoutMs' : 'limits.timeoutMs';
+          call.stop(callLimits.timedOut?.() ?? timeout(timeoutMs, option));
           return;
         }
-        if (isAdmitted() && call.live && !demand.listens) call.stream.open();
+        if (isAdmitted() && call.live && !callLimits.listens) call.stream.open();
         wait();
       });
     };
@@ -218,7 +218,7 @@ export class Calls {
 }
 
 /** Counts a call's message and what its plan holds. Gives a function that releases them. */
-function holdBytes(call: Call, { holdsBytes }: Demand): (() => void) | undefined {
+function holdBytes(call: Call, { holdsBytes }: CallLimits): (() => void) | undefined {
   const { hold, account, principal } = call.exchange;
   if (principal) chargeCaller(call);
   if (!holdsBytes || !account) return hold?.();

@@ -60,7 +60,7 @@ export interface Access {
 }
 
 /** How a request is counted and timed. `Calls` reads it. */
-export interface Demand {
+export interface CallLimits {
   /** The request stays open for notices, and counts as a stream rather than a call. */
   readonly listens?: boolean;
   /** What the request makes the server hold besides its message, counted against `heldBytes`. */
@@ -88,4 +88,4 @@ export interface Execution {
  * What a method will do for a request. Making a plan runs no guard, handler or hook, and the
  * dispatcher runs a plan only once it is authorized, so no method can forget to check.
  */
-export interface Plan extends Access, Demand, Execution {}
+export interface Plan extends Access, CallLimits, Execution {}

@@ -104,14 +104,14 @@ export class EntryList<E extends Entry> {
 
   /** Gives a function that removes the entry, and says whether it was still there. */
   add(entry: E, label: string, aliases: readonly string[] = []): () => boolean {
-    const twin = this.get(entry.key);
-    if (twin?.declaredAt === entry.declaredAt) {
+    const existing = this.get(entry.key);
+    if (existing?.declaredAt === entry.declaredAt) {
       throw new Error(
         `${label} is declared twice. Add it once, and provide a class in one module only.`,
       );
     }
-    if (twin)
-      throw new Error(`${label} is also declared by ${twin.declaredAt}. Rename one of them.`);
+    if (existing)
+      throw new Error(`${label} is also declared by ${existing.declaredAt}. Rename one of them.`);
     for (const alias of aliases) {
       const holder = alias === entry.key ? entry : this.get(alias);
       if (holder) throw new Error(`its alias ${quote(alias)} is taken by ${holder.declaredAt}.`);
@@ -136,7 +136,7 @@ export class EntryList<E extends Entry> {
     // Only pages that a cursor of ours leads to are kept, so that no client can fill the cache.
     const isOurs = offset % this.pageSize === 0 && offset <= this.size;
     if (!isOurs || extra.length > 0) return build();
-    const pages = kept(this.#pages, variant.pageKey, () => new Map<number, string>());
+    const pages = cached(this.#pages, variant.pageKey, () => new Map<number, string>());
     const page = pages.get(offset) ?? build();
     pages.set(offset, page);
     return page;
@@ -146,7 +146,7 @@ export class EntryList<E extends Entry> {
   listing(variant: ListVariant<E>): Listing {
     const { pageKey: key } = variant;
     if (this.#last && this.#last.key === key) return this.#last.listing;
-    const items = kept(this.#items, variant.descriptionKey, () =>
+    const items = cached(this.#items, variant.descriptionKey, () =>
       [...this.values()].map((entry) => ({ entry, json: JSON.stringify(variant.describe(entry)) })),
     );
     const shown = items.filter(({ entry }) => variant.sees(entry));
@@ -169,7 +169,7 @@ export class EntryList<E extends Entry> {
   }
 }
 
-function kept<T extends object>(cache: Cache<T>, key: string | undefined, make: () => T): T {
+function cached<T extends object>(cache: Cache<T>, key: string | undefined, make: () => T): T {
   if (key === undefined) return make();
   const value = cache.get(key) ?? make();
   cache.set(key, value);

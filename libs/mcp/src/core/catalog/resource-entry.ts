@@ -1,5 +1,5 @@
 import type { JsonObject } from '../protocol/json.js';
-import { Outline } from '../schema/json-schema/outline.js';
+import { SchemaShape } from '../schema/json-schema/schema-shape.js';
 import { normalize } from '../uri-template/escapes.js';
 import { parseTemplate, type UriTemplate } from '../uri-template/template.js';
 import type { ResourceOptions } from './entry-options.js';
@@ -26,7 +26,8 @@ export function resourceEntry(options: ResourceOptions, origin: Origin): Resourc
   const { uri, mimeType, cache, list, annotations } = options;
   const base = baseEntry(options, origin);
   const takesPairs = (name: string): boolean =>
-    !base.input || Outline.of(base.input.json).property(name)?.types.includes('object') === true;
+    !base.input ||
+    SchemaShape.of(base.input.json).property(name)?.types.includes('object') === true;
   const template = /[{}]/.test(uri) ? parseTemplate(uri, takesPairs) : undefined;
   const variables = template?.variables ?? [];
   checkVariables(base.input, variables, uri);

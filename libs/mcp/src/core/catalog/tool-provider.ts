@@ -121,7 +121,9 @@ export class ToolProvider {
     const list = this.catalog.newList('tools');
     let hasReturned = false;
     const lent =
-      this.source.by === 'tenant' ? lend(context, () => hasReturned, this.declaredAt) : context;
+      this.source.by === 'tenant'
+        ? guardedView(context, () => hasReturned, this.declaredAt)
+        : context;
     try {
       const given = await call.run(
         () => invocation.callMethod(this.source.methodName, [lent]),
@@ -191,7 +193,7 @@ const SHARED_BY_TENANT: readonly PropertyKey[] = ['principal', 'tenant', 'tenant
  * A tenant's tools outlive the request that built them, and serve other users. So a handler that
  * kept the method's `ctx`, or the principal or user in it, must not find the first caller there.
  */
-function lend<T extends McpContext | JsonObject>(
+function guardedView<T extends McpContext | JsonObject>(
   value: T,
   isOver: () => boolean,
   declaredAt: string,
@@ -209,7 +211,7 @@ function lend<T extends McpContext | JsonObject>(
       check(key);
       const member: unknown = Reflect.get(value, key);
       if (LEADS_TO_CALLER.includes(key) && isObject(member))
-        return lend(member, isOver, declaredAt);
+        return guardedView(member, isOver, declaredAt);
       const isMethod = typeof member === 'function' && key !== 'constructor';
       return isMethod ? (...args: unknown[]) => (check(key), member.apply(value, args)) : member;
     },

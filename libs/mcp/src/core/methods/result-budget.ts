@@ -33,14 +33,14 @@ export class ResultBudget {
     // The text usually repeats the structured output, and a host shows its model one of the two.
     const chars = Math.max(textChars, structuredJson.length);
     if (chars <= max) return outcome;
-    const size = `${figure(chars)} characters, and at most ${figure(max)} fit`;
+    const size = `${formatNumber(chars)} characters, and at most ${formatNumber(max)} fit`;
     return { result: replacement(tool, result, size, Math.min(EXCERPT_CHARS, max)) };
   }
 
   #warn(tool: ToolEntry, chars: number): void {
     warnOnce(
       this.log,
-      `${tool.declaredAt} gave a result of ${figure(chars)} characters, which hosts may cut or refuse. ` +
+      `${tool.declaredAt} gave a result of ${formatNumber(chars)} characters, which hosts may cut or refuse. ` +
         'Page it, or set "maxResultChars" and "fields".',
       `large result of ${tool.declaredAt}`,
     );
@@ -55,7 +55,7 @@ function replacement(
 ): McpToolResult {
   if (result.isError) {
     const [text = ''] = textsOf(result);
-    const excerpt = /^\s*[[{]/.test(text) ? '' : ` It begins: ${beginning(text, excerptChars)}`;
+    const excerpt = /^\s*[[{]/.test(text) ? '' : ` It begins: ${truncate(text, excerptChars)}`;
     return failure(`The call failed. Its error has ${size}.${excerpt}`);
   }
   if (tool.options.annotations?.readOnlyHint) {
@@ -110,10 +110,10 @@ function failure(text: string): McpToolResult {
 }
 
 /** It does not end in half a character. */
-function beginning(text: string, chars: number): string {
+function truncate(text: string, chars: number): string {
   return `${text.slice(0, chars).replace(/[\ud800-\udbff]$/, '')}…`;
 }
 
-function figure(number: number): string {
+function formatNumber(number: number): string {
   return number.toLocaleString('en');
 }

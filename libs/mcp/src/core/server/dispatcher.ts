@@ -29,7 +29,7 @@ export interface Conclusion<T> {
 type Work = (admit: () => void) => Promise<MethodResult | undefined>;
 
 /** One request on its way through the dispatcher. */
-interface Served {
+interface RequestInFlight {
   readonly era: Era;
   readonly method: Method;
   readonly call: Call;
@@ -85,7 +85,7 @@ export class Dispatcher {
   }
 
   /** Asking a provider for the tool runs the app's code, so that is counted and timed as well. */
-  async #dispatchProvided(served: Served): Promise<Reply> {
+  async #dispatchProvided(served: RequestInFlight): Promise<Reply> {
     const { call, view } = served;
     try {
       await this.runtime.calls.run(call, {}, async (admit) => {
@@ -100,7 +100,7 @@ export class Dispatcher {
     return this.#serve(served, plan, (admit) => this.#execute(served, plan, admit, true));
   }
 
-  #serve({ era, call }: Served, plan: Plan, work: Work): Promise<Reply> {
+  #serve({ era, call }: RequestInFlight, plan: Plan, work: Work): Promise<Reply> {
     const { message, exchange } = call;
     // Only a client with a session can come back for the result, so only its call outlives a drop.
     if (plan.listens || (message.kind === 'request' && !call.negotiated.session)) {
@@ -129,7 +129,7 @@ export class Dispatcher {
 
   /** The plan runs in the async scope that its guards left, so their stores reach the handler. */
   async #execute(
-    served: Served,
+    served: RequestInFlight,
     first: Plan,
     admit: () => void,
     hasPassedEndpoint = false,
@@ -175,7 +175,7 @@ function isDenial(error: unknown): boolean {
 }
 
 /** A faulty request gets a plan too, so that it learns what is wrong only after passing the guards. */
-function planOf({ method, call, view }: Served): Plan {
+function planOf({ method, call, view }: RequestInFlight): Plan {
   try {
     return method(call, view);
   } catch (error) {

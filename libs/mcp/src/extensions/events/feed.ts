@@ -29,7 +29,7 @@ export async function poll(
   const reader = new LogReader(log, topicsFor(event.key, recipientOf(call)), account);
   try {
     const page = await reader.read(range, limit);
-    const { entries, end, truncated, hasMore } = await agreedPart(page, use, input);
+    const { entries, end, truncated, hasMore } = await filterPage(page, use, input);
     const events = entries.map(({ text }) => text).join(',');
     return {
       result:
@@ -45,7 +45,7 @@ export async function poll(
  * The part of a page that the event's method agrees to. The page ends before an event on which the
  * method fails, and the failure is thrown once that event comes first, so no cursor passes it.
  */
-export async function agreedPart(page: LogPage, use: EventUse, input: unknown): Promise<LogPage> {
+export async function filterPage(page: LogPage, use: EventUse, input: unknown): Promise<LogPage> {
   const entries: LogEntry[] = [];
   let { start, truncated } = page;
   for (const entry of page.entries) {

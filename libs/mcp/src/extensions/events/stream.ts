@@ -12,7 +12,7 @@ import { recipientOf, topicsFor } from './audience.js';
 import { inputOf } from './event-filter.js';
 import { cursorOf, type EventLog, type LogPage, LogReader, readPage } from './event-log.js';
 import { type EventUse, rangeOf, wholeParam } from './event-request.js';
-import { agreedPart, PAGE_SIZE } from './feed.js';
+import { filterPage, PAGE_SIZE } from './feed.js';
 import { errorJson, forbidden, isForbidden } from './wire.js';
 
 const HEARTBEAT_MS = { min: 1000, usual: 30_000, max: 60_000 };
@@ -78,7 +78,7 @@ export class EventStream {
       const reader = new LogReader(this.log, this.#topics, this.account);
       const page = await reader.read({ after: this.#position }, PAGE_SIZE);
       await reader.settle();
-      const agreed = await agreedPart(page, this.use, input);
+      const agreed = await filterPage(page, this.use, input);
       await this.#deliver(agreed);
       if (agreed.hasMore) return;
     } catch (error) {

@@ -101,8 +101,8 @@ export class TaskStore {
 
   /** Gives the task with this id, which is an earlier one if the request was sent before. */
   async create(whole: LiveTask): Promise<Task> {
-    let twin = await this.read(whole.id);
-    if (twin) return twin;
+    let existing = await this.read(whole.id);
+    if (existing) return existing;
     const { task, texts } = split(whole);
     try {
       await this.#slots.acquireSlot(this.#holderOf(task), task.id, timeLeft(task));
@@ -110,16 +110,16 @@ export class TaskStore {
       await this.#sizes.acquireSize(...this.#sizeOf(task), true);
       await this.#parts.write({ task, texts });
       await this.#records.update(task.id, (stored) => {
-        twin = stored;
-        return twin ? undefined : task;
+        existing = stored;
+        return existing ? undefined : task;
       });
     } catch (error) {
       await this.#recount(task, texts.keys());
       throw error;
     }
     // The same request created this task earlier. If it has ended, release the quota that we took.
-    if (twin) await this.#recount(task, texts.keys());
-    return twin ?? task;
+    if (existing) await this.#recount(task, texts.keys());
+    return existing ?? task;
   }
 
   /**

@@ -37,7 +37,7 @@ type Stored<Data> = Data & { readonly v?: number };
  * A worker that can hold back its next fetch. `pause` would not do, because in early releases of
  * BullMQ 5, `resume` does nothing while a job runs.
  */
-class RestingWorker<Data> extends Worker<Data> {
+class ThrottledWorker<Data> extends Worker<Data> {
   #rest: Promise<void> | undefined;
 
   get isResting(): boolean {
@@ -60,7 +60,7 @@ class RestingWorker<Data> extends Worker<Data> {
 /** The receiving side of a BullMQ queue. It outlasts outages and failovers, and closes during one. */
 export class JobWorker<Data> {
   readonly #clients: Redis[] = [];
-  #worker: RestingWorker<Stored<Data>> | undefined;
+  #worker: ThrottledWorker<Stored<Data>> | undefined;
   /** Pending while BullMQ sets up its connections. Early releases of 5 throw if closed meanwhile. */
   #starting: Promise<unknown> | undefined;
   #isStopped = false;
@@ -113,7 +113,7 @@ export class JobWorker<Data> {
       this.#process(job, token);
     const leaseMs = Math.min(owner.leaseMs, MAX_DELAY_MS);
     const connection = this.#connect();
-    this.#worker = new RestingWorker(owner.server, process, {
+    this.#worker = new ThrottledWorker(owner.server, process, {
       prefix: this.options.settings.cluster.key(kind),
       concurrency,
       connection,

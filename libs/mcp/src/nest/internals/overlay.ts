@@ -5,7 +5,7 @@ import { Stream } from 'node:stream';
  * costs V8 tens of microseconds, and slows every later use of it.
  */
 export function overlay<T extends object>(own: T, base: object): T {
-  return new Proxy<T>(own, new Inheriting(base));
+  return new Proxy<T>(own, new InheritingHandler(base));
 }
 
 /**
@@ -21,7 +21,7 @@ export function rawOf(holder: object): object {
   return holder instanceof Stream ? holder : (Reflect.get(holder, 'raw') ?? holder);
 }
 
-class Inheriting implements ProxyHandler<object> {
+class InheritingHandler implements ProxyHandler<object> {
   constructor(private readonly base: object) {}
 
   get(own: object, key: PropertyKey, receiver: unknown): unknown {
@@ -42,7 +42,7 @@ class Inheriting implements ProxyHandler<object> {
 }
 
 /** Defining each field as not enumerable would take longer than all the rest of a view. */
-class HidingFields extends Inheriting {
+class HidingFields extends InheritingHandler {
   constructor(
     base: object,
     private readonly names: readonly PropertyKey[],

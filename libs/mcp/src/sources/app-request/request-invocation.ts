@@ -75,7 +75,7 @@ export interface RequestTarget {
 }
 
 /** A request that has passed its guards, and waits for the call to be run. */
-interface Held {
+interface HeldRequest {
   run(next: RunHandler): Promise<unknown>;
   readonly handler: RunHandler;
   resolve(value: unknown): void;
@@ -91,7 +91,7 @@ interface Held {
 export class RequestInvocation implements Invocation {
   scope: AsyncScope | undefined;
   #sent: AppRequest | undefined;
-  #held: Held | undefined;
+  #held: HeldRequest | undefined;
   #cached: AppAnswer | undefined;
   /** The app is still to write an answer that nobody waits for. */
   #isDismissed = false;
@@ -144,7 +144,8 @@ export class RequestInvocation implements Invocation {
         this.scope = presentScope();
         const args = this.#argsOf(call);
         return new Promise((resolve, reject) => {
-          const runHeld: Held['run'] = (next) => run(target.enter(call, interceptors), args, next);
+          const runHeld: HeldRequest['run'] = (next) =>
+            run(target.enter(call, interceptors), args, next);
           this.#held = { run: runHeld, handler, resolve, reject, release };
           onArrival();
         });

@@ -148,11 +148,14 @@ export function rootFieldsIn({
 /** What an operation says of itself, or else what the schema says of its only field. */
 export function descriptionOf(operation: ToolOperation): string | undefined {
   const [field, second] = rootFieldsIn(operation);
-  return wordsOn(operation.definition) ?? (second ? undefined : (field?.description ?? undefined));
+  return (
+    descriptionOrComment(operation.definition) ??
+    (second ? undefined : (field?.description ?? undefined))
+  );
 }
 
 /** A node's description, or the lines of comment right above it. */
-export function wordsOn(node: ASTNode): string | undefined {
+export function descriptionOrComment(node: ASTNode): string | undefined {
   const description: string | undefined = Object(node).description?.value;
   if (description) return description;
   const lines: string[] = [];

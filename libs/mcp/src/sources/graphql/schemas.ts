@@ -35,7 +35,7 @@ import {
   fieldPathsOf,
 } from '../../core/schema/json-schema/selection.js';
 import { memoize } from '../../core/schema/memoize.js';
-import { type ToolOperation, Unsupported, wordsOn } from './operations.js';
+import { type ToolOperation, Unsupported, descriptionOrComment } from './operations.js';
 
 /** The names that a model may give as `fields`, each with its path from the operation's root. */
 export type FieldChoice = ReadonlyMap<string, FieldPath>;
@@ -111,8 +111,8 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
     const schema = {
       ...typeSchema(type, inline, refusesNull),
       ...(used[0] && annotationsOf(used[0])),
-      ...described(wordsOn(node)),
-      ...defaulted(node.defaultValue),
+      ...described(descriptionOrComment(node)),
+      ...defaultKeyword(node.defaultValue),
     };
     return [name, schema, isNonNullType(type) && !node.defaultValue];
   });
@@ -280,7 +280,7 @@ function annotationsOf(value: InputValue): JsonObject {
   }
   return {
     ...described(description),
-    ...defaulted(literal),
+    ...defaultKeyword(literal),
     ...(typeof deprecationReason === 'string' && { deprecated: true }),
   };
 }
@@ -297,6 +297,6 @@ function described(description: string | null | undefined): JsonObject {
   return description ? { description } : {};
 }
 
-function defaulted(literal: ValueNode | null | undefined): JsonObject {
+function defaultKeyword(literal: ValueNode | null | undefined): JsonObject {
   return literal ? { default: structuredClone(valueFromASTUntyped(literal)) } : {};
 }

@@ -18,7 +18,7 @@ import {
   runInterceptors,
   type Target,
 } from '../../nest/internals/execution.js';
-import type { HandlerParameter, Supply } from './parameters.js';
+import type { HandlerParameter, ParameterSources } from './parameters.js';
 import { asClientFault, ResponseView } from './response-view.js';
 import { singletons, type InstanceRef } from './instance-ref.js';
 import { InvocationScope } from './invocation-scope.js';
@@ -72,7 +72,7 @@ export class NestBinding implements Binding {
   }
 }
 
-export class NestInvocation implements Invocation, Supply {
+export class NestInvocation implements Invocation, ParameterSources {
   #request: McpRequest | undefined;
   #response: ResponseView | undefined;
   #scope: InvocationScope | undefined;

@@ -20,7 +20,7 @@ import {
 } from '../../nest/internals/metadata.js';
 
 /** What a parameter's value can come from. */
-export interface Supply {
+export interface ParameterSources {
   readonly context: McpContext;
   readonly request: McpRequest;
   readonly executionContext: ExecutionContext;
@@ -37,7 +37,7 @@ export interface HandlerParameter {
   readonly metadata?: ArgumentMetadata;
   /** It has `@UploadedFile()` or `@UploadedFiles()`, on a route. */
   readonly upload?: 'file' | 'files';
-  extract(input: unknown, supply: Supply): unknown;
+  extract(input: unknown, sources: ParameterSources): unknown;
 }
 
 /** What one of Nest's parameter decorators has recorded. A custom one has a `factory`. */
@@ -55,7 +55,7 @@ interface NestParameter {
 const CONTEXT_PARAMETER: HandlerParameter = {
   kind: 'context',
   pipes: [],
-  extract: (_input, supply) => supply.context,
+  extract: (_input, sources) => sources.context,
 };
 
 /** The name under which Nest's router is told of a route's `McpContext`. */
@@ -180,11 +180,11 @@ function fromNest(
       kind: 'other',
       pipes,
       metadata,
-      extract: (_input, supply) => factory(data, supply.executionContext),
+      extract: (_input, sources) => factory(data, sources.executionContext),
     };
   }
   if (paramtype === RouteParamtypes.REQUEST) {
-    return { kind: 'other', pipes, extract: (_input, supply) => supply.request };
+    return { kind: 'other', pipes, extract: (_input, sources) => sources.request };
   }
   const upload = UPLOADS.get(paramtype);
   if (isRoute && upload) return { ...ROUTER_PARAMETER, pipes, upload };
@@ -202,7 +202,7 @@ function fromNest(
     kind: 'other',
     pipes,
     metadata: type && { type, metatype, data: key, schema },
-    extract: (_input, supply) => fieldOf(Reflect.get(supply.request, field), name),
+    extract: (_input, sources) => fieldOf(Reflect.get(sources.request, field), name),
   };
 }
 

@@ -14,7 +14,7 @@ import {
   describeValue,
   type Parameter,
   type RouteValue,
-  type Validating,
+  type ValidationSetup,
   validatingOf,
 } from './value-schema.js';
 
@@ -43,7 +43,7 @@ type ReadLocation = keyof typeof OPENAPI_LOCATIONS;
 const OPENAPI_LOCATIONS = { param: 'path', query: 'query', body: 'body' } as const;
 const DECORATORS = { param: '@Param', query: '@Query', body: '@Body' } as const;
 const LIST_OF_ANYTHING = { type: 'array', items: {} };
-const NOT_VALIDATED: Validating = { metatype: undefined, pipes: [] };
+const NOT_VALIDATED: ValidationSetup = { metatype: undefined, pipes: [] };
 export const UNKNOWN: RouteValue = {
   schema: undefined,
   notes: {},
@@ -179,7 +179,7 @@ export class ArgumentCollector {
 
   #describeValue(
     parameter: Parameter | undefined,
-    validating: Validating,
+    validating: ValidationSetup,
     documented?: JsonObject,
   ): RouteValue {
     try {

@@ -83,7 +83,7 @@ export function argumentsOf(
     list: finalList,
     others: derived?.others,
     input: customInput(json, compile),
-    options: options && { ...hiddenTwins(list, options, json), ...withoutFileMarks(options) },
+    options: options && { ...hiddenDuplicates(list, options, json), ...withoutFileMarks(options) },
     mediaTypes: readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler),
     gaps: derived ? collector.gaps : new Set(),
   };
@@ -146,7 +146,7 @@ function withoutFileMarks(options: NonNullable<McpToolOptions['args']>): typeof 
  * Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either. Where
  * it may stand for another, only the developer knows.
  */
-function hiddenTwins(
+function hiddenDuplicates(
   list: readonly Argument[],
   options: NonNullable<McpToolOptions['args']>,
   { properties, additionalProperties }: JsonObject,

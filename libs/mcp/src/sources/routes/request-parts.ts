@@ -79,8 +79,8 @@ export function requestPartsOf(route: Route, known: Arguments, args: JsonObject)
   }
   const path = pathOf(route, params);
   const [url, lost] = withQuery(route, path, query);
-  const twin = list.find(({ key, location }) => location === 'query' && key === lost);
-  if (lost !== undefined) refuse(twin?.name ?? lost, whyLost(query[lost]));
+  const renamed = list.find(({ key, location }) => location === 'query' && key === lost);
+  if (lost !== undefined) refuse(renamed?.name ?? lost, whyLost(query[lost]));
   const body = bodyOf(
     known,
     args,

@@ -7,7 +7,7 @@ import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
 import { carriedSchema } from '../../core/schema/dto/carried-schema.js';
 import { propertiesOf } from '../../core/schema/dto/properties.js';
-import { exposureOf } from '../../core/schema/exposure.js';
+import { transformerMetadataOf } from '../../core/schema/transformer-metadata.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import { pathTo } from '../../core/schema/problems.js';
 import type { DtoClass, StandardSchema } from '../../core/schema/schema.js';
@@ -16,7 +16,7 @@ import {
   standardReader,
   standardValidator,
 } from '../../core/schema/standard-schema.js';
-import type { Parameter, Validating } from './value-schema.js';
+import type { Parameter, ValidationSetup } from './value-schema.js';
 
 /** How a value is sent to a route that expects it as text. */
 export interface TextEncoding {
@@ -34,7 +34,7 @@ type Sample = JsonObject | unknown[];
  * so there it is encoded only if the route needs that.
  */
 export function textEncodingOf(
-  { metatype, pipes }: Validating,
+  { metatype, pipes }: ValidationSetup,
   name: string,
   schema: JsonObject,
   isInUrl: boolean,
@@ -46,7 +46,7 @@ export function textEncodingOf(
   if (isStandardSchema(member)) return { ...encoding, convert: standardReader(member) };
   const pipe = pipes.find(({ transform }) => transform);
   if (!pipe || !isDtoClass(metatype)) return encoding;
-  const key = exposureOf.input(metatype).keyOf(name);
+  const key = transformerMetadataOf.input(metatype).keyOf(name);
   const convert = (text: unknown): unknown => {
     try {
       const type: new () => object = metatype;
@@ -65,7 +65,7 @@ export function textEncodingOf(
  */
 export function needsFalse(
   { metadata, pipes: own }: Parameter,
-  { metatype, pipes }: Validating,
+  { metatype, pipes }: ValidationSetup,
   member?: string,
 ): boolean {
   const isPlain = ({ instance }: Parameter['pipes'][number]): boolean =>
@@ -73,10 +73,10 @@ export function needsFalse(
   if (metadata?.schema || !own.every(isPlain)) return false;
   if (member === undefined) return metatype !== String;
   if (!isDtoClass(metatype) || isStandardSchema(carriedSchema(metatype))) return false;
-  const exposure = exposureOf.input(metatype);
-  const property = propertiesOf(metatype).find(({ key }) => exposure.nameOf(key) === member);
+  const transformers = transformerMetadataOf.input(metatype);
+  const property = propertiesOf(metatype).find(({ key }) => transformers.nameOf(key) === member);
   if (!property || property.design === String) return false;
-  const transform = exposure.transformerOf(property.key);
+  const transform = transformers.transformerOf(property.key);
   try {
     if (transform) return transform(false, { [member]: false }) === false;
   } catch {
@@ -129,9 +129,9 @@ function encodingInDto(
   sample: Sample,
   isInUrl: boolean,
 ): TextEncoding {
-  const exposure = exposureOf.input(type);
-  const property = propertiesOf(type).find(({ key }) => exposure.nameOf(key) === name);
-  const transform = property && exposure.transformerOf(property.key);
+  const transformers = transformerMetadataOf.input(type);
+  const property = propertiesOf(type).find(({ key }) => transformers.nameOf(key) === name);
+  const transform = property && transformers.transformerOf(property.key);
   if (!transform) return {};
   const attempt = (value: unknown): unknown => {
     try {

@@ -38,7 +38,7 @@ export interface RouteValue {
 }
 
 /** The class of a parameter, and the options of each `ValidationPipe` that checks it as one. */
-export interface Validating {
+export interface ValidationSetup {
   readonly metatype: unknown;
   readonly pipes: readonly PipeOptions[];
 }
@@ -74,7 +74,7 @@ const PRIMITIVES = new Map<unknown, JsonObject>([
  */
 export function describeValue(
   parameter: Parameter | undefined,
-  { metatype, pipes: validating }: Validating,
+  { metatype, pipes: validating }: ValidationSetup,
   documented: JsonObject | undefined,
   gaps: Gaps,
 ): RouteValue {
@@ -112,7 +112,7 @@ export function describeValue(
 export function validatingOf(
   parameter: Parameter | undefined,
   outer: Parameter['pipes'],
-): Validating {
+): ValidationSetup {
   const declared = parameter?.metadata?.metatype;
   const pipes = (parameter ? [...outer, ...parameter.pipes] : []).flatMap(({ instance }) =>
     instance instanceof ValidationPipe ? [instance] : [],

@@ -83,7 +83,7 @@ export class Drain extends EventEmitter<{ idle: [] }> {
 
   async #closeListener(): Promise<{ closed: Promise<unknown> }> {
     const { server } = this;
-    await calmMoment(server);
+    await waitForAcceptLull(server);
     server.prependListener('request', (request: IncomingMessage, response: ServerResponse) => {
       if (request.httpVersionMajor === 1) response.setHeader('Connection', 'close');
     });
@@ -122,7 +122,7 @@ function awaitedAnswers({ calls, store, limits }: Runtime): Promise<unknown>[] {
  * The system resets connections that it has accepted and Node has not yet taken, and a proxy can't
  * repeat a POST that it has sent on one. After a short turn that took none, there are likely none.
  */
-async function calmMoment(server: HttpServer): Promise<void> {
+async function waitForAcceptLull(server: HttpServer): Promise<void> {
   let isCalm = false;
   const disturb = (): void => void (isCalm = false);
   server.on('connection', disturb);

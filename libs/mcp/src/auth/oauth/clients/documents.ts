@@ -27,7 +27,7 @@ const describe = (why: string): string => `The client's metadata document can't 
 const refuse = (why: string): OAuthError => invalidClient(describe(why));
 
 /** The publisher did not answer, or not to us: some refuse the addresses of clouds. */
-class PassingFault extends OAuthError {
+class TemporaryFailure extends OAuthError {
   constructor(why: string) {
     super('invalid_client', describe(why), 401);
   }
@@ -38,7 +38,9 @@ const isPassingStatus = (status: number): boolean =>
 
 /** Whether a failure of `find` is the publisher's word that the client is gone, or is not as it was. */
 export function isWithdrawal(error: unknown): boolean {
-  return error instanceof OAuthError && error.getStatus() < 500 && !(error instanceof PassingFault);
+  return (
+    error instanceof OAuthError && error.getStatus() < 500 && !(error instanceof TemporaryFailure)
+  );
 }
 
 /** Clients whose id is the URL of their metadata. */
@@ -83,11 +85,11 @@ export class Documents {
   async #fetch(url: string): Promise<Client> {
     const { status, headers, body } = await this.fetchPublished(url).catch((error: unknown) => {
       if (!(error instanceof FetchError)) throw error;
-      throw error.failure === 'size' ? refuse(error.message) : new PassingFault(error.message);
+      throw error.failure === 'size' ? refuse(error.message) : new TemporaryFailure(error.message);
     });
     const answered = `it answered with status ${status}`;
     if (status !== 200)
-      throw isPassingStatus(status) ? new PassingFault(answered) : refuse(answered);
+      throw isPassingStatus(status) ? new TemporaryFailure(answered) : refuse(answered);
     const document = parse(body);
     if (!isObject(document) || document.client_id !== url) {
       throw refuse('its client_id is not its URL');

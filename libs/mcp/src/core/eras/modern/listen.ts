@@ -144,7 +144,7 @@ function serve(
     for (const id of subjectsOf(each.field)) each.onFollowed(id, subscriber);
   // A stream that is revoked ends with no result, since only then does a client listen again.
   return holdOpen(call, () => {
-    const text = farewell(call);
+    const text = endNotification(call);
     if (text) call.exchange.channel.send({ kind: 'notice', text });
   });
 }
@@ -152,12 +152,12 @@ function serve(
 function gracefulEnd(call: Call): MethodResult {
   return {
     result: { _meta: { [Meta.SubscriptionId]: call.message.id } },
-    followUp: farewell(call),
+    followUp: endNotification(call),
   };
 }
 
 /** On a shared connection there is no stream to close, so the end is spelt out. */
-function farewell({ message: { id }, exchange }: Call): string | undefined {
+function endNotification({ message: { id }, exchange }: Call): string | undefined {
   const params = { requestId: id, _meta: { [Meta.SubscriptionId]: id } };
   return exchange.connection && notificationText('notifications/cancelled', params);
 }

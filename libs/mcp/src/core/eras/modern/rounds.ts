@@ -62,7 +62,7 @@ export class Rounds {
   ): Promise<MethodResult | undefined> {
     const { requestState, inputResponses } = call.message.params;
     const isRetry = (requestState ?? inputResponses ?? null) !== null;
-    const replay = new Replay(call, isRetry ? pastOf(call, state) : {}, (key, problems) => {
+    const replay = new Replay(call, isRetry ? transcriptOf(call, state) : {}, (key, problems) => {
       throw badAnswer(key, problems, this.runtime.limits.problems);
     });
     call.allowInput(replay);
@@ -101,7 +101,7 @@ export class Rounds {
 }
 
 /** What a retry brings: the earlier rounds from its state, and the answers to the last. */
-function pastOf(call: Call, state: RequestState | undefined): Partial<Transcript> {
+function transcriptOf(call: Call, state: RequestState | undefined): Partial<Transcript> {
   const { params } = call.message;
   const responses = objectParam(params, 'inputResponses');
   if (params.requestState === undefined || params.requestState === null) {

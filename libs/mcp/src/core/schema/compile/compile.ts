@@ -6,11 +6,11 @@ import { declaredDto } from '../dto/declared.js';
 import { publishDto, publishDtoList } from '../dto/publish.js';
 import { dtoValidator } from '../dto/validate.js';
 import { checkerOf } from '../json-schema/checker.js';
-import { argumentReader, lazyOutline } from '../json-schema/convert.js';
+import { argumentReader, lazyShape } from '../json-schema/convert.js';
 import { headersOf } from '../json-schema/headers.js';
 import { makePortable } from '../json-schema/portable.js';
 import { memoize, memoizeByText } from '../memoize.js';
-import { hasTransforms, Shape, type Declared } from '../output/shape.js';
+import { hasTransforms, OutputShape, type Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import { verdictOf } from '../problems.js';
 import {
@@ -116,8 +116,8 @@ const plainOutput = memoizeByText((json) => checkedOutput(json));
 
 /** Gives a result as JSON, with only what the schema declares. */
 function presenter(json: JsonObject, declared?: Declared): (result: unknown) => unknown {
-  const outline = lazyOutline(() => json);
-  return (result) => toJson(result, Shape.of(outline(), declared));
+  const schemaShape = lazyShape(() => json);
+  return (result) => toJson(result, OutputShape.of(schemaShape(), declared));
 }
 
 // A result is checked against the published schema itself, because a client will do the same.

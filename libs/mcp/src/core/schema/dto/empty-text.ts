@@ -1,5 +1,5 @@
 import type { DtoClass } from '../schema.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import type { Field } from './fields.js';
 import { acceptsAlone } from './presence.js';
 import { unguardedKeywords } from './value-keywords.js';
@@ -12,7 +12,7 @@ import { unguardedKeywords } from './value-keywords.js';
 export function takesEmptyText(type: DtoClass, field: Field): boolean | undefined {
   const { property, value, isConditional } = field;
   if (value.kind !== 'json' || !value.types.includes('string')) return undefined;
-  const transform = exposureOf.input(type).transformerOf(property.key);
+  const transform = transformerMetadataOf.input(type).transformerOf(property.key);
   if (isConditional || (transform && replacesEmptyText(transform, field.name))) {
     return unguardedKeywords(value, field) === undefined || undefined;
   }

@@ -3,7 +3,7 @@ import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { toJson } from '../output/to-json.js';
 import { lineageOf, type Direction } from '../dto-class.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import { presenceOf, type Presence } from './presence.js';
 import { propertiesOf, type Property } from './properties.js';
 import { valueTypeOf, type ValueType } from './value-type.js';
@@ -69,13 +69,13 @@ function toField(
   direction: Direction,
   valueOf = valueTypeOf,
 ): Field[] {
-  const exposure = exposureOf[direction](type);
+  const metadata = transformerMetadataOf[direction](type);
   const { key } = property;
-  if (property.isHidden || !exposure.shows(key)) return [];
-  const value = valueOf(property, exposure.transformerOf(key) !== undefined);
+  if (property.isHidden || !metadata.shows(key)) return [];
+  const value = valueOf(property, metadata.transformerOf(key) !== undefined);
   return [
     {
-      name: exposure.nameOf(key),
+      name: metadata.nameOf(key),
       property,
       value,
       direction,

@@ -1,5 +1,5 @@
 import { isClass, isLiteral, lineageOf } from '../dto-class.js';
-import { copiedDecorators } from '../exposure.js';
+import { copiedDecorators } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { MCP_FIELD } from './field-options.js';

@@ -2,7 +2,7 @@
 import type { ClassTransformOptions } from 'class-transformer';
 import type { ValidatorOptions } from 'class-validator';
 import type { JsonObject } from '../../protocol/json.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import type { Enforced } from '../json-schema/enforced.js';
 import type { DtoClass } from '../schema.js';
 import type { Field } from './fields.js';
@@ -31,13 +31,13 @@ export interface PipedDto {
 }
 
 export function pipedDto(type: DtoClass, options: readonly PipeOptions[]): PipedDto {
-  const exposure = exposureOf.input(type);
+  const metadata = transformerMetadataOf.input(type);
   const pipes = options.map((pipe) => ({ ...pipe, validations: validationsOf(type, pipe) }));
   const isKept = (key: string): boolean =>
     pipes.every(
       (pipe) =>
         (!pipe.whitelist || pipe.validations.has(key)) &&
-        (!takesOnlyExposed(pipe) || exposure.exposed.includes(key)),
+        (!takesOnlyExposed(pipe) || metadata.exposed.includes(key)),
     );
   const properties = [...propertiesOf(type), ...undecoratedOf(type)]
     .filter(({ key }) => isKept(key))
@@ -68,7 +68,7 @@ export function pipedDto(type: DtoClass, options: readonly PipeOptions[]): Piped
     enforcedOf(field) {
       const { key } = field.property;
       // Validators see what a transform has made of the value.
-      const isSure = pipes.length > 0 && !field.isConditional && !exposure.transformerOf(key);
+      const isSure = pipes.length > 0 && !field.isConditional && !metadata.transformerOf(key);
       const takesNull = field.isNullable || pipes.some((pipe) => pipe.skipNullProperties);
       const demands = whenMissing(key).filter(
         (each) => !each.condition && !acceptsAlone(each, key, undefined),
@@ -98,7 +98,7 @@ function takesOnlyExposed({ transform, transformOptions: options }: PipeOptions)
 function undecoratedOf(type: DtoClass): Property[] {
   const declared = propertiesOf(type).map(({ key }) => key);
   if (declared.length === 0) return [];
-  return [...new Set([...ownKeysOf(type), ...exposureOf.input(type).transformed])]
+  return [...new Set([...ownKeysOf(type), ...transformerMetadataOf.input(type).transformed])]
     .filter((key) => !declared.includes(key))
     .map((key) => ({
       ...NO_VALIDATION,

@@ -1,7 +1,7 @@
 import 'reflect-metadata';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import { exposureOf, typedProperties, type Typed } from '../exposure.js';
+import { transformerMetadataOf, typedProperties, type Typed } from '../transformer-metadata.js';
 import { isHiddenProperty } from './hidden.js';
 import { NO_VALIDATION, validationsOf, type Validation } from './property-validators.js';
 import { documentedProperties, UNDOCUMENTED, type Documented } from './swagger.js';
@@ -27,8 +27,8 @@ export const propertiesOf = memoize((type: DtoClass): readonly Property[] => {
     ...validations.keys(),
     ...documented.keys(),
     ...typed.keys(),
-    ...exposureOf.input(type).exposed,
-    ...exposureOf.output(type).exposed,
+    ...transformerMetadataOf.input(type).exposed,
+    ...transformerMetadataOf.output(type).exposed,
   ]);
   return [...keys].map((key) => {
     const design: unknown = Reflect.getMetadata('design:type', type.prototype, key);

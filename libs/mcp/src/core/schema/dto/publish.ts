@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { settleEmptyText } from '../json-schema/empty-text.js';
 import { markRewritten } from '../json-schema/rewrites.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import { takesEmptyText } from './empty-text.js';
 import { propertiesOf } from './properties.js';
 import { isObject, type JsonObject } from '../../protocol/json.js';
@@ -101,7 +101,8 @@ class Publisher {
     const published = field.isNullable ? orNull(schema) : schema;
     if (this.direction === 'output') return published;
     leniency?.mark(published, type, field);
-    if (exposureOf.input(type).transformerOf(field.property.key)) markRewritten(published);
+    if (transformerMetadataOf.input(type).transformerOf(field.property.key))
+      markRewritten(published);
     if (field.isOptional) {
       const canBeEmpty = takesEmptyText(type, field);
       if (canBeEmpty !== undefined) settleEmptyText(published, canBeEmpty);

@@ -2,7 +2,7 @@
 // checks.
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import { checkerOf, type Checker } from '../json-schema/checker.js';
 import { flagFor, unreadableFlag } from '../json-schema/rewrites.js';
 import { admits, arrayOrEmpty, typeOfValue } from '../json-types.js';
@@ -61,10 +61,10 @@ export const readerOf = memoize((type: DtoClass): DtoReader => {
 function fieldReader(type: DtoClass, field: Field): FieldReader {
   const { name, value: valueType, isOptional, isNullable } = field;
   const { key, typed } = field.property;
-  const exposure = exposureOf.input(type);
-  const transform = exposure.transformerOf(key);
+  const metadata = transformerMetadataOf.input(type);
+  const transform = metadata.transformerOf(key);
   // As in class-transformer, the transform of an exposed property runs even when it is absent.
-  const transformAbsent = exposure.exposed.includes(key) ? transform : undefined;
+  const transformAbsent = metadata.exposed.includes(key) ? transform : undefined;
   const check = checkerFor(field);
   let missing: string | undefined;
   return (source, instance, parent, findings) => {

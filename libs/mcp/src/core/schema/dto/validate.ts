@@ -6,7 +6,7 @@ import { memoize } from '../memoize.js';
 import { pathTo, verdictOf } from '../problems.js';
 import type { DtoClass, InputSchema, SchemaOptions, Verdict } from '../schema.js';
 import { classOf, isLiteral } from '../dto-class.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import { isWrittenNullable } from './presence.js';
 import { propertiesOf, type Property } from './properties.js';
 import { Findings, readerOf } from './read.js';
@@ -59,7 +59,7 @@ const checksOf = memoize((type: DtoClass): readonly PropertyCheck[] =>
       validators,
       sizeBounds: validators.filter(({ builtIn, name }) => builtIn && SIZE_BOUNDS.includes(name)),
       targetName: type.name,
-      name: exposureOf.input(type).nameOf(property.key),
+      name: transformerMetadataOf.input(type).nameOf(property.key),
       skipsNull: isWrittenNullable(property),
       // A nested class is published, so it is checked even without `@ValidateNested()`.
       descends: property.nested !== undefined || (holdsDto !== undefined && !isPublishedAsText),

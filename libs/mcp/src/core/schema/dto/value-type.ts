@@ -23,7 +23,7 @@ type Kind =
   | Union;
 
 /** What the decorators say of a property's value, or of one of its items. */
-interface Evidence {
+interface TypeHints {
   readonly validators: readonly PropertyValidator[];
   readonly written: JsonObject;
   readonly documented: Documented;
@@ -32,7 +32,7 @@ interface Evidence {
 /**
  * `types` are the value's JSON types. If it is empty, keywords such as `anyOf` define the value.
  */
-export type ValueType = Kind & Evidence & { readonly types: readonly JsonType[] };
+export type ValueType = Kind & TypeHints & { readonly types: readonly JsonType[] };
 
 const PRIMITIVES = new Map<unknown, JsonType>([
   [String, 'string'],
@@ -44,7 +44,7 @@ export function valueTypeOf(property: Property, isTransformed: boolean): ValueTy
   const { label, design, written, documented, nested } = property;
   const own = property.validators.filter(({ each }) => !each);
   const ofItems = property.validators.filter(({ each }) => each);
-  const evidence = { validators: own, written, documented };
+  const hints = { validators: own, written, documented };
   const stated = statedTypes(written);
   const checked =
     checkedTypes(own, label) ?? (ofItems.length > 0 && design === Array ? ['array'] : undefined);
@@ -53,7 +53,7 @@ export function valueTypeOf(property: Property, isTransformed: boolean): ValueTy
     if (isTransformed)
       return resolve(
         { ...property, typed: undefined },
-        { ...evidence, validators: [] },
+        { ...hints, validators: [] },
         [],
         undefined,
       );
@@ -68,7 +68,7 @@ export function valueTypeOf(property: Property, isTransformed: boolean): ValueTy
   }
   const isErased = design === undefined || design === Object;
   const hasItems = ofItems.length > 0 || nested?.each === true;
-  return resolve(property, evidence, ofItems, isErased && hasItems ? Array : design);
+  return resolve(property, hints, ofItems, isErased && hasItems ? Array : design);
 }
 
 /** The class whose instances a property holds, directly or as items, if it is a DTO. */
@@ -86,12 +86,12 @@ export function nestedClassOf({
 
 function resolve(
   property: Property,
-  evidence: Evidence,
+  hints: TypeHints,
   ofItems: readonly PropertyValidator[],
   design: unknown,
 ): ValueType {
-  const { validators, written, documented } = evidence;
-  const known = knownTypes(evidence, property.label);
+  const { validators, written, documented } = hints;
+  const known = knownTypes(hints, property.label);
   const item = (schema: unknown, said: Documented = UNDOCUMENTED): ValueType => {
     const itemEvidence = {
       validators: ofItems,
@@ -103,7 +103,7 @@ function resolve(
   const seemsList =
     design === Array || design === Set || documented.type === 'array' || 'items' in written;
   if (known ? isOnly(known, 'array') : seemsList) {
-    if ('prefixItems' in written) return { kind: 'json', types: ['array'], ...evidence };
+    if ('prefixItems' in written) return { kind: 'json', types: ['array'], ...hints };
     const wantsArray = validators.some(({ builtIn }) => builtIn?.type === 'array');
     const kind = design === Set && !wantsArray ? 'set' : 'array';
     const said = asArray(documented);
@@ -121,7 +121,7 @@ function resolve(
       kind: 'map',
       types: ['object'],
       item: item(written.additionalProperties),
-      ...evidence,
+      ...hints,
     };
   }
   // On a single value, class-validator applies an `each` validator to the value itself.
@@ -132,9 +132,9 @@ function resolve(
   );
 }
 
-function resolveSingle(property: Property, evidence: Evidence, design: unknown): ValueType {
-  const { validators, written, documented } = evidence;
-  const known = knownTypes(evidence, property.label);
+function resolveSingle(property: Property, hints: TypeHints, design: unknown): ValueType {
+  const { validators, written, documented } = hints;
+  const known = knownTypes(hints, property.label);
   const classes = [property.typed?.type, documented.type, design];
   const mayBe = (type: JsonType): boolean => known === undefined || isOnly(known, type);
 
@@ -145,8 +145,8 @@ function resolveSingle(property: Property, evidence: Evidence, design: unknown):
     const isDate =
       classes.includes(Date) ||
       validators.some(({ builtIn, args }) => builtIn?.type === 'date' || args?.[0] === Date);
-    if (isDate) return { kind: 'date', types: ['string'], ...evidence };
-    if (classes.includes(BigInt)) return { kind: 'bigint', types: ['string'], ...evidence };
+    if (isDate) return { kind: 'date', types: ['string'], ...hints };
+    if (classes.includes(BigInt)) return { kind: 'bigint', types: ['string'], ...hints };
   }
   if (mayBe('object') && !('properties' in written)) {
     const { discriminator, keepDiscriminatorProperty: keepsTag = false } =
@@ -159,12 +159,12 @@ function resolveSingle(property: Property, evidence: Evidence, design: unknown):
         tag: discriminator.property,
         keepsTag,
         variants,
-        ...evidence,
+        ...hints,
       };
     }
     const type = nestedClassOf(property);
     const isSaidPrimitive = classes.slice(0, 2).some((said) => primitiveOf(said));
-    if (type && !isSaidPrimitive) return { kind: 'dto', types: ['object'], type, ...evidence };
+    if (type && !isSaidPrimitive) return { kind: 'dto', types: ['object'], type, ...hints };
     if (property.nested) {
       throw new Error(
         `${property.label}: the class that @ValidateNested() checks is unknown. Add @Type(() => TheClass).`,
@@ -178,15 +178,15 @@ function resolveSingle(property: Property, evidence: Evidence, design: unknown):
     (isUnion(documented.keywords) ? [] : undefined) ??
     classes.map(primitiveOf).find(Boolean) ??
     (documented.type === 'object' ? ['object'] : undefined);
-  if (types) return { kind: 'json', types, ...evidence };
+  if (types) return { kind: 'json', types, ...hints };
   throw new Error(
-    evidence.written === property.written
+    hints.written === property.written
       ? `${property.label}: its type is unknown at run time. Add a validator such as @IsString(), @Type(() => TheClass) or @McpField({ type }).`
       : `${property.label}: the type of its items is unknown at run time. Add a validator such as @IsString({ each: true }), @Type(() => TheClass) or @McpField({ items }).`,
   );
 }
 
-function knownTypes({ validators, written }: Evidence, label: string): JsonType[] | undefined {
+function knownTypes({ validators, written }: TypeHints, label: string): JsonType[] | undefined {
   const stated = statedTypes(written);
   const checked = checkedTypes(validators, label);
   return stated && checked ? commonTypes(stated, checked) : (stated ?? checked);

@@ -3,7 +3,7 @@ import type { Direction } from '../dto-class.js';
 import { mapSubschemas, memberOf, partsOf } from '../json-schema/subschemas.js';
 import { arrayOrEmpty } from '../json-types.js';
 import { memoize } from '../memoize.js';
-import { type Breach, HOST_RULES, type HostRule } from './host-rules.js';
+import { type Violation, HOST_RULES, type HostRule } from './host-rules.js';
 
 /** Something in a tool that some hosts refuse. */
 export interface HostFinding {
@@ -44,8 +44,8 @@ const SCHEMA_CHECKS = {
 
 export function toolFindings(...tool: Parameters<Required<HostRule>['tool']>): HostFinding[] {
   return TOOL_CHECKS.flatMap(({ id: rule, check }) => {
-    const breach = check(...tool);
-    return breach ? [{ rule, subject: 'tool', message: breach.message, isFixed: false }] : [];
+    const violation = check(...tool);
+    return violation ? [{ rule, subject: 'tool', message: violation.message, isFixed: false }] : [];
   });
 }
 
@@ -59,7 +59,7 @@ function fit(source: JsonObject, subject: Direction): FittedSchema {
   const record = (
     rule: string,
     pointer: string,
-    { message, safe }: Breach,
+    { message, safe }: Violation,
   ): JsonObject | undefined => {
     findings.push({ rule, subject, pointer, message, isFixed: Boolean(safe) });
     return safe || undefined;
@@ -67,15 +67,15 @@ function fit(source: JsonObject, subject: Direction): FittedSchema {
   const { ofRoot, ofParts } = SCHEMA_CHECKS[subject];
   let root = source;
   for (const { id, check } of ofRoot) {
-    const breach = check(root);
-    if (breach) root = record(id, '#', breach) ?? root;
+    const violation = check(root);
+    if (violation) root = record(id, '#', violation) ?? root;
   }
   const visit = (part: JsonObject, pointer: string, mayLoosen: boolean): JsonObject => {
     const location = { root, pointer, mayLoosen };
     let own = part;
     for (const { id, check } of ofParts) {
-      const breach = check(own, location);
-      if (breach) own = record(id, pointer, breach) ?? own;
+      const violation = check(own, location);
+      if (violation) own = record(id, pointer, violation) ?? own;
     }
     return mapSubschemas(own, (child, steps) =>
       visit(child, `${pointer}/${steps.join('/')}`, mayLoosen && !inverts(part, steps[0], root)),

@@ -19,12 +19,12 @@ export interface SchemaLocation {
 }
 
 /** What a rule found, with the form to list in its place if there is a safe one. */
-export interface Breach {
+export interface Violation {
   readonly message: string;
   readonly safe?: JsonObject | false;
 }
 
-type Check<Subject extends unknown[]> = (...subject: Subject) => Breach | false | undefined;
+type Check<Subject extends unknown[]> = (...subject: Subject) => Violation | false | undefined;
 
 /** A rule is about the tool itself, the root of its schema, or every part of that schema. */
 export interface HostRule {
@@ -157,7 +157,7 @@ export const HOST_RULES: Readonly<Record<string, HostRule>> = {
         safe:
           mayLoosen &&
           without(
-            schema.format ? schema : noting(schema, `Must match /${schema.pattern}/.`),
+            schema.format ? schema : withAddedNote(schema, `Must match /${schema.pattern}/.`),
             'pattern',
           ),
       },
@@ -229,11 +229,11 @@ function withInclusiveBounds(schema: JsonObject, mayLoosen: boolean): JsonObject
   let safe = rest;
   if (typeof above === 'number' && above >= Number(rest.minimum ?? -Infinity)) {
     safe = { ...safe, minimum: isWhole ? Math.floor(above) + 1 : above };
-    if (!isWhole) safe = noting(safe, `Must be greater than ${above}.`);
+    if (!isWhole) safe = withAddedNote(safe, `Must be greater than ${above}.`);
   }
   if (typeof below === 'number' && below <= Number(rest.maximum ?? Infinity)) {
     safe = { ...safe, maximum: isWhole ? Math.ceil(below) - 1 : below };
-    if (!isWhole) safe = noting(safe, `Must be less than ${below}.`);
+    if (!isWhole) safe = withAddedNote(safe, `Must be less than ${below}.`);
   }
   return safe;
 }
@@ -243,7 +243,7 @@ function without(schema: JsonObject, keyword: string): JsonObject {
   return rest;
 }
 
-function noting(schema: JsonObject, note: string): JsonObject {
+function withAddedNote(schema: JsonObject, note: string): JsonObject {
   const { description } = schema;
   return {
     ...schema,

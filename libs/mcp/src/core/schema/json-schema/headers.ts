@@ -17,10 +17,10 @@ export function headersOf(root: JsonObject): HeaderParam[] {
     .map(toHeader);
   const seen = new Map<string, HeaderParam>();
   for (const header of headers) {
-    const twin = seen.get(header.name.toLowerCase());
-    if (twin) {
+    const duplicate = seen.get(header.name.toLowerCase());
+    if (duplicate) {
       throw new Error(
-        `"${twin.path.join('.')}" and "${header.path.join('.')}" have the same ${HEADER_KEYWORD}, "${header.name}" (letter case makes no difference). Rename one.`,
+        `"${duplicate.path.join('.')}" and "${header.path.join('.')}" have the same ${HEADER_KEYWORD}, "${header.name}" (letter case makes no difference). Rename one.`,
       );
     }
     seen.set(header.name.toLowerCase(), header);

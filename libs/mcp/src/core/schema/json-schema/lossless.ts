@@ -1,16 +1,16 @@
 const MAX_NUMBER_LENGTH = 64;
 
 /** How many more items and members may be parsed. */
-export interface Allowance {
+export interface ParseBudget {
   values: number;
 }
 
 /**
  * Parses JSON text. Gives `undefined` if the text is not JSON, nests deeper than `maxDepth`, uses
- * up the allowance, or holds a number that would lose precision as a double.
+ * up the budget, or holds a number that would lose precision as a double.
  */
-export function parseLossless(text: string, maxDepth: number, allowance: Allowance): unknown {
-  if (!isSafeToParse(text, maxDepth, allowance)) return undefined;
+export function parseLossless(text: string, maxDepth: number, budget: ParseBudget): unknown {
+  if (!isSafeToParse(text, maxDepth, budget)) return undefined;
   try {
     return JSON.parse(text);
   } catch {
@@ -18,7 +18,7 @@ export function parseLossless(text: string, maxDepth: number, allowance: Allowan
   }
 }
 
-function isSafeToParse(text: string, maxDepth: number, allowance: Allowance): boolean {
+function isSafeToParse(text: string, maxDepth: number, budget: ParseBudget): boolean {
   let depth = 0;
   let inString = false;
   for (const [token] of text.matchAll(/\\.|["[\]{},]|\d[\d.eE+-]*/g)) {
@@ -27,7 +27,7 @@ function isSafeToParse(text: string, maxDepth: number, allowance: Allowance): bo
     else if (token === ']' || token === '}') depth--;
     else if (token === ',' || token === '[' || token === '{') {
       if (token !== ',') depth++;
-      if (depth > maxDepth || --allowance.values < 0) return false;
+      if (depth > maxDepth || --budget.values < 0) return false;
     } else if (!isExact(token)) return false;
   }
   return true;

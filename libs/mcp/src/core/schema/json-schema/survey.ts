@@ -2,7 +2,7 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { pathTo } from '../problems.js';
 import type { Problem } from '../schema.js';
-import type { Outline } from './outline.js';
+import type { SchemaShape } from './schema-shape.js';
 
 /** Arguments within these sizes are cheap to check in full, so the model hears of every problem. */
 export const SMALL = { values: 1_000, textLength: 1_000 } as const;
@@ -14,10 +14,10 @@ const UNITS_PER_CHARACTER = 3;
  * The first value in large arguments that is beyond its published size. It is looked for before any
  * other check, because a validator may otherwise spend seconds on items that are too many anyway.
  */
-export function oversizedIn(args: JsonObject, outline: Outline): Problem | undefined {
+export function oversizedIn(args: JsonObject, shape: SchemaShape): Problem | undefined {
   const { isMany, hasLongText } = sizeOf(args, SMALL);
   if (!isMany && !hasLongText) return undefined;
-  const find = (value: unknown, own: Outline): Oversized | undefined => {
+  const find = (value: unknown, own: SchemaShape): Oversized | undefined => {
     if (own.isRewritten || own.isOpen) return undefined;
     const message = typeof value === 'string' ? tooLong(value, own) : isMany && tooMany(value, own);
     if (message) return { keys: [], message };
@@ -27,7 +27,7 @@ export function oversizedIn(args: JsonObject, outline: Outline): Problem | undef
     }
     return undefined;
   };
-  const found = find(args, outline);
+  const found = find(args, shape);
   if (!found) return undefined;
   return { path: found.keys.reduce<string>(pathTo, ''), message: found.message, endsSearch: true };
 }
@@ -54,16 +54,16 @@ export function sizeOf(
   return { isMany: false, hasLongText };
 }
 
-function tooLong({ length }: string, outline: Outline): string | false {
+function tooLong({ length }: string, shape: SchemaShape): string | false {
   if (length <= SMALL.textLength) return false;
-  const max = outline.upperBound('string');
+  const max = shape.upperBound('string');
   return length > max * UNITS_PER_CHARACTER && `must have at most ${max} characters`;
 }
 
-function tooMany(value: unknown, outline: Outline): string | false {
+function tooMany(value: unknown, shape: SchemaShape): string | false {
   if (typeof value !== 'object' || value === null) return false;
   const isList = Array.isArray(value);
-  const max = outline.upperBound(isList ? 'array' : 'object');
+  const max = shape.upperBound(isList ? 'array' : 'object');
   if (max === Infinity) return false;
   const count = isList ? value.length : Object.keys(value).length;
   return count > max && `must have at most ${max} ${isList ? 'items' : 'properties'}, not ${count}`;
@@ -71,12 +71,12 @@ function tooMany(value: unknown, outline: Outline): string | false {
 
 function* membersOf(
   value: unknown,
-  outline: Outline,
-): Generator<[key: string | number, member: unknown, outline: Outline | undefined]> {
+  shape: SchemaShape,
+): Generator<[key: string | number, member: unknown, shape: SchemaShape | undefined]> {
   if (Array.isArray(value)) {
-    for (let at = 0; at < value.length; at++) yield [at, value[at], outline.item(at)];
+    for (let at = 0; at < value.length; at++) yield [at, value[at], shape.item(at)];
   } else if (isObject(value)) {
-    const own = outline.narrow(value);
+    const own = shape.narrow(value);
     for (const key of Object.keys(value)) yield [key, value[key], own.property(key)];
   }
 }

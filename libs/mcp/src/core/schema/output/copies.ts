@@ -4,7 +4,7 @@
 import { isDeepStrictEqual, types } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { classOf } from '../dto-class.js';
-import { exposureOf } from '../exposure.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import type { DtoClass } from '../schema.js';
 import { hasToJson, pendingKindOf } from './built-ins.js';
 import { recordSerialized, serializationOf, type Serialized } from './serialized.js';
@@ -57,20 +57,20 @@ export class Copies {
       return isInner && !madeBy ? shown : copy;
     }
     if (shown === source) return copy;
-    const exposure = applied && exposureOf.output(applied);
+    const metadata = applied && transformerMetadataOf.output(applied);
     const byDecorators = serialized.get(source);
     const merged: JsonObject = {};
     for (const [name, member] of Object.entries(copy)) {
-      const key = keyIn(source, exposure ? exposure.keyOf(name) : name);
-      const shownAs = byDecorators ? exposureOf.output(byDecorators).nameOf(key) : key;
+      const key = keyIn(source, metadata ? metadata.keyOf(name) : name);
+      const shownAs = byDecorators ? transformerMetadataOf.output(byDecorators).nameOf(key) : key;
       const held: unknown = Reflect.get(source, key);
       if (!Object.hasOwn(shown, shownAs)) {
         // A `toJSON` that only runs class-transformer leaves groups to the serializer.
-        const isGrouped = byDecorators && exposure?.grouped.has(key);
+        const isGrouped = byDecorators && metadata?.grouped.has(key);
         if (isGrouped || !Object.hasOwn(source, key)) merged[name] = member;
-      } else if (byDecorators && (!exposure || exposure.transformerOf(key))) {
+      } else if (byDecorators && (!metadata || metadata.transformerOf(key))) {
         merged[name] = member;
-      } else if (isContainer(member) && isContainer(held) && !exposure?.transformerOf(key)) {
+      } else if (isContainer(member) && isContainer(held) && !metadata?.transformerOf(key)) {
         if (!madeBy) this.#showAs(member, held, shown[shownAs]);
         merged[name] = member;
       } else if (madeBy && isContainer(held)) merged[name] = member;
@@ -79,7 +79,7 @@ export class Copies {
     // class-transformer sees only own properties, and a Mongoose document has its data elsewhere.
     for (const [name, member] of isComplete && !byDecorators ? Object.entries(shown) : []) {
       const isNew = !Object.hasOwn(source, name) && !Object.hasOwn(copy, name);
-      if (isNew && !exposure?.decorated.has(name) && exposure?.shows(name)) merged[name] = member;
+      if (isNew && !metadata?.decorated.has(name) && metadata?.shows(name)) merged[name] = member;
     }
     return merged;
   }

@@ -1,11 +1,16 @@
 // Decides once, for a class and what is declared of it, what becomes of each property.
 import type { JsonObject } from '../../protocol/json.js';
 import { isDtoClass, lineageOf } from '../dto-class.js';
-import { chained, type Exposure, exposureOf, type NamedType } from '../exposure.js';
+import {
+  chained,
+  type TransformerMetadata,
+  transformerMetadataOf,
+  type NamedType,
+} from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { eitherChange, isSameData, type Origin } from './copies.js';
-import type { Shape } from './shape.js';
+import type { OutputShape } from './shape.js';
 import { keyIn, spelling } from './source-search.js';
 
 /**
@@ -53,7 +58,7 @@ export function namedBy(rule: Rule | undefined, owner: object): Named {
 
 interface Layer {
   readonly type: DtoClass;
-  readonly exposure: Exposure;
+  readonly metadata: TransformerMetadata;
   readonly role: 'copied' | 'named' | 'output';
 }
 
@@ -65,13 +70,13 @@ class PlanCache {
   readonly next = memoize((_type: object) => new PlanCache());
 }
 
-const cachesOf = memoize((_shape: Shape): Record<State, PlanCache> => ({
+const cachesOf = memoize((_shape: OutputShape): Record<State, PlanCache> => ({
   instance: new PlanCache(),
   sent: new PlanCache(),
   serialized: new PlanCache(),
 }));
 
-export function planOf(shape: Shape, classes: Classes): Plan {
+export function planOf(shape: OutputShape, classes: Classes): Plan {
   let cache = cachesOf(shape)[classes.state].next(classes.own);
   for (const type of classes.copied) cache = cache.next(type.prototype);
   for (const type of classes.named) cache = cache.next(type);
@@ -87,14 +92,14 @@ export class Plan {
   /** The DTO whose getters, transforms and `toJSON` need a plain object to be an instance of it. */
   readonly adopter: DtoClass | undefined;
   /** Plain data must not depend on class-transformer's storage, which a bundler may have split. */
-  readonly #own: Exposure | undefined;
+  readonly #own: TransformerMetadata | undefined;
   readonly #layers: readonly Layer[];
   /** class-transformer ignores a class's `@Exclude()` in its subclasses, and we don't. */
   readonly #checksOwn: boolean;
   readonly #rules = new Map<string, Rule | undefined>();
 
   constructor(
-    private readonly shape: Shape,
+    private readonly shape: OutputShape,
     private readonly classes: Classes,
   ) {
     const { state, own, copied, named } = classes;
@@ -102,27 +107,27 @@ export class Plan {
     const all = [...new Set([...copied, ...named, ...(dto ? [dto] : [])])].filter(isDtoClass);
     const isOwn = (type: DtoClass): boolean => lineageOf(own).includes(type);
     const isLiteral = own === Object;
-    this.#own = isDtoClass(own) ? exposureOf.output(own) : undefined;
+    this.#own = isDtoClass(own) ? transformerMetadataOf.output(own) : undefined;
     this.#checksOwn = state !== 'serialized' || all.some(isOwn);
     this.#layers = all
       .filter((type) => !isOwn(type) && !copied.some((each) => each.prototype instanceof type))
       .map((type) => ({
         type,
-        exposure: exposureOf.output(type),
+        metadata: transformerMetadataOf.output(type),
         role: type === dto ? 'output' : copied.includes(type) ? 'copied' : 'named',
       }));
     const output = this.#layers.find(({ role }) => role === 'output');
-    const adopts = (isLiteral || state === 'serialized') && output?.exposure.isDecorated;
+    const adopts = (isLiteral || state === 'serialized') && output?.metadata.isDecorated;
     this.adopter = adopts ? dto : undefined;
     // An instance gains no property from `output`, since a getter of it may load a relation.
     const adding = this.#layers.filter(
       ({ role }) => role === 'named' || (role === 'output' && adopts),
     );
     const exposed = state === 'serialized' ? [] : (this.#own?.exposed ?? []);
-    this.added = [...new Set([...exposed, ...adding.flatMap(({ exposure }) => exposure.exposed)])];
+    this.added = [...new Set([...exposed, ...adding.flatMap(({ metadata }) => metadata.exposed)])];
     this.extendsBuiltIn = !isLiteral && !lineageOf(own).every(isDtoClass);
-    this.isPlain = [this.#own, ...this.#layers.map(({ exposure }) => exposure)].every(
-      (exposure) => !exposure?.isDecorated && !exposure?.types.size,
+    this.isPlain = [this.#own, ...this.#layers.map(({ metadata }) => metadata)].every(
+      (metadata) => !metadata?.isDecorated && !metadata?.types.size,
     );
   }
 
@@ -167,7 +172,7 @@ export class Plan {
   adopt(value: JsonObject): JsonObject {
     if (!this.adopter) return value;
     const copy = { ...value };
-    const { decorated } = exposureOf.output(this.adopter);
+    const { decorated } = transformerMetadataOf.output(this.adopter);
     for (const [name, { key }] of this.shape.fields ?? []) {
       if (!(key in copy) && name in copy && !decorated.has(name)) copy[key] = copy[name];
     }
@@ -193,19 +198,19 @@ export class Plan {
     let onlyIfAdded = false;
 
     for (const layer of this.#layers) {
-      const { type, exposure, role } = layer;
+      const { type, metadata, role } = layer;
       const known = this.#propertyIn(layer, property, name);
-      if (!exposure.shows(known)) {
-        if (role !== 'copied' || exposure.decorated.has(known)) return undefined;
+      if (!metadata.shows(known)) {
+        if (role !== 'copied' || metadata.decorated.has(known)) return undefined;
         onlyIfAdded = true;
       }
       // A copy keeps the names that another class or an interceptor has given it.
       const keepsName = role === 'copied' && (own !== undefined || known !== name);
-      if (!keepsName) name = exposure.nameOf(known);
+      if (!keepsName) name = metadata.nameOf(known);
       if (role === 'copied' && !own) property = known;
-      types.push(exposure.types.get(known));
+      types.push(metadata.types.get(known));
 
-      const all = exposure.transformsOf(known, state === 'sent');
+      const all = metadata.transformsOf(known, state === 'sent');
       const fresh = all.filter((each) => !transforms.includes(each));
       if (fresh.length === 0) continue;
       const label = `${type.name}.${known}`;
@@ -227,14 +232,14 @@ export class Plan {
   }
 
   /** What a further class calls the property that so far has `name` in JSON. */
-  #propertyIn({ exposure, role }: Layer, property: string, name: string): string {
-    const { decorated } = exposure;
+  #propertyIn({ metadata, role }: Layer, property: string, name: string): string {
+    const { decorated } = metadata;
     const declares = (key: string): boolean =>
       decorated.has(key) || (role === 'output' && this.shape.fields?.get(key)?.key === key);
     // A row may already have the name that `@Expose()` gives to a property.
-    const byName = decorated.has(name) ? name : exposure.keyOf(name);
+    const byName = decorated.has(name) ? name : metadata.keyOf(name);
     // An entity exposes `_id` as `id`, and its DTO excludes `_id` and declares `id`.
-    if (declares(byName) && !exposure.shows(property)) return byName;
+    if (declares(byName) && !metadata.shows(property)) return byName;
     if (decorated.has(property)) return property;
     if (declares(byName)) return byName;
     if (declares(property)) return property;

@@ -4,7 +4,7 @@ import type { JsonObject } from '../../protocol/json.js';
 import { memoize } from '../memoize.js';
 import { hasToJson } from './built-ins.js';
 import { type Named, namedBy, type Plan, type Rule } from './plan.js';
-import type { Member, Shape } from './shape.js';
+import type { Member, OutputShape } from './shape.js';
 
 /** Gives the JSON of a member that is no string and no finite number. */
 export interface MemberWalk {
@@ -16,7 +16,7 @@ export type RowCopier = (row: object, walk: MemberWalk) => JsonObject | undefine
 
 /** A position in the rows of a list, which remembers what served there last. */
 export interface Position {
-  readonly shape: Shape;
+  readonly shape: OutputShape;
   readonly named: Named;
   copier?: RowCopier;
   misses: number;
@@ -34,7 +34,7 @@ const METHODS = ['toJSON', 'then', 'next', 'subscribe', 'arrayBuffer'];
 const copiersOf = memoize((_plan: Plan) => new Map<string, RowCopier | undefined>());
 
 /** The copier for rows like `row`, unless the plan leaves something to decide for each of them. */
-export function copierFor(row: object, plan: Plan, shape: Shape): RowCopier | undefined {
+export function copierFor(row: object, plan: Plan, shape: OutputShape): RowCopier | undefined {
   const keys = Object.keys(row);
   if (keys.length > MAX_KEYS || plan.extendsBuiltIn) return undefined;
   const copiers = copiersOf(plan);
@@ -52,7 +52,7 @@ interface Column extends Member {
   readonly rule: Rule;
 }
 
-function columnsOf(keys: readonly string[], plan: Plan, shape: Shape): Column[] | undefined {
+function columnsOf(keys: readonly string[], plan: Plan, shape: OutputShape): Column[] | undefined {
   const byName = new Map<string, { key: string; rule: Rule }>();
   for (const key of new Set([...keys, ...plan.added])) {
     const rule = plan.ruleOf(key);
@@ -72,10 +72,10 @@ function compile(
   prototype: object | null,
   keys: readonly string[],
   plan: Plan,
-  shape: Shape,
+  shape: OutputShape,
 ): RowCopier | undefined {
   for (const _inherited in prototype) return undefined;
-  if (shape.outline.isUnion || (plan.adopter && hasToJson(plan.adopter.prototype)))
+  if (shape.schemaShape.isUnion || (plan.adopter && hasToJson(plan.adopter.prototype)))
     return undefined;
   const columns = columnsOf(keys, plan, shape);
   if (!columns) return undefined;

@@ -4,7 +4,7 @@ import { type ClassTransformOptions, instanceToPlain, TransformationType } from 
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
 import { isObject } from '../../protocol/json.js';
 import { isClass, isLiteral } from '../dto-class.js';
-import { isStorageShared } from '../exposure.js';
+import { isStorageShared } from '../transformer-metadata.js';
 import type { DtoClass } from '../schema.js';
 
 /** How class-transformer has made a plain object. */
@@ -121,7 +121,7 @@ export function recordSerialized<T>(serialized: Serialized, work: () => T): T {
 
 /** Whether this version of class-transformer can be watched. The boot fails if it can't. */
 export function canWatchTransformer(): boolean {
-  // With two builds loaded, plain data is still served, and `exposureOf` refuses each class.
+  // With two builds loaded, plain data is still served, and `transformerMetadataOf` refuses each class.
   if (!isStorageShared()) return true;
   class Sample {
     inner: Sample | undefined;

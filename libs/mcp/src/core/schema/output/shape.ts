@@ -1,7 +1,7 @@
 import type { JsonObject } from '../../protocol/json.js';
 import { classOf } from '../dto-class.js';
-import { exposureOf } from '../exposure.js';
-import { ANYTHING, type Outline } from '../json-schema/outline.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
+import { ANYTHING, type SchemaShape } from '../json-schema/schema-shape.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 
@@ -22,7 +22,7 @@ interface Variant {
 
 /** A property that a shape lets through. */
 export interface Member {
-  readonly shape: Shape;
+  readonly shape: OutputShape;
   /** It is optional and can't be `null`, so `null` stands for its absence. */
   readonly dropsNull: boolean;
 }
@@ -30,7 +30,7 @@ export interface Member {
 export function hasTransforms(root: Declared): boolean {
   const all = new Set<Declared | undefined>([root]);
   for (const each of all) {
-    if (each?.dto && exposureOf.output(each.dto).transformed.length > 0) return true;
+    if (each?.dto && transformerMetadataOf.output(each.dto).transformed.length > 0) return true;
     const parts = [...(each?.fields?.() ?? []), ...(each?.union?.variants ?? [])];
     for (const { declared } of [...parts, { declared: each?.item }]) all.add(declared);
   }
@@ -39,21 +39,21 @@ export function hasTransforms(root: Declared): boolean {
 
 const UNDECLARED: Declared = {};
 
-const shapesOf = memoize((outline: Outline) =>
-  memoize((declared: Declared) => new Shape(outline, declared)),
+const shapesOf = memoize((schemaShape: SchemaShape) =>
+  memoize((declared: Declared) => new OutputShape(schemaShape, declared)),
 );
 
 /** What `output` declares at one position of a result. */
-export class Shape {
+export class OutputShape {
   #fields: ReadonlyMap<string, Member & { key: string }> | undefined;
-  #item: Shape | undefined;
+  #item: OutputShape | undefined;
 
-  static of(outline: Outline, declared = UNDECLARED): Shape {
-    return shapesOf(outline)(declared);
+  static of(schemaShape: SchemaShape, declared = UNDECLARED): OutputShape {
+    return shapesOf(schemaShape)(declared);
   }
 
   constructor(
-    readonly outline: Outline,
+    readonly schemaShape: SchemaShape,
     readonly declared: Declared,
   ) {}
 
@@ -71,21 +71,21 @@ export class Shape {
   member(name: string): Member | undefined {
     if (this === ANY_SHAPE) return ANY_MEMBER;
     if (this.fields) return this.fields.get(name);
-    return this.outline.property(name) && this.#at(name, this.declared.item);
+    return this.schemaShape.property(name) && this.#at(name, this.declared.item);
   }
 
-  item(index: number): Shape {
+  item(index: number): OutputShape {
     if (this === ANY_SHAPE) return this;
-    const { declared, outline } = this;
-    const item = outline.item(index);
-    if (this.#item?.outline === item) return this.#item;
-    return (this.#item = Shape.of(item, declared.dto ? declared : declared.item));
+    const { declared, schemaShape } = this;
+    const item = schemaShape.item(index);
+    if (this.#item?.schemaShape === item) return this.#item;
+    return (this.#item = OutputShape.of(item, declared.dto ? declared : declared.item));
   }
 
   /** Leaves out the alternatives of a schema's union that `view` clearly does not match. */
-  narrow(view: JsonObject): Shape {
-    const outline = this.outline.narrow(view);
-    return outline === this.outline ? this : Shape.of(outline, this.declared);
+  narrow(view: JsonObject): OutputShape {
+    const schemaShape = this.schemaShape.narrow(view);
+    return schemaShape === this.schemaShape ? this : OutputShape.of(schemaShape, this.declared);
   }
 
   /** The variant of a DTO's union that a value is, by its tag or else by its class. */
@@ -99,15 +99,15 @@ export class Shape {
   }
 
   #at(name: string, declared: Declared | undefined): Member {
-    const named = this.outline.member(name);
+    const named = this.schemaShape.member(name);
     return {
-      shape: Shape.of(this.outline.property(name) ?? ANYTHING, declared),
-      dropsNull: named?.required === false && !named.outline.types.includes('null'),
+      shape: OutputShape.of(this.schemaShape.property(name) ?? ANYTHING, declared),
+      dropsNull: named?.required === false && !named.shape.types.includes('null'),
     };
   }
 }
 
 /** The shape of a result with no `output`. */
-export const ANY_SHAPE: Shape = Shape.of(ANYTHING);
+export const ANY_SHAPE: OutputShape = OutputShape.of(ANYTHING);
 
 const ANY_MEMBER: Member = { shape: ANY_SHAPE, dropsNull: false };

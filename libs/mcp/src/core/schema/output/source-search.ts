@@ -113,7 +113,7 @@ export class SourceSearch {
 }
 
 /** Whether more of the keys that the two share have the same value than a different one. */
-export function mostlyAgree(copy: JsonObject, source: JsonObject): boolean {
+export function hasMostlySameValues(copy: JsonObject, source: JsonObject): boolean {
   let balance = 0;
   for (const [name, value] of Object.entries(copy)) {
     const key = keyIn(source, name);

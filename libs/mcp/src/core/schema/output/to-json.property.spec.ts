@@ -4,10 +4,10 @@ import fc from 'fast-check';
 import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileOutput } from '../compile/compile.js';
 import { APP_COPIES } from './copies.js';
-import { lazyOutline, pruned } from '../json-schema/convert.js';
-import { Outline } from '../json-schema/outline.js';
+import { lazyShape, pruned } from '../json-schema/convert.js';
+import { SchemaShape } from '../json-schema/schema-shape.js';
 import { recordSerialized } from './serialized.js';
-import { ANY_SHAPE, Shape } from './shape.js';
+import { ANY_SHAPE, OutputShape } from './shape.js';
 import { toJson } from './to-json.js';
 import { trace } from './trace.js';
 
@@ -90,7 +90,7 @@ function classesFrom(recipes) {
   return classes;
 }
 
-class Foreign {}
+class ValueOfOtherClass {}
 
 class Wrapped {
   constructor(private readonly value: unknown) {}
@@ -111,7 +111,8 @@ function valueFrom(recipe, classes, usesToJson) {
     }
     if (!members) return usesToJson && hasToJson ? new Wrapped(leaf) : leaf;
     const type = typed ?? (kind === 'instance' ? classes[index] : undefined);
-    const object = kind === 'instance' ? new type() : kind === 'foreign' ? new Foreign() : {};
+    const object =
+      kind === 'instance' ? new type() : kind === 'foreign' ? new ValueOfOtherClass() : {};
     for (const [key, member] of Object.entries(members)) {
       object[key] = build(member, classes[type?.types[key]]);
     }
@@ -166,11 +167,14 @@ describe('a long list, whose rows are compiled', () => {
         const classes = classesFrom(classRecipes);
         const fields = () => [...KEYS, 'a_renamed'].map((key) => ({ name: key, key }));
         const properties = { a: { type: 'string' }, b: { properties: { c: {} } }, d: {} };
-        const outline = Outline.of({ type: 'array', items: { type: 'object', properties } });
-        const dto = Shape.of(outline, { dto: classes[index], fields });
+        const schemaShape = SchemaShape.of({
+          type: 'array',
+          items: { type: 'object', properties },
+        });
+        const dto = OutputShape.of(schemaShape, { dto: classes[index], fields });
         const kinds = rowRecipes.map((recipe) => valueFrom(recipe, classes, true)[0]);
         const rows = Array.from({ length: 9 }, (_, at) => kinds[at % kinds.length]);
-        for (const shape of [ANY_SHAPE, Shape.of(outline), dto]) {
+        for (const shape of [ANY_SHAPE, OutputShape.of(schemaShape), dto]) {
           const alone = attempt(() => rows.map((row) => toJson([row], shape)[0]), FAULT);
           const together = attempt(() => toJson(rows, shape), FAULT);
           expect(JSON.stringify(together)).toBe(JSON.stringify(alone));
@@ -250,7 +254,7 @@ describe('a DTO as the output', () => {
       };
       return fc
         .tuple(
-          fc.constantFrom(Tree, Branch, Foreign, Object),
+          fc.constantFrom(Tree, Branch, ValueOfOtherClass, Object),
           fc.record(fields, { requiredKeys: ['count'] }),
         )
         .map(([type, data]) => Object.assign(new type(), data));
@@ -349,8 +353,8 @@ describe('a result is written as class-transformer and JSON.stringify would writ
       }),
     );
     const output = compileOutput([Whole]);
-    const outline = lazyOutline(() => output.json);
-    const prune = (json: unknown) => pruned(json, outline());
+    const schemaShape = lazyShape(() => output.json);
+    const prune = (json: unknown) => pruned(json, schemaShape());
     fc.assert(
       fc.property(whole(3), (data) => {
         const plain = instanceToPlain([Object.assign(new Whole(), data)]);

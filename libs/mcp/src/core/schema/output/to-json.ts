@@ -1,9 +1,9 @@
 // The one walk over a result. What becomes of each property is decided in plan.ts.
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { classOf, isLiteral } from '../dto-class.js';
-import type { NamedType } from '../exposure.js';
+import type { NamedType } from '../transformer-metadata.js';
 import { pruned } from '../json-schema/convert.js';
-import { ANYTHING } from '../json-schema/outline.js';
+import { ANYTHING } from '../json-schema/schema-shape.js';
 import { pathTo } from '../problems.js';
 import type { DtoClass } from '../schema.js';
 import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
@@ -12,7 +12,7 @@ import { isoDate } from './iso-date.js';
 import { type Named, namedBy, NONE, type Plan, planOf, type Rule } from './plan.js';
 import { copierFor, type Position } from './row-copier.js';
 import { recordSerialized, type Serialized } from './serialized.js';
-import { ANY_SHAPE, type Member, Shape } from './shape.js';
+import { ANY_SHAPE, type Member, OutputShape } from './shape.js';
 import { trace } from './trace.js';
 
 /** A shorter list is not worth the search for a compiled copier. */
@@ -36,7 +36,7 @@ export class Walk {
 
   constructor(private readonly state: 'instance' | 'sent' = 'instance') {}
 
-  json(value: unknown, shape: Shape, named: Named): unknown {
+  json(value: unknown, shape: OutputShape, named: Named): unknown {
     if (typeof value === 'string' || typeof value === 'boolean' || value === null) return value;
     if (typeof value === 'number') return Number.isFinite(value) ? value : null;
     if (typeof value === 'bigint') return value.toString();
@@ -81,7 +81,7 @@ export class Walk {
     return result;
   }
 
-  planOf(value: object, shape: Shape, named: Named, origin?: Origin): Plan {
+  planOf(value: object, shape: OutputShape, named: Named, origin?: Origin): Plan {
     const own = isLiteral(value) ? Object : (classOf(value) ?? Object);
     const applied = origin?.applied;
     return planOf(shape, {
@@ -125,16 +125,16 @@ export class Walk {
     return json;
   }
 
-  #variant(value: object, shape: Shape, named: Named): unknown {
+  #variant(value: object, shape: OutputShape, named: Named): unknown {
     const variant = shape.variantOf(value);
     // No variant matches. The empty object has no tag, so it fails the output check that follows.
     if (!variant) return {};
-    const json = this.#object(value, Shape.of(ANYTHING, variant.declared), named);
+    const json = this.#object(value, OutputShape.of(ANYTHING, variant.declared), named);
     const tag = shape.declared.union?.tag ?? '';
-    return pruned(isObject(json) ? { ...json, [tag]: variant.name } : json, shape.outline);
+    return pruned(isObject(json) ? { ...json, [tag]: variant.name } : json, shape.schemaShape);
   }
 
-  #object(value: object, shape: Shape, named: Named): unknown {
+  #object(value: object, shape: OutputShape, named: Named): unknown {
     if (!hasToJson(value)) return this.#members(value, shape, named);
     const serialized: Serialized = new Map();
     const shown = recordSerialized(serialized, () => value.toJSON());
@@ -145,7 +145,7 @@ export class Walk {
     return this.#members(shown, shape, named);
   }
 
-  #members(value: object, shape: Shape, named: Named): unknown {
+  #members(value: object, shape: OutputShape, named: Named): unknown {
     if (Array.isArray(value)) return this.#items(value, shape, named);
     if (!isObject(value)) return undefined;
     const origin = this.#copies.originOf(value);
@@ -176,7 +176,7 @@ export class Walk {
     return this.#record(view, shape, (name) => namedBy(typed.get(name), origin?.source ?? value));
   }
 
-  #items(items: readonly unknown[], shape: Shape, named: Named): unknown[] {
+  #items(items: readonly unknown[], shape: OutputShape, named: Named): unknown[] {
     if (items.length >= MIN_ROWS) return this.#rows(items, { shape, named, misses: 0 });
     const json: unknown[] = [];
     for (let index = 0; index < items.length; index++) {
@@ -188,7 +188,7 @@ export class Walk {
   }
 
   /** `view` is under its masks already, one level deep. */
-  #record(view: JsonObject, union: Shape, namedFor?: (name: string) => Named): unknown {
+  #record(view: JsonObject, union: OutputShape, namedFor?: (name: string) => Named): unknown {
     const shape = union.narrow(view);
     const json: JsonObject = {};
     if (shape.fields) {
@@ -205,7 +205,7 @@ export class Walk {
       }
     }
     // A union can be narrowed further once dates and nested objects are JSON.
-    return shape === union ? json : pruned(json, union.outline);
+    return shape === union ? json : pruned(json, union.schemaShape);
   }
 
   #put(json: JsonObject, name: string, held: unknown, member: Member, named: Named = NONE): void {

@@ -2,7 +2,7 @@
 import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { classOf, isDtoClass, isLiteral } from '../dto-class.js';
-import { type Exposure, exposureOf } from '../exposure.js';
+import { type TransformerMetadata, transformerMetadataOf } from '../transformer-metadata.js';
 import type { DtoClass } from '../schema.js';
 import { hasToJson, pendingKindOf } from './built-ins.js';
 import type { Copies, Origin } from './copies.js';
@@ -11,7 +11,7 @@ import {
   isContainer,
   isCopyOf,
   keyIn,
-  mostlyAgree,
+  hasMostlySameValues,
   objectsIn,
   onlyIn,
   SourceSearch,
@@ -58,14 +58,14 @@ class Trace {
     const from = isPlaced ? this.#placedOrPart(made, placed) : this.#movedFrom(made);
     if (from === made) return;
     const applied = from && this.#pair(made, from, author);
-    const exposure = applied && exposureOf.output(applied);
+    const metadata = applied && transformerMetadataOf.output(applied);
     const members = types.isMap(from) ? Object.fromEntries(from) : (from ?? {});
     for (const name of Object.keys(made)) {
       const member = made[name];
       if (!isContainer(member)) continue;
-      const key = exposure ? exposure.keyOf(name) : name;
+      const key = metadata ? metadata.keyOf(name) : name;
       // What a transform gives is the app's own choice, and no copy.
-      if (exposure?.transformerOf(key)) continue;
+      if (metadata?.transformerOf(key)) continue;
       const held: unknown = members[keyIn(members, key)];
       const isRegrouped = !held && from && from !== author && name in shownBy(from);
       this.visit(
@@ -146,7 +146,7 @@ class Trace {
     const likeliest = this.#likeliest(made);
     if (likeliest.includes(made)) return made;
     return this.#oneOf(
-      likeliest.filter((source) => mostlyAgree(made, source)),
+      likeliest.filter((source) => hasMostlySameValues(made, source)),
       made,
     );
   }
@@ -192,25 +192,25 @@ class Trace {
   /** One of a copy's keys that `source` would hide or change. */
   #maskedKey(names: readonly string[], source: JsonObject): string | undefined {
     const origin = this.copies.originOf(source);
-    const exposure = origin?.applied ? undefined : this.#exposureOf(source);
+    const metadata = origin?.applied ? undefined : this.#metadataOf(source);
     const shown = shownBy(origin?.source ?? source);
     return names.find((name) => {
       const key = keyIn(source, name);
       if (!Object.hasOwn(source, key)) return false;
-      return !(key in shown) || (exposure && (!exposure.shows(key) || exposure.transformerOf(key)));
+      return !(key in shown) || (metadata && (!metadata.shows(key) || metadata.transformerOf(key)));
     });
   }
 
   #mayMask(source: JsonObject): boolean {
     if (this.copies.originOf(source)) return true;
     if (hasToJson(source) && !(this.byToJson && source === this.root)) return true;
-    const exposure = this.#exposureOf(source);
-    return !!exposure && (exposure.isDecorated || exposure.types.size > 0);
+    const metadata = this.#metadataOf(source);
+    return !!metadata && (metadata.isDecorated || metadata.types.size > 0);
   }
 
-  #exposureOf(source: object): Exposure | undefined {
+  #metadataOf(source: object): TransformerMetadata | undefined {
     const type = this.#classOf(source);
-    return type !== Object && isDtoClass(type) ? exposureOf.output(type) : undefined;
+    return type !== Object && isDtoClass(type) ? transformerMetadataOf.output(type) : undefined;
   }
 
   #classOf(source: object): DtoClass {

@@ -7,18 +7,20 @@ import { breaking, type Change, compatible, isSame, shown, transition } from './
 import { outputChanges } from './schema-changes.js';
 
 /** It is asked only about values that differ. */
-type Judge = (before: unknown, after: unknown, member: string) => Change[];
+type MemberComparer = (before: unknown, after: unknown, member: string) => Change[];
 
-const wording: Judge = (_before, _after, member) => [compatible(`Its "${member}" has changed.`)];
+const wording: MemberComparer = (_before, _after, member) => [
+  compatible(`Its "${member}" has changed.`),
+];
 
 const plain =
-  (breaks: (before: unknown, after: unknown) => boolean): Judge =>
+  (breaks: (before: unknown, after: unknown) => boolean): MemberComparer =>
   (before, after, member) => [
     { breaking: breaks(before, after), message: `Its ${transition(member, before, after)}.` },
   ];
 
 /** The stand-in for a result beyond the budget is judged apart from the tool's own output. */
-const output: Judge = (before, after) => {
+const output: MemberComparer = (before, after) => {
   const [earlier, later] = [withoutLeftOut(before), withoutLeftOut(after)];
   const changes = outputChanges(earlier ?? before, later ?? after, 'output');
   if (!before || !after || !earlier === !later) return changes;
@@ -28,13 +30,13 @@ const output: Judge = (before, after) => {
   return [...changes, budget];
 };
 
-const unknown: Judge = (before, after, member) => [
+const unknown: MemberComparer = (before, after, member) => [
   breaking(`Its ${transition(member, before, after)}, which can't be judged.`),
 ];
 
 /** A list of names, of which either a gained or a lost one breaks clients. */
 const names =
-  (noun: string, breaksWhen: 'gained' | 'lost'): Judge =>
+  (noun: string, breaksWhen: 'gained' | 'lost'): MemberComparer =>
   (before, after) => {
     const only = (list: unknown, other: unknown, how: string): Change[] =>
       arrayOrEmpty(list)
@@ -47,7 +49,7 @@ const names =
   };
 
 const restriction =
-  (imposed: string, lifted: string): Judge =>
+  (imposed: string, lifted: string): MemberComparer =>
   (_before, after) => [after ? breaking(imposed) : compatible(lifted)];
 
 /** What hosts rely on when they let a tool run unasked. The defaults are the specification's. */
@@ -58,7 +60,7 @@ const ASSURANCES: Readonly<Record<string, (hints: JsonObject) => boolean>> = {
   'confined to a closed world': ({ openWorldHint }) => openWorldHint === false,
 };
 
-const annotations: Judge = (before, after, member) => {
+const annotations: MemberComparer = (before, after, member) => {
   const has = (hints: unknown): string[] =>
     Object.entries(ASSURANCES).flatMap(([name, test]) =>
       isObject(hints) && test(hints) ? [name] : [],
@@ -67,7 +69,7 @@ const annotations: Judge = (before, after, member) => {
   return lost ? [breaking(`It is no longer ${lost}.`)] : wording(before, after, member);
 };
 
-const JUDGES = new Map<string, Judge>(
+const JUDGES = new Map<string, MemberComparer>(
   Object.entries({
     title: wording,
     description: wording,
@@ -101,7 +103,7 @@ const JUDGES = new Map<string, Judge>(
     serverless: restriction('It has stopped offering streams.', 'It has begun to offer streams.'),
     outputSchema: output,
     payloadSchema: (before, after) => outputChanges(before, after, 'payload'),
-  } satisfies Record<string, Judge>),
+  } satisfies Record<string, MemberComparer>),
 );
 
 /** A member that has no judge counts as breaking. */

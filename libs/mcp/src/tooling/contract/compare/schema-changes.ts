@@ -26,7 +26,7 @@ export function inputChanges(
   return changesOf(before, after, INPUT, ({ narrowed, widened }) => [
     ...narrowed.map((gap) => breaking(narrowing(gap, INPUT))),
     ...widened
-      .filter((gap) => isNews(gap, narrowed))
+      .filter((gap) => isUnreported(gap, narrowed))
       .map((gap) => compatible(widening(gap, INPUT))),
   ]);
 }
@@ -48,7 +48,7 @@ export function outputChanges(before: unknown, after: unknown, whole: string): C
         .filter(({ kind }) => kind === 'undeclared')
         .map((gap) => compatible(widening(gap, nouns))),
       ...narrowed
-        .filter((gap) => !isNewField(gap) && isNews(gap, [...broken, ...lost]))
+        .filter((gap) => !isNewField(gap) && isUnreported(gap, [...broken, ...lost]))
         .map((gap) => compatible(narrowing(gap, nouns))),
     ];
   });
@@ -79,7 +79,7 @@ function differenceOf(before: JsonObject, after: JsonObject): Difference | undef
 }
 
 /** A place that has a breaking change is not also reported for the other side of it. */
-function isNews({ kind, path }: Gap, breaks: readonly Gap[]): boolean {
+function isUnreported({ kind, path }: Gap, breaks: readonly Gap[]): boolean {
   return kind !== 'unknown' && kind !== 'default' && !breaks.some((gap) => gap.path === path);
 }
 

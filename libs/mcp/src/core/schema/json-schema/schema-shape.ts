@@ -18,40 +18,40 @@ import { resolveRef } from './subschemas.js';
 import { arrayOrEmpty, type JsonType } from '../json-types.js';
 
 interface Member {
-  readonly outline: Outline;
+  readonly shape: SchemaShape;
   readonly required: boolean;
 }
 
 const UPPER_BOUNDS = { string: 'maxLength', array: 'maxItems', object: 'maxProperties' } as const;
 
 const MAX_BRANCHES = 1_000;
-const MAX_OUTLINES = 10_000;
+const MAX_SHAPES = 10_000;
 
 /** What a schema says of the types and members of a value, seen through references and unions. */
-export class Outline {
+export class SchemaShape {
   readonly types: readonly JsonType[];
   /** Whether the app's own code may change the value before it is checked. */
   readonly isRewritten: boolean;
   private readonly objects: readonly Branch[];
   private readonly patterns: readonly RegExp[];
-  private readonly narrowed = new Map<string, Outline>();
-  private readonly others = new Map<string, Outline | undefined>();
+  private readonly narrowed = new Map<string, SchemaShape>();
+  private readonly others = new Map<string, SchemaShape | undefined>();
   private bestFit?: (value: JsonObject) => number[];
   private members?: ReadonlyMap<string, Member>;
-  private items?: readonly Outline[];
+  private items?: readonly SchemaShape[];
   private readonly bounds: Partial<Record<keyof typeof UPPER_BOUNDS, number>> = {};
   private canBeEmpty?: boolean;
   private named?: string[];
 
-  static of(root: JsonObject): Outline {
+  static of(root: JsonObject): SchemaShape {
     const flat = withoutScopes(root);
-    const outlines = new Outlines(flat);
-    return outlines.get(outlines.expand([flat]));
+    const shapes = new ShapeCache(flat);
+    return shapes.get(shapes.expand([flat]));
   }
 
   constructor(
     private readonly branches: readonly Branch[],
-    private readonly outlines: Outlines,
+    private readonly shapes: ShapeCache,
   ) {
     this.types = [...new Set(branches.flatMap(typesOfBranch))];
     this.isRewritten = branches.some((branch) => branch.some(rewriteOf));
@@ -102,16 +102,16 @@ export class Outline {
   }
 
   /** Leaves out the alternatives of a union that `value` clearly does not match. */
-  narrow(value: JsonObject): Outline {
+  narrow(value: JsonObject): SchemaShape {
     if (!this.isUnion) return this;
     const best = (this.bestFit ??= bestFitAmong(this.objects))(value);
     const signature = best.join();
-    let outline = this.narrowed.get(signature);
-    if (outline === undefined) {
-      outline = this.outlines.get(this.objects.filter((_, at) => best.includes(at)));
-      if (this.narrowed.size < MAX_BRANCHES) this.narrowed.set(signature, outline);
+    let shape = this.narrowed.get(signature);
+    if (shape === undefined) {
+      shape = this.shapes.get(this.objects.filter((_, at) => best.includes(at)));
+      if (this.narrowed.size < MAX_BRANCHES) this.narrowed.set(signature, shape);
     }
-    return outline;
+    return shape;
   }
 
   /** The property that the schema names `key`. */
@@ -119,28 +119,28 @@ export class Outline {
     this.members ??= new Map(
       this.names.map((name) => {
         const required = this.objects.some((branch) => requiredBy(branch).includes(name));
-        return [name, { outline: this.outlineAt(name) ?? ANYTHING, required }];
+        return [name, { shape: this.shapeAt(name) ?? ANYTHING, required }];
       }),
     );
     return this.members.get(key);
   }
 
-  /** The outline of a property that the schema does not name, or `undefined` if it allows none. */
-  other(key: string): Outline | undefined {
+  /** The shape of a property that the schema does not name, or `undefined` if it allows none. */
+  other(key: string): SchemaShape | undefined {
     if (this.objects.length === 0) return ANYTHING;
     const signature = this.patterns.map((pattern) => Number(pattern.test(key))).join('');
     if (this.others.has(signature)) return this.others.get(signature);
-    const outline = this.outlineAt(key);
-    if (this.others.size < MAX_BRANCHES) this.others.set(signature, outline);
-    return outline;
+    const shape = this.shapeAt(key);
+    if (this.others.size < MAX_BRANCHES) this.others.set(signature, shape);
+    return shape;
   }
 
-  /** The outline of any property, or `undefined` if the schema does not declare it. */
-  property(key: string): Outline | undefined {
-    return this.member(key)?.outline ?? this.other(key);
+  /** The shape of any property, or `undefined` if the schema does not declare it. */
+  property(key: string): SchemaShape | undefined {
+    return this.member(key)?.shape ?? this.other(key);
   }
 
-  item(index: number): Outline {
+  item(index: number): SchemaShape {
     if (this.items === undefined) {
       const arrays = this.branchesOf('array');
       const length = Math.max(0, ...arrays.flat().map((part) => prefixOf(part).length)) + 1;
@@ -155,7 +155,7 @@ export class Outline {
     return this.branches.filter((branch) => typesOfBranch(branch).includes(type));
   }
 
-  private outlineAt(key: string): Outline | undefined {
+  private shapeAt(key: string): SchemaShape | undefined {
     const allowing = this.objects.filter((branch) => allowsKey(branch, key));
     if (allowing.length === 0) return undefined;
     return this.descend(allowing, (part) => {
@@ -164,26 +164,24 @@ export class Outline {
     });
   }
 
-  private descend(branches: readonly Branch[], pick: (part: JsonObject) => unknown[]): Outline {
-    return this.outlines.get(
-      branches.flatMap((branch) => this.outlines.expand(branch.flatMap(pick))),
-    );
+  private descend(branches: readonly Branch[], pick: (part: JsonObject) => unknown[]): SchemaShape {
+    return this.shapes.get(branches.flatMap((branch) => this.shapes.expand(branch.flatMap(pick))));
   }
 }
 
-/** Caches the outlines of one schema, so that a recursive type has a finite number of them. */
-class Outlines {
+/** Caches the shapes of one schema, so that a recursive type has a finite number of them. */
+class ShapeCache {
   private readonly ids = new Map<JsonObject, number>();
-  private readonly known = new Map<string, Outline>();
+  private readonly known = new Map<string, SchemaShape>();
 
   constructor(private readonly root: JsonObject) {}
 
-  get(branches: readonly Branch[]): Outline {
+  get(branches: readonly Branch[]): SchemaShape {
     const distinct = new Map(branches.map((branch) => [this.keyOf(branch), branch]));
     const key = [...distinct.keys()].join('');
-    const outline = this.known.get(key) ?? new Outline([...distinct.values()], this);
-    if (this.known.size < MAX_OUTLINES) this.known.set(key, outline);
-    return outline;
+    const shape = this.known.get(key) ?? new SchemaShape([...distinct.values()], this);
+    if (this.known.size < MAX_SHAPES) this.known.set(key, shape);
+    return shape;
   }
 
   /** The ways to satisfy all of `schemas`. */
@@ -224,5 +222,5 @@ function combine(unions: readonly Branch[][]): Branch[] {
   );
 }
 
-/** The outline of a value about which the schema says nothing. */
-export const ANYTHING: Outline = Outline.of({});
+/** The shape of a value about which the schema says nothing. */
+export const ANYTHING: SchemaShape = SchemaShape.of({});

@@ -20,7 +20,7 @@ export type Transformer = (value: unknown, owner: object) => unknown;
 export type NamedType = DtoClass | { classFor(value: object): DtoClass | undefined };
 
 /** What class-transformer's decorators say of a class, in one direction and with no groups. */
-export interface Exposure {
+export interface TransformerMetadata {
   readonly isDecorated: boolean;
   /** The properties that have `@Expose()`. */
   readonly exposed: readonly string[];
@@ -48,9 +48,11 @@ export interface Typed {
   readonly options: TypeOptions;
 }
 
-export const exposureOf: Readonly<Record<Direction, (type: DtoClass) => Exposure>> = {
-  input: memoize((type: DtoClass) => readExposure(type, TransformationType.PLAIN_TO_CLASS)),
-  output: memoize((type: DtoClass) => readExposure(type, TransformationType.CLASS_TO_PLAIN)),
+export const transformerMetadataOf: Readonly<
+  Record<Direction, (type: DtoClass) => TransformerMetadata>
+> = {
+  input: memoize((type: DtoClass) => readMetadata(type, TransformationType.PLAIN_TO_CLASS)),
+  output: memoize((type: DtoClass) => readMetadata(type, TransformationType.CLASS_TO_PLAIN)),
 };
 
 /** Runs `transforms` in turn, as class-transformer does for the property `key`. */
@@ -120,7 +122,7 @@ function namedTypeOf(type: DtoClass, property: string, owner: object): NamedType
   };
 }
 
-function readExposure(type: DtoClass, way: TransformationType): Exposure {
+function readMetadata(type: DtoClass, way: TransformationType): TransformerMetadata {
   assertSharedStorage();
   const exposed = [...new Set(storage.getExposedProperties(type, way))];
   const hidden = new Set(storage.getExcludedProperties(type, way));
