@@ -11,6 +11,8 @@ import { describeWith } from '../support/programs.js';
  * callback's origin is not listed here, so nothing connects to it.
  */
 const sample = JSON.parse(readFileSync('test/formats/v1/domain-events.json', 'utf8'));
+/** The same envelope's job, with the `holder` that it has had since 0.3. */
+const withHolder = JSON.parse(readFileSync('test/formats/v1/envelope-holder.json', 'utf8'));
 
 describeWith('redis-server', 'events that were stored at version 1', () => {
   const shop = useShop('Redis', { name: 'samples', events: { retainMs: 100 * 365 * 86_400_000 } });
@@ -29,12 +31,12 @@ describeWith('redis-server', 'events that were stored at version 1', () => {
   });
   afterAll(() => jest.restoreAllMocks());
 
-  async function plant(type: string) {
+  async function plant(type: string, job = sample.jobs[type]) {
     const queue = new Queue('samples', {
       connection: shop.redis.client,
       prefix: 'mcp:event-queue',
     });
-    await queue.add(type, sample.jobs[type]);
+    await queue.add(type, job);
     await queue.close();
   }
 
@@ -75,5 +77,18 @@ describeWith('redis-server', 'events that were stored at version 1', () => {
     await plant('envelope');
     const refusal = `The webhook of ${sample.ended} failed: its host is not at a public address`;
     await eventually(() => expect(shop.app.logs.join('\n')).toContain(refusal));
+  });
+
+  it('include an envelope that names its holder, and is queued again with it', async () => {
+    await plant('envelope', withHolder);
+    const queue = new Queue('samples', {
+      connection: shop.redis.client,
+      prefix: 'mcp:event-queue',
+    });
+    await eventually(async () => {
+      const jobs = (await queue.getDelayed()).map((each) => each?.data.job);
+      expect(jobs).toContainEqual({ ...withHolder.job, attempts: 1, dueAt: expect.any(Number) });
+    });
+    await queue.close();
   });
 });
