@@ -6,7 +6,7 @@ import { describeWith } from '../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
 import { textOf, Wire } from '../support/wire.js';
 import { accept, CAPABILITIES, TaskClient } from '../tasks/client.js';
-import { Probe } from '../tasks/fixture.js';
+import { AUTH, Probe, tokenOf } from '../tasks/fixture.js';
 import { at, hear, linger, startReplica } from './desk.js';
 
 describeWith('redis-server', 'two replicas on one Redis', () => {
@@ -126,6 +126,34 @@ describeWith('redis-server', 'two replicas on one Redis', () => {
     await theirs.onB.post({ id, result: accept({ value: 'Rome' }) });
     await mine.onB.post({ id, result: accept({ value: 'Oslo' }) });
     expect(textOf((await call.whole()).result)).toBe('wire in Oslo');
+  });
+
+  it("store a tenant's answers only up to its share, and still pass the others on", async () => {
+    const backplane = () => redisBackplane(redis.url, { ...PATIENT, prefix: 'shares' });
+    const start = () => replica({ backplane: backplane(), auth: AUTH, limits: { inFlight: 12 } });
+    const [here, there] = [await start(), await start()];
+    const connect = (subject: string) => {
+      const headers = { authorization: `Bearer ${tokenOf(subject)}` };
+      return Wire.connect(here.url, 'legacy', { capabilities: CAPABILITIES, headers });
+    };
+    const stored = async () => (await redis.client.keys('shares:answer:*')).length;
+    async function askAndAnswer(wire: Wire) {
+      const call = await wire.open('tools/call', { name: 'question' });
+      await at(there, wire).post({ id: (await call.next()).id, result: accept({ value: 'Oslo' }) });
+      expect(textOf((await call.whole()).result)).toMatch(/in Oslo$/);
+    }
+    try {
+      for (const user of ['busy/ann', 'busy/bo', 'busy/cy']) {
+        const wire = await connect(user);
+        for (let n = 0; n < 5; n++) await askAndAnswer(wire);
+      }
+      expect(await stored()).toBe(6);
+      await askAndAnswer(await connect('quiet/di'));
+      expect(await stored()).toBe(7);
+    } finally {
+      await Promise.all([here.close(), there.close()]);
+      await redis.client.del(await redis.client.keys('*shares:*'));
+    }
   });
 
   it("resume each other's calls, with an open question and after the end", async () => {

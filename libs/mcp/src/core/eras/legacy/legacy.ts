@@ -70,7 +70,7 @@ export function legacyEra(
     extensions.flatMap((each) => each.sessionCapability ?? []),
   );
   const streams = new SessionStreams(runtime, records);
-  const questions = new LiveQuestions(runtime);
+  const questions = new LiveQuestions(runtime, records);
   const resumable = new ResumableStreams(runtime);
   const resumption = new Resumption(runtime);
   // With no session, nothing is known of a legacy client's capabilities.

@@ -2,13 +2,16 @@ import type { Call } from '../../call/call.js';
 import type { InputStrategy, Memo, Question } from '../../call/input-strategy.js';
 import type { StreamEvent } from '../../call/exchange.js';
 import { EMPTY } from '../../call/plan.js';
-import { McpToolError } from '../../protocol/errors.js';
+import type { Holder } from '../../limits/quota.js';
+import { SharedQuota } from '../../limits/shared-quota.js';
+import { McpToolError, Refusal } from '../../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../../protocol/json.js';
 import { notificationText, requestText } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
 import type { Method } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { paramsFor } from './older-questions.js';
+import type { SessionRecords } from './session-records.js';
 import { badAnswer } from '../era.js';
 import { Records } from '../../backplane/store.js';
 
@@ -29,9 +32,15 @@ export class LiveQuestions {
   readonly #waiters = new Map<string, Waiter>();
   /** Answers that are stored for a replica that may be missing events just then. */
   readonly #answers: Records<{ response: JsonObject }>;
+  readonly #slots: SharedQuota;
   readonly #ttlMs: number;
 
-  constructor(private readonly runtime: Pick<Runtime, 'limits' | 'store' | 'bus'>) {
+  constructor(
+    private readonly runtime: Pick<Runtime, 'limits' | 'store' | 'bus'>,
+    private readonly records: SessionRecords,
+  ) {
+    const quota = { limit: 'inFlight', unit: 'stored answers', max: runtime.limits.inFlight };
+    this.#slots = new SharedQuota(runtime.store, 'answer', quota);
     this.#ttlMs = 2 * runtime.limits.leaseMs;
     this.#answers = new Records(runtime.store, 'answer', () => this.#ttlMs);
     runtime.bus.on('answered', ({ session, response }) => this.#settle(session, response));
@@ -66,22 +75,28 @@ export class LiveQuestions {
   }
 
   /** Takes a client's response to whichever replica waits for it. */
-  readonly receive: Method = ({ negotiated, message }) => ({
+  readonly receive: Method = (call) => ({
     run: async () => {
-      const [session, response] = [negotiated.session?.id, message.params];
-      if (session && !this.#settle(session, response)) await this.#relay(session, response);
+      const [session, response] = [call.negotiated.session, call.message.params];
+      if (session && !this.#settle(session.id, response))
+        await this.#relay(session.id, response, this.records.holderOf(call, session));
       return EMPTY;
     },
   });
 
-  async #relay(session: string, response: JsonObject): Promise<void> {
-    const { store, bus, limits } = this.runtime;
+  async #relay(session: string, response: JsonObject, holder: Holder): Promise<void> {
+    const { store, bus } = this.runtime;
     const { id } = response;
     if (!store.backplane.shared || typeof id !== 'string' || !QUESTION_ID.test(id)) return;
     const key = `${session}.${id}`;
-    const isSmall = JSON.stringify(response).length <= MAX_STORED_LENGTH;
-    if (isSmall && (await store.acquireSlot('answer', key, limits.inFlight, this.#ttlMs))) {
-      await this.#answers.write(key, { response });
+    try {
+      if (JSON.stringify(response).length <= MAX_STORED_LENGTH) {
+        await this.#slots.acquireSlot(holder, key, this.#ttlMs);
+        await this.#answers.write(key, { response });
+      }
+    } catch (error) {
+      // An answer beyond its sender's share is passed on all the same, but with no stored copy.
+      if (!(error instanceof Refusal && error.details.limit)) throw error;
     }
     await bus.emit('answered', { session, response });
   }

@@ -85,7 +85,7 @@ export class SessionRecords {
   async markEnded(call: Call, session: Session): Promise<void> {
     const { id, expiresAt } = session;
     await this.#slots.ended
-      .acquireSlot(this.#holderOf(call, session), session.id, expiresAt - Date.now())
+      .acquireSlot(this.holderOf(call, session), session.id, expiresAt - Date.now())
       .catch((error) => {
         const limit = error instanceof Refusal && error.details.limit;
         if (!limit) throw error;
@@ -99,7 +99,7 @@ export class SessionRecords {
   /** Frees what an ended session had stored. */
   async forget(call: Call, session: Session): Promise<void> {
     const { onLogLevelSet, onSubscribe } = this.runtime.options;
-    const holder = this.#holderOf(call, session);
+    const holder = this.holderOf(call, session);
     if (onLogLevelSet) {
       await this.#levels.delete(session.id);
       await this.#slots.level.releaseSlot(holder, session.id);
@@ -115,7 +115,7 @@ export class SessionRecords {
   }
 
   async setLogLevel(call: Call, session: Session, level: McpLogLevel): Promise<void> {
-    await this.#slots.level.acquireSlot(this.#holderOf(call, session), session.id, this.#ttlMs);
+    await this.#slots.level.acquireSlot(this.holderOf(call, session), session.id, this.#ttlMs);
     await this.#levels.write(session.id, { level });
   }
 
@@ -125,7 +125,7 @@ export class SessionRecords {
 
   async subscribe(call: Call, session: Session, uri: string): Promise<void> {
     const { tenant } = call;
-    const holder = this.#holderOf(call, session);
+    const holder = this.holderOf(call, session);
     await this.#slots.subscriptions.acquireSlot(holder, session.id, this.#ttlMs);
     const record = await this.#subscriptions.update(session.id, (old) => {
       // What one tenant was allowed to follow says nothing about another.
@@ -149,7 +149,7 @@ export class SessionRecords {
       session.id,
       (old) => old && { ...old, uris: old.uris.filter((each) => each !== uri) },
     );
-    const holder = this.#holderOf(call, session);
+    const holder = this.holderOf(call, session);
     await this.#sizes.setSize(holder, session.id, sizeOf(record), this.#ttlMs);
     if (record?.uris.length === 0) await this.#slots.subscriptions.releaseSlot(holder, session.id);
   }
@@ -174,14 +174,14 @@ export class SessionRecords {
     const { onLogLevelSet, onSubscribe } = this.runtime.options;
     const level = onLogLevelSet && (await this.#levels.update(session.id, (same) => same));
     const record = onSubscribe && (await this.#subscriptions.update(session.id, (same) => same));
-    const holder = this.#holderOf(call, session);
+    const holder = this.holderOf(call, session);
     if (level) await this.#slots.level.acquireSlot(holder, session.id, this.#ttlMs);
     if (!record?.uris.length) return;
     await this.#slots.subscriptions.acquireSlot(holder, session.id, this.#ttlMs);
     await this.#sizes.setSize(holder, session.id, sizeOf(record), this.#ttlMs);
   }
 
-  #holderOf({ caller, tenant }: Call, { owner = ownerOf(caller) }: Session): Holder {
+  holderOf({ caller, tenant }: Call, { owner = ownerOf(caller) }: Session): Holder {
     if (!owner) return this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY;
     return { caller: `caller.${owner}`, tenant: tenant && digest(tenant) };
   }
