@@ -1,7 +1,10 @@
 import { type INestApplicationContext, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { McpModule, type McpTaskRunner, type McpTaskWork } from 'nest-mcp-server';
+import { McpModule, McpServer, type McpTaskRunner, type McpTaskWork } from 'nest-mcp-server';
 import { bullmqTasks } from 'nest-mcp-server/bullmq';
+import { createTestClient } from 'nest-mcp-server/testing';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
 import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
@@ -122,6 +125,53 @@ describeWith('redis-server', 'workers on BullMQ', () => {
     expect(await redis.client.zcard(queueKey('prioritized'))).toBe(2);
     await worker();
     expect(await client.resultOf(id)).toBe('Hello, Di!');
+  });
+
+  describe('in an app that was initialized and does not listen', () => {
+    async function initialized(worker?: boolean) {
+      const tasks = bullmqTasks({ ...PATIENT, connection: redis.url, worker });
+      @Module({ imports: [McpModule.forRoot({ ...COMMON, name, tasks })], providers: jobs(probe) })
+      class ScriptModule {}
+      const app = await NestFactory.create(ScriptModule, { logger: false, abortOnError: false });
+      running.push(app);
+      return app.init();
+    }
+
+    it('take no task until it listens', async () => {
+      const client = await front();
+      const id = await client.start('greet', { name: 'Di' });
+      const app = await initialized();
+      await client.task(await client.start('greet', { name: 'Ed' }));
+      expect(await redis.client.client('LIST')).not.toMatch(/cmd=bzpopmin/);
+      expect(await redis.client.zcard(queueKey('prioritized'))).toBe(2);
+      await app.listen(0, '127.0.0.1');
+      expect(await client.resultOf(id)).toBe('Hello, Di!');
+    });
+
+    it('take tasks with worker: true', async () => {
+      const client = await front();
+      await initialized(true);
+      expect(await client.resultOf(await client.start('greet', { name: 'Di' }))).toBe('Hello, Di!');
+    });
+
+    it('take tasks once it is asked for one through another HTTP server', async () => {
+      const id = await (await front()).start('greet', { name: 'Di' });
+      const server = createServer((await initialized()).getHttpAdapter().getInstance());
+      await once(server.listen(0, '127.0.0.1'), 'listening');
+      running.push({ close: async () => server.close().closeAllConnections() });
+      const url = `http://127.0.0.1:${server.address().port}/mcp`;
+      expect(await new TaskClient(url, tokenOf('ann')).resultOf(id)).toBe('Hello, Di!');
+    });
+
+    it("run the test client's tasks", async () => {
+      const principal = { subject: 'ann', scopes: ['jobs'] };
+      const server = (await initialized()).get(McpServer);
+      const client = await createTestClient(server, { principal, tasks: true });
+      expect(JSON.stringify(await client.callTool('greet', { name: 'Di' }))).toContain(
+        'Hello, Di!',
+      );
+      expect(await redis.client.keys(`mcp:task:${name}:*`)).toHaveLength(1);
+    });
   });
 
   it('run a round once, however many of them it is offered to', async () => {

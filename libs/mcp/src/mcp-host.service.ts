@@ -191,7 +191,13 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
 
     if (!options.include) warnOfLazyEntries(this.lazyLoader, this.modules, this.#logger);
     if (options.auth) this.#http.serveSignIn(await this.oauth.start(options.auth, engine.runtime));
-    await engine.start(this.#appReady, () => this.#isStdio || !!this.adapterHost.httpAdapter);
+    const listening = new Promise<void>((resolve) => {
+      const http = this.adapterHost.httpAdapter?.getHttpServer();
+      if (this.#isStdio || http?.listening) resolve();
+      else http?.once('listening', resolve);
+    });
+    const isServer = (): boolean => this.#isStdio || !!this.adapterHost.httpAdapter;
+    await engine.start(this.#appReady, isServer, listening);
     return engine;
   }
 

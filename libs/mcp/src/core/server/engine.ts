@@ -73,13 +73,18 @@ export class Engine {
   }
 
   /** Call it once the declared entries have been added. Work in the background waits for `appReady`. */
-  async start(appReady: Promise<void> = Promise.resolve(), isServer = () => true): Promise<void> {
+  async start(
+    appReady: Promise<void> = Promise.resolve(),
+    isServer = () => true,
+    listening = appReady,
+  ): Promise<void> {
     this.completeCatalog();
     await this.#startBus();
     const server: StartedServer = {
       name: this.#namespace,
       appReady,
       isServer,
+      listening,
       hooks: this.#modern.hooks,
       runTool: this.#runTool,
       dispatcher: this.#dispatcher,

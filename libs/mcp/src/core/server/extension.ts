@@ -33,6 +33,8 @@ export interface StartedServer {
   readonly appReady: Promise<void>;
   /** Whether the app serves HTTP or stdio. If not, it may be a one-off script. */
   readonly isServer: () => boolean;
+  /** Resolves once the app serves stdio or Nest's HTTP server listens, which may be never. */
+  readonly listening: Promise<void>;
   /** The hooks for a `Call` that the extension makes itself. */
   readonly hooks: EraHooks;
   /** Runs a tool as `tools/call` does, inside every extension's wrapper. */

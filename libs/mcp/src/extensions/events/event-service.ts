@@ -98,7 +98,9 @@ export async function startEvents(
   }
   // In process, no webhook outlives the code that declares its event.
   if (runner) await roster.start();
-  void server.appReady.then(() => jobs.isOpen && queue.startWork(server.isServer()));
+  // A delivery that a script cuts off is tried again, so webhooks need not wait for `listening`.
+  const serving = server.isServer() ? server.appReady : undefined;
+  void server.appReady.then(() => jobs.isOpen && queue.startWork(serving));
 
   // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.
   const maxTtlMs = Math.min(runner ? DAY_MS : IN_PROCESS_TTL_MS, retainMs);

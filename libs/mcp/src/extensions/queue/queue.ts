@@ -32,10 +32,10 @@ export interface QueueControl {
   /** For the gauges: how many jobs wait, and when the oldest was queued, by `Date.now()`. */
   backlog(): Promise<{ depth: number; oldestAt?: number }>;
   /**
-   * The app is ready to run jobs. It comes once. A process that serves neither HTTP nor stdio may be
-   * a one-off script, and should take the jobs of others only if it was told to.
+   * The app is ready to run jobs. It comes once. Until `serving` resolves, the process may be a
+   * one-off script, and should take the jobs of others only if it was told to.
    */
-  startWork?(isServer: boolean): void;
+  startWork?(serving?: Promise<void>): void;
   /** The app is closing, and wants no more jobs. It may still add some. */
   stopWork?(): void;
   /** Comes once every run of a job has resolved. */

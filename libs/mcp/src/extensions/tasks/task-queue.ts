@@ -14,6 +14,9 @@ export class TaskQueue {
   #worker: TaskWorker | undefined;
   #queue: McpTaskQueue | undefined;
   #startWork: (() => void) | undefined;
+  #setServing = (): void => {};
+  /** An app that never listens, as behind an adapter, is told from a script by its requests. */
+  readonly #serving = new Promise<void>((resolve) => (this.#setServing = resolve));
 
   constructor(
     private readonly runtime: WorkerRuntime,
@@ -39,7 +42,7 @@ export class TaskQueue {
     // A request may be what starts the work, and no task must inherit its AsyncLocalStorage.
     this.#startWork = AsyncResource.bind(() => {
       this.#startWork = undefined;
-      queue.startWork?.(server.isServer());
+      queue.startWork?.(Promise.race([server.listening, this.#serving]));
     });
     server.appReady.then(() => this.#startWork?.()).catch(this.#report);
   }
@@ -78,6 +81,7 @@ export class TaskQueue {
       if (!this.#queue) throw new Error('The server has not started.');
       // An app that serves requests is ready, whether or not it has said so.
       this.#startWork?.();
+      this.#setServing();
       await this.#queue.enqueue(task.id, task.round, task.tenant ?? task.owner);
     } catch (error) {
       this.#report(error);
@@ -88,6 +92,7 @@ export class TaskQueue {
   /** Queues a round again that nobody holds, since whoever should have may have died first. */
   revive(task: Task): void {
     if (!isUnclaimed(task)) return;
+    this.#setServing();
     const hasWaited = task.updatedAt + this.runtime.limits.leaseMs <= Date.now();
     if (hasWaited || task.attempts > 0) this.offer(task).catch(() => {});
   }

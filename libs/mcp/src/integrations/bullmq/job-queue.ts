@@ -122,6 +122,7 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
   readonly #renewal: NodeJS.Timeout;
   readonly #report = (error: unknown): void => this.options.owner.report(error);
   #made: Queue | undefined;
+  #isStopped = false;
   #worker: JobWorker<Data> | undefined;
 
   constructor(
@@ -166,12 +167,16 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
     });
   }
 
-  startWork(isServer: boolean): void {
-    const { worker = isServer } = this.options;
-    if (worker) this.#worker = new JobWorker(this.redis, this.options, this.run);
+  startWork(serving?: Promise<void>): void {
+    const start = (): void => {
+      if (!this.#isStopped) this.#worker = new JobWorker(this.redis, this.options, this.run);
+    };
+    if (this.options.worker) start();
+    else if (this.options.worker === undefined) serving?.then(start).catch(this.#report);
   }
 
   stopWork(): void {
+    this.#isStopped = true;
     this.#worker?.stop();
   }
 
