@@ -1,7 +1,14 @@
 import { logError, warnOnce } from '../../core/call/log.js';
+import { STILL_HAS_ACCESS } from '../../core/call/requester.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import type { AuthorizationServer } from '../authorization-server.js';
+import { withErrorPrefix } from '../../core/protocol/rules.js';
+import type { McpAuthOptions } from '../../nest/options/auth-options.js';
+import {
+  START_AUTH_SERVER,
+  type AuthorizationServer,
+  type SelfIssuingAuth,
+} from '../authorization-server.js';
 import { Clients } from './clients/clients.js';
 import { publishedFetcher } from './clients/documents.js';
 import { insideAround } from './grants/around.js';
@@ -13,7 +20,7 @@ import { LoginFlow } from './login/login-flow.js';
 import { PendingLogins } from './login/pending-logins.js';
 import { UpstreamLogin } from './login/upstream-login.js';
 import { serverMetadata } from './metadata.js';
-import { lifetimesOf, type OAuthServerOptions } from './options.js';
+import { checkOAuthOptions, lifetimesOf, type OAuthServerOptions } from './options.js';
 import { OAuthError, unavailable } from './protocol/oauth-error.js';
 import { Site } from './protocol/site.js';
 import { Router } from './router.js';
@@ -150,4 +157,35 @@ function scopeOffer(options: OAuthServerOptions, policy: Runtime['scopes']): Sco
     used: () => policy.supported,
     all: () => [...new Set([...policy.supported, ...named])],
   };
+}
+
+/**
+ * Makes the app its own OAuth authorization server, so that users connect any host with the
+ * accounts that they have. Give the result to `McpModule` as `auth`.
+ */
+export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
+  withErrorPrefix('oauthServer', () => checkOAuthOptions(options));
+  const { resource, scopes, implies, anonymous, replacesGuards, replacesMiddleware } = options;
+  let accessTokens: AccessTokens | undefined;
+  const auth: SelfIssuingAuth = {
+    resource,
+    scopes,
+    implies,
+    anonymous,
+    credentials: options.credentials,
+    replacesGuards,
+    replacesMiddleware,
+    authorizationServers: [new URL(resource).origin],
+    verifier: (token, request) => accessTokens?.verify(token, request),
+    async [STILL_HAS_ACCESS](principal) {
+      if (accessTokens) return accessTokens.stillHasAccess(principal);
+      throw new Error('oauthServer has not started yet.');
+    },
+    async [START_AUTH_SERVER](runtime) {
+      const composed = await compose(options, runtime);
+      accessTokens = composed.accessTokens;
+      return composed.server;
+    },
+  };
+  return auth;
 }

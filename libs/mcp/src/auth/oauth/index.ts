@@ -9,7 +9,7 @@ export type { McpGrant } from '../authorization-server.js';
 export { McpOAuth } from '../mcp-oauth.js';
 export type { McpOAuthClient } from './clients/client.js';
 export type { McpConsentView } from './login/consent-view.js';
-export { oauthServer } from './oauth-server.js';
+export { oauthServer } from './compose.js';
 export type { OAuthServerOptions } from './options.js';
 export type { McpOAuthStore } from './store/vault.js';
 export { upstream, type UpstreamOptions } from './upstream/upstream.js';

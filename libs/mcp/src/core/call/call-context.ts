@@ -16,12 +16,13 @@ import { toJson } from '../schema/output/to-json.js';
 import type { Invocation } from './binding.js';
 import type { Call } from './call.js';
 import { McpContext } from './context.js';
-import type { InputStrategy, Question } from './input-strategy.js';
 import {
-  type ElicitRequest,
   elicitationQuestion,
   ROOTS_QUESTION,
   samplingQuestion,
+  type ElicitRequest,
+  type InputStrategy,
+  type Question,
 } from './questions.js';
 
 /** A call, as the app's code sees it. */

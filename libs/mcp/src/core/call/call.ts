@@ -14,12 +14,18 @@ import type { CallerOption } from './caller.js';
 import { CallContext } from './call-context.js';
 import type { McpContext } from './context.js';
 import { Credentials, type McpCredentials, withoutSecrets } from './credentials.js';
-import type { InputStrategy } from './input-strategy.js';
-import { type Exchange, type Reply, type Session, standInRequest, userOf } from './exchange.js';
+import type { InputStrategy } from './questions.js';
+import {
+  standInRequest,
+  userOf,
+  type CallStream,
+  type Exchange,
+  type Reply,
+  type Session,
+} from './exchange.js';
 import { withoutProxy, explain, type Failure } from './failure.js';
 import type { Interruption } from './interruption.js';
 import { type Log, logError } from './log.js';
-import type { CallStream } from './call-stream.js';
 import { Login } from './login.js';
 import { safeController } from './safe-signal.js';
 

@@ -5,10 +5,9 @@ import type {
   McpSampleParams,
   McpSampleResult,
 } from '../protocol/input.js';
-import { isObject } from '../protocol/json.js';
+import { isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
 import { compileForm } from '../schema/compile/form.js';
 import type { InputSchema, McpSchema, SchemaOptions, Verdict } from '../schema/schema.js';
-import type { Question } from './input-strategy.js';
 
 /** A form is flat, so JSON in a string can be no more than a list of choices. */
 const FORM_DEPTH = 2;
@@ -107,4 +106,26 @@ function isSamplingContent(value: unknown): boolean {
 
 function isRoot(value: unknown): value is McpRoot {
   return isObject(value) && typeof value.uri === 'string';
+}
+
+/** Something that a handler asks of the client. */
+export interface Question<T> {
+  readonly method: string;
+  readonly params: JsonObject;
+  readonly needs: readonly Capability[];
+  read(answer: unknown): MaybePromise<Verdict<T>>;
+}
+
+/** How a running handler gets input: live, or by running again with the answers. */
+export interface InputStrategy {
+  ask<T>(key: string, question: Question<T>): Promise<T>;
+  memo(key: string, work: () => Promise<Memo>): Promise<Memo>;
+  detach(): Promise<void>;
+  /** Rejects if the handler is being unwound, which holds even if it returns. */
+  readonly unfinished?: Promise<never>;
+}
+
+/** The JSON value of a piece of work. It is boxed because `undefined` is a value too. */
+export interface Memo {
+  readonly value?: unknown;
 }

@@ -1,5 +1,5 @@
 import { isObject, type JsonObject } from '../protocol/json.js';
-import { embedded } from '../schema/json-schema/embedding.js';
+import { embedded } from '../schema/json-schema/references.js';
 import { memberOf } from '../schema/json-schema/subschemas.js';
 import { arrayOrEmpty } from '../schema/json-types.js';
 import type { CatalogExtension } from './catalog.js';

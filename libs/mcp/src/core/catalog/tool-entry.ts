@@ -1,7 +1,7 @@
 import { isObject, type JsonObject } from '../protocol/json.js';
 import { compileOutput } from '../schema/compile/compile.js';
 import { fitForHosts, type HostFinding, toolFindings } from '../schema/hosts/fit-for-hosts.js';
-import { embedded } from '../schema/json-schema/embedding.js';
+import { embedded } from '../schema/json-schema/references.js';
 import type { OutputSchema } from '../schema/schema.js';
 import { type ArgumentShaping, shapeArguments } from './argument-options.js';
 import type { McpToolAnnotations, ToolOptions } from './entry-options.js';

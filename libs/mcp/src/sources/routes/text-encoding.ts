@@ -5,7 +5,7 @@ import { DefaultValuePipe, ValidationPipe } from '@nestjs/common';
 import { plainToInstance } from 'class-transformer';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
-import { carriedSchema } from '../../core/schema/dto/carried-schema.js';
+import { carriedSchema } from '../../core/schema/dto/property-validators.js';
 import { propertiesOf } from '../../core/schema/dto/properties.js';
 import { transformerMetadataOf } from '../../core/schema/transformer-metadata.js';
 import { statedTypes } from '../../core/schema/json-types.js';

@@ -12,7 +12,7 @@ import {
 import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
 import { enumValues } from '../../core/schema/dto/built-ins.js';
-import { carriedSchema } from '../../core/schema/dto/carried-schema.js';
+import { carriedSchema } from '../../core/schema/dto/property-validators.js';
 import { describeDto, type Gaps } from '../../core/schema/dto/lenient.js';
 import type { PipeOptions } from '../../core/schema/dto/piped.js';
 import { enforce } from '../../core/schema/json-schema/enforced.js';

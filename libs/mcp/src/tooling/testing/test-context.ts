@@ -1,12 +1,12 @@
 import { McpContext } from '../../core/call/context.js';
-import type { Question } from '../../core/call/input-strategy.js';
-import { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import {
   elicitationQuestion,
-  type ElicitRequest,
   ROOTS_QUESTION,
   samplingQuestion,
+  type ElicitRequest,
+  type Question,
 } from '../../core/call/questions.js';
+import { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import { badAnswer } from '../../core/eras/era.js';
 import type { McpClient } from '../../core/protocol/client.js';
 import type {

@@ -1,5 +1,5 @@
 import type { Call } from '../../call/call.js';
-import type { InputStrategy, Memo, Question } from '../../call/input-strategy.js';
+import type { InputStrategy, Memo, Question } from '../../call/questions.js';
 import type { StreamEvent } from '../../call/exchange.js';
 import { EMPTY } from '../../call/plan.js';
 import type { Holder } from '../../limits/quota.js';

@@ -1,4 +1,4 @@
-import type { Question } from '../../call/input-strategy.js';
+import type { Question } from '../../call/questions.js';
 import { CAPABILITIES } from '../../protocol/client.js';
 import { McpToolError } from '../../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../../protocol/json.js';

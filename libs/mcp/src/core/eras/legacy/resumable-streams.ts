@@ -1,8 +1,7 @@
 import type { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
-import type { StreamEvent } from '../../call/exchange.js';
+import { directStream, type CallStream, type StreamEvent } from '../../call/exchange.js';
 import { every } from '../../call/timers.js';
-import { directStream, type CallStream } from '../../call/call-stream.js';
 import type { RequestId } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
 import type { Runtime } from '../../methods/runtime.js';

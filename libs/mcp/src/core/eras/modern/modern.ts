@@ -1,6 +1,5 @@
-import { directStream } from '../../call/call-stream.js';
+import { directStream, type Exchange } from '../../call/exchange.js';
 import type { Negotiated } from '../../call/call.js';
-import type { Exchange } from '../../call/exchange.js';
 import { type MethodResult, resultJson } from '../../call/plan.js';
 import type { CatalogView } from '../../catalog/view.js';
 import type { Method, MethodTable } from '../../methods/method.js';

@@ -1,7 +1,7 @@
 // An app's tests may have faked the global `setImmediate`.
 import { setImmediate } from 'node:timers';
 import type { Call } from '../../call/call.js';
-import type { InputStrategy, Memo, Question } from '../../call/input-strategy.js';
+import type { InputStrategy, Memo, Question } from '../../call/questions.js';
 import { Interruption } from '../../call/interruption.js';
 import type { JsonObject } from '../../protocol/json.js';
 import { digest } from '../../protocol/seal.js';

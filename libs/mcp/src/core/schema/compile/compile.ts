@@ -1,7 +1,7 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
 import { isDtoClass, isLiteral } from '../dto-class.js';
-import { carriedSchema } from '../dto/carried-schema.js';
+import { carriedSchema } from '../dto/property-validators.js';
 import { declaredDto } from '../dto/declared.js';
 import { publishDto, publishDtoList } from '../dto/publish.js';
 import { dtoValidator } from '../dto/validate.js';

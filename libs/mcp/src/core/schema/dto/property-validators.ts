@@ -7,9 +7,10 @@ import {
   type ValidatorOptions,
 } from 'class-validator';
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import type { DtoClass } from '../schema.js';
+import { isClass, isDtoClass, lineageOf } from '../dto-class.js';
+import type { DtoClass, McpSchema } from '../schema.js';
+import { isStandardSchema } from '../standard-schema.js';
 import { BUILT_INS, type BuiltIn } from './built-ins.js';
-import { isClass, lineageOf } from '../dto-class.js';
 import { MCP_FIELD } from './field-options.js';
 
 export type ValidationMetadata = ReturnType<
@@ -156,4 +157,14 @@ function wrappedConstraint(type: DtoClass): ValidatorConstraintInterface | undef
   const prototype: unknown = type.prototype;
   if (!isConstraint(prototype)) return undefined;
   return DELEGATION.test(String(Reflect.get(prototype, 'validate'))) ? prototype : undefined;
+}
+
+/** Gives the static `schema` of a class that has one, as nestjs-zod's `createZodDto` makes them. */
+export function carriedSchema(source: McpSchema): McpSchema {
+  if (!isDtoClass(source) || !('schema' in source) || !isStandardSchema(source.schema))
+    return source;
+  if (validationsOf(source).size === 0) return source.schema;
+  throw new Error(
+    `${source.name} has a static "schema" and also validators or @McpField(), and only one of the two can hold. Remove the other.`,
+  );
 }

@@ -1,16 +1,23 @@
 import type { Ajv, ErrorObject, KeywordDefinition, Options, ValidateFunction } from 'ajv';
 import type { Ajv2020 } from 'ajv/dist/2020.js';
 import { canonicalJson, isObject, type JsonObject } from '../../protocol/json.js';
+import { arrayOrEmpty, typeOfValue } from '../json-types.js';
 import { inWords, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
 import type { Problem } from '../schema.js';
 import { FORMATS } from './formats.js';
 import { loadAjv2020, loadAjvDraft7 } from './load-ajv.cjs';
 import { compilePattern } from './pattern.js';
-import { keysOfPointer, mapSubschemas, memberOf, partsOf, pointerTo } from './subschemas.js';
-import { isMultipleOf } from './multiple.js';
 import { References, withoutScopes } from './references.js';
+import { keysOfPointer, mapSubschemas, memberOf, partsOf, pointerTo } from './subschemas.js';
 import { sizeOf } from './survey.js';
-import { arrayOrEmpty, typeOfValue } from '../json-types.js';
+
+/** How far from a whole number a quotient may be, so that `0.1 + 0.2` is a multiple of 0.1. */
+const TOLERANCE = 1e-9;
+
+interface Decimal {
+  readonly digits: bigint;
+  readonly exponent: number;
+}
 
 /** Gives what is wrong with `value`, which is found at `path`. */
 export type Checker = (value: unknown, path?: string) => readonly Problem[];
@@ -188,4 +195,25 @@ function toProblem(error: ErrorObject, root: unknown, rootPath: string): Problem
     default:
       return { path, message: error.message ?? `must satisfy "${error.keyword}"` };
   }
+}
+
+/**
+ * Whether `value` is a multiple of `divisor`, as the decimals that they are written as. Division
+ * alone can't tell, because its error grows with the value: 1234567.89 / 0.01 is 123456788.99999999.
+ */
+function isMultipleOf(divisor: number, value: number): boolean {
+  const quotient = value / divisor;
+  if (Math.abs(quotient - Math.round(quotient)) <= TOLERANCE) return true;
+  if (!Number.isFinite(value)) return false;
+  const [a, b] = [decimalOf(value), decimalOf(divisor)];
+  const least = Math.min(a.exponent, b.exponent);
+  const scaled = ({ digits, exponent }: Decimal): bigint =>
+    digits * 10n ** BigInt(exponent - least);
+  return scaled(a) % scaled(b) === 0n;
+}
+
+function decimalOf(value: number): Decimal {
+  const [mantissa = '', power] = value.toExponential().split('e');
+  const [whole = '', fraction = ''] = mantissa.split('.');
+  return { digits: BigInt(whole + fraction), exponent: Number(power) - fraction.length };
 }

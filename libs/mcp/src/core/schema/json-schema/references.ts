@@ -1,7 +1,8 @@
-// Resolves references as JSON Schema does: against the nearest `$id`, and never by fetching.
-import { isObject, type JsonObject, pick } from '../../protocol/json.js';
+import { isObject, pick, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty } from '../json-types.js';
 import { isPointer, keysOfPointer, mapSubschemas, memberOf, partsOf } from './subschemas.js';
+
+// Resolves references as JSON Schema does: against the nearest `$id`, and never by fetching.
 
 /** A schema with an `$id`, or the root. Pointers and anchors inside it are relative to it. */
 interface Resource {
@@ -158,4 +159,18 @@ function idOf({ $id }: JsonObject): string {
 // A relative id can't be joined to a base such as a URN, and is then compared as it is written.
 function absolute(id: string, base: string): string {
   return URL.canParse(id, base) ? new URL(id, base).href : id || base;
+}
+
+/** Readies a whole schema to stand at `pointer` inside another, which takes over its `$schema`. */
+export function embedded(
+  schema: JsonObject,
+  pointer: string,
+): { $schema: unknown; inner: unknown } {
+  const { $schema, ...inner } = hasScopes(schema) ? flatten(schema) : schema;
+  const moveReference = (key: string, value: unknown): unknown => {
+    const isLocal = key === '$ref' && typeof value === 'string' && /^#(\/|$)/.test(value);
+    return isLocal ? `${pointer}${value.slice(1)}` : value;
+  };
+  // With an `$id` of its own, the inner schema stays the base of its references.
+  return { $schema, inner: inner.$id ? inner : JSON.parse(JSON.stringify(inner), moveReference) };
 }
