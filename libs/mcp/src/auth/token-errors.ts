@@ -5,7 +5,7 @@ const MAX_CAUSE_LENGTH = 500;
 
 const JSONWEBTOKEN_NAMES = ['JsonWebTokenError', 'TokenExpiredError', 'NotBeforeError'];
 
-/** Those of jose's codes that blame the token, as opposed to the keys or the network. */
+/** The error codes of jose that blame the token, as opposed to the keys or the network. */
 const JOSE_CODES =
   /^ERR_(JW[TSE]_|JOSE_(ALG_NOT_ALLOWED|NOT_SUPPORTED)|JWKS_(NO_MATCHING_KEY|MULTIPLE_MATCHING_KEYS))/;
 

@@ -54,7 +54,7 @@ const KNOWN_RULES: is.OptionRules<KnownClient> = {
   requirePkce: is.flag,
 };
 
-/** These go on into `auth`, where the module checks them. */
+/** The rule for options that are passed on to `auth`, where the module checks them. */
 const passedOn = is.rule('as in "auth"', () => true);
 
 const PAGE_RULE = is.rule(

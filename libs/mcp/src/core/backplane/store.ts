@@ -135,7 +135,7 @@ export class Records<T extends object> {
    * what was written, or `undefined` if `change` chose to write nothing.
    */
   update(id: string, change: Change<T>): Promise<T | undefined> {
-    // One at a time: of n writers that start together, the last would otherwise try n times.
+    // Updates of one key are queued. Otherwise the last of n concurrent writers would try n times.
     return this.#updates.run(id, () => this.#update(id, change));
   }
 

@@ -15,7 +15,7 @@ const TENANT_FIELDS = [
   ['companyId', 'company_id'],
 ].flat();
 
-/** Who is making a call. Owners, quotas, provided tools and audiences all go by it. */
+/** The identity behind a call. Ownership, quotas, provided tools and audiences are keyed by it. */
 export interface Caller {
   /** Differs between any two callers, also between namesakes in two tenants. */
   readonly key: string;

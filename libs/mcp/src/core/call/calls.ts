@@ -10,7 +10,7 @@ import type { CallLimits } from './plan.js';
 import { SetMap } from './set-map.js';
 import type { Usage } from './usage.js';
 
-/** The slots for calls of one kind. Each is held by nobody until its caller is known. */
+/** The slots for calls of one kind. A slot counts against a caller only once that caller is known. */
 interface Slots {
   readonly quota: LocalQuota;
   readonly holders: Map<Call, Holder>;

@@ -12,7 +12,7 @@ export interface Failure {
   readonly status?: number;
 }
 
-/** A write has failed after its handler returned, so nobody knows whether its change stands. */
+/** A write has failed after its handler returned, so its change may or may not be saved. */
 export class FailedAfterChange extends Error {
   constructor(cause: unknown) {
     super('The change may have been made all the same, so check before you try again.', { cause });
@@ -77,7 +77,7 @@ function readHttpException(error: unknown): Required<Failure> | undefined {
   return { status, message: describeBody(error.getResponse(), status, error.message) };
 }
 
-/** These members of an error's body only repeat the request or the status. */
+/** The members of an error's body that only repeat the request or the status. */
 const ENVELOPE = new Set(['statusCode', 'timestamp', 'path', 'method', 'success']);
 
 /**

@@ -20,7 +20,7 @@ const FRAMEWORK_FIELD = new RegExp(
     'http.*|complete|aborted|upgrade|status(Code|Message)|joinDuplicateHeaders|stream)$',
 );
 
-/** These hold the caller's credentials or a logger, or speak of the connection alone. */
+/** Fields that are not stored: they hold credentials or a logger, or describe the connection. */
 const UNSTORED_FIELD = /^(cookies|signedCookies|secret|sessionID|sessionStore|log|allLogs)$/;
 const UNSTORED_HEADER =
   /authorization|cookie|api.?key|token|jwt|secret|password|session|^(mcp-|sec-|content-|connection$|accept$|accept-encoding$)/;
@@ -99,7 +99,7 @@ export function requesterOf(call: Call, trace: Record<string, string> | undefine
   return JSON.parse(JSON.stringify(requester));
 }
 
-/** It keeps the request's fields and not the request, which holds its body and its socket. */
+/** Copies the request's fields. Keeping the request itself would keep its body and its socket. */
 export function liveRequesterOf(call: Call): LiveRequester {
   const request = Object.assign(standInRequest(call.request.headers), appFieldsOf(call));
   // Nest finds the request-scoped providers that guards and middleware have filled by a symbol.

@@ -26,7 +26,7 @@ interface Cache<T> {
   clear(): void;
 }
 
-/** One way to present a list. A key names those who get the same; without one, nothing is kept. */
+/** One way to present a list. Requests with the same key share a cache; no key means no cache. */
 export interface ListVariant<E> {
   /** The same for all who get the same description of each entry. */
   readonly descriptionKey: string | undefined;

@@ -30,7 +30,7 @@ export interface Origin {
   /** Where it was declared, such as `OrdersService.find`. */
   readonly declaredAt: string;
   readonly binding: Binding;
-  /** Those of its guards that also decide whether a caller's lists show it. */
+  /** The guards that also decide whether a caller's lists show the entry. */
   readonly listBinding?: Binding;
   /** The `declaredAt` of the tool provider that gave it. */
   readonly provider?: string;

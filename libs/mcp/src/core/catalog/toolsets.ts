@@ -16,7 +16,7 @@ const isToolOrHasToolset = (entry: Entry): boolean => entry.kind === 'tool' || h
 
 /** What a client has written into its URL and headers. */
 interface Choice {
-  /** One list of names for each place that has any. An entry must be in all of them. */
+  /** The names in the query and those in the header. An entry must be in both lists. */
   readonly toolsets: readonly (readonly string[])[];
   readonly readonly: readonly string[];
 }

@@ -87,7 +87,7 @@ export class CatalogView {
     return checks && Promise.all(checks);
   }
 
-  /** With `ignored`, it says whether the request would see the entry but for that adjustment. */
+  /** Whether the request sees the entry, leaving the adjustment `ignored` out of account. */
   sees(entry: Entry, ignored?: ViewAdjustment): boolean {
     for (const each of this.#adjustments) {
       if (each !== ignored && each.shows && each.affects(entry) && !each.shows(entry)) return false;
@@ -117,7 +117,7 @@ export class CatalogView {
     return this.catalog.offers(capability);
   }
 
-  /** Those of the entries that `listGuards` keep out of this caller's lists. */
+  /** The entries that `listGuards` keep out of this caller's lists. */
   async unlistedAmong(entries: readonly Entry[]): Promise<Set<Entry>> {
     const unlisted = new Set<Entry>();
     const judge = async (entry: Entry): Promise<void> => {

@@ -1,6 +1,6 @@
 import { overLimit, type Refusal } from '../protocol/errors.js';
 
-/** Who holds something. What has neither a caller nor a tenant counts only against the server. */
+/** Whom a slot counts against. With no caller and no tenant, it counts only against the server. */
 export interface Holder {
   readonly caller?: string;
   readonly tenant?: string;

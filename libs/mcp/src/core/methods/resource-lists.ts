@@ -20,7 +20,7 @@ export function listResources(scopes: ScopePolicy, cacheHints: CacheHints): Meth
       const offset = offsetOf(call.message.params.cursor);
       const listing = templates.where(hasList);
       const concrete: string[][] = [];
-      // Each template starts from here, so none sees a store that another's guard has entered.
+      // Each template starts from this scope, so it sees no store that another's guard has entered.
       const scope = currentScope();
       for (const entry of listing) {
         const isAllowed = view.sees(entry) && !scopes.refusal(call.exchange, entry.scopes);

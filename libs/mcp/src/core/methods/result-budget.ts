@@ -11,7 +11,7 @@ const EXCERPT_CHARS = 500;
 const MAX_NAMED_ARGUMENTS = 10;
 const SETS_THE_SIZE = /^fields$|limit|size|per_?page|(?<!ac|dis)count(?!r)|^(take|first|top|max)/i;
 const FILTERS = /query|search|filter|^(q|from|to|since|until|before|after|start|end)/i;
-/** These choose a result's form, order or page, or add to it. */
+/** Names of arguments that choose a result's form, order or page, or add to it. */
 const KEEPS_THE_SIZE =
   /^(download|inline|attachment|disposition|file_?name|pretty|raw|dir|direction|page|offset|skip|cursor|version|locale|lang|language|encoding|charset|delimiter|separator|tz|time_?zone|sort.*|order(_?by)?|(include|expand|with|populate).*|.*format)$/i;
 
@@ -109,7 +109,7 @@ function failure(text: string): McpToolResult {
   return { content: [{ type: 'text', text }], isError: true };
 }
 
-/** It does not end in half a character. */
+/** Cuts the text without splitting a surrogate pair. */
 function truncate(text: string, chars: number): string {
   return `${text.slice(0, chars).replace(/[\ud800-\udbff]$/, '')}…`;
 }

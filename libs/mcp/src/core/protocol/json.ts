@@ -11,7 +11,7 @@ export function isStringArray(value: unknown): value is string[] {
   return Array.isArray(value) && value.every((item) => typeof item === 'string');
 }
 
-/** Those of `keys` that `source` has a value for. */
+/** Copies the members of `source` that `keys` names and that have a value. */
 export function pick(source: JsonObject, keys: readonly string[]): JsonObject {
   const present = keys.filter((key) => source[key] !== undefined);
   return Object.fromEntries(present.map((key) => [key, source[key]]));

@@ -31,7 +31,7 @@ export async function runEventFilter(
   { text }: LogEntry,
 ): Promise<boolean> {
   const { call, event, invocation } = use;
-  // Each subscriber's method gets a copy, so what it changes reaches nobody.
+  // Each subscriber's method gets a copy, so its changes reach no other subscriber.
   const { data }: Occurrence = JSON.parse(text);
   try {
     const verdict = await call.run(() =>

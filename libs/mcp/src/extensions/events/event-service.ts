@@ -29,7 +29,7 @@ const DAY_MS = 24 * 60 * 60_000;
 /** A process forgets its subscriptions when it ends, so its clients must come back soon. */
 const IN_PROCESS_TTL_MS = 10 * 60_000;
 
-/** All that runs for a server that has events. One that has none never loads it. */
+/** The running parts of the extension. A server with no events never loads this file. */
 export interface EventService {
   /** Resolves once the event is in the log, and its webhooks are sure to look at it. */
   append(event: EventEntry, to: Recipient, text: string): Promise<void>;

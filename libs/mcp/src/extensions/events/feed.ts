@@ -42,7 +42,7 @@ export async function poll(
 }
 
 /**
- * The part of a page that the event's method agrees to. The page ends before an event on which the
+ * The part of a page that the event's method accepts. The page ends before an event on which the
  * method fails, and the failure is thrown once that event comes first, so no cursor passes it.
  */
 export async function filterPage(page: LogPage, use: EventUse, input: unknown): Promise<LogPage> {

@@ -60,7 +60,7 @@ export interface EnvelopeJob {
   readonly webhookId: string;
   readonly body: string;
   readonly attempts: number;
-  /** Whose slot it takes. A job that 0.2 queued has none. */
+  /** Whose quota the job counts against. A job that 0.2 queued has none. */
   readonly holder?: Holder;
 }
 

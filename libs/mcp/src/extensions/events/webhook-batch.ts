@@ -77,7 +77,7 @@ export class WebhookBatch {
     return this.#hasGap;
   }
 
-  /** It waits for room in the account, and rejects if there is none. */
+  /** Waits for room in the byte account, and rejects if there is none. */
   async load(events: EventLog, account: ByteAccount, now: number): Promise<void> {
     const topics = topicsFor(this.webhook.event, this.webhook.recipient);
     const reader = new LogReader(events, topics, account);
@@ -109,7 +109,7 @@ export class WebhookBatch {
     }
   }
 
-  /** Keeps the events that the method agrees to. Gives the error, if one ends the subscription. */
+  /** Keeps the events that the event's method accepts. Gives the error, if one ends the subscription. */
   async judge(
     verdictOn: (entry: LogEntry) => Promise<WebhookVerdict>,
   ): Promise<McpProtocolError | undefined> {

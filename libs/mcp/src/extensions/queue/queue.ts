@@ -8,7 +8,7 @@ export interface Job<Data> {
   readonly id?: string;
   /** JSON. Two jobs with equal data and no id may be run as one, if both are waiting. */
   readonly data: Data;
-  /** It runs no earlier, by `Date.now()`. */
+  /** The earliest time at which the job runs, by `Date.now()`. */
   readonly dueAt?: number;
 }
 

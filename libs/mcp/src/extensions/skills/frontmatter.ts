@@ -38,7 +38,7 @@ function descriptionIn({ description }: JsonObject): string {
   throw new Error(`its "description" must be a text of 1 to ${MAX_DESCRIPTION} characters.`);
 }
 
-/** It begins with the end of the file's first line, so errors have the file's line numbers. */
+/** The YAML starts at the first line's break, so errors have the file's line numbers. */
 function yamlIn(content: SkillFile['content']): string {
   const text = decodeText(Buffer.from(content));
   if (text === undefined) throw new Error('it is not UTF-8. Save it in that encoding.');

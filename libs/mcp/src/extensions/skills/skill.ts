@@ -39,7 +39,7 @@ export interface SkillFile {
 export interface SkillFolder {
   readonly segments: Segments;
   readonly path: string;
-  /** It has one if it is a skill. */
+  /** Present if the folder is a skill. */
   readonly frontmatter?: Frontmatter;
   readonly files: readonly SkillFile[];
   readonly folders: readonly SkillFolder[];

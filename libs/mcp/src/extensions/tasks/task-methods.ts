@@ -47,7 +47,7 @@ export class TaskMethods {
     return EMPTY;
   });
 
-  /** Those of the ids that name a task of this caller. */
+  /** Filters the ids to those of this caller's tasks. */
   async ownedBy(call: Call, view: CatalogView, ids: readonly string[]): Promise<string[]> {
     const owned: string[] = [];
     for (const id of ids) if (await this.#find(call, view, id)) owned.push(id);

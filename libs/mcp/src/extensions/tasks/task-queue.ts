@@ -89,7 +89,7 @@ export class TaskQueue {
     }
   }
 
-  /** Queues a round again that nobody holds, since whoever should have may have died first. */
+  /** Queues an unclaimed round again, in case its process died before queueing it. */
   revive(task: Task): void {
     if (!isUnclaimed(task)) return;
     this.#setServing();

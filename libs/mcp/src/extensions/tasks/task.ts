@@ -60,7 +60,7 @@ export interface LiveTask extends TaskBase {
   readonly status: 'working' | 'input_required';
   /** Ends the result, and names the arguments that were ignored. */
   readonly note?: string;
-  /** It may be run again if its worker is lost. */
+  /** Whether the tool may be run again if its worker is lost. */
   readonly idempotent: boolean;
   readonly round: number;
   /** How often this round was claimed. */
@@ -83,7 +83,7 @@ export function isLive(task: Task | undefined): task is LiveTask {
   return task?.status === 'working' || task?.status === 'input_required';
 }
 
-/** It waits for a worker. */
+/** Whether the task is waiting for a worker. */
 export function isUnclaimed(task: Task | undefined): task is LiveTask & { lease?: undefined } {
   return task?.status === 'working' && !task.lease;
 }

@@ -10,7 +10,7 @@ const words = (pattern: string): RegExp =>
 const SIGN_IN = 'log_?(in|on|out)|sign_?(in|on|up|out)|authenticate|impersonate';
 const SECRET =
   '(access|refresh|auth|id)_?tokens?|token|jwt|magic_?link|api_?keys?|passwords?|passwd|pwd';
-/** A read is one only if its name ends so, since `/login-history` logs nobody in. */
+/** A read is a login only if its name ends in such a word: `/login-history` is no login. */
 const ENDING = words(`(${SIGN_IN}|${SECRET})$`);
 const WRITE = words(`${SIGN_IN}|${SECRET}|tokens|t?otp|mfa|2_?fa`);
 /** To create a session is to log in, unless the path says what else it is a session of. */

@@ -49,7 +49,7 @@ export interface EntrySource {
   operationsOf?(host: Host): Operation[] | undefined;
   /** Throws if the method can't be served. */
   bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry>;
-  /** Its entries that no method declares. */
+  /** Gives the source's entries that no method declares. */
   declare?(report: BootReport): Promise<SourcedEntry[]>;
 }
 

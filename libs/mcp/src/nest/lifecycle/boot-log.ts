@@ -39,7 +39,7 @@ export function logBoot(
   }
 }
 
-/** It is a warning only if a tool has no text at all, which some hosts refuse. */
+/** Warns only if a tool has no description at all, which some hosts refuse. */
 function logUndescribed(logger: Logger, all: readonly ToolEntry[]): void {
   const tools = all.map(descriptionOf).filter((kind) => kind !== 'written');
   const args = all.flatMap(undescribedArguments);

@@ -19,7 +19,7 @@ type Next = (error?: unknown) => void;
 /** Middleware as Nest gave it to the adapter: with its `exclude`, its scope and its filters inside. */
 interface MountedMiddleware {
   readonly middleware?: Function;
-  /** It is for all routes, and so runs on the endpoint too. */
+  /** Whether the middleware is for all routes, and so runs on the endpoint too. */
   isForAll?: boolean;
   /** Each path has its prefix and version. One that ends in `$` covers no path below it. */
   readonly paths: string[];

@@ -9,7 +9,7 @@ import { rawOf } from '../../nest/internals/overlay.js';
 import type { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
 import { type AppAnswer, type MemoryHttp, memoryHttp, type RequestMessage } from './memory-http.js';
 
-/** These describe the caller's own message and connection, or would change the route's answer. */
+/** Headers that describe the caller's own message and connection, or would change the route's answer. */
 const NOT_PASSED_ON =
   /^(:|content-|if-|x-(http-)?method|(accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/;
 

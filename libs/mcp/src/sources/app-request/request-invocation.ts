@@ -5,14 +5,14 @@ import {
   type NestInterceptor,
   UnauthorizedException,
 } from '@nestjs/common';
-import { AsyncResource } from 'node:async_hooks';
 import { EMPTY, isObservable, tap } from 'rxjs';
-import type {
-  AsyncScope,
-  Binding,
-  Invocation,
-  Invoker,
-  RequestFields,
+import {
+  currentScope,
+  type AsyncScope,
+  type Binding,
+  type Invocation,
+  type Invoker,
+  type RequestFields,
 } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import { clientFault } from '../../core/call/failure.js';
@@ -140,8 +140,8 @@ export class RequestInvocation implements Invocation {
         if (!target.isHandler(call)) request.closeAsStray();
         if (request.isClosed) return Promise.reject(notRun());
         let release = (): void => {};
-        released = new Promise((resolve) => (release = () => resolve(presentScope())));
-        this.scope = presentScope();
+        released = new Promise((resolve) => (release = () => resolve(currentScope())));
+        this.scope = currentScope();
         const args = this.#argsOf(call);
         return new Promise((resolve, reject) => {
           const runHeld: HeldRequest['run'] = (next) =>
@@ -249,11 +249,6 @@ export class RequestInvocation implements Invocation {
     const ending = answer.cutShort ? 'closed the connection' : `answered with ${answer.status}`;
     return new Error(`The app ${ending} before the handler of ${line}.`, { cause: refusal });
   }
-}
-
-function presentScope(): AsyncScope {
-  const resource = new AsyncResource('McpRequest');
-  return (work) => resource.runInAsyncScope(work);
 }
 
 function notRun(): Error {

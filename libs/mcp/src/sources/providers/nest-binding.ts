@@ -72,7 +72,7 @@ export class NestBinding implements Binding {
   }
 }
 
-export class NestInvocation implements Invocation, ParameterSources {
+class NestInvocation implements Invocation, ParameterSources {
   #request: McpRequest | undefined;
   #response: ResponseView | undefined;
   #scope: InvocationScope | undefined;

@@ -35,7 +35,7 @@ export interface HandlerParameter {
   readonly pipes: readonly (PipeTransform | Type<PipeTransform>)[];
   /** The second argument of a pipe's `transform`. A parameter without it passes no pipe. */
   readonly metadata?: ArgumentMetadata;
-  /** It has `@UploadedFile()` or `@UploadedFiles()`, on a route. */
+  /** Set for a route's parameter with `@UploadedFile()` or `@UploadedFiles()`. */
   readonly upload?: 'file' | 'files';
   extract(input: unknown, sources: ParameterSources): unknown;
 }

@@ -30,7 +30,7 @@ export interface Argument extends RouteValue, Omit<TextEncoding, 'separator'> {
   readonly location: ArgumentLocation;
   /** The argument is the body or the query itself, such as an array, and not one of its members. */
   readonly isWhole?: boolean;
-  /** It is a file, or a list of files. A whole one is the body as it is, and not part of a form. */
+  /** Whether the argument is a file or files. With `isWhole`, the file is the raw body. */
   readonly isFile?: boolean;
   /** `null` stands for no value, though the conversion of the arguments has kept it. */
   readonly dropsNull?: boolean;

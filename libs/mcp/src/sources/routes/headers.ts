@@ -6,10 +6,10 @@ import { documentedParameters, documentedResponseHeaders } from './documentation
 import type { Route } from './route.js';
 import { defined, type RouteValue } from './value-schema.js';
 
-/** These prove who the caller is, or are what a gateway says of the caller. */
+/** Headers that prove who the caller is, or hold what a gateway says of the caller. */
 const CREDENTIAL =
   /auth|cookie|token|jwt|bearer|secret|pass(word|code|phrase)|credential|session|signature|hmac|[cx]srf|cert|otp|(?<!idempoten(cy|ce|t)[-_]?)key|user|role|permission|scope|admin|email|impersonat|principal|identity/i;
-/** These describe the message, its connection or its way here. */
+/** Headers that describe the message, its connection or its way here. */
 const OF_THE_TRANSPORT =
   /^(content-|mcp-|proxy-|sec-|cf-|x-(forwarded|real|original|client-ip|(http-)?method)|(forwarded|via|host|origin|referer|accept|accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/i;
 const FOLLOWS_RESULT =

@@ -161,7 +161,7 @@ class RouteTarget implements RequestTarget {
       : all;
     const { falseFlags } = this.parts;
     if (falseFlags.length === 0) return interceptors;
-    // It comes last, since a form is parsed by an interceptor.
+    // This interceptor comes last, since a form is parsed by an interceptor.
     const last: NestInterceptor = {
       intercept(_context, next) {
         restoreFalse(Object(request), falseFlags);

@@ -17,7 +17,7 @@ export interface FileField {
   readonly isList: boolean;
   readonly maxCount?: number;
   readonly isRequired?: boolean;
-  /** It is the body as it is, and no field of a form. */
+  /** Whether the file is the raw body, and not a field of a form. */
   readonly isWhole?: boolean;
   readonly description?: unknown;
 }

@@ -41,7 +41,7 @@ export function pageRoute(
 <title>MCP server</title>
 <link rel="icon" href="data:,">
 <style>${style}</style>
-<body data-endpoint="${escaped(relativeUrl(path, own))}" data-resource="${escaped(signInAt[0])}" data-client-id="${escaped(clientId)}">
+<body data-endpoint="${escapeAttribute(relativeUrl(path, own))}" data-resource="${escapeAttribute(signInAt[0])}" data-client-id="${escapeAttribute(clientId)}">
 <noscript>This page needs JavaScript.</noscript>
 <script type="module">${script}</script>
 `);
@@ -50,7 +50,7 @@ export function pageRoute(
   };
 }
 
-function escaped(attribute = ''): string {
+function escapeAttribute(attribute = ''): string {
   return attribute.replaceAll(/[&"<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }
 

@@ -33,7 +33,7 @@ interface Upload {
   /** The framework's request, as a verifier gets it. */
   readonly request: McpRequest;
   readonly payload: Readable;
-  /** It is known from the headers to be large or compressed. */
+  /** Whether the headers say that the body is large or compressed. */
   readonly isCostly: boolean;
 }
 

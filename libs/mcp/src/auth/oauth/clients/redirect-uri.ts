@@ -15,13 +15,13 @@ export function redirectFault(uri: string): string | undefined {
   return undefined;
 }
 
-/** The match is exact, but for loopback's name and port, which an app picks anew (RFC 8252, 7.3). */
+/** The match is exact, except for a loopback host and port, which may vary (RFC 8252, 7.3). */
 export function isRegistered(uri: string, registered: readonly string[]): boolean {
   const plain = (text: string): string => text.replace(LOOPBACK_PORT, 'http://localhost');
   return URL.canParse(uri) && registered.some((each) => plain(each) === plain(uri));
 }
 
-/** The match is exact, but for loopback's name. */
+/** The match is exact, except that the names of loopback count as one. */
 export function isSameRedirect(one: string, other: string): boolean {
   const plain = (text: string): string => text.replace(LOOPBACK_PORT, 'http://localhost$1');
   return plain(one) === plain(other);

@@ -4,7 +4,7 @@ type Route = 'authorize' | 'consent' | 'callback' | 'register' | 'token' | 'revo
 
 const withoutFinalSlash = (path: string): string => path.replace(/\/$/, '');
 
-/** Where the server is, as hosts and browsers see it. All comes from `resource`, none from `Host`. */
+/** The server's public URLs. They come from `resource`, and never from the `Host` header. */
 export class Site {
   readonly issuer: string;
   readonly resourcePath: string;

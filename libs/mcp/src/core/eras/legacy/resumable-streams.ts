@@ -128,7 +128,7 @@ class ResumableStream implements CallStream {
   disconnect(): void {
     if (!this.call.negotiated.version.primesStreams) return;
     this.open();
-    // Only once it is stored, or the client could come back to a stream that nobody knows.
+    // Wait until the stream is stored, or the client could try to resume an unknown stream.
     void this.#stored?.then((isStored) => {
       if (!isStored || this.#finished) return;
       this.#disconnected = true;

@@ -44,7 +44,7 @@ export class SessionRecords {
     // The time between renewals is added, so that no record expires before it has been idle.
     const ttlMs = Math.min(limits.sessionMs, limits.idleSessionMs + this.renewalMs);
     this.#ttlMs = ttlMs;
-    // A guess, since nobody knows when a session will end.
+    // The delay is a guess, because a session may end at any time.
     const retryAfterMs = Math.min(ttlMs, 60_000);
     const slots = (kind: string): SharedQuota =>
       new SharedQuota(store, kind, {

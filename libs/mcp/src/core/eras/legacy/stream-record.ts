@@ -16,7 +16,7 @@ export const LAST_POSITION = 'end';
 
 /** A call's stream. `running` expires unless its process renews it; `ended` has no text if cancelled. */
 export type StreamRecord = ({ state: 'running' } | { state: 'ended'; text?: string }) & {
-  /** Who alone may resume it, where the session doesn't say. */
+  /** The only caller who may resume the stream, if the session names no owner. */
   owner?: string;
 };
 

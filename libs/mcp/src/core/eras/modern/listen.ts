@@ -38,7 +38,7 @@ export interface ListenTopics {
   readonly field: string;
   /** What the client must support to name any. */
   readonly capability: Capability;
-  /** Those of the ids that this caller may follow. */
+  /** Filters `ids` to those that this caller may follow. */
   allowed(ids: readonly string[], call: Call, view: CatalogView): Promise<string[]>;
   topicOf(id: string): string;
   /** Runs once the stream follows the id. */

@@ -53,8 +53,8 @@ const STRINGS: Record<string, ToKeywords> = {
   maxLength: bound('maxLength'),
   isLength: ([min, max]) => ({ ...bound('minLength')([min]), ...bound('maxLength')([max]) }),
   matches: matching,
-  contains: ([text]) => ({ pattern: escaped(text) }),
-  notContains: ([text]) => ({ not: { type: 'string', pattern: escaped(text) } }),
+  contains: ([text]) => ({ pattern: escapeRegExp(text) }),
+  notContains: ([text]) => ({ not: { type: 'string', pattern: escapeRegExp(text) } }),
   isAlpha: inEnglish(pattern(/^[A-Za-z]+$/)),
   isAlphanumeric: inEnglish(pattern(/^[0-9A-Za-z]+$/)),
   isAscii: always({ pattern: '^[\\x00-\\x7F]+$' }),
@@ -189,6 +189,6 @@ function matching([expression, modifiers]: readonly unknown[]): JsonObject | fal
   return isPortablePattern(source) && { pattern: source };
 }
 
-function escaped(text: unknown): string {
+function escapeRegExp(text: unknown): string {
   return String(text).replace(/[$()*+.?[\\\]^{|}]/g, '\\$&');
 }

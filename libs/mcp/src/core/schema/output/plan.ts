@@ -25,9 +25,9 @@ export type State = 'instance' | 'sent' | 'serialized';
 export interface Classes {
   readonly state: State;
   readonly own: DtoClass;
-  /** Those of the objects that the value is a copy of. */
+  /** The classes of the objects that the value is a copy of. */
   readonly copied: readonly DtoClass[];
-  /** Those that `@Type()` names for it. */
+  /** The classes that `@Type()` names for the value. */
   readonly named: readonly DtoClass[];
 }
 

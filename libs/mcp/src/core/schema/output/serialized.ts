@@ -13,11 +13,11 @@ export interface Serialization {
   readonly of: object;
   /** The class whose decorators it has applied. */
   readonly applied: DtoClass;
-  /** It was told to leave out nothing undeclared. */
+  /** Whether class-transformer was told to keep undeclared properties. */
   readonly isComplete: boolean;
 }
 
-/** For each object that class-transformer has serialized, the class that it took it for. */
+/** For each object that class-transformer has serialized, the class whose decorators it used. */
 export type Serialized = Map<unknown, DtoClass>;
 
 class Given {

@@ -23,7 +23,7 @@ interface Variant {
 /** A property that a shape lets through. */
 export interface Member {
   readonly shape: OutputShape;
-  /** It is optional and can't be `null`, so `null` stands for its absence. */
+  /** The member is optional and can't be `null`, so `null` stands for its absence. */
   readonly dropsNull: boolean;
 }
 

@@ -36,7 +36,7 @@ export function trace(
 
 class Trace {
   readonly #seen = new Set<object>();
-  /** It is `false` if nothing in `root` has a mask. */
+  /** Made on first use, or `false` if nothing in `root` has a mask. */
   #search: SourceSearch | false | undefined;
 
   constructor(

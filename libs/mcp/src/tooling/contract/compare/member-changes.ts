@@ -6,7 +6,7 @@ import { arrayOrEmpty } from '../../../core/schema/json-types.js';
 import { breaking, type Change, compatible, isSame, shown, transition } from './change.js';
 import { outputChanges } from './schema-changes.js';
 
-/** It is asked only about values that differ. */
+/** Gives the changes of one member. Called only if the two values differ. */
 type MemberComparer = (before: unknown, after: unknown, member: string) => Change[];
 
 const wording: MemberComparer = (_before, _after, member) => [

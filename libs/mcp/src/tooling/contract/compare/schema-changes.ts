@@ -78,7 +78,7 @@ function differenceOf(before: JsonObject, after: JsonObject): Difference | undef
   }
 }
 
-/** A place that has a breaking change is not also reported for the other side of it. */
+/** A path that has a breaking change is not reported again for the opposite direction. */
 function isUnreported({ kind, path }: Gap, breaks: readonly Gap[]): boolean {
   return kind !== 'unknown' && kind !== 'default' && !breaks.some((gap) => gap.path === path);
 }

@@ -5,7 +5,7 @@ import { canonicalJson, type JsonObject, pick } from '../../../core/protocol/jso
 import type { McpModuleOptions } from '../../../nest/options/module-options.js';
 import { CONTRACT_VERSION, type McpContract, type McpContractEntry } from './contract.js';
 
-/** These lead an object, in this order. Its other members follow by the alphabet. */
+/** The members that come first in an object. The others follow in alphabetical order. */
 const LEADING = ['name', 'uri', 'uriTemplate', 'version', 'title', 'description'];
 
 /** The host rules whose safe form lists a schema as looser than it is checked. */
