@@ -197,7 +197,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
       else http?.once('listening', resolve);
     });
     const isServer = (): boolean => this.#isStdio || !!this.adapterHost.httpAdapter;
-    await engine.start(this.#appReady, isServer, listening);
+    await engine.start({ appReady: this.#appReady, isServer, listening });
     return engine;
   }
 

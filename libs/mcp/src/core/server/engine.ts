@@ -73,18 +73,12 @@ export class Engine {
   }
 
   /** Call it once the declared entries have been added. Work in the background waits for `appReady`. */
-  async start(
-    appReady: Promise<void> = Promise.resolve(),
-    isServer = () => true,
-    listening = appReady,
-  ): Promise<void> {
+  async start(app: Pick<StartedServer, 'appReady' | 'isServer' | 'listening'>): Promise<void> {
     this.completeCatalog();
     await this.#startBus();
     const server: StartedServer = {
       name: this.#namespace,
-      appReady,
-      isServer,
-      listening,
+      ...app,
       hooks: this.#modern.hooks,
       runTool: this.#runTool,
       dispatcher: this.#dispatcher,
