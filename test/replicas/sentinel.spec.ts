@@ -106,7 +106,12 @@ describeWith('redis-server', 'tasks and events behind Sentinel', () => {
     const { sentinel, connection } = await startNodes(60_000);
     const app = await startApp({
       providers: [OrderEvents],
-      options: { auth: auth(), secret: SECRET, events: { runner: bullmqEvents({ connection }) } },
+      options: {
+        auth: auth(),
+        secret: SECRET,
+        around: (_ctx, next) => next(),
+        events: { runner: bullmqEvents({ connection }) },
+      },
     });
     cleanUps.push(app.close);
     const to = { tenant: 'acme' };
