@@ -84,7 +84,10 @@ afterAll(() => app.close());
 
 it('boot warns only of what has no safe form', () => {
   expect(app.logs.filter((line) => line.startsWith('warn: Desk'))).toEqual([
-    expect.stringMatching(/Desk\.odd: .*"description".*"filter\[name\]"/),
+    expect.stringMatching(/Desk\.odd: .*"filter\[name\]"/),
+  ]);
+  expect(app.logs.filter((line) => line.includes('no description'))).toEqual([
+    expect.stringContaining('1 tool '),
   ]);
 });
 
