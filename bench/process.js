@@ -15,7 +15,7 @@ export async function startServer(config) {
   const script = fileURLToPath(new URL('serve.js', import.meta.url));
   const flags = ['--expose-gc', ...(process.env.BENCH_NODE_FLAGS?.split(' ') ?? [])];
   const child = spawn(...onCore(0, process.execPath, [...flags, script, JSON.stringify(config)]), {
-    stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+    stdio: ['pipe', config.stdio ? 'pipe' : 'ignore', 'inherit', 'ipc'],
     env: { ...process.env, NODE_ENV: 'production' },
   });
   const exited = once(child, 'exit');
@@ -28,6 +28,7 @@ export async function startServer(config) {
   return {
     url: `http://127.0.0.1:${port}/mcp`,
     bootMs,
+    child,
     ask(probe, argument) {
       child.send({ probe, argument });
       return nextMessage();

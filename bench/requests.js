@@ -62,13 +62,13 @@ export const WORKLOADS = {
   }),
 };
 
-export function modernRequest({ method, params }, headers = {}) {
+export function modernRequest({ method, params, capabilities = {} }, headers = {}) {
   const _meta = {
     'io.modelcontextprotocol/protocolVersion': '2026-07-28',
     'io.modelcontextprotocol/clientInfo': CLIENT,
-    'io.modelcontextprotocol/clientCapabilities': {},
+    'io.modelcontextprotocol/clientCapabilities': capabilities,
   };
-  const name = params.name ?? params.uri;
+  const name = params.name ?? params.uri ?? params.taskId;
   const mirrored = {
     'mcp-protocol-version': '2026-07-28',
     'mcp-method': method,

@@ -11,6 +11,7 @@ import { writePage } from './page.js';
 import { printTable, tables } from './report.js';
 import { calls, checks, entities, graphql, lists, routes, scale } from './speed.js';
 import { tenants } from './tenants.js';
+import { wide } from './wide.js';
 
 const PARTS = {
   modern: () => calls('modern'),
@@ -30,6 +31,7 @@ const PARTS = {
   sessions,
   streams,
   events,
+  wide,
 };
 
 const { values, positionals } = parseArgs({

@@ -31,4 +31,4 @@ const probes = {
 
 process.on('message', async ({ probe, argument }) => process.send(await probes[probe](argument)));
 process.on('disconnect', () => process.exit());
-process.send({ port: http.address().port, bootMs });
+process.send({ port: http?.address().port, bootMs });

@@ -1,5 +1,6 @@
 // Classes of ten methods, each with a DTO of its own: as tools, or as routes with Swagger's document.
-import { Body, Controller, Post } from '@nestjs/common';
+// `routeTools` are routes with no DTO, each of which is a tool.
+import { applyDecorators, Body, Controller, Get, Param, Post } from '@nestjs/common';
 import { ApiOperation, ApiProperty, DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { IsBoolean, IsInt, IsString, Max, MaxLength, Min } from 'class-validator';
 import { McpModule, McpTool } from '../../dist/esm/index.js';
@@ -11,7 +12,7 @@ export async function start({ as, count }) {
   const classes = indexes(count / 10).map((group) => {
     const type = named(`Group${group}`);
     for (const index of indexes(10)) ADD[as](type, nameOf(group * 10 + index));
-    if (as === 'routes') Controller()(type);
+    if (as !== 'tools') Controller()(type);
     return type;
   });
 
@@ -22,7 +23,10 @@ export async function start({ as, count }) {
     'fastify',
     as === 'routes'
       ? { controllers: classes }
-      : { imports: [McpModule.forRoot({ name: 'bench', version: '1.0.0' })], providers: classes },
+      : {
+          imports: [McpModule.forRoot({ name: 'bench', version: '1.0.0' })],
+          [as === 'tools' ? 'providers' : 'controllers']: classes,
+        },
   );
   if (as === 'routes') SwaggerModule.createDocument(app, new DocumentBuilder().build());
   const http = await listen(app);
@@ -35,6 +39,15 @@ const ADD = {
   tools(type, name) {
     const tool = McpTool({ description: DESCRIPTION });
     addMethod(type, name, (input) => resultFor(input), tool, { types: [dtoFor(name)] });
+  },
+  routeTools(type, name) {
+    // Each path with a parameter has a neighbour that takes one of its URLs.
+    const [path, parameters] = /[02468]$/.test(name) ? [':id', [Param('id')]] : ['all', []];
+    const route = applyDecorators(
+      Get(`${name.slice(0, -1)}${name.at(-1) >> 1}/${path}`),
+      McpTool({ name, description: DESCRIPTION }),
+    );
+    addMethod(type, name, () => name, route, { types: parameters.map(() => String), parameters });
   },
   routes(type, name) {
     const route = (...target) => {
