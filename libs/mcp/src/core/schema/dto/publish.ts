@@ -25,7 +25,10 @@ export interface Leniency {
   mark(schema: JsonObject, type: DtoClass, field: Field): void;
 }
 
-/** The JSON Schema of a DTO. Only a recursive class goes under `$defs`. */
+/** Related entities reach each other on exponentially many paths, so their copies are limited. */
+const MAX_COPIES = 200;
+
+/** The JSON Schema of a DTO. A class goes under `$defs` if it is recursive, or past `MAX_COPIES`. */
 export function publishDto(type: DtoClass, direction: Direction, leniency?: Leniency): JsonObject {
   const publisher = new Publisher(direction, leniency);
   const schema = publisher.dto(type, type.name);
@@ -40,6 +43,8 @@ export function publishDtoList(type: DtoClass): JsonObject {
 
 class Publisher {
   private readonly open = new Set<DtoClass>();
+  private readonly published = new Set<DtoClass>();
+  private copies = 0;
   private readonly names = new Map<DtoClass, string>();
   private readonly definitions = new Map<DtoClass, JsonObject>();
 
@@ -58,6 +63,10 @@ class Publisher {
     }
     // The reader is built now, so that a faulty keyword fails the boot and not the first call.
     if (this.direction === 'input' && !this.leniency) readerOf(type);
+    // With a leniency, what is checked of a class depends on where it is, so each place needs a copy.
+    if (!this.leniency && this.published.has(type) && ++this.copies > MAX_COPIES)
+      this.reference(type);
+    this.published.add(type);
     this.open.add(type);
     const properties = Object.fromEntries(
       fields.map((field) => [field.name, this.field(type, field)]),
