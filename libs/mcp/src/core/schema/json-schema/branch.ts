@@ -60,8 +60,8 @@ export function namedSchemas(part: JsonObject, key: string): unknown[] {
 
 /** Whether a branch declares `key`, or allows properties of any name. */
 export function allowsKey(branch: Branch, key: string): boolean {
-  if (namesIn(branch).includes(key)) return true;
   if (branch.some((part) => namedSchemas(part, key).length > 0)) return true;
+  if (namesIn(branch).includes(key)) return true;
   const others = branch.map((part) => part.additionalProperties ?? part.unevaluatedProperties);
   if (others.includes(false)) return false;
   const isFreeForm = branch.every((part) => !part.properties && !part.patternProperties);

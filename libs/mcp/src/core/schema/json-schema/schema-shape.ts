@@ -116,12 +116,15 @@ export class SchemaShape {
 
   /** The property that the schema names `key`. */
   member(key: string): Member | undefined {
-    this.members ??= new Map(
-      this.names.map((name) => {
-        const required = this.objects.some((branch) => requiredBy(branch).includes(name));
-        return [name, { shape: this.shapeAt(name) ?? ANYTHING, required }];
-      }),
-    );
+    if (this.members === undefined) {
+      const required = new Set(this.objects.flatMap(requiredBy));
+      this.members = new Map(
+        this.names.map((name) => [
+          name,
+          { shape: this.shapeAt(name) ?? ANYTHING, required: required.has(name) },
+        ]),
+      );
+    }
     return this.members.get(key);
   }
 
