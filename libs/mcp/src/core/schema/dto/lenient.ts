@@ -28,7 +28,8 @@ export function describeDto(type: DtoClass, gaps: Gaps, pipes: readonly PipeOpti
 
 function leniencyOf(gaps: Gaps, pipes: readonly PipeOptions[]): Leniency {
   const viewOf = memoize((type: DtoClass) => pipedDto(type, pipes));
-  return {
+  const unchecked = pipes.length > 0 && leniencyOf(gaps, []);
+  const leniency: Leniency = {
     fieldsOf: (type) => lenientFields(type, viewOf(type), gaps),
     describeOpaque(type, cause) {
       // A class such as a decimal or an id has a JSON form of its own, which may be no object.
@@ -40,9 +41,10 @@ function leniencyOf(gaps: Gaps, pipes: readonly PipeOptions[]): Leniency {
       return { type: 'object', properties, additionalProperties: true };
     },
     // Without `@ValidateNested()`, a pipe neither checks nor strips what is inside a property.
-    inside: ({ property }) => leniencyOf(gaps, property.nested ? pipes : []),
+    inside: ({ property }) => (!property.nested && unchecked) || leniency,
     mark: (schema, type, field) => enforce(schema, viewOf(type).enforcedOf(field)),
   };
+  return leniency;
 }
 
 function lenientFields(type: DtoClass, piped: PipedDto, gaps: Gaps): readonly Field[] {

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { settleEmptyText } from '../json-schema/empty-text.js';
+import { memoize } from '../memoize.js';
 import { markRewritten } from '../json-schema/rewrites.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { takesEmptyText } from './empty-text.js';
@@ -41,12 +42,15 @@ export function publishDtoList(type: DtoClass): JsonObject {
   return publisher.withDefinitions({ type: 'array', items: publisher.dto(type, type.name) });
 }
 
+/** What is checked of a class differs by leniency, so each leniency shares a definition of its own. */
+const keysUnder = memoize((_leniency: Leniency) => memoize((_type: DtoClass) => ({})));
+
 class Publisher {
   private readonly open = new Set<DtoClass>();
   private readonly published = new Set<DtoClass>();
   private copies = 0;
-  private readonly names = new Map<DtoClass, string>();
-  private readonly definitions = new Map<DtoClass, JsonObject>();
+  private readonly names = new Map<object, string>();
+  private readonly definitions = new Map<object, JsonObject>();
 
   constructor(
     private readonly direction: Direction,
@@ -55,6 +59,8 @@ class Publisher {
 
   dto(type: DtoClass, label: string, mayBeEmpty = false): JsonObject {
     if (this.open.has(type) || this.definitions.has(type)) return this.reference(type);
+    const sharedKey = this.leniency ? keysUnder(this.leniency)(type) : type;
+    if (this.definitions.has(sharedKey)) return this.reference(type, sharedKey);
     const fields = this.fieldsOf(type);
     const hidesAny = (): boolean => propertiesOf(type).some(({ isHidden }) => isHidden);
     if (fields.length === 0 && !mayBeEmpty && !hidesAny()) {
@@ -63,9 +69,7 @@ class Publisher {
     }
     // The reader is built now, so that a faulty keyword fails the boot and not the first call.
     if (this.direction === 'input' && !this.leniency) readerOf(type);
-    // With a leniency, what is checked of a class depends on where it is, so each place needs a copy.
-    if (!this.leniency && this.published.has(type) && ++this.copies > MAX_COPIES)
-      this.reference(type);
+    const isShared = this.published.has(type) && ++this.copies > MAX_COPIES;
     this.published.add(type);
     this.open.add(type);
     const properties = Object.fromEntries(
@@ -74,9 +78,10 @@ class Publisher {
     this.open.delete(type);
     const required = fields.filter(({ isOptional }) => !isOptional).map(({ name }) => name);
     const schema = { type: 'object', properties, ...(required.length > 0 && { required }) };
-    if (!this.names.has(type)) return schema;
-    this.definitions.set(type, schema);
-    return this.reference(type);
+    if (!this.names.has(type) && !isShared) return schema;
+    const key = this.names.has(type) ? type : sharedKey;
+    this.definitions.set(key, schema);
+    return this.reference(type, key);
   }
 
   inline(type: DtoClass, schema: JsonObject): JsonObject {
@@ -85,7 +90,7 @@ class Publisher {
 
   withDefinitions(root: JsonObject): JsonObject {
     if (this.names.size === 0) return root;
-    const entries = [...this.names].map(([type, name]) => [name, this.definitions.get(type)]);
+    const entries = [...this.names].map(([key, name]) => [name, this.definitions.get(key)]);
     return { ...root, $defs: Object.fromEntries(entries) };
   }
 
@@ -93,13 +98,13 @@ class Publisher {
     return this.leniency?.fieldsOf(type) ?? fieldsOf[this.direction](type);
   }
 
-  private reference(type: DtoClass): JsonObject {
-    if (!this.names.has(type)) {
+  private reference(type: DtoClass, key: object = type): JsonObject {
+    if (!this.names.has(key)) {
       let name = definitionName(this.fieldsOf(type));
       while ([...this.names.values()].includes(name)) name += '_';
-      this.names.set(type, name);
+      this.names.set(key, name);
     }
-    return { $ref: `#/$defs/${this.names.get(type)}` };
+    return { $ref: `#/$defs/${this.names.get(key)}` };
   }
 
   private field(type: DtoClass, field: Field): JsonObject {

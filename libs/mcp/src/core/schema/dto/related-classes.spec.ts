@@ -1,6 +1,7 @@
 import { Type } from 'class-transformer';
 import { IsOptional, IsString, ValidateNested } from 'class-validator';
 import { checkerOf } from '../json-schema/checker.js';
+import { describeDto } from './lenient.js';
 import { publishDto } from './publish.js';
 
 /** Each entity has a relation to the next one, and to the one after that. */
@@ -16,18 +17,18 @@ function entities(length) {
   return all;
 }
 
-it.each(['input', 'output'] as const)(
-  'publishes 40 related entities as a small %s',
-  (direction) => {
-    const schema = publishDto(entities(40)[0], direction);
-    expect(JSON.stringify(schema).length).toBeLessThan(100_000);
-    const nested = (depth, id) =>
-      depth === 0 ? { id } : { id: 'a', later: nested(depth - 1, id) };
-    const check = checkerOf(schema);
-    expect(check(nested(25, 'z'))).toEqual([]);
-    expect(check(nested(25, 7))).toContainEqual({
-      path: `${'later.'.repeat(25)}id`,
-      message: expect.stringContaining('must be a string'),
-    });
-  },
-);
+it.each([
+  ['an input', (type) => publishDto(type, 'input')],
+  ['an output', (type) => publishDto(type, 'output')],
+  ["a route's body", (type) => describeDto(type, new Set(), [{ whitelist: true }])],
+])('publishes 40 related entities in a small schema, as %s', (_use, publish) => {
+  const schema = publish(entities(40)[0]);
+  expect(JSON.stringify(schema).length).toBeLessThan(100_000);
+  const nested = (depth, id) => (depth === 0 ? { id } : { id: 'a', later: nested(depth - 1, id) });
+  const check = checkerOf(schema);
+  expect(check(nested(25, 'z'))).toEqual([]);
+  expect(check(nested(25, 7))).toContainEqual({
+    path: `${'later.'.repeat(25)}id`,
+    message: expect.stringContaining('must be a string'),
+  });
+});
