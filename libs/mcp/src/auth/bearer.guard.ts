@@ -1,6 +1,6 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
 import { userOf } from '../core/call/exchange.js';
-import { clientFault } from '../core/call/failure.js';
+import { clientFailure } from '../core/call/failure.js';
 import { after } from '../core/call/timers.js';
 import { type Log, logError } from '../core/call/log.js';
 import { refusalByApp } from '../core/call/guards.js';
@@ -82,7 +82,7 @@ export class BearerGuard implements CanActivate {
       }
       return principal;
     } catch (error) {
-      const fault = clientFault(error);
+      const fault = clientFailure(error);
       if (fault?.status === 401 || isTokenError(error)) {
         return rejectToken(log, `the verifier threw: ${fault?.message ?? messageIn(error)}`, token);
       }

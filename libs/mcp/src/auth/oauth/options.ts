@@ -4,7 +4,7 @@ import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-option
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/option-rules.js';
 import type { ClientOptions, KnownClient } from './clients/clients.js';
-import { redirectFault } from './clients/redirect-uri.js';
+import { problemInRedirectUri } from './clients/redirect-uri.js';
 import type { Lifetimes } from './grants/grants.js';
 import type { FindUser } from './grants/users.js';
 import type { ConsentOptions } from './login/consent-view.js';
@@ -166,7 +166,7 @@ function checkKnown(
     throw new Error('it needs "redirectUris", or a "subject" for client_credentials.');
   }
   for (const uri of redirectUris) {
-    const fault = redirectFault(uri);
+    const fault = problemInRedirectUri(uri);
     if (fault) throw new Error(`the redirect URI ${uri} ${fault}.`);
   }
 }

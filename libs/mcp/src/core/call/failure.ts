@@ -31,7 +31,7 @@ export function explain(
     const { message } = explain(error.cause, label, log, headers, secrets);
     return { message: `${message} ${error.message}` };
   }
-  const shown = clientFault(error) ?? toolFault(error);
+  const shown = clientFailure(error) ?? toolErrorFailure(error);
   if (shown) return shown;
   const reference = randomId().slice(0, 12);
   logError(log, `${label} failed (reference ${reference})`, error, headers, secrets);
@@ -49,7 +49,7 @@ export function withoutProxy(thrown: unknown): unknown {
 }
 
 /** Reads a 4xx `HttpException` by its shape, since the core doesn't import Nest. Never throws. */
-export function clientFault(error: unknown): Required<Failure> | undefined {
+export function clientFailure(error: unknown): Required<Failure> | undefined {
   try {
     return readHttpException(error);
   } catch {
@@ -57,7 +57,7 @@ export function clientFault(error: unknown): Required<Failure> | undefined {
   }
 }
 
-function toolFault(error: unknown): Failure | undefined {
+function toolErrorFailure(error: unknown): Failure | undefined {
   try {
     const message: unknown = error instanceof McpToolError && error.message;
     return typeof message === 'string' ? { message } : undefined;

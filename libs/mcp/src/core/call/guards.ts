@@ -2,7 +2,7 @@ import { McpProtocolError, McpToolError, Refusal } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import { type Binding, currentScope, type Permit, type RequestFields } from './binding.js';
 import type { Call } from './call.js';
-import { clientFault } from './failure.js';
+import { clientFailure } from './failure.js';
 import { warnOnce } from './log.js';
 
 /** Clients act on these, and throw on any other status, such as the 404 of a mistyped id. */
@@ -59,7 +59,7 @@ export function refusalByApp(status: number, message: string): Refusal {
 function refusalFor(error: unknown, call: Call, { isForModel }: RequestFields): Error {
   if (error instanceof McpProtocolError) return error;
   if (error instanceof McpToolError) return new Refusal(403, error.message);
-  const { status = 500, message: said } = clientFault(error) ?? call.explain(error, 'A guard');
+  const { status = 500, message: said } = clientFailure(error) ?? call.explain(error, 'A guard');
   const message = call.redact(said);
   if (isForModel && status < 500 && !ABOUT_ACCESS.includes(status))
     return new McpToolError(message);

@@ -1,5 +1,5 @@
 import type { Limits } from '../call/limits.js';
-import { clientFault } from '../call/failure.js';
+import { clientFailure } from '../call/failure.js';
 import { checkAndDropNulls } from '../protocol/content-rules.js';
 import { isResourceResult, type McpResourceResult } from '../protocol/content.js';
 import { invalidParams, paramsOverLimit, type McpProtocolError } from '../protocol/errors.js';
@@ -32,7 +32,7 @@ export function readResource(limits: Limits, cacheHints: CacheHints): Method {
       orProtocolError(call, entry.declaredAt, async () => {
         const value = await runHandler(call, limits, entry, invocation, body).catch(
           (error: unknown) => {
-            const fault = clientFault(error);
+            const fault = clientFailure(error);
             throw fault?.status === 404 ? notFound(uri, fault.message) : error;
           },
         );

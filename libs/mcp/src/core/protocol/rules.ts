@@ -36,7 +36,7 @@ export const either = (a: OptionRule, b: OptionRule): OptionRule => ({
 export const shape = <Options>(fields: OptionRules<Options>): OptionRule => ({ ...object, fields });
 /** Like `shape`, for where a verdict on the whole is needed, as in a list. */
 export const fitting = <Value>(expected: string, fields: OptionRules<Value>): OptionRule =>
-  rule(expected, (value) => isObject(value) && faultIn(value, fields, '') === undefined);
+  rule(expected, (value) => isObject(value) && problemIn(value, fields, '') === undefined);
 export const integerFrom = (min: number): OptionRule =>
   rule(
     `a whole number from ${min}`,
@@ -55,11 +55,13 @@ export const scopes = rule(
 
 /** Throws for the first option that is unknown, missing or wrong. Never repeats a value. */
 export function checkOptions(options: unknown, rules: Readonly<Record<string, OptionRule>>): void {
-  const fault = isObject(options) ? faultIn(options, rules, '') : 'the options must be an object.';
+  const fault = isObject(options)
+    ? problemIn(options, rules, '')
+    : 'the options must be an object.';
   if (fault) throw new Error(fault);
 }
 
-function faultIn(
+function problemIn(
   options: JsonObject,
   rules: Readonly<Record<string, OptionRule>>,
   prefix: string,
@@ -74,7 +76,7 @@ function faultIn(
     if (!check || (value === undefined && !check.required)) continue;
     if (!check.test(value)) return `"${prefix}${key}" must be ${check.expected}.`;
     const fault =
-      check.fields && isObject(value) && faultIn(value, check.fields, `${prefix}${key}.`);
+      check.fields && isObject(value) && problemIn(value, check.fields, `${prefix}${key}.`);
     if (fault) return fault;
   }
   return undefined;

@@ -1,4 +1,4 @@
-import { clientFault, toProtocolError } from '../../core/call/failure.js';
+import { clientFailure, toProtocolError } from '../../core/call/failure.js';
 import type { Limits } from '../../core/call/limits.js';
 import { warnOnce } from '../../core/call/log.js';
 import { invalidParams, type McpProtocolError } from '../../core/protocol/errors.js';
@@ -58,7 +58,7 @@ function warnOfNoVerdict({ call, event }: EventUse): void {
 
 /** A 401 or 403 from the app says that the subscriber has lost its access. */
 function failureOf({ call, event }: EventUse, error: unknown): McpProtocolError {
-  const fault = clientFault(error);
+  const fault = clientFailure(error);
   if (fault?.status === 401 || fault?.status === 403) return forbidden(fault.message);
   return toProtocolError(call.explain(error, event.declaredAt));
 }

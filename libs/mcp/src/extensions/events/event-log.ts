@@ -3,7 +3,7 @@ import { invalidParams } from '../../core/protocol/errors.js';
 
 /**
  * The events of all topics, in one order. A position is a time in microseconds on the log's clock,
- * raised where needed to be unique. So one number is a place in any set of topics, and tells its age.
+ * raised where needed to be unique. So one number is a position in any set of topics, and tells its age.
  */
 export interface EventLog {
   /** `text` is the JSON of an `Occurrence`. Says whether the topic may have webhooks. */

@@ -7,6 +7,7 @@ import { listEntries, type Method, type MethodTable } from '../../core/methods/m
 import type { Runtime } from '../../core/methods/runtime.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
+import { messageOf } from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
 import { declaresEvents, DIALECTS } from './dialect.js';
 import { type EventEntry, eventKind, occurrenceText } from './event-entry.js';
@@ -105,8 +106,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
         const { to, id, occurredAt } = readEmitOptions(options);
         await service().append(event, to, await occurrenceText(event, payload, id, occurredAt));
       } catch (cause) {
-        const reason = cause instanceof Error ? cause.message : String(cause);
-        throw new Error(`emit(${quote(String(name))}): ${reason}`, { cause });
+        throw new Error(`emit(${quote(String(name))}): ${messageOf(cause)}`, { cause });
       }
     },
   };

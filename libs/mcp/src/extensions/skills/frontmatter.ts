@@ -1,7 +1,7 @@
 import { isScalar, parseDocument } from 'yaml';
 import { decodeText } from '../../core/protocol/bytes.js';
 import { isObject, type JsonObject, quote } from '../../core/protocol/json.js';
-import type { Faults, Frontmatter, SkillFile } from './skill.js';
+import type { ProblemList, Frontmatter, SkillFile } from './skill.js';
 
 const BLOCK = /^---[ \t]*(\n(?:.*?\n)??)---[ \t]*(?:\n|$)/s;
 const NAME = /^(?=.{1,64}$)[a-z\d]+(-[a-z\d]+)*$/;
@@ -11,14 +11,14 @@ const MAX_DESCRIPTION = 1024;
 export function frontmatterOf(
   { path, content }: SkillFile,
   folder: string,
-  faults: Faults,
+  problems: ProblemList,
 ): Frontmatter | undefined {
-  const fields = faults.attempt(path, () =>
-    parse(yamlIn(content), (problem) => faults.add(path, problem)),
+  const fields = problems.attempt(path, () =>
+    parse(yamlIn(content), (problem) => problems.add(path, problem)),
   );
   if (!fields) return undefined;
-  const name = faults.attempt(path, () => nameIn(fields, folder));
-  const description = faults.attempt(path, () => descriptionIn(fields));
+  const name = problems.attempt(path, () => nameIn(fields, folder));
+  const description = problems.attempt(path, () => descriptionIn(fields));
   return name && description ? { ...fields, name, description } : undefined;
 }
 
@@ -50,7 +50,7 @@ function yamlIn(content: SkillFile['content']): string {
 function parse(yaml: string, report: (problem: string) => void): JsonObject {
   const document = parseDocument(yaml, { resolveKnownTags: false, stringKeys: true });
   const [fault] = [...document.errors, ...document.warnings];
-  // The rest of the message draws the place over several lines.
+  // The rest of the message shows the position over several lines.
   if (fault)
     throw new Error(`its frontmatter is not valid YAML: ${fault.message.replace(/:?\n.*/s, '.')}`);
   const description = document.get('description', true);

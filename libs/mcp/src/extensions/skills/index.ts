@@ -20,5 +20,5 @@ export function skillsFrom(directory: string | URL, options: McpSkillsOptions = 
   withErrorPrefix('skillsFrom()', () => checkOptions(options, { scopes, visible, toolset }));
   if (!directory) throw new TypeError('skillsFrom() takes the path or file: URL of a directory.');
   const path = resolve(typeof directory === 'string' ? directory : fileURLToPath(directory));
-  return { directory: path, options, read: (faults) => new SkillReader(faults).read(path) };
+  return { directory: path, options, read: (problems) => new SkillReader(problems).read(path) };
 }

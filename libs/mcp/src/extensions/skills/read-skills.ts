@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { readdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { basename, extname, isAbsolute, join, relative, sep } from 'node:path';
 import { frontmatterOf } from './frontmatter.js';
-import { type Faults, filesIn, MANIFEST, type SkillFile, type SkillFolder } from './skill.js';
+import { type ProblemList, filesIn, MANIFEST, type SkillFile, type SkillFolder } from './skill.js';
 
 /** The extension's limits for one skill. A host need not load a larger one. */
 const MAX_FILES = 512;
@@ -42,15 +42,15 @@ interface Node {
 export class SkillReader {
   #manifests = 0;
 
-  constructor(private readonly faults: Faults) {}
+  constructor(private readonly problems: ProblemList) {}
 
   read(directory: string): SkillFolder[] {
-    const real = this.faults.attempt(directory, () => realpathSync(directory));
+    const real = this.problems.attempt(directory, () => realpathSync(directory));
     if (real === undefined) return [];
     const root: Node = { path: directory, segments: [], trail: [real] };
     const top = this.#isSkill(root) ? { ...root, segments: [basename(directory)] } : root;
     const skills = this.#skillsIn(top);
-    if (this.#manifests === 0) this.faults.add(directory, `no folder in it has a ${MANIFEST}.`);
+    if (this.#manifests === 0) this.problems.add(directory, `no folder in it has a ${MANIFEST}.`);
     return skills;
   }
 
@@ -59,7 +59,7 @@ export class SkillReader {
     this.#manifests += manifests.length;
     if (manifests.includes(MANIFEST)) return [this.#readSkill(folder)];
     for (const name of manifests) {
-      this.faults.add(join(folder.path, name), `its name must be ${MANIFEST}.`);
+      this.problems.add(join(folder.path, name), `its name must be ${MANIFEST}.`);
     }
     return this.#childrenOf(folder)
       .filter(isFolder)
@@ -72,7 +72,7 @@ export class SkillReader {
     const bytes = files.reduce((sum, { size }) => sum + size, 0);
     if (files.length > MAX_FILES || bytes > MAX_BYTES) {
       const limits = `A skill may have ${MAX_FILES} files and 16 MiB.`;
-      this.faults.add(skill.path, `it has ${files.length} files and ${bytes} bytes. ${limits}`);
+      this.problems.add(skill.path, `it has ${files.length} files and ${bytes} bytes. ${limits}`);
     }
     return skill;
   }
@@ -82,21 +82,21 @@ export class SkillReader {
     const children = this.#childrenOf(folder);
     const files = children
       .filter((child) => !isFolder(child))
-      .flatMap((child) => this.faults.attempt(child.path, () => readFile(child)) ?? []);
+      .flatMap((child) => this.problems.attempt(child.path, () => readFile(child)) ?? []);
     const manifest = files.find((file) => file.segments.at(-1) === MANIFEST);
-    const frontmatter = manifest && frontmatterOf(manifest, basename(path), this.faults);
+    const frontmatter = manifest && frontmatterOf(manifest, basename(path), this.problems);
     const folders = children.filter(isFolder).map((child) => this.#readFolder(child));
     return { path, segments, frontmatter, files, folders };
   }
 
   #childrenOf(folder: Node): Node[] {
     return this.#namesIn(folder).flatMap(
-      (name) => this.faults.attempt(join(folder.path, name), () => childOf(folder, name)) ?? [],
+      (name) => this.problems.attempt(join(folder.path, name), () => childOf(folder, name)) ?? [],
     );
   }
 
   #namesIn({ path }: Node): string[] {
-    const names = this.faults.attempt(path, () => readdirSync(path)) ?? [];
+    const names = this.problems.attempt(path, () => readdirSync(path)) ?? [];
     return names.filter((name) => !isHidden(name)).sort();
   }
 

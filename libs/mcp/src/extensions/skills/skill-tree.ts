@@ -9,7 +9,7 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import { normalize } from '../../core/uri-template/escapes.js';
 import {
-  type Faults,
+  type ProblemList,
   filesIn,
   MANIFEST,
   type McpSkills,
@@ -71,9 +71,9 @@ export class SkillTree {
     return this.#directories.get(normalize(uri));
   }
 
-  add(source: McpSkills, faults: Faults): void {
-    for (const folder of source.read(faults)) {
-      faults.attempt(folder.path, () => this.#addFolder(folder, source.options, undefined));
+  add(source: McpSkills, problems: ProblemList): void {
+    for (const folder of source.read(problems)) {
+      problems.attempt(folder.path, () => this.#addFolder(folder, source.options, undefined));
     }
   }
 

@@ -13,7 +13,7 @@ export interface McpSkills {
   /** @internal */
   readonly options: McpSkillsOptions;
   /** @internal Reads the skills that are inside no other. */
-  read(faults: Faults): SkillFolder[];
+  read(problems: ProblemList): SkillFolder[];
 }
 
 export interface Frontmatter extends JsonObject {
@@ -46,7 +46,7 @@ export interface SkillFolder {
 }
 
 /** Gathers what is wrong in all the skills, so that one error names it all. */
-export class Faults {
+export class ProblemList {
   readonly #lines = new Set<string>();
 
   add(path: string, problem: string): void {

@@ -9,7 +9,7 @@ import { stringParam } from '../../core/protocol/message.js';
 import type { Extension } from '../../core/server/extension.js';
 import { normalize } from '../../core/uri-template/escapes.js';
 import { SkillTree } from './skill-tree.js';
-import { Faults, type McpSkills } from './skill.js';
+import { ProblemList, type McpSkills } from './skill.js';
 
 const CAPABILITY = { extensions: { 'io.modelcontextprotocol/skills': { directoryRead: true } } };
 
@@ -32,9 +32,9 @@ export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption)
     capabilities: () => CAPABILITY,
     entryKinds: [tree.kind],
     declare() {
-      const faults = new Faults();
-      for (const source of sources) tree.add(source, faults);
-      faults.throwIfAny();
+      const problems = new ProblemList();
+      for (const source of sources) tree.add(source, problems);
+      problems.throwIfAny();
     },
     methods: { legacy: methods, modern: methods },
   };

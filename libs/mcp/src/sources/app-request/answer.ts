@@ -30,7 +30,7 @@ export function describeRedirect(answer: AppAnswer): string {
 }
 
 /** The exception that stands for a 4xx answer, with all that a REST client would be told. */
-export function faultIn(answer: AppAnswer): Error | undefined {
+export function exceptionFor(answer: AppAnswer): Error | undefined {
   const { status } = answer;
   if (status < 400 || status > 499) return undefined;
   const text = answer.body.toString();

@@ -15,7 +15,7 @@ import {
   type RequestFields,
 } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
-import { clientFault } from '../../core/call/failure.js';
+import { clientFailure } from '../../core/call/failure.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import type { HandlerCall, HandlerHooks, RunHandler } from '../../nest/internals/handler-hooks.js';
 import { isOwnError } from '../providers/filters.js';
@@ -23,7 +23,7 @@ import { lastValue } from '../providers/last-value.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import type { ReplacedGuards } from '../providers/replaced-guards.js';
 import { RATE_LIMIT_HEADER } from '../providers/response-view.js';
-import { describeRedirect, faultIn, isRedirect } from './answer.js';
+import { describeRedirect, exceptionFor, isRedirect } from './answer.js';
 import type { AppRequest, AppRouter, RequestPlan } from './app-router.js';
 import type { AppAnswer } from './memory-http.js';
 
@@ -240,9 +240,9 @@ export class RequestInvocation implements Invocation {
     if (isRedirect(answer)) {
       return new UnauthorizedException(`The app answered with ${describeRedirect(answer)}.`);
     }
-    const fault = this.target.refusalIn?.(answer) ?? faultIn(answer);
+    const fault = this.target.refusalIn?.(answer) ?? exceptionFor(answer);
     if (fault) return fault;
-    if (refusal !== undefined && !clientFault(refusal)) return refusal;
+    if (refusal !== undefined && !clientFailure(refusal)) return refusal;
     // A filter has reworded the guard's refusal, and may have hidden its message.
     if (refusal !== undefined && answer.status < 300)
       return new ForbiddenException('Forbidden resource');

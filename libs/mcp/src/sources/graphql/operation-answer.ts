@@ -1,11 +1,11 @@
 import { HttpException } from '@nestjs/common';
 import { GraphQLError, OperationTypeNode } from 'graphql';
 import { type Invoker, UnusableResult } from '../../core/call/binding.js';
-import { clientFault, describeBody, FailedAfterChange } from '../../core/call/failure.js';
+import { clientFailure, describeBody, FailedAfterChange } from '../../core/call/failure.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { WrittenJson } from '../../core/schema/schema.js';
-import { faultIn, isJson } from '../app-request/answer.js';
+import { exceptionFor, isJson } from '../app-request/answer.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
 import { rootFieldsIn, type ToolOperation } from './operations.js';
@@ -91,7 +91,8 @@ export class OperationAnswer {
     const cause =
       shown.length > 0
         ? new McpToolError(wordsFor(shown))
-        : (faultIn(this.answer) ?? new Error(`The endpoint answered with ${status}, and no data.`));
+        : (exceptionFor(this.answer) ??
+          new Error(`The endpoint answered with ${status}, and no data.`));
     // A later mutation of the same operation may have run, whatever came of the first.
     const isSingle = rootFieldsIn(this.bound.operation).length === 1;
     if (!this.#isMutation || (isSingle && !hasReturned)) throw cause;
@@ -125,7 +126,7 @@ export class OperationAnswer {
     const thrown = this.#thrownFor(error);
     const own = Object(Object(thrown).extensions);
     const known =
-      clientFault(thrown)?.status ??
+      clientFailure(thrown)?.status ??
       STATUS_OF_CODE.get(code ?? own.code) ??
       [http?.status, own.http?.status].find(isClientStatus);
     if (known !== undefined) return known;

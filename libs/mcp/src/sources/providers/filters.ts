@@ -1,6 +1,6 @@
 import type { ArgumentsHost, ExceptionFilter, Type } from '@nestjs/common';
 import { isObservable, lastValueFrom } from 'rxjs';
-import { clientFault } from '../../core/call/failure.js';
+import { clientFailure } from '../../core/call/failure.js';
 import { Interruption } from '../../core/call/interruption.js';
 import { McpProtocolError, McpToolError } from '../../core/protocol/errors.js';
 import { FILTER_CATCH_EXCEPTIONS } from '../../nest/internals/metadata.js';
@@ -27,7 +27,7 @@ export async function applyFilters(
   const isGlobal = at < globalCount;
   if (written) {
     if (written.status < 300 && !isGlobal) return written.body;
-    const fault = clientFault(error);
+    const fault = clientFailure(error);
     // Some apps answer every error with a 200, and say in the body what went wrong.
     const status = written.status < 300 && fault ? fault.status : written.status;
     const hidden = new Error(`A filter answered with ${written.status}.`, { cause: error });

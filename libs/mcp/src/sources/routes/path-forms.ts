@@ -19,7 +19,7 @@ type Part = string | Slot;
 export interface PathForm {
   readonly parts: readonly Part[];
   readonly slots: readonly Slot[];
-  /** The place in `RANKS` of each segment. */
+  /** The index in `RANKS` of each segment. */
   readonly ranks: string;
   /** The first characters in lower case, up to one that a URL may spell in another way. */
   readonly prefix: string;

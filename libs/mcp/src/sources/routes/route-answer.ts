@@ -1,7 +1,7 @@
 import { StreamableFile } from '@nestjs/common';
 import { isUtf8 } from 'node:buffer';
 import { UnusableResult } from '../../core/call/binding.js';
-import { clientFault, FailedAfterChange } from '../../core/call/failure.js';
+import { clientFailure, FailedAfterChange } from '../../core/call/failure.js';
 import { decodeText } from '../../core/protocol/bytes.js';
 import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
@@ -11,7 +11,7 @@ import { APP_COPIES } from '../../core/schema/output/copies.js';
 import { trace } from '../../core/schema/output/trace.js';
 import {
   describeRedirect,
-  faultIn,
+  exceptionFor,
   headerIn,
   isJson,
   isRedirect,
@@ -53,9 +53,9 @@ export function resultOf(
     throw new McpToolError(`${verb} ${path} failed, with ${describeRedirect(answer)}.`);
   }
   if (status >= 400 || (cutShort && error !== undefined)) {
-    const fault = faultIn(answer);
+    const fault = exceptionFor(answer);
     // A filter that makes a 5xx of a 4xx has hidden its message.
-    const isLogged = error !== undefined && !clientFault(error);
+    const isLogged = error !== undefined && !clientFailure(error);
     const cause =
       fault ??
       (isLogged ? error : new Error(`The route answered with ${status}.`, { cause: error }));

@@ -1,6 +1,6 @@
 import { isObject, isStringArray, type JsonObject } from '../../../core/protocol/json.js';
 import { OAuthError } from '../protocol/oauth-error.js';
-import { redirectFault } from './redirect-uri.js';
+import { problemInRedirectUri } from './redirect-uri.js';
 
 export const AUTH_METHODS = [
   'none',
@@ -83,7 +83,7 @@ function readRedirects(uris: unknown, mayBeEmpty: boolean): string[] {
     return refuse('The redirect_uris must be a list of one or more URIs.');
   }
   for (const [index, uri] of uris.entries()) {
-    const fault = redirectFault(uri);
+    const fault = problemInRedirectUri(uri);
     if (fault) refuse(`The URI redirect_uris[${index}] ${fault}.`);
   }
   return [...new Set(uris)];

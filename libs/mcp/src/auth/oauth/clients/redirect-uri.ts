@@ -5,7 +5,7 @@ const REFUSED_SCHEME =
   /^(?:javascript|vbscript|data|file|filesystem|ftp|blob|about|wss?|view-source):$/;
 
 /** Why a client may not have this redirect URI, if it may not. */
-export function redirectFault(uri: string): string | undefined {
+export function problemInRedirectUri(uri: string): string | undefined {
   if (!URL.canParse(uri) || /[\s\p{C}\\]/u.test(uri)) return 'is not an absolute URI';
   const { protocol, username, password } = new URL(uri);
   if (REFUSED_SCHEME.test(protocol)) return `has the scheme ${protocol}, which is refused`;

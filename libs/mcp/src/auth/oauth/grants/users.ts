@@ -1,4 +1,4 @@
-import { clientFault } from '../../../core/call/failure.js';
+import { clientFailure } from '../../../core/call/failure.js';
 import type { ScopePolicy } from '../../../core/catalog/scope-policy.js';
 import { isObject, isStringArray, type MaybePromise } from '../../../core/protocol/json.js';
 import type { McpUser } from '../../../core/protocol/principal.js';
@@ -54,7 +54,7 @@ export function checkedSubject(subject: unknown): string | undefined {
 }
 
 function asNoUser(error: unknown): undefined {
-  if (NO_USER.includes(clientFault(error)?.status ?? 0)) return undefined;
+  if (NO_USER.includes(clientFailure(error)?.status ?? 0)) return undefined;
   throw error;
 }
 

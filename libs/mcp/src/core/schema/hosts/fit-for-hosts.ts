@@ -10,7 +10,7 @@ export interface HostFinding {
   /** The id of the rule in `HOST_RULES`. */
   readonly rule: string;
   readonly subject: 'tool' | Direction;
-  /** The place in the schema, as a JSON pointer. */
+  /** The location in the schema, as a JSON pointer. */
   readonly pointer?: string;
   readonly message: string;
   /** Whether the tool is listed in a safe form, so that the developer has nothing to do. */
