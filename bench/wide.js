@@ -45,6 +45,8 @@ export async function wide() {
     return ratios;
   };
 
+  // Without this, the first baseline would pay for warming the servers.
+  await ratiosOf({ feature: 'Prompt', shape: 'rows', size: SMALL });
   const [rows, details, growths] = [[], [], []];
   for (const feature of Object.keys(FEATURES)) {
     const small = await ratiosOf({ feature, shape: 'rows', size: SMALL });

@@ -19,7 +19,7 @@ type Part = string | Slot;
 export interface PathForm {
   readonly parts: readonly Part[];
   readonly slots: readonly Slot[];
-  /** The index in `RANKS` of each segment. */
+  /** The index in `RANKS` of each segment. Of two forms, the lower text is the more specific. */
   readonly ranks: string;
   /** The first characters in lower case, up to one that a URL may spell in another way. */
   readonly prefix: string;
@@ -64,10 +64,7 @@ export function paramsOf(forms: readonly PathForm[]): PathParam[] {
   }));
 }
 
-/**
- * Whether `other` may take URLs from a route's forms: it begins with the same text, and is more
- * specific. The first segment in which two forms differ decides which is more specific.
- */
+/** Whether `other` is more specific than a route's forms, and begins with the same text. */
 export function isRival(other: PathForm, forms: readonly PathForm[]): boolean {
   return (
     forms.every(({ ranks }) => other.ranks < ranks) &&

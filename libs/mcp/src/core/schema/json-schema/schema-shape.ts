@@ -37,6 +37,7 @@ export class SchemaShape {
   private readonly narrowed = new Map<string, SchemaShape>();
   private readonly others = new Map<string, SchemaShape | undefined>();
   private bestFit?: (value: JsonObject) => number[];
+  private required?: ReadonlySet<string>;
   private members?: ReadonlyMap<string, Member>;
   private items?: readonly SchemaShape[];
   private readonly bounds: Partial<Record<keyof typeof UPPER_BOUNDS, number>> = {};
@@ -116,15 +117,12 @@ export class SchemaShape {
 
   /** The property that the schema names `key`. */
   member(key: string): Member | undefined {
-    if (this.members === undefined) {
-      const required = new Set(this.objects.flatMap(requiredBy));
-      this.members = new Map(
-        this.names.map((name) => [
-          name,
-          { shape: this.shapeAt(name) ?? ANYTHING, required: required.has(name) },
-        ]),
-      );
-    }
+    this.members ??= new Map(
+      this.names.map((name) => {
+        const required = (this.required ??= new Set(this.objects.flatMap(requiredBy))).has(name);
+        return [name, { shape: this.shapeAt(name) ?? ANYTHING, required }];
+      }),
+    );
     return this.members.get(key);
   }
 
