@@ -216,6 +216,18 @@ describe('plain JSON Schema', () => {
     ]);
   });
 
+  it.each([3, 300])('judges a value in the same way against an enum of %i choices', (length) => {
+    const choices = [null, 0, { a: 1, b: [2] }, ...Array.from({ length }, (_, at) => `v${at}`)];
+    const source = object({ value: { enum: choices } });
+    for (const value of [null, 0, -0, { b: [2], a: 1 }, 'v2']) {
+      expect(run(source, { value }).ok).toBe(true);
+    }
+    const message = `must be one of ${choices.map((each) => JSON.stringify(each)).join(', ')}`;
+    for (const value of ['null', false, { a: 1 }, '{"a":1,"b":[2]}', 'v']) {
+      expect(run(source, { value }).problems).toEqual([{ path: 'value', message }]);
+    }
+  });
+
   it('copes with very many items, and says that it stopped at the first problem', () => {
     const source = object({
       list: { type: 'array', uniqueItems: true, items: { required: ['id'] } },

@@ -1,4 +1,4 @@
-import type { Ajv, ErrorObject, Options, ValidateFunction } from 'ajv';
+import type { Ajv, ErrorObject, KeywordDefinition, Options, ValidateFunction } from 'ajv';
 import type { Ajv2020 } from 'ajv/dist/2020.js';
 import { canonicalJson, isObject, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty, typeOfValue } from '../json-types.js';
@@ -43,6 +43,20 @@ const OPTIONS: Options = {
   ownProperties: true,
   formats: FORMATS,
   code: { regExp: Object.assign((source: string) => compilePattern(source), { code: 'RegExp' }) },
+};
+
+/** From this length on, Ajv calls a function to compare a value with each of an enum's choices. */
+const LONG_ENUM = 200;
+const ENUM_BY_LOOKUP: KeywordDefinition = {
+  keyword: 'enum',
+  before: 'not',
+  errors: false,
+  error: { message: ({ schema }) => mustBeOneOf(schema) },
+  compile(choices: unknown[]) {
+    const [scalars, objects] = [new Set(choices), new Set(choices.map(canonicalJson))];
+    return (value) =>
+      typeof value === 'object' ? objects.has(canonicalJson(value)) : scalars.has(value);
+  },
 };
 
 const metaCheckers = new Map<Dialect, Ajv | Ajv2020>();
@@ -141,6 +155,9 @@ function compile(schema: JsonObject, dialect: Dialect, allErrors: boolean): Vali
     error: { message: ({ schema: divisor }) => `must be multiple of ${String(divisor)}` },
     validate: isMultipleOf,
   });
+  if (partsOf(schema).some((part) => arrayOrEmpty(part.schema.enum).length >= LONG_ENUM)) {
+    ajv.removeKeyword('enum').addKeyword(ENUM_BY_LOOKUP);
+  }
   // Ajv throws on an `$id` that comes twice, and follows only some kinds of `$dynamicRef`.
   return ajv.compile(withoutIdleNullable(withoutScopes(schema)));
 }
@@ -171,6 +188,7 @@ function toProblem(error: ErrorObject, root: unknown, rootPath: string): Problem
       return { path, message: `must be ${expected}, not ${inWords([typeOfValue(value)])}` };
     }
     case 'enum':
+      if (!params.allowedValues) return { path, message: String(error.message) };
       return { path, message: mustBeOneOf(arrayOrEmpty(params.allowedValues)) };
     case 'const':
       return { path, message: mustBeOneOf([params.allowedValue]) };
