@@ -4,7 +4,7 @@ import { McpContext, type McpModuleOptions, McpTool } from 'nest-mcp-server';
 import { digest, Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { type RunningApp, startApp } from '../support/app.js';
 import { textOf, Wire } from '../support/wire.js';
-import { accept, TaskClient } from '../tasks/client.js';
+import { accept, TaskClient } from '../extensions/tasks/client.js';
 
 const SECRET = 'a secret of thirty-two characters';
 

@@ -13,7 +13,7 @@ import { McpContext, McpPrompt, McpResource, McpTool } from 'nest-mcp-server';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { ADAPTERS_AND_ERAS, type AppSetup, type RunningApp, startApp } from '../support/app.js';
 import { textOf, Wire } from '../support/wire.js';
-import { TaskClient } from '../tasks/client.js';
+import { TaskClient } from '../extensions/tasks/client.js';
 
 const tenants = new AsyncLocalStorage<string>();
 

@@ -1,7 +1,7 @@
 import { APP_GUARD } from '@nestjs/core';
 import { McpEvent } from 'nest-mcp-server';
 import { skillsFrom } from 'nest-mcp-server/skills';
-import { directoryWith, manifest } from '../skills/folders.js';
+import { directoryWith, manifest } from '../extensions/skills/folders.js';
 import { type Adapter, startApp } from '../support/app.js';
 import { auth } from './tokens.js';
 

@@ -1,4 +1,4 @@
-import { type Receiver, startReceiver } from '../events/receiver.js';
+import { type Receiver, startReceiver } from '../extensions/events/receiver.js';
 import { ADAPTERS, ERAS, type RunningApp } from '../support/app.js';
 import { http, LEGACY, Wire } from '../support/wire.js';
 import { ran, startServer } from './methods.fixture.js';

@@ -1,7 +1,7 @@
 import { Queue } from 'bullmq';
 import { readFileSync } from 'node:fs';
-import { judged } from '../events/orders.fixture.js';
-import { useShop } from '../events/shop.js';
+import { judged } from '../extensions/events/orders.fixture.js';
+import { useShop } from '../extensions/events/shop.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
 

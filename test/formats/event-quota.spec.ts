@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { useShop } from '../events/shop.js';
+import { useShop } from '../extensions/events/shop.js';
 import { describeWith } from '../support/programs.js';
 
 /** A log with room for three events, after its fourth. `cursor` is from before the first. */

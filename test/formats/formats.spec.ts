@@ -1,13 +1,13 @@
 import { bullmqTasks } from 'nest-mcp-server/bullmq';
-import { hear, linger, startReplica } from '../replicas/desk.js';
+import { hear, linger, startReplica } from '../integrations/redis/desk.js';
 import type { RunningApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
 import { SILENT_TELEMETRY } from '../support/telemetry.js';
 import { textOf, Wire } from '../support/wire.js';
-import { accept, TaskClient } from '../tasks/client.js';
-import { AUTH, Probe, tokenOf } from '../tasks/fixture.js';
+import { accept, TaskClient } from '../extensions/tasks/client.js';
+import { AUTH, Probe, tokenOf } from '../extensions/tasks/fixture.js';
 import { later, QUEUE, queueJob } from './planting.js';
 import {
   carried,

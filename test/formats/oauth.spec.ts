@@ -1,8 +1,8 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { RawHost } from '../oauth/host.js';
-import { advance, type Site, startSite } from '../oauth/site.js';
-import { Visitor } from '../oauth/visitor.js';
+import { RawHost } from '../auth/oauth/host.js';
+import { advance, type Site, startSite } from '../auth/oauth/site.js';
+import { Visitor } from '../auth/oauth/visitor.js';
 
 describe.each([1, 2])('what version %i of the OAuth formats stored', (version) => {
   /** A store's folder, and what hosts and a browser held at the time. Never change it. */

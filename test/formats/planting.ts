@@ -1,6 +1,6 @@
 import type { Redis } from 'ioredis';
 import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
-import { SECRET } from '../tasks/fixture.js';
+import { SECRET } from '../extensions/tasks/fixture.js';
 import { job } from './samples.js';
 
 export const QUEUE = 'mcp:queue:samples';

@@ -1,13 +1,13 @@
 import { McpToolProvider } from 'nest-mcp-server';
 import { bullmqTasks } from 'nest-mcp-server/bullmq';
 import { readFileSync } from 'node:fs';
-import { startReplica } from '../replicas/desk.js';
+import { startReplica } from '../integrations/redis/desk.js';
 import { type RunningApp, startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { describeWith } from '../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../support/redis.js';
-import { TaskClient } from '../tasks/client.js';
-import { AUTH, Probe, SECRET, tokenOf } from '../tasks/fixture.js';
+import { TaskClient } from '../extensions/tasks/client.js';
+import { AUTH, Probe, SECRET, tokenOf } from '../extensions/tasks/fixture.js';
 import { queueJob } from './planting.js';
 import { tasks, WRITTEN_AT } from './samples.js';
 

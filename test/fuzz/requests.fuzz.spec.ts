@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { Readable } from 'node:stream';
 import { McpHost } from '../../libs/mcp/src/mcp-host.service.js';
 import { StdioConnection } from '../../libs/mcp/src/transports/stdio/stdio-connection.js';
-import { OPTIONS, Probe, Workload } from '../limits/fixture.js';
+import { OPTIONS, Probe, Workload } from '../core/limits/fixture.js';
 import { ADAPTERS, ERAS, type RunningApp, startApp } from '../support/app.js';
 import { eventually } from '../support/eventually.js';
 import { http, textOf, Wire, type WireResponse } from '../support/wire.js';

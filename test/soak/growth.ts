@@ -2,8 +2,8 @@
 // that size. Each load gets a new server, with default limits and a heap of 256 MiB.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MIB } from '../limits/fixture-process.js';
-import { connectAs } from '../limits/tenants.fixture.js';
+import { MIB } from '../core/limits/fixture-process.js';
+import { connectAs } from '../core/limits/tenants.fixture.js';
 import { startRedis } from '../support/redis.js';
 import { startWithReceiver, subscribe } from './receiver.js';
 

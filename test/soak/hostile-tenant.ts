@@ -1,9 +1,9 @@
 // One tenant that tries every way to take a server from the others, until it gets SIGTERM. It has
 // a process of its own, so that its work does not delay the client whose latency is measured.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MIB } from '../limits/fixture-process.js';
-import { connectAs, floatBomb, listenTo, manyUris } from '../limits/tenants.fixture.js';
-import { times, upload } from '../limits/upload.js';
+import { MIB } from '../core/limits/fixture-process.js';
+import { connectAs, floatBomb, listenTo, manyUris } from '../core/limits/tenants.fixture.js';
+import { times, upload } from '../core/limits/upload.js';
 import { http, type WireResponse } from '../support/wire.js';
 import { subscribe } from './receiver.js';
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { startFixture } from '../limits/fixture-process.js';
+import { startFixture } from '../core/limits/fixture-process.js';
 import { Wire } from '../support/wire.js';
 import { median } from './median.js';
 import { SCENARIOS } from './scenarios.js';

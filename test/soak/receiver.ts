@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { appendFileSync, readFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
-import { startFixture } from '../limits/fixture-process.js';
+import { startFixture } from '../core/limits/fixture-process.js';
 import { startHttps } from '../support/https.js';
 import type { Wire } from '../support/wire.js';
 

@@ -13,8 +13,8 @@ import {
 import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import { Probe, Workload } from '../limits/fixture.js';
-import { TENANT_OPTIONS } from '../limits/tenants.fixture.js';
+import { Probe, Workload } from '../core/limits/fixture.js';
+import { TENANT_OPTIONS } from '../core/limits/tenants.fixture.js';
 
 class Numbers {
   @IsArray()

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { availableParallelism, loadavg } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MIB } from '../limits/fixture-process.js';
-import { connectAs, listenTo } from '../limits/tenants.fixture.js';
+import { MIB } from '../core/limits/fixture-process.js';
+import { connectAs, listenTo } from '../core/limits/tenants.fixture.js';
 import { eventually } from '../support/eventually.js';
 import { startProcess } from '../support/process.js';
 import { textOf, type Wire } from '../support/wire.js';

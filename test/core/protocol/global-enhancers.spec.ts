@@ -1,0 +1,433 @@
+// What an app's global interceptors, pipes and filters do over REST, they do to a provider's entries.
+import {
+  BadRequestException,
+  Catch,
+  ClassSerializerInterceptor,
+  SerializeOptions,
+  StandardSchemaSerializerInterceptor,
+  UseInterceptors,
+  ValidationPipe,
+} from '@nestjs/common';
+import { BaseExceptionFilter, Reflector } from '@nestjs/core';
+import { ApiPropertyOptional } from '@nestjs/swagger';
+import { Exclude, Expose, instanceToPlain, plainToInstance, Transform } from 'class-transformer';
+import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
+import { IsInt, IsOptional, IsString } from 'class-validator';
+import { McpContext, McpPrompt, McpResource, McpTool, McpToolError } from 'nest-mcp-server';
+import { setImmediate } from 'node:timers/promises';
+import { catchError, map, mergeMap, of, throwError } from 'rxjs';
+import { z } from 'zod';
+import { ADAPTERS } from '../../support/app.js';
+import { textOf, Wire } from '../../support/wire.js';
+import { withApp } from './use-app.js';
+
+const mapping = (change) => ({ intercept: (_context, next) => next.handle().pipe(map(change)) });
+const each = (change) => mapping((data) => (Array.isArray(data) ? data.map(change) : change(data)));
+const envelope = mapping((data) => ({ statusCode: 200, error: null, data: data ?? null }));
+const serializer = (options?) => new ClassSerializerInterceptor(new Reflector(), options);
+const inEuros = () => Transform(({ value }) => value / 100, { toPlainOnly: true });
+const make = (type, data) => Object.assign(new type(), data);
+
+/** Gives what a client reads of `value`, or the log if the call fails. The outermost comes first. */
+function sent(value, interceptors, { output, serialize = {}, own = [] }: any = {}) {
+  class Tools {
+    @McpTool({ output })
+    @SerializeOptions(serialize)
+    @UseInterceptors(...own)
+    get() {
+      return value;
+    }
+  }
+  const configure = (app) => app.useGlobalInterceptors(...interceptors);
+  return withApp({ providers: [Tools], configure }, async (app) => {
+    const { result } = await new Wire(app.url, 'modern').call('get', {});
+    return result.isError ? app.logs.at(-1) : JSON.parse(textOf(result));
+  });
+}
+
+class User {
+  id = 1;
+  @inEuros() balance = 1000;
+  @Exclude() passwordHash = 'secret';
+}
+const USER = { id: 1, balance: 10 };
+
+describe('an envelope', () => {
+  class Entries {
+    @McpTool() text() {
+      return 'Hello';
+    }
+    @McpTool() nothing() {}
+    @McpTool() complete() {
+      return { content: [{ type: 'text', text: 'Own' }], isError: true };
+    }
+    @McpTool() stream() {
+      return of([1], [new User()]);
+    }
+    @McpPrompt() greet() {
+      return { messages: [{ role: 'assistant', content: { type: 'text', text: 'Hi' } }] };
+    }
+    @McpResource({ uri: 'file://bytes' }) bytes() {
+      return new Uint8Array([104, 105]);
+    }
+    @McpResource({ uri: 'file://none' }) none() {}
+  }
+  const answers = (interceptors) =>
+    withApp(
+      { providers: [Entries], configure: (app) => app.useGlobalInterceptors(...interceptors) },
+      async ({ url }) => {
+        const wire = new Wire(url, 'modern');
+        const all = await Promise.all([
+          ...['text', 'nothing', 'complete', 'stream'].map((name) => wire.call(name, {})),
+          wire.request('prompts/get', { name: 'greet' }),
+          ...['file://bytes', 'file://none'].map((uri) => wire.request('resources/read', { uri })),
+        ]);
+        return all.map(({ result, error }) => result ?? error);
+      },
+    );
+
+  it('leaves results, prompts and resources as they are', async () => {
+    const bare = await answers([]);
+    const nested = mapping((payload) => ({ response: { payload }, at: new Date() }));
+    const spread = mapping((data) => (data?.content || data?.messages ? { ok: 1, ...data } : data));
+    expect(await answers([envelope])).toEqual(bare);
+    expect(await answers([nested, envelope, spread])).toEqual(bare);
+    expect(await answers([serializer(), envelope])).toEqual(bare);
+    expect(await answers([envelope, serializer()])).toEqual(bare);
+  });
+
+  it('is there for the interceptors around it', async () => {
+    const redacting = mapping(({ data: { id: _id, ...data }, ...rest }) => ({ ...rest, data }));
+    expect(await sent(new User(), [redacting, envelope])).toEqual({ balance: 10 });
+  });
+
+  it("stays if it is the handler's own, or holds only a part of a list", async () => {
+    expect(await sent(1, [envelope], { own: [mapping((n) => ({ n }))] })).toEqual({ n: 1 });
+    const paging = mapping((all) => ({ data: [{ ...all[0] }], total: all.length }));
+    expect(await sent([new User(), new User()], [paging])).toEqual({ data: [USER], total: 2 });
+  });
+
+  it('is not a copy that holds its source by way of a relation', async () => {
+    const user = { name: 'Ann', token: 'secret', team: {} };
+    user.team.lead = user;
+    const redacting = mapping(({ token: _token, ...rest }) => rest);
+    const output = z.object({ name: z.string(), token: z.string().optional() });
+    expect(await sent(user, [redacting], { output })).toEqual({ name: 'Ann' });
+  });
+
+  it('fails the call if an interceptor takes a complete result apart', async () => {
+    const result = { content: [{ type: 'text', text: 'Own' }] };
+    expect(await sent(result, [serializer({ strategy: 'excludeAll' })])).toContain('taken its');
+  });
+});
+
+describe("the app's serializer", () => {
+  const row = { id: 1, passwordHash: 'secret' };
+
+  it('hides what @SerializeOptions() leaves out, by a class or by a schema', async () => {
+    class Public {
+      @Expose() id!: number;
+    }
+    const serialize = { type: Public, excludeExtraneousValues: true };
+    expect(await sent(row, [serializer()], { serialize })).toEqual({ id: 1 });
+    const standard = new StandardSchemaSerializerInterceptor(new Reflector());
+    const schema = z.object({ id: z.number() });
+    expect(await sent([row], [standard], { serialize: { schema } })).toEqual([{ id: 1 }]);
+  });
+
+  it('adds to what toJSON hides and masks, at every depth', async () => {
+    class Id {
+      buffer = [1, 2];
+      toJSON = () => '0102';
+    }
+    class Account extends User {
+      key = new Id();
+      token = 'secret';
+      card = '1234';
+      owner = { name: 'Ann', phone: 'secret' };
+      toJSON() {
+        const { token: _token, ...shown } = this;
+        return { ...shown, card: '**34', owner: { name: this.owner.name } };
+      }
+    }
+    const shown = { ...USER, key: '0102', card: '**34', owner: { name: 'Ann' } };
+    for (const interceptors of [[], [serializer()], [envelope, each((x) => x), serializer()]]) {
+      const value = { all: [new Account()], byId: new Map([[1, new Account()]]) };
+      expect(await sent(value, interceptors)).toEqual({ all: [shown], byId: { 1: shown } });
+    }
+  });
+
+  it('shows the data of a document, and not its inner fields', async () => {
+    class Document {
+      $state = 'secret';
+      _doc = { name: 'Ann', password: 'secret' };
+      toJSON() {
+        return { name: this._doc.name };
+      }
+    }
+    expect(await sent([new Document()], [serializer()])).toEqual([{ name: 'Ann' }]);
+  });
+
+  it('chooses the groups, also for a toJSON that runs class-transformer', async () => {
+    class Member extends User {
+      @Expose({ groups: ['me'] }) email = 'a@example.com';
+      toJSON() {
+        return instanceToPlain(this);
+      }
+    }
+    expect(await sent(new Member(), [serializer()])).toEqual(USER);
+    const shown = await sent(new Member(), [serializer()], { serialize: { groups: ['me'] } });
+    expect(shown).toEqual({ ...USER, email: 'a@example.com' });
+  });
+
+  it('does not open a subclass of a class with @Exclude()', async () => {
+    @Exclude()
+    class Closed {
+      @Expose() id = 1;
+      token = 'secret';
+    }
+    expect(await sent(new (class extends Closed {})(), [serializer()])).toEqual({ id: 1 });
+  });
+
+  it('fails the call where it and toJSON mask a property differently', async () => {
+    class Odd extends User {
+      toJSON() {
+        return { balance: 'hidden' };
+      }
+    }
+    expect(await sent(new Odd(), [serializer()])).toContain('each change Odd.balance');
+  });
+});
+
+describe('a copy that an interceptor makes', () => {
+  class UserDto {
+    @IsInt() id!: number;
+    @IsInt() @inEuros() balance!: number;
+    @IsOptional() @IsString() passwordHash?: string;
+  }
+  class Open {}
+  const later = {
+    intercept: (_context, next) => next.handle().pipe(mergeMap(async (x) => instanceToPlain(x))),
+  };
+  const spread = each((user) => ({ ...user }));
+
+  it.each([
+    ['a spread', [spread]],
+    ['a clone', [mapping((data) => JSON.parse(JSON.stringify(data)))]],
+    ['a spread in an envelope', [mapping((all) => ({ data: all.map((user) => ({ ...user })) }))]],
+    ['an instance of another class', [mapping((data) => plainToInstance(Open, data))]],
+    ['a serializer', [serializer()]],
+    ['a spread behind a serializer', [spread, serializer()]],
+    ['a spread of its own serialization', [each((user) => ({ ...instanceToPlain(user) }))]],
+    ['a serialization after an await', [spread, later]],
+  ])("has the entity's masks, each once: %s", async (_, interceptors) => {
+    for (const output of [undefined, [UserDto]]) {
+      expect(await sent([new User()], interceptors, { output })).toEqual([USER]);
+    }
+  });
+
+  it('hides a property under another spelling, and keeps what was added', async () => {
+    const snake = each(({ passwordHash, ...rest }) => ({
+      ...rest,
+      password_hash: passwordHash,
+      n: 2,
+    }));
+    expect(await sent(new User(), [snake])).toEqual({ ...USER, n: 2 });
+  });
+
+  it('has the masks of its own source in a sorted list', async () => {
+    const reversed = mapping((all) => all.toReversed().map((one) => ({ ...one })));
+    const list = [make(Open, { id: 2, balance: 5 }), new User()];
+    expect(await sent(list, [reversed])).toEqual([USER, { id: 2, balance: 5 }]);
+    const sameIds = [make(Open, { id: 1, balance: 5 }), new User()];
+    expect(await sent(sameIds, [reversed])).toEqual([USER, { id: 1, balance: 5 }]);
+    const ranked = mapping((all) =>
+      all.toReversed().map(({ id: _id, ...one }) => ({ ...one, n: 1 })),
+    );
+    expect(await sent(list, [ranked])).toEqual([
+      { balance: 10, n: 1 },
+      { balance: 5, n: 1 },
+    ]);
+  });
+
+  it.each([
+    ['another key', ({ user }) => ({ owner: { ...user } }), { owner: USER }],
+    ['a list', ({ user }) => ({ all: [{ node: { ...user } }] }), { all: [{ node: USER }] }],
+    ['a clone', ({ user }) => ({ a: { b: structuredClone(user) } }), { a: { b: USER } }],
+  ])('keeps its masks when it moves to %s', async (_, move, shown) => {
+    const moving = mapping((data) => ({ n: data.n, ...move(data) }));
+    expect(await sent({ n: 1, user: new User() }, [moving])).toEqual({ n: 1, ...shown });
+    const holder = { user: new User(), toJSON: () => move(holder) };
+    expect(await sent(holder, [])).toEqual(shown);
+  });
+
+  it("keeps what its source's toJSON hides when it moves, and what that has regrouped", async () => {
+    class Shop {
+      name = 'Bakery';
+      city = 'Oslo';
+      token = 'secret';
+      toJSON() {
+        return { name: this.name, address: { city: this.city } };
+      }
+    }
+    const moving = mapping(({ n, shop }) => ({ n, seller: { ...shop } }));
+    expect(await sent({ n: 1, shop: new Shop() }, [moving])).toEqual({
+      n: 1,
+      seller: { name: 'Bakery' },
+    });
+    for (const interceptors of [[], [mapping((data) => JSON.parse(JSON.stringify(data)))]]) {
+      expect(await sent(new Shop(), interceptors)).toEqual({
+        name: 'Bakery',
+        address: { city: 'Oslo' },
+      });
+    }
+  });
+
+  it('has the masks of the part that it was made of, in the place of the whole', async () => {
+    const orders = [{ id: 1, total: 5, user: new User() }];
+    expect(await sent(orders, [each(({ user }) => ({ ...user }))])).toEqual([USER]);
+    const own = [mapping((data) => ({ data, first: { ...data[0].user } }))];
+    expect(await sent(orders, [], { own })).toMatchObject({ first: USER });
+    expect(JSON.stringify(await sent(orders, [], { own }))).not.toContain('secret');
+  });
+
+  it('has the masks of its own source in a sorted list of wrappers', async () => {
+    const edges = [{ node: make(Open, { id: 1 }) }, { node: new User() }];
+    const reversed = mapping((all) => structuredClone(all).toReversed());
+    expect(await sent(edges, [reversed])).toEqual([{ node: USER }, { node: { id: 1 } }]);
+  });
+
+  it('is not an added object that only has some of the same keys', async () => {
+    const adding = mapping((user) => ({ ...user, limit: { id: 1, balance: 500 } }));
+    expect(await sent(new User(), [adding])).toEqual({ ...USER, limit: { id: 1, balance: 500 } });
+  });
+
+  it('fails the call if it may be of two classes that mask it differently', async () => {
+    const list = [make(Open, { id: 1, passwordHash: 'other' }), new User()];
+    const changing = each(({ id, passwordHash }) => ({ id, passwordHash: `#${passwordHash}` }));
+    expect(await sent(list, [changing])).toContain('which mask "passwordHash" differently');
+    const merging = mapping((order) => ({ ...order, ...order.user }));
+    expect(await sent({ total: 5, user: new User() }, [merging])).toContain('has spread a User');
+  });
+
+  it('has no transform run twice where the handler has serialized it', async () => {
+    class Tools {
+      @McpTool({ output: [UserDto] }) async get() {
+        await setImmediate();
+        return instanceToPlain([make(UserDto, { id: 1, balance: 1000 })]);
+      }
+    }
+    await withApp({ providers: [Tools] }, async ({ url }) => {
+      expect(JSON.parse(textOf((await new Wire(url, 'modern').call('get', {})).result))).toEqual([
+        USER,
+      ]);
+    });
+  });
+});
+
+it("leaves class-transformer as it is for the app's own work", async () => {
+  const { prototype } = TransformOperationExecutor;
+  const isOriginal = () => String(prototype.transform).includes('applyCustomTransformations');
+  class Tools {
+    @McpTool() get() {
+      return { isOriginal: isOriginal() };
+    }
+  }
+  const configure = (app) => app.useGlobalInterceptors(serializer());
+  await withApp({ providers: [Tools], configure }, async ({ url }) => {
+    const { result } = await new Wire(url, 'modern').call('get', {});
+    expect(textOf(result)).toBe('{"isOriginal":true}');
+  });
+  const failing = mapping(() => {
+    throw new Error('Broken');
+  });
+  expect(await sent(new User(), [failing])).toContain('Broken');
+  expect(isOriginal()).toBe(true);
+});
+
+it("no global interceptor replaces a question, or a tool's own failure", async () => {
+  class Asking {
+    @McpTool() ask(ctx: McpContext) {
+      return ctx.elicit('sure', { message: 'Sure?', schema: z.object({ yes: z.boolean() }) });
+    }
+    @McpTool() fail() {
+      throw new McpToolError('No such order');
+    }
+  }
+  for (const instead of [of({ ok: false }), throwError(() => new Error('Other'))]) {
+    const catching = { intercept: (_, next) => next.handle().pipe(catchError(() => instead)) };
+    const configure = (app) => app.useGlobalInterceptors(catching);
+    await withApp({ providers: [Asking], configure }, async ({ url }) => {
+      const wire = new Wire(url, 'modern', { capabilities: { elicitation: {} } });
+      expect((await wire.call('ask', {})).result.resultType).toBe('input_required');
+      expect(textOf((await wire.call('fail', {})).result)).toBe('No such order');
+    });
+  }
+});
+
+describe('global pipes', () => {
+  class Note {
+    @IsString() text!: string;
+    @IsOptional() @IsInt() @Transform(({ value }) => value * 2) twice?: number;
+    @ApiPropertyOptional() role?: string;
+  }
+  class Notes {
+    @McpTool() add(note: Note) {
+      return note;
+    }
+  }
+  const clean = (note) => Object.assign(note, { text: note.text.replace(/<.*?>/g, '') });
+  class Cleaning extends ValidationPipe {
+    override transform(value, metadata) {
+      return super.transform(clean(value), metadata);
+    }
+  }
+  const added = (pipes, args) =>
+    withApp({ providers: [Notes], configure: (app) => app.useGlobalPipes(...pipes) }, async (app) =>
+      textOf((await new Wire(app.url, 'modern').call('add', args)).result),
+    );
+
+  it('clean the input, and transform nothing twice', async () => {
+    for (const pipes of [[{ transform: clean }, new ValidationPipe()], [new Cleaning()]]) {
+      // The result is a Note too, so its transform runs once more on the way out.
+      expect(await added(pipes, { text: '<b>a', twice: 1 })).toBe('{"text":"a","twice":4}');
+    }
+  });
+
+  it('refuse an argument that "whitelist" strips', async () => {
+    const pipes = [new ValidationPipe({ whitelist: true, transform: true })];
+    expect(await added(pipes, { text: 'a', role: 'admin' })).toContain(
+      "role: the app's validation does not allow it",
+    );
+    expect(await added(pipes, { text: 'a', twice: 0 })).toBe('{"text":"a","twice":0}');
+  });
+});
+
+describe.each(ADAPTERS)('a global filter on %s', (adapter) => {
+  class Failing {
+    @McpTool() fail() {
+      throw new BadRequestException('secret details');
+    }
+  }
+  const writing = (status) => () => ({
+    catch: (_error, host) =>
+      host.switchToHttp().getResponse().status(status).send({ message: 'Not possible' }),
+  });
+  @Catch()
+  class Logging extends BaseExceptionFilter {}
+
+  it.each([
+    ['rewords a failure', writing(400), /^Not possible$/],
+    ['makes no success of a 200', writing(200), /^Not possible$/],
+    ['hides a message behind a 500', writing(500), /^The request failed on the server/],
+    ["may extend Nest's own", (app) => new Logging(app.getHttpAdapter()), /^secret details/],
+  ])('%s', (_, filterFor, text) =>
+    withApp(
+      { adapter, providers: [Failing], configure: (app) => app.useGlobalFilters(filterFor(app)) },
+      async ({ url }) => {
+        const { result } = await new Wire(url, 'modern').call('fail', {});
+        expect([result.isError, textOf(result)]).toEqual([true, expect.stringMatching(text)]);
+      },
+    ),
+  );
+});
