@@ -104,7 +104,7 @@ function ownCpu() {
 }
 
 /** The CPU time of one run, in microseconds. Compiling and collecting slow a turn, so the best counts. */
-export async function timeOf(run, times, cpu = ownCpu) {
+export async function timeOf(run, times, cpu = async () => ownCpu()) {
   const turns = [];
   for (let turn = 0; turn < 4; turn++) {
     const before = await cpu();

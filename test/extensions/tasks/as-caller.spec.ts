@@ -57,7 +57,7 @@ class Rows {
 
   @McpTool({ task: 'required' })
   credential({ request }: McpContext) {
-    return `Sent ${request?.headers.authorization}`;
+    return `Sent ${String(request?.headers.authorization)}`;
   }
 }
 

@@ -104,7 +104,7 @@ function gettersOf(value: object): string[] {
   const prototype: object | null = Object.getPrototypeOf(value);
   if (!prototype || prototype === Object.prototype) return [];
   const own = Object.entries(Object.getOwnPropertyDescriptors(prototype))
-    .filter(([key, { get }]) => get && !INTERNAL_NAME.test(key))
+    .filter(([key, descriptor]) => descriptor.get !== undefined && !INTERNAL_NAME.test(key))
     .map(([key]) => key);
   return [...own, ...gettersOf(prototype)];
 }

@@ -9,7 +9,7 @@ const put = (cache, tenant: string, size: number, ttlMs?: number) =>
 it('past its capacity, the cache lets go of the oldest among equal tenants', async () => {
   const cache = new ProviderCache(100, sizeOf);
   for (const tenant of 'abcd') await put(cache, tenant, 30);
-  expect([...'abcd'].filter((key) => cache.peek(key))).toEqual(['b', 'c', 'd']);
+  expect(['a', 'b', 'c', 'd'].filter((key) => cache.peek(key))).toEqual(['b', 'c', 'd']);
 });
 
 it("a tenant's many callers evict only each other", async () => {
