@@ -10,7 +10,14 @@ import {
 } from '@nestjs/common';
 import { BaseExceptionFilter, Reflector } from '@nestjs/core';
 import { ApiPropertyOptional } from '@nestjs/swagger';
-import { Exclude, Expose, instanceToPlain, plainToInstance, Transform } from 'class-transformer';
+import {
+  Exclude,
+  Expose,
+  instanceToPlain,
+  plainToInstance,
+  Transform,
+  Type,
+} from 'class-transformer';
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
 import { IsInt, IsOptional, IsString } from 'class-validator';
 import { McpContext, McpPrompt, McpResource, McpTool, McpToolError } from 'nest-mcp-server';
@@ -323,6 +330,104 @@ describe('a copy that an interceptor makes', () => {
       ]);
     });
   });
+});
+
+describe('an interceptor that renames keys', () => {
+  const renaming = (rename) =>
+    mapping(function deep(value) {
+      if (typeof value !== 'object') return value;
+      const entries = Object.entries(value).map(([key, held]) => [rename(key), deep(held)]);
+      return Object.fromEntries(entries);
+    });
+  const snakeCase = renaming((key) =>
+    key.replace(/^_/, '').replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`),
+  );
+
+  it('keeps the masks of a row under @Type()', async () => {
+    class Team {
+      @Type(() => User) teamLead = { id: 1, balance: 1000, passwordHash: 'secret' };
+    }
+    expect(await sent(new Team(), [snakeCase])).toEqual({ team_lead: USER });
+  });
+
+  it.each(['secret', true, { privateKey: 'secret' }])(
+    'fails the call if the masked value %j gets another name',
+    async (value) => {
+      class Session {
+        id = 1;
+        @Exclude() _token = value;
+      }
+      expect(await sent(new Session(), [snakeCase])).toContain('masked Session._token to "token"');
+      expect(await sent(new Session(), [snakeCase, serializer()])).toEqual({ id: 1 });
+    },
+  );
+
+  it('fails the call if it renames a masked property of the instance itself', async () => {
+    const inPlace = mapping((user) => {
+      user.password_hash = user.passwordHash;
+      delete user.passwordHash;
+      return user;
+    });
+    expect(await sent(new User(), [inPlace])).toContain('renamed the masked User.passwordHash');
+  });
+
+  it('may rename what has no mask, and add a flag in place of what has one', async () => {
+    const change = mapping(({ id, passwordHash }) => ({
+      key: id,
+      hasPasswordHash: !!passwordHash,
+    }));
+    expect(await sent(new User(), [change])).toEqual({ key: 1, hasPasswordHash: true });
+  });
+});
+
+it('a copy that an interceptor writes into its input has the masks of its source', async () => {
+  const inPlace = mapping((page) => {
+    page.owner = { ...page.owner };
+    page.items[0] = { ...page.items[0] };
+    page.first = { ...page.nested.user };
+    return page;
+  });
+  const page = { owner: new User(), items: [new User()], nested: { user: new User() } };
+  expect(await sent(page, [inPlace])).toEqual({
+    owner: USER,
+    items: [USER],
+    nested: { user: USER },
+    first: USER,
+  });
+});
+
+it('a copy has the masks of a source that lies behind many other objects', async () => {
+  class Order {
+    status = 'open';
+    lines = Array.from({ length: 150 }, (_, number) => ({ number }));
+    billing = { contact: { user: new User() } };
+  }
+  class Summary extends Order {
+    toJSON() {
+      return { owner: { ...this.billing.contact.user }, meta: { status: this.status } };
+    }
+  }
+  const shown = { owner: USER, meta: { status: 'open' } };
+  expect(await sent([new Summary(), new Summary()], [])).toEqual([shown, shown]);
+  const part = mapping((order) => ({ ...order.billing.contact.user }));
+  expect(await sent(new Order(), [part])).toEqual(USER);
+});
+
+it('a copy keeps what toJSON renames, unless the interceptor has removed it', async () => {
+  class Book {
+    id = 1;
+    longTitle = 'Emma';
+    author = { name: 'Jane' };
+    cost = 5;
+    toJSON() {
+      return { id: this.id, title: this.longTitle, authorName: this.author.name };
+    }
+  }
+  const shown = { id: 1, title: 'Emma', authorName: 'Jane' };
+  expect(await sent(new Book(), [mapping((book) => ({ ...book }))])).toEqual(shown);
+  const without = (key) => [mapping((book) => ({ ...book, [key]: undefined }))];
+  expect(await sent(new Book(), without('author'))).toEqual({ id: 1, title: 'Emma' });
+  expect(await sent(new Book(), without('longTitle'))).toEqual({ id: 1 });
 });
 
 it("leaves class-transformer as it is for the app's own work", async () => {

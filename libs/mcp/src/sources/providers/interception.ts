@@ -10,8 +10,8 @@ import {
   type Serialized,
   type TransformerWatch,
 } from '../../core/schema/output/serialized.js';
-import { keyIn } from '../../core/schema/output/source-search.js';
-import { trace } from '../../core/schema/output/trace.js';
+import { keyIn, type Snapshot, snapshotOf } from '../../core/schema/output/source-search.js';
+import { trace, traceWrites } from '../../core/schema/output/trace.js';
 import { isOwnError } from './filters.js';
 
 const MAX_ENVELOPE_DEPTH = 3;
@@ -68,13 +68,13 @@ export class Interception {
     return {
       intercept: async (context, next) => {
         const serialized: Serialized = new Map();
-        let input: { value: unknown } | undefined;
+        let input: { value: unknown; snapshot: Snapshot } | undefined;
         const handle = (): Observable<unknown> => {
           const results = next.handle();
           return new Observable((subscriber) =>
             results.subscribe({
               next: (value: unknown) => {
-                input = { value };
+                input = { value, snapshot: snapshotOf(value) };
                 this.watch.start();
                 if (isInnermost) [this.#given, this.ownError] = [value, undefined];
                 recordSerialized(serialized, () => subscriber.next(value));
@@ -90,7 +90,8 @@ export class Interception {
         const follow = (output: unknown): unknown => {
           if (at === 0) this.watch.pause();
           if (!input) return output;
-          const { value } = input;
+          const { value, snapshot } = input;
+          traceWrites(snapshot, serialized);
           const held = pathTo(value, output, MAX_ENVELOPE_DEPTH);
           const path = held ?? pathToCopy(value, output);
           const inner = path.reduce((outer, key) => Object(outer)[key], output);

@@ -18,11 +18,8 @@ const copiedProperties = memoize((type: DtoClass): ReadonlyMap<string, DtoClass>
   for (const copy of metadataByClass()?.get(type)?.filter(isCopy) ?? []) {
     // `@McpField()` writes a plain object too. It has no original, and a search would slow the boot.
     if (copy.type === MCP_FIELD || origins.has(copy.propertyName)) continue;
-    const [original, ...alike] = originalsOf(copy.propertyName).filter((each) =>
-      IDENTITY.every((member) => each[member] === copy[member]),
-    );
-    const origin = alike.length === 0 && original?.target;
-    if (isClass(origin)) origins.set(copy.propertyName, origin);
+    const [origin, ...alike] = classesWith(copy);
+    if (origin && alike.length === 0) origins.set(copy.propertyName, origin);
   }
   return origins;
 });
@@ -49,15 +46,39 @@ const originsOf = memoize(
 function isCopyOfHidden(mapped: DtoClass, key: string): boolean {
   const copied = originsOf(mapped);
   const origin = copied.get(key);
-  // Some decorators, such as `@Allow()`, leave no trace. Their class is that of the other properties.
-  if (!origin) return [...new Set(copied.values())].some((each) => isHiddenProperty(each, key));
-  if (isHiddenProperty(origin, key)) return true;
-  // A subclass of the origin may have hidden it. That shows in Swagger's helpers having passed on
-  // the documentation of other properties, but not of this one.
+  const sources = [...new Set(copied.values())];
+  const hides = (each: DtoClass): boolean => isHiddenProperty(each, key);
+  if (!origin) {
+    // Some decorators, such as `@Allow({ each })`, leave no trace. Other properties may tell the class.
+    if (sources.some(hides)) return true;
+    const possible = possibleOrigins(mapped, key);
+    const hiding = possible.find(hides);
+    if (!hiding || sources.flatMap(lineageOf).some((each) => possible.includes(each))) return false;
+    throw new Error(
+      `"${key}" comes through a mapped type, perhaps from ${hiding.name}, which hides it. Omit it, or give it @ApiProperty() to show it.`,
+    );
+  }
+  // A subclass of the origin may have hidden it. Its own properties give that class away.
+  if (sources.some((each) => lineageOf(each).includes(origin) && hides(each))) return true;
+  // Or Swagger's helpers have passed on the documentation of other properties, but not of this one.
   return (
     documentsItself(origin, key) &&
     [...copied].some(([other, from]) => from === origin && documentsItself(mapped, other))
   );
+}
+
+/** The classes from which a mapped type may have copied `key`. Some validators are alike in all. */
+function possibleOrigins(type: DtoClass, key: string): DtoClass[] {
+  return (metadataByClass()?.get(type) ?? [])
+    .filter((each) => each.propertyName === key && isCopy(each) && each.type !== MCP_FIELD)
+    .flatMap(classesWith);
+}
+
+function classesWith(copy: ValidationMetadata): DtoClass[] {
+  return originalsOf(copy.propertyName)
+    .filter((each) => IDENTITY.every((member) => each[member] === copy[member]))
+    .map(({ target }): unknown => target)
+    .filter(isClass);
 }
 
 /** class-validator makes instances of a class, and a mapped type spreads them into plain objects. */

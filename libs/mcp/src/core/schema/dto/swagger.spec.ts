@@ -193,6 +193,31 @@ describe('@ApiHideProperty', () => {
       expect(keysIn(Other)).toEqual(['passwordHash']);
     });
 
+    it('holds for a subclass that hides it, where Swagger documents nothing', () => {
+      class Stored {
+        @IsString() passwordHash!: string;
+      }
+      class Named extends Stored {
+        @IsString() name!: string;
+      }
+      ApiHideProperty()(Named.prototype, 'passwordHash');
+      expect(keysOf(mappedTypes.PartialType(Named))).toEqual([['name'], ['name']]);
+    });
+
+    it('is refused where the property may be of a class that hides it', () => {
+      class Open {
+        @Allow({ each: true }) pin!: string;
+      }
+      class Locked {
+        @ApiHideProperty() @Allow({ each: true }) pin!: string;
+      }
+      class Picked extends swagger.PickType(Locked, ['pin']) {}
+      expect(() => compileOutput(Picked)).toThrow('perhaps from Locked, which hides it');
+      class Shown extends swagger.PickType(Open, ['pin']) {}
+      ApiProperty({ type: String })(Shown.prototype, 'pin');
+      expect(compileOutput(Shown).shape({ pin: '1' }).value).toEqual({ pin: '1' });
+    });
+
     it.each([
       ['the parent of the class that hides it', swagger.PartialType(User)],
       ['helpers of both packages', swagger.PartialType(mappedTypes.OmitType(User, []))],

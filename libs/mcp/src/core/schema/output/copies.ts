@@ -60,6 +60,7 @@ export class Copies {
     const metadata = applied && transformerMetadataOf.output(applied);
     const byDecorators = serialized.get(source);
     const merged: JsonObject = {};
+    const omitted: string[] = [];
     for (const [name, member] of Object.entries(copy)) {
       const key = keyIn(source, metadata ? metadata.keyOf(name) : name);
       const shownAs = byDecorators ? transformerMetadataOf.output(byDecorators).nameOf(key) : key;
@@ -68,6 +69,7 @@ export class Copies {
         // A `toJSON` that only runs class-transformer leaves groups to the serializer.
         const isGrouped = byDecorators && metadata?.grouped.has(key);
         if (isGrouped || !Object.hasOwn(source, key)) merged[name] = member;
+        else omitted.push(key);
       } else if (byDecorators && (!metadata || metadata.transformerOf(key))) {
         merged[name] = member;
       } else if (isContainer(member) && isContainer(held) && !metadata?.transformerOf(key)) {
@@ -76,6 +78,8 @@ export class Copies {
       } else if (madeBy && isContainer(held)) merged[name] = member;
       else merged[name] = eitherChange(held, member, shown[shownAs], () => conflict(source, key));
     }
+    if (omitted.length > 0 && !madeBy && !byDecorators)
+      Object.assign(merged, renamedBy(shown, source, copy, omitted));
     // class-transformer sees only own properties, and a Mongoose document has its data elsewhere.
     for (const [name, member] of isComplete && !byDecorators ? Object.entries(shown) : []) {
       const isNew = !Object.hasOwn(source, name) && !Object.hasOwn(copy, name);
@@ -94,6 +98,31 @@ export class Copies {
       if (from && source.includes(from)) this.#showAs(item, from, shown[source.indexOf(from)]);
     }
   }
+}
+
+/**
+ * What a `toJSON` shows in place of the properties that it has `omitted`, as with MikroORM's
+ * `serializedName`. A value is left out if the copy has lost or changed what it may be made of.
+ */
+function renamedBy(
+  shown: JsonObject,
+  source: object,
+  copy: JsonObject,
+  omitted: readonly string[],
+): JsonObject {
+  const stored = Object.entries(source);
+  const renamed = Object.entries(shown).filter(([name, value]) => {
+    if (name in source || keyIn(copy, name) in copy) return false;
+    // An object that the `toJSON` has made was not traced, and may hold what a relation masks.
+    if (isContainer(value) && !stored.some(([, held]) => held === value)) return false;
+    const same = stored.filter(([, held]) => isSameData(held, value));
+    const inputs = same.length > 0 ? same : stored;
+    return (
+      inputs.some(([key]) => omitted.includes(key)) &&
+      inputs.every(([key, held]) => isSameData(held, copy[keyIn(copy, key)]))
+    );
+  });
+  return Object.fromEntries(renamed);
 }
 
 /** The copies that the app's interceptors have made. */

@@ -25,7 +25,7 @@ export type State = 'instance' | 'sent' | 'serialized';
 export interface Classes {
   readonly state: State;
   readonly own: DtoClass;
-  /** The classes of the objects that the value is a copy of. */
+  /** The classes of the objects that the value is a copy of, which is `Object` for a plain one. */
   readonly copied: readonly DtoClass[];
   /** The classes that `@Type()` names for the value. */
   readonly named: readonly DtoClass[];
@@ -205,7 +205,8 @@ export class Plan {
         onlyIfAdded = true;
       }
       // A copy keeps the names that another class or an interceptor has given it.
-      const keepsName = role === 'copied' && (own !== undefined || known !== name);
+      const isRespelled = known !== name && known !== property && known !== metadata.keyOf(name);
+      const keepsName = role === 'copied' ? own !== undefined || known !== name : isRespelled;
       if (!keepsName) name = metadata.nameOf(known);
       if (role === 'copied' && !own) property = known;
       types.push(metadata.types.get(known));
@@ -243,8 +244,8 @@ export class Plan {
     if (decorated.has(property)) return property;
     if (declares(byName)) return byName;
     if (declares(property)) return property;
-    const respelled =
-      role === 'copied' && [...decorated].find((key) => spelling(key) === spelling(name));
+    const isCopy = role !== 'output' && this.classes.copied.length > 0;
+    const respelled = isCopy && [...decorated].find((key) => spelling(key) === spelling(name));
     return respelled || name;
   }
 }

@@ -48,24 +48,33 @@ function read(object: JsonObject, key: string): unknown {
   }
 }
 
-/** The objects in `root` at any depth, the nearest first, and no more than about `limit`. */
-export function objectsIn(root: unknown, limit: number): JsonObject[] {
-  const found = new Set<object>();
-  const objects: JsonObject[] = [];
-  if (isContainer(root)) found.add(root);
-  for (const each of found) {
-    let members: Iterable<unknown> = [];
-    if (Array.isArray(each) || each instanceof Set || each instanceof Map) members = each.values();
-    else if (isObject(each) && !ArrayBuffer.isView(each) && !pendingKindOf(each)) {
-      objects.push(each);
-      members = Object.keys(each).map((key) => read(each, key));
-    }
-    for (const member of members) {
-      if (found.size >= limit) break;
-      if (isContainer(member)) found.add(member);
-    }
-  }
-  return objects;
+/** One level of what `holder` now holds. A set's members are a list, and a map's a record. */
+export function membersOf(holder: object): unknown[] | JsonObject {
+  if (Array.isArray(holder) || holder instanceof Set) return [...holder];
+  if (holder instanceof Map) return Object.fromEntries(holder);
+  const members: JsonObject = {};
+  if (!isObject(holder) || ArrayBuffer.isView(holder) || pendingKindOf(holder)) return members;
+  for (const key of Object.keys(holder)) if (key !== '__proto__') members[key] = read(holder, key);
+  return members;
+}
+
+/** Objects and lists, the nearest first, each with the members that it had when it was found. */
+export type Snapshot = Map<object, unknown[] | JsonObject>;
+
+/** All that `root` holds at any depth, less what `known` has. It stops once it is over `limit`. */
+export function snapshotOf(root: unknown, limit = Infinity, known?: ReadonlySet<object>): Snapshot {
+  const snapshot: Snapshot = new Map();
+  const add = (value: unknown): void => {
+    if (snapshot.size > limit || !isContainer(value)) return;
+    if (!snapshot.has(value) && !known?.has(value)) snapshot.set(value, membersOf(value));
+  };
+  add(root);
+  for (const members of snapshot.values()) Object.values(members).forEach(add);
+  return snapshot;
+}
+
+export function objectsIn(snapshot: Snapshot): JsonObject[] {
+  return [...snapshot.keys()].filter(isObject);
 }
 
 /** A value that more objects share names no more than this many of them, to keep a search linear. */
@@ -75,14 +84,27 @@ export class SourceSearch {
   /** For each key and value, the objects that have it. */
   readonly #holders = new Map<string, Map<unknown, Set<JsonObject>>>();
 
-  constructor(sources: readonly JsonObject[]) {
-    for (const source of sources) {
-      for (const key of Object.keys(source)) {
-        const [spelled, value] = [spelling(key), comparable(read(source, key))];
-        const byValue = this.#holders.get(spelled) ?? new Map<unknown, Set<JsonObject>>();
-        byValue.set(value, (byValue.get(value) ?? new Set<JsonObject>()).add(source));
-        this.#holders.set(spelled, byValue);
-      }
+  readonly #known = new Set<object>();
+
+  constructor(sources: readonly JsonObject[] = []) {
+    for (const source of sources) this.#index(source);
+  }
+
+  /** Adds all that `root` holds. What several roots hold is read once. */
+  including(root: unknown): this {
+    for (const each of snapshotOf(root, Infinity, this.#known).keys()) {
+      this.#known.add(each);
+      if (isObject(each)) this.#index(each);
+    }
+    return this;
+  }
+
+  #index(source: JsonObject): void {
+    for (const [key, held] of Object.entries(membersOf(source))) {
+      const [spelled, value] = [spelling(key), comparable(held)];
+      const byValue = this.#holders.get(spelled) ?? new Map<unknown, Set<JsonObject>>();
+      byValue.set(value, (byValue.get(value) ?? new Set<JsonObject>()).add(source));
+      this.#holders.set(spelled, byValue);
     }
   }
 

@@ -3,23 +3,29 @@ import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { classOf, isDtoClass, isLiteral } from '../dto-class.js';
 import { type TransformerMetadata, transformerMetadataOf } from '../transformer-metadata.js';
+import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { hasToJson, pendingKindOf } from './built-ins.js';
-import type { Copies, Origin } from './copies.js';
+import { APP_COPIES, type Copies, isSameData, type Origin } from './copies.js';
 import { serializationOf, type Serialized } from './serialized.js';
 import {
   isContainer,
   isCopyOf,
   keyIn,
+  membersOf,
   hasMostlySameValues,
   objectsIn,
   onlyIn,
+  type Snapshot,
+  snapshotOf,
   SourceSearch,
+  spelling,
 } from './source-search.js';
 
-/** Each row has its own `toJSON`, and may reach all other rows by way of a relation. */
+/** Each row has its own `toJSON`. Rows that hold more objects share one search, to keep it linear. */
 const MAX_OBJECTS_NEAR_ROW = 100;
-/** How many of the objects below a source are held against the copy in its place. */
+const sharedSearchOf = memoize((_walk: Copies) => new SourceSearch());
+/** Where a source holds more objects, its parts are searched for, and not each held against the copy. */
 const MAX_PARTS = 30;
 
 /** Notes in `copies` the origin of each object in `copy`, which was made of `source`. */
@@ -34,6 +40,12 @@ export function trace(
   new Trace(copies, source, serialized, byToJson).visit(copy, source, author);
 }
 
+/** As `trace`, for what an interceptor has written into its input since `snapshot` was taken. */
+export function traceWrites(snapshot: Snapshot, serialized: Serialized): void {
+  const writes = new Trace(APP_COPIES, undefined, serialized, false, snapshot);
+  for (const [holder, before] of snapshot) writes.visitWrites(holder, before);
+}
+
 class Trace {
   readonly #seen = new Set<object>();
   /** Made on first use, or `false` if nothing in `root` has a mask. */
@@ -44,6 +56,7 @@ class Trace {
     private readonly root: unknown,
     private readonly serialized: Serialized,
     private readonly byToJson: boolean,
+    private readonly snapshot?: Snapshot,
   ) {}
 
   /** `placed` stood where `made` stands. The `toJSON` of `author` has made this part of the copy. */
@@ -58,6 +71,64 @@ class Trace {
     const from = isPlaced ? this.#placedOrPart(made, placed) : this.#movedFrom(made);
     if (from === made) return;
     const applied = from && this.#pair(made, from, author);
+    if (from && !this.byToJson) this.#checkNames(made, from, applied);
+    this.#visitMembers(made, from, applied, author);
+  }
+
+  visitWrites(holder: object, before: unknown[] | JsonObject): void {
+    const now = membersOf(holder);
+    const isSame = (key: string): boolean =>
+      Object.is(Reflect.get(now, key), Reflect.get(before, key));
+    if (Object.keys(now).every(isSame)) return;
+    if (Array.isArray(now) || Array.isArray(before)) return this.visit(now, before, undefined);
+    const origin = this.copies.originOf(holder);
+    const lost = Object.keys(before).filter((key) => !(key in now));
+    // A plain object whose keys were respelled is like a copy of what it was.
+    if (isLiteral(holder) && !origin && lost.length > 0)
+      return this.visit(holder, before, undefined);
+    const metadata = origin?.applied ? undefined : this.#metadataOf(holder);
+    const isMasked = (key: string): boolean =>
+      masks(metadata, key) && !(isLiteral(holder) && keyIn(now, key) in now);
+    const added = Object.entries(now).filter(([name]) => !(name in before));
+    for (const key of lost.filter(isMasked)) this.#refuseRenamed(holder, key, before[key], added);
+    this.#visitMembers(now, before, undefined, undefined);
+  }
+
+  /** A mask goes by a property's name, so it can't follow the value to another name. */
+  #refuseRenamed(source: object, key: string, held: unknown, added: [string, unknown][]): void {
+    for (const [name, value] of added) {
+      const isAlike = spelling(name).includes(spelling(key).replace(/^_/, ''));
+      // An added flag has the value of a removed one by chance, half of the time.
+      const isRenamed = isSameData(held, value)
+        ? held !== null && held !== undefined && (isAlike || typeof held !== 'boolean')
+        : isAlike && isContainer(held) && isContainer(value);
+      if (!isRenamed) continue;
+      throw this.#undecided(
+        `has renamed the masked ${this.#classOf(source).name}.${key} to "${name}". Run the serializer before it`,
+      );
+    }
+  }
+
+  #checkNames(made: JsonObject, from: JsonObject, applied: DtoClass | undefined): void {
+    if (applied ? !hasToJson(from) : !this.#mayMask(from)) return;
+    const added = Object.entries(made).filter(([name]) => !(keyIn(from, name) in from));
+    if (added.length === 0) return;
+    const metadata = applied && transformerMetadataOf.output(applied);
+    for (const [key, held] of Object.entries(membersOf(from))) {
+      if (keyIn(made, metadata?.nameOf(key) ?? key) in made) continue;
+      if (this.#maskedKey([key], from) === undefined) continue;
+      const shown = shownBy(this.copies.originOf(from)?.source ?? from);
+      const unknown = added.filter(([name]) => !(keyIn(shown, name) in shown));
+      this.#refuseRenamed(from, key, held, unknown);
+    }
+  }
+
+  #visitMembers(
+    made: JsonObject,
+    from: JsonObject | undefined,
+    applied: DtoClass | undefined,
+    author: unknown,
+  ): void {
     const metadata = applied && transformerMetadataOf.output(applied);
     const members = types.isMap(from) ? Object.fromEntries(from) : (from ?? {});
     for (const name of Object.keys(made)) {
@@ -88,7 +159,7 @@ class Trace {
       from === author ? 'toJSON' : this.byToJson ? 'parent' : undefined;
     this.copies.note(made, {
       source: hasToJson(from) ? from : (earlier?.source ?? from),
-      classes: type ? [...(earlier?.classes ?? []), type] : earlier?.classes,
+      classes: type ? [...(earlier?.classes ?? []), type] : (earlier?.classes ?? [Object]),
       applied: isLiteral(made) ? (applied ?? earlier?.applied) : undefined,
       isComplete: known?.isComplete && applied === classOf(from),
       madeBy,
@@ -133,8 +204,13 @@ class Trace {
 
   #likeliest(made: JsonObject, expected?: JsonObject): JsonObject[] {
     if (this.#search === undefined) {
-      const objects = objectsIn(this.root, this.byToJson ? MAX_OBJECTS_NEAR_ROW : Infinity);
-      this.#search = objects.some((each) => this.#mayMask(each)) && new SourceSearch(objects);
+      const limit = this.byToJson ? MAX_OBJECTS_NEAR_ROW : Infinity;
+      const snapshot = this.snapshot ?? snapshotOf(this.root, limit);
+      const objects = objectsIn(snapshot);
+      this.#search =
+        snapshot.size > limit
+          ? sharedSearchOf(this.copies).including(this.root)
+          : objects.some((each) => this.#mayMask(each)) && new SourceSearch(objects);
     }
     return this.#search ? this.#search.likeliest(made, expected) : [];
   }
@@ -143,7 +219,9 @@ class Trace {
   #movedFrom(made: JsonObject): JsonObject | undefined {
     const exact = serializationOf(made)?.of;
     if (isObject(exact)) return exact;
-    const likeliest = this.#likeliest(made);
+    // What a `toJSON` regroups is of its own row, though another row may have the same values.
+    const row = this.byToJson && isObject(this.root) ? this.root : undefined;
+    const likeliest = this.#likeliest(made, row);
     if (likeliest.includes(made)) return made;
     return this.#oneOf(
       likeliest.filter((source) => hasMostlySameValues(made, source)),
@@ -173,8 +251,12 @@ class Trace {
   #placedOrPart(made: JsonObject, placed: JsonObject): JsonObject {
     const names = Object.keys(made);
     if (serializationOf(made) || names.every((name) => name in placed)) return placed;
-    for (const part of objectsIn(placed, MAX_PARTS).slice(1)) {
-      if (!this.#mayMask(part)) continue;
+    const near = snapshotOf(placed, MAX_PARTS);
+    const far = (near.size > MAX_PARTS ? names : [])
+      .filter((name) => !(keyIn(placed, name) in placed))
+      .flatMap((name) => this.#likeliest({ [name]: made[name] }));
+    for (const part of new Set([...objectsIn(near), ...far])) {
+      if (part === placed || !this.#mayMask(part)) continue;
       const taken = onlyIn(made, part, placed);
       const key = taken.length > 0 ? this.#maskedKey(taken, part) : undefined;
       if (key === undefined) continue;
@@ -197,7 +279,7 @@ class Trace {
     return names.find((name) => {
       const key = keyIn(source, name);
       if (!Object.hasOwn(source, key)) return false;
-      return !(key in shown) || (metadata && (!metadata.shows(key) || metadata.transformerOf(key)));
+      return !(key in shown) || masks(metadata, key);
     });
   }
 
@@ -221,6 +303,10 @@ class Trace {
     const maker = this.byToJson ? `${this.#classOf(Object(this.root)).name}.toJSON()` : undefined;
     return new Error(`${maker ?? 'An interceptor'} ${fault}, or pass on the instance itself.`);
   }
+}
+
+function masks(metadata: TransformerMetadata | undefined, key: string): boolean {
+  return !!metadata && (!metadata.shows(key) || !!metadata.transformerOf(key));
 }
 
 function shownBy(source: object): object {
