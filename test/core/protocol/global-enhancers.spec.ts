@@ -404,7 +404,7 @@ it('a copy has the masks of a source that lies behind many other objects', async
   }
   class Summary extends Order {
     toJSON() {
-      return { owner: { ...this.billing.contact.user }, meta: { status: this.status } };
+      return { owner: Object.assign({}, this.billing.contact.user), meta: { status: this.status } };
     }
   }
   const shown = { owner: USER, meta: { status: 'open' } };

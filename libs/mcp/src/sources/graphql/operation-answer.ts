@@ -1,5 +1,5 @@
 import { HttpException } from '@nestjs/common';
-import { GraphQLError, OperationTypeNode } from 'graphql';
+import { GraphQLError } from 'graphql';
 import { type Invoker, UnusableResult } from '../../core/call/binding.js';
 import { clientFailure, describeBody, FailedAfterChange } from '../../core/call/failure.js';
 import { McpToolError } from '../../core/protocol/errors.js';
@@ -103,7 +103,7 @@ export class OperationAnswer {
   }
 
   get #isMutation(): boolean {
-    return this.bound.operation.definition.operation === OperationTypeNode.MUTATION;
+    return this.bound.operation.definition.operation === 'mutation';
   }
 
   #shown(): ShownError[] {

@@ -10,7 +10,6 @@ import {
   isRequiredArgument,
   Kind,
   type OperationDefinitionNode,
-  OperationTypeNode,
   parse,
   print,
   type SelectionSetNode,
@@ -106,7 +105,7 @@ function textOf(document: string | object): string {
 export function validated(schema: GraphQLSchema, document: DocumentNode): ToolOperation {
   const operation = getOperationAST(document);
   const kind = operation?.operation;
-  if (kind === OperationTypeNode.SUBSCRIPTION) throw new Unsupported(NO_SUBSCRIPTION);
+  if (kind === 'subscription') throw new Unsupported(NO_SUBSCRIPTION);
   if (!operation || !schema.getRootType(operation.operation)) {
     throw new Error(`the schema has no ${kind}.`);
   }
