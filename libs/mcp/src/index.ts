@@ -3,7 +3,13 @@ export type { McpAuthOptions, McpVerifier } from './nest/options/auth-options.js
 export type { McpBackplane } from './core/backplane/backplane.js';
 export { McpContext } from './core/call/context.js';
 export { isInputRequired } from './core/call/interruption.js';
-export type { McpGraphql } from './nest/options/graphql.js';
+export type {
+  McpGraphql,
+  McpListenFilter,
+  McpModuleAsyncOptions,
+  McpModuleOptions,
+  McpOptionsFactory,
+} from './nest/options/module-options.js';
 export type { McpLimits } from './nest/options/limits.js';
 export { McpEvent, McpPrompt, McpResource, McpTool } from './nest/decorators/entry.decorator.js';
 export type { McpEventOptions } from './extensions/events/event-entry.js';
@@ -17,14 +23,8 @@ export type { McpTaskQueue, McpTaskRunner, McpTaskWork } from './extensions/task
 export type { McpGauge } from './core/call/usage.js';
 export type { McpOutcome } from './core/call/telemetry.js';
 export type { McpOperation, McpTelemetry } from './nest/options/telemetry.js';
-export type { McpListenFilter } from './nest/options/server-options.js';
 export type { McpResourceOptions, McpToolOptions } from './nest/options/entry-options.js';
 export { McpModule } from './mcp.module.js';
-export type {
-  McpModuleAsyncOptions,
-  McpModuleOptions,
-  McpOptionsFactory,
-} from './nest/options/module-options.js';
 export type { McpClient } from './core/protocol/client.js';
 export type {
   McpContent,

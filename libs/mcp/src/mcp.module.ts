@@ -8,14 +8,13 @@ import { countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
 import { MiddlewareCheck } from './nest/middleware/app-middleware.js';
 import { McpHost } from './mcp-host.service.js';
-import {
-  checkAsyncOptions,
-  checkId,
-  type McpModuleAsyncOptions,
-  type McpModuleOptions,
-  type McpOptionsFactory,
+import { checkAsyncOptions } from './nest/options/option-rules.js';
+import type {
+  McpModuleAsyncOptions,
+  McpModuleOptions,
+  McpOptionsFactory,
 } from './nest/options/module-options.js';
-import { withErrorPrefix } from './core/protocol/rules.js';
+import * as is from './core/protocol/rules.js';
 import { McpServer } from './nest/mcp-server.js';
 import { getMcpServerToken, MCP_HOST, MCP_ID, MCP_OPTIONS } from './nest/tokens.js';
 
@@ -54,13 +53,13 @@ export class McpModule {
   /** Import it once for each server. The module is global, so `McpServer` is injectable anywhere. */
   static forRoot(options: McpModuleOptions): DynamicModule {
     const { id, ...rest } = { ...options };
-    withErrorPrefix('McpModule', () => checkId(id));
+    is.withErrorPrefix('McpModule', () => is.checkOptions({ id }, { id: is.name }));
     return serverModule(id, [{ provide: MCP_OPTIONS, useValue: rest }]);
   }
 
   /** Like `forRoot`, with options that come from other providers. */
   static forRootAsync(options: McpModuleAsyncOptions): DynamicModule {
-    withErrorPrefix('McpModule.forRootAsync', () => checkAsyncOptions(options));
+    is.withErrorPrefix('McpModule.forRootAsync', () => checkAsyncOptions(options));
     return { ...serverModule(options.id, optionProviders(options)), imports: options.imports };
   }
 }

@@ -5,8 +5,7 @@ import { afterSchemas, isResolver, rootFieldsOf } from '../nest/internals/graphq
 import { beforeInit } from '../nest/internals/middleware.js';
 import type { AppMiddleware } from '../nest/middleware/app-middleware.js';
 import type { LoginMiddleware } from '../nest/middleware/login-middleware.js';
-import type { McpGraphql } from '../nest/options/graphql.js';
-import type { McpModuleOptions } from '../nest/options/module-options.js';
+import type { McpGraphql, McpModuleOptions } from '../nest/options/module-options.js';
 import { AppRouter } from './app-request/app-router.js';
 import { ListGuards } from './list-guards.js';
 import type { Enhancers } from './providers/enhancers.service.js';

@@ -4,23 +4,27 @@ import { isObject, type JsonObject } from '../protocol/json.js';
 import { checkMethods } from '../protocol/rules.js';
 import type { Call } from './call.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
-import type { Exchange } from './exchange.js';
 import type { Plan } from './plan.js';
 import type { McpGauge } from './usage.js';
 
-/** What telemetry is told about a call. `McpOperation` says what each field means. */
+/** What telemetry is told about a call. */
 export interface Operation {
   readonly method: string;
   readonly requestId?: string | number;
   readonly params: JsonObject;
   readonly meta: JsonObject;
   readonly headers?: Headers;
+  /** The name or URI template of the entry that it uses. Never a client's own text. */
   readonly entry?: string;
+  /** Whether the server has this method. If not, `method` is a client's own text. */
   readonly known: boolean;
   readonly protocolVersion: string;
+  /** Names a legacy session, but is not the id that opens it. */
   readonly session?: string;
-  readonly transport: Exchange['transport'];
+  readonly transport: 'http' | 'stdio' | 'memory';
+  /** The peer, over HTTP. Behind a proxy it is what the framework makes of `req.ip`. */
   readonly clientAddress?: string;
+  /** Over HTTP, such as `1.1`. */
   readonly httpVersion?: string;
 }
 
@@ -34,8 +38,11 @@ export interface McpOutcome {
 /** The core's side of `McpTelemetry`. */
 export interface Telemetry {
   observe<T extends McpOutcome>(operation: Operation, serve: () => Promise<T>): Promise<T>;
+  /** The active trace context, which work in the background takes along. */
   carrier(): Record<string, string>;
+  /** Called by each server once it has started. The result is called when that server closes. */
   measure(server: string, gauges: readonly McpGauge[]): () => void;
+  /** A caller was turned away by the limit that has this key in `limits`. */
   refused(server: string, limit: string): void;
 }
 

@@ -67,11 +67,16 @@ export interface McpArgumentOptions {
 
 /** What the core reads of `McpToolOptions`. Extensions read the rest. */
 export interface ToolOptions extends McpEntryOptions {
+  /** Published as `outputSchema`. Results are checked against it, and hold only what it declares. */
   output?: McpSchema;
   annotations?: McpToolAnnotations;
+  /** Earlier names, which can still be called and are in no list. */
   aliases?: readonly string[];
+  /** A longer result is replaced by a message for the model. Default: the server's option. */
   maxResultChars?: number;
+  /** Adds the optional argument `fields`, by which a model picks parts of the result. */
   fields?: boolean;
+  /** Describes, narrows, renames or fixes arguments, by their present names. `false` hides one. */
   args?: Readonly<Record<string, false | McpArgumentOptions>>;
 }
 
@@ -89,11 +94,16 @@ export type McpLister = (
 
 /** What the core reads of `McpResourceOptions`. Extensions read the rest. */
 export interface ResourceOptions extends McpEntryOptions {
+  /** A URI, or an RFC 6570 template if it has `{…}`. */
   uri: string;
+  /** Default: by the value returned, `text/plain`, `application/json` or `application/octet-stream`. */
   mimeType?: string;
   annotations?: McpAnnotations;
+  /** Default: the server's `cache`. */
   cache?: McpCacheOptions;
+  /** For each variable, a function or the name of a method of the same provider. */
   complete?: Readonly<Record<string, McpCompleter | string>>;
+  /** Puts a template's resources into `resources/list`: a function or a method's name. */
   list?: McpLister | string;
 }
 

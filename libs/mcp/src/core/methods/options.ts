@@ -16,35 +16,75 @@ import type { McpEra } from '../protocol/versions.js';
 
 type Hook<Params> = (params: Params, ctx: McpContext) => unknown;
 
-/** What the core reads of `McpServerOptions`, which says what each option means. */
-export interface ServerOptions {
-  readonly name: string;
-  readonly version: string;
-  readonly title?: string;
-  readonly description?: string;
-  readonly icons?: readonly McpIcon[];
-  readonly websiteUrl?: string;
-  readonly instructions?: string;
-  readonly eras?: readonly McpEra[];
-  readonly serverless?: boolean;
-  readonly pageSize?: number;
-  readonly cache?: McpCacheOptions;
-  readonly ignoredArguments?: 'silent' | 'mention';
-  readonly defaultToolsets?: readonly string[];
-  readonly filter?: McpFilter;
-  readonly maxResultChars?: number;
-  readonly logging?: boolean;
-  readonly extensions?: Readonly<Record<string, JsonObject>>;
+/** The options that users give just as the core reads them. */
+export interface ProtocolOptions {
+  /** The server's identity. With `id`, it also names the server's sessions and all that it stores. */
+  name: string;
+  version: string;
+  title?: string;
+  /** What the server is for, in a sentence. Hosts show it, and so does the contract. */
+  description?: string;
+  icons?: readonly McpIcon[];
+  websiteUrl?: string;
+  /** How to use the server, written for the model. */
+  instructions?: string;
+  /** Default: both. */
+  eras?: readonly McpEra[];
+  /**
+   * For platforms that can't hold a stream, such as AWS Lambda. Every answer is plain JSON, no
+   * session is issued, any session id is ignored, GET is 405, and nothing that needs a stream is
+   * advertised. Default: `false`.
+   */
+  serverless?: boolean;
+  /** Default: 1000, because several clients never ask for a second page. */
+  pageSize?: number;
+  /** For discovery, lists and reads. Default: `{ ttlMs: 0 }`. */
+  cache?: McpCacheOptions;
+  /**
+   * Lets every tool run without the arguments that it does not declare. With `'mention'` its result
+   * names them. Default: a read-only tool does that, and any other refuses the call.
+   */
+  ignoredArguments?: 'silent' | 'mention';
+  /** The toolsets of a client that chooses none. Default: all. */
+  defaultToolsets?: readonly string[];
+  /** What it rejects is unknown to that caller in every method. If it throws, the request fails. */
+  filter?: McpFilter;
+  /** A tool's longer result is replaced by a message for the model. Default: no limit. */
+  maxResultChars?: number;
+  /** Lets `ctx.log` reach modern clients. Default: `false`. */
+  logging?: boolean;
+  /** Further extensions to advertise to modern clients, each with its settings. */
+  extensions?: Readonly<Record<string, JsonObject>>;
+  /** Runs when a legacy client ends a subscription. A throw refuses. */
+  onUnsubscribe?: Hook<{ uri: string }>;
+  /** Gets a legacy client's own progress notifications. */
+  onProgress?: Hook<McpProgress & { progressToken: string | number }>;
+  /** Wraps every handler, callback, hook and run in the background. It must return what `next()` gives. */
+  around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
+  /**
+   * Names the caller whom the app's own guards logged in, and who then owns the sessions, request
+   * state and work that they start. Gives `undefined` for a request with no login. A verified token
+   * comes first. Default: the `id`, `sub`, `userId` or `_id` of `req.user`. Unless it gives
+   * `{ id, tenant }`, the tenant is a usual field of `req.user`, such as `tenantId` or `orgId`.
+   */
+  callerOf?(
+    request: McpRequest,
+  ): string | number | { id: string | number | undefined; tenant?: string | number } | undefined;
+  /**
+   * At least 32 characters. Seals session ids and request state. In a list, the first seals and
+   * all open. Default: random, so neither outlives the process.
+   */
+  secret?: string | readonly string[];
+  /** What replicas share, such as `redisBackplane(url)`. Default: in process. */
+  backplane?: McpBackplane;
+}
+
+/** What the core reads of `McpModuleOptions`, which says what the further options mean. */
+export interface ServerOptions extends Readonly<ProtocolOptions> {
   readonly onListen?: Hook<object>;
   readonly onSubscribe?: Hook<{ uri: string }>;
-  readonly onUnsubscribe?: Hook<{ uri: string }>;
   readonly onLogLevelSet?: Hook<{ level: McpLogLevel }>;
-  readonly onProgress?: Hook<McpProgress & { progressToken: string | number }>;
-  readonly around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
-  readonly callerOf?: (request: McpRequest) => unknown;
   readonly auth?: (McpScopeOptions & AccessCheck & { credentials?: McpCredentials }) | false;
-  readonly secret?: string | readonly string[];
   readonly limits?: Partial<Limits>;
-  readonly backplane?: McpBackplane;
   readonly telemetry?: Telemetry;
 }

@@ -1,16 +1,22 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
+import type { McpContext } from '../../core/call/context.js';
+import type { ProtocolOptions } from '../../core/methods/options.js';
+import type { MaybePromise } from '../../core/protocol/json.js';
+import type { McpLogLevel } from '../../core/protocol/log-level.js';
+import type { Extension } from '../../core/server/extension.js';
+import type { McpEventsOptions } from '../../extensions/events/event-options.js';
+import type { McpSkills } from '../../extensions/skills/skill.js';
+import type { McpTaskRunner } from '../../extensions/tasks/runner.js';
 import type { McpAuthOptions } from './auth-options.js';
-import type { McpGraphql } from './graphql.js';
-import type { McpPage } from './page.js';
-import type { McpServerOptions } from './server-options.js';
-import * as is from '../../core/protocol/rules.js';
-import { SERVER_RULES } from './server-rules.js';
+import type { McpLimits } from './limits.js';
+import type { McpTelemetry } from './telemetry.js';
 
 /** The kinds of enhancer that an app can make global. */
 export type McpEnhancerKind = 'guards' | 'interceptors' | 'pipes' | 'filters';
 
 /** Options of `McpModule.forRoot`. */
-export interface McpModuleOptions extends McpServerOptions {
+export interface McpModuleOptions extends ProtocolOptions {
   /** Tells several servers in one app apart. Inject one with `@InjectMcpServer(id)`. */
   id?: string;
   /** The modules to explore, without their imports. Default: the whole app. */
@@ -33,6 +39,25 @@ export interface McpModuleOptions extends McpServerOptions {
   listGuards?: readonly Type[];
   /** The app's own decorators for the endpoint, such as `Public()` or `UseGuards(...)`. */
   decorators?: readonly MethodDecorator[];
+  /**
+   * Turns on change notices for modern clients. A function in place of `true` may return a narrower
+   * filter, or throw to refuse.
+   */
+  onListen?:
+    boolean | ((filter: McpListenFilter, ctx: McpContext) => MaybePromise<McpListenFilter | void>);
+  /** Turns on resource subscriptions for legacy clients. A function may throw to refuse one. */
+  onSubscribe?: boolean | ((params: { uri: string }, ctx: McpContext) => unknown);
+  /** Lets `ctx.log` reach legacy clients. A function may throw to refuse a new level. */
+  onLogLevelSet?: boolean | ((params: { level: McpLogLevel }, ctx: McpContext) => unknown);
+  limits?: Partial<McpLimits>;
+  /** What runs tasks, such as `bullmqTasks({ connection })`. Default: in process. */
+  tasks?: McpTaskRunner;
+  /** How the events of `@McpEvent` are kept and delivered. One process needs none of it. */
+  events?: McpEventsOptions;
+  /** Folders of instructions to serve: `skillsFrom(directory)`, or a list of them. */
+  skills?: McpSkills | readonly McpSkills[];
+  /** Spans and metrics: `openTelemetry()`. Default: none. */
+  telemetry?: McpTelemetry;
 }
 
 /** A provider that makes the options, for `useClass` or `useExisting`. */
@@ -50,86 +75,33 @@ export interface McpModuleAsyncOptions extends Pick<ModuleMetadata, 'imports'> {
   useExisting?: Type<McpOptionsFactory> | string | symbol;
 }
 
-const isHttpUrl = (value: unknown): value is string =>
-  typeof value === 'string' && /^https?:\/\/[^\s"\\#]+$/.test(value) && URL.canParse(value);
-const url = is.rule('an http(s) URL with no fragment', isHttpUrl);
-const aClass = is.rule('a class', is.callback.test);
-
-const graphql = is.rule('what graphqlTools() returns', (value) => 'internals' in Object(value));
-
-const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
-  resource: is.required(url),
-  authorizationServers: is.required(is.listOf(url)),
-  verifier: is.required(is.callback),
-  scopes: is.scopes,
-  implies: is.recordOf(is.scopes),
-  anonymous: is.flag,
-  audience: is.either(is.oneOf(false), is.either(is.name, is.listOf(is.name))),
-  credentials: is.callback,
-  replacesGuards: is.listOf(aClass),
-  replacesMiddleware: is.listOf(is.rule('a class or a function', is.callback.test)),
-};
-
-export const PATH_RULE = is.rule(
-  'a path such as /mcp, with no wildcard or query',
-  (value) => typeof value === 'string' && /^[\w.~:@/-]+$/.test(value),
-);
-
-const MODULE_RULES: is.OptionRules<Omit<McpModuleOptions, 'id'>> = {
-  ...SERVER_RULES,
-  include: is.listOf(aClass),
-  path: PATH_RULE,
-  page: is.either(
-    is.oneOf(false),
-    is.rule('what mcpPage() returns', (value) => is.callback.test(Object(value).route)),
-  ),
-  graphql: is.either(graphql, is.listOf(graphql)),
-  auth: is.either(is.oneOf(false), is.shape(AUTH_RULES)),
-  allowedOrigins: is.listOf(
-    is.rule(
-      '"*" or an origin such as https://app.example.com, with no path',
-      (value) =>
-        typeof value === 'string' && /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i.test(value),
-    ),
-  ),
-  allowedHosts: is.listOf(
-    is.rule(
-      'a host such as api.example.com, with no scheme',
-      (value) => typeof value === 'string' && /^[^\s/*]+$/.test(value),
-    ),
-  ),
-  globalEnhancers: is.listOf(is.oneOf('guards', 'interceptors', 'pipes', 'filters')),
-  listGuards: is.listOf(aClass),
-  decorators: is.listOf(is.callback),
-};
-
-const list = is.rule('a list', Array.isArray);
-
-const ASYNC_RULES: is.OptionRules<McpModuleAsyncOptions> = {
-  id: is.name,
-  imports: list,
-  inject: list,
-  useFactory: is.callback,
-  useClass: aClass,
-  useExisting: is.either(
-    aClass,
-    is.rule('a token', (value) => ['string', 'symbol'].includes(typeof value)),
-  ),
-};
-
-/** An option such as `auth` beside `useFactory` would otherwise be ignored. */
-export function checkAsyncOptions(options: McpModuleAsyncOptions): void {
-  is.checkOptions(options, ASYNC_RULES);
-  if (options.inject && !options.useFactory) throw new Error('"inject" is for "useFactory".');
+/** The notices that a `subscriptions/listen` stream carries. */
+export interface McpListenFilter {
+  toolsListChanged?: boolean;
+  promptsListChanged?: boolean;
+  resourcesListChanged?: boolean;
+  resourceSubscriptions?: readonly string[];
+  taskIds?: readonly string[];
 }
 
-export function checkId(id: unknown): void {
-  is.checkOptions({ id }, { id: is.name });
+/** What `mcpPage` gives, for the option `page`. */
+export interface McpPage {
+  readonly path: string | undefined;
+  /** @internal */
+  extension(defaultToolsets: readonly string[] | undefined): Extension;
+  /** @internal Both paths have the global prefix. */
+  route(
+    path: string,
+    endpoint: string,
+    auth: McpAuthOptions | false | undefined,
+  ): { serve(request: IncomingMessage, response: ServerResponse, path: string): boolean };
 }
 
-export function checkModuleOptions(options: Omit<McpModuleOptions, 'id'>): void {
-  if (typeof options === 'object' && options && 'id' in options) {
-    throw new Error('"id" goes beside "useFactory", not in what the factory returns.');
-  }
-  is.checkOptions(options, MODULE_RULES);
+/** What `graphqlTools()` of `nest-mcp-server/graphql` returns. */
+export interface McpGraphql {
+  /** Only the module uses these. */
+  readonly internals: { readonly prepare: Function; readonly source: Function };
 }
+
+/** Set by that subpath. `serveStdio` must know if a router is needed before any option is made. */
+export const GRAPHQL_TOOLS = { isImported: false };

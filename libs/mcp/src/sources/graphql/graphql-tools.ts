@@ -5,7 +5,7 @@ import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
 import * as is from '../../core/protocol/rules.js';
 import { wrappersIn } from '../../nest/internals/container.js';
 import { CONTEXT_PARAMTYPE, hookDrivers, rootFieldsOf } from '../../nest/internals/graphql.js';
-import type { McpGraphql } from '../../nest/options/graphql.js';
+import type { McpGraphql } from '../../nest/options/module-options.js';
 import { declareContextParameters } from '../routes/context-parameter.js';
 import { GraphqlSource } from './graphql-source.js';
 import { DRIVER_HOOKS, MCP_CONTEXT } from './operation-binding.js';

@@ -1,6 +1,6 @@
 import { version } from 'graphql';
 import { checkPeer } from '../../core/protocol/optional-peers.js';
-import { GRAPHQL_TOOLS } from '../../nest/options/graphql.js';
+import { GRAPHQL_TOOLS } from '../../nest/options/module-options.js';
 
 checkPeer('graphql', 'graphql', version);
 GRAPHQL_TOOLS.isImported = true;

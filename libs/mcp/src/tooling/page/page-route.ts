@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
-import type { McpPage } from '../../nest/options/page.js';
+import type { McpPage } from '../../nest/options/module-options.js';
 import { assets } from './assets.js';
 
 const PARAMETER = /:\w+/g;

@@ -6,7 +6,7 @@ import type {
   McpToolResult,
 } from '../../core/protocol/content.js';
 import { Meta } from '../../core/protocol/client.js';
-import type { McpListenFilter } from '../../nest/options/server-options.js';
+import type { McpListenFilter } from '../../nest/options/module-options.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpEra } from '../../core/protocol/versions.js';
 import type { Client } from '../client/client.js';

@@ -18,7 +18,7 @@ import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Engine } from '../../core/server/engine.js';
 import type { McpServer } from '../../nest/mcp-server.js';
-import { GRAPHQL_TOOLS } from '../../nest/options/graphql.js';
+import { GRAPHQL_TOOLS } from '../../nest/options/module-options.js';
 import { getMcpServerToken, MCP_STDIO } from '../../nest/tokens.js';
 import type { Write } from './output.js';
 import { StdioConnection } from './stdio-connection.js';
