@@ -10,3 +10,21 @@ export function after(ms: number, action: () => void): NodeJS.Timeout {
 export function every(ms: number, action: () => void): NodeJS.Timeout {
   return setInterval(action, Math.min(ms, MAX_DELAY_MS));
 }
+
+/** Rejects with what `onTimeout` gives, if `work` has not settled in time. */
+export function withTimeout<T>(
+  ms: number,
+  work: Promise<T>,
+  onTimeout = (): Error => new Error(`no answer within ${ms} ms`),
+): Promise<T> {
+  return new Promise((resolve, reject) => {
+    let lastChance: NodeJS.Immediate | undefined;
+    // The timeout waits one more turn of the event loop, because if this process was blocked, the
+    // response may already be waiting to be read.
+    const timer = after(ms, () => (lastChance = setImmediate(() => reject(onTimeout()))));
+    void work.then(resolve, reject).then(() => {
+      clearTimeout(timer);
+      clearImmediate(lastChance);
+    });
+  });
+}

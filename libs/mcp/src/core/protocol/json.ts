@@ -3,6 +3,19 @@ export type JsonObject = Record<string, unknown>;
 
 export type MaybePromise<T> = T | Promise<T>;
 
+/** `instanceof Promise` would miss an ORM's own promise. */
+export function isThenable<T>(value: MaybePromise<T>): value is Promise<T> {
+  return isObject(value) && typeof value.then === 'function';
+}
+
+/** Like `then`, but goes on at once with a value that is no promise. */
+export function andThen<T, R>(
+  value: MaybePromise<T>,
+  next: (value: T) => MaybePromise<R>,
+): MaybePromise<R> {
+  return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
+}
+
 export function isObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }

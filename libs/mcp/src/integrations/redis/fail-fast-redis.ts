@@ -4,7 +4,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { createClient, socketTimeoutOf } from './create-client.js';
 import { Sentinels } from './sentinels.js';
 import type { RedisSettings } from './target.js';
-import { withTimeout } from './with-timeout.js';
+import { withTimeout } from '../../core/call/timers.js';
 
 const SETUP_ERRORS = /^(WRONGPASS|NOAUTH|NOPERM|ERR DB index|ERR SELECT|ERR unknown command)/;
 const RECHECK_MS = 250;
@@ -114,7 +114,12 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
   /** On a timeout the socket is destroyed, so that later requests fail at once and don't wait too. */
   #timed<T>(command: Promise<T>): Promise<T> {
     const { stream } = this.client;
-    return withTimeout(this.settings.timeoutMs, command, (error) => stream.destroy(error));
+    const { timeoutMs } = this.settings;
+    return withTimeout(timeoutMs, command, () => {
+      const error = new Error(`no answer within ${timeoutMs} ms (timeoutMs)`);
+      stream.destroy(error);
+      return error;
+    });
   }
 
   async #checkUntilUp(): Promise<void> {

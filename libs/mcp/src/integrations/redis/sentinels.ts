@@ -4,7 +4,7 @@ import { messageOf } from '../../core/protocol/rules.js';
 import { type NodeAddress, textOf } from './cluster-map.js';
 import { createClient } from './create-client.js';
 import type { RedisSettings } from './target.js';
-import { withTimeout } from './with-timeout.js';
+import { withTimeout } from '../../core/call/timers.js';
 
 /** How long the Sentinels' count of replicas is trusted. They look for new ones every ten seconds. */
 const COUNT_MS = 5000;
