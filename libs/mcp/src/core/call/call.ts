@@ -261,15 +261,18 @@ export class Call implements Invoker {
   }
 
   /** Runs some of the app's code inside `around`. */
-  async run(work: () => unknown, context?: McpContext): Promise<unknown> {
-    const next = async (): Promise<unknown> => {
-      if (this.reason) throw this.reason;
-      const value = await work();
-      // A handler that is being unwound fails here, so that a transaction in `around` rolls back.
-      return this.input?.unfinished ?? value;
-    };
+  run(work: () => unknown, context?: McpContext): Promise<unknown> {
     const { around } = this.hooks;
-    return await (around ? around(context ?? this.context, next) : next());
+    if (!around) return this.#runUnlessStopped(work);
+    const next = (): Promise<unknown> => this.#runUnlessStopped(work);
+    return new Promise((resolve) => resolve(around(context ?? this.context, next)));
+  }
+
+  async #runUnlessStopped(work: () => unknown): Promise<unknown> {
+    if (this.reason) throw this.reason;
+    const value = await work();
+    // A handler that is being unwound fails here, so that a transaction in `around` rolls back.
+    return this.input?.unfinished ?? value;
   }
 
   /** Says what a client may know of a throw by the app. Rethrows interruptions and protocol errors. */

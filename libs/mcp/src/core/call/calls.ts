@@ -5,26 +5,33 @@ import type { Call } from './call.js';
 import { matchesCaller, type NamedCaller } from './caller.js';
 import { cancellation, Revocation, shutdown, timeout } from './interruption.js';
 import type { Limits } from './limits.js';
-import { after, MAX_DELAY_MS } from './timers.js';
+import { after, cancelTimer, MAX_DELAY_MS } from './timers.js';
 import type { CallLimits } from './plan.js';
 import { SetMap } from './set-map.js';
 import type { Usage } from './usage.js';
 
-/** The slots for calls of one kind. A slot counts against a caller only once that caller is known. */
-interface Slots {
+/** A call from when it gets its slot until its work settles. */
+interface Running {
+  readonly call: Call;
+  readonly limits: CallLimits;
   readonly quota: LocalQuota;
-  readonly holders: Map<Call, Holder>;
+  /** A slot counts against a caller only once that caller is known. */
+  holder: Holder;
+  isAdmitted: boolean;
+  releaseBytes?: () => void;
+  timer?: NodeJS.Timeout;
+  outcome?: Promise<unknown>;
 }
 
 /** Everything that this process is serving: counts it, times it, and stops it. */
 export class Calls {
-  readonly #requests: Slots;
-  readonly #streams: Slots;
+  readonly #requests: LocalQuota;
+  readonly #streams: LocalQuota;
   // Counted apart, so that a full server still takes the cancellations and answers that empty it.
-  readonly #oneWay: Slots;
-  readonly #background: Slots;
-  readonly #byIdScope = new SetMap<string, Call>();
-  readonly #unanswered = new Map<Promise<unknown>, Call>();
+  readonly #oneWay: LocalQuota;
+  readonly #background: LocalQuota;
+  readonly #running = new Set<Running>();
+  readonly #byIdScope = new SetMap<string, Running>();
   #closing = false;
   #refusing = false;
 
@@ -33,30 +40,28 @@ export class Calls {
     usage: Pick<Usage, 'offerLimit'>,
   ) {
     const { perCaller, perTenant } = limits;
-    const slots = (unit: string, limit: 'inFlight' | 'streams', max = limits[limit]): Slots => ({
-      quota: new LocalQuota({ limit, unit, max, perCaller, perTenant }),
-      holders: new Map(),
-    });
-    this.#requests = slots('calls in flight', 'inFlight');
-    this.#streams = slots('open streams', 'streams');
-    this.#oneWay = slots('notifications in flight', 'inFlight');
-    this.#background = slots('calls in the background', 'inFlight', Infinity);
+    const quota = (unit: string, limit: 'inFlight' | 'streams', max = limits[limit]): LocalQuota =>
+      new LocalQuota({ limit, unit, max, perCaller, perTenant });
+    this.#requests = quota('calls in flight', 'inFlight');
+    this.#streams = quota('open streams', 'streams');
+    this.#oneWay = quota('notifications in flight', 'inFlight');
+    this.#background = quota('calls in the background', 'inFlight', Infinity);
     usage.offerLimit('inFlight', limits.inFlight, () => this.inFlight);
     usage.offerLimit('streams', limits.streams, () => this.streams);
     for (const share of ['perCaller', 'perTenant'] as const) {
       const level = share === 'perCaller' ? 'caller' : 'tenant';
       const read = (): number =>
-        Math.max(this.#requests.quota.largest(level), this.#streams.quota.largest(level));
+        Math.max(this.#requests.largest(level), this.#streams.largest(level));
       if (Number.isFinite(limits[share])) usage.offerLimit(share, limits[share], read);
     }
   }
 
   get inFlight(): number {
-    return this.#requests.quota.held;
+    return this.#requests.held;
   }
 
   get streams(): number {
-    return this.#streams.quota.held;
+    return this.#streams.held;
   }
 
   get closing(): boolean {
@@ -67,66 +72,34 @@ export class Calls {
    * Settles as `work` does, or rejects as soon as the call is stopped. `work` calls `admit` once
    * the caller is authorized. A call keeps its slot until `work` settles, stopped or not.
    */
-  run<T>(call: Call, callLimits: CallLimits, work: (admit: () => void) => Promise<T>): Promise<T> {
-    const slots = this.#enter(call, callLimits);
-    let release: (() => void) | undefined;
-    try {
-      release = holdBytes(call, callLimits);
-    } catch (error) {
-      this.#leave(slots, call);
-      throw error;
-    }
-    let admitted = false;
-    const stopClock = this.#startClock(call, callLimits, () => admitted);
-
-    const admit = (): void => {
-      assignToCaller(slots, call);
-      if (!call.exchange.principal) chargeCaller(call);
-      admitted = true;
-    };
-    const outcome = new Promise<T>((resolve, reject) => {
-      const answered = (): void => {
-        stopClock();
-        this.#unanswered.delete(outcome);
-      };
-      const leave = (): void => {
-        answered();
-        release?.();
-        this.#leave(slots, call);
-      };
-      call.onStop((reason) => {
-        queueMicrotask(answered);
-        reject(reason);
-      });
-      work(admit).then(
-        (value) => (leave(), resolve(value)),
-        (error: unknown) => (leave(), reject(error)),
+  run<T>(call: Call, limits: CallLimits, work: (admit: () => void) => Promise<T>): Promise<T> {
+    const running = this.#enter(call, limits);
+    this.#setClock(running, limits.timeoutMs ?? this.limits.timeoutMs);
+    return (running.outcome = new Promise<T>((resolve, reject) => {
+      call.onStop((reason) => (cancelTimer(running.timer), reject(reason)));
+      work(() => admit(running)).then(
+        (value) => (this.#leave(running), resolve(value)),
+        (error: unknown) => (this.#leave(running), reject(error)),
       );
-    });
-    this.#unanswered.set(outcome, call);
-    return outcome;
+    }));
   }
 
   /** The outcomes of the running calls that pass `test`. */
   outcomesOf(test: (call: Call) => boolean): Promise<unknown>[] {
-    return [...this.#unanswered].flatMap(([outcome, call]) => (test(call) ? [outcome] : []));
+    return [...this.#running].flatMap(({ call, outcome }) => (test(call) && outcome) || []);
   }
 
   /** Stops the call with this id in one session or connection, and says whether there was one. */
   cancel(idScope: string, id: RequestId): boolean {
-    let found = false;
-    for (const call of this.#byIdScope.of(idScope)) {
-      if (call.message.id !== id) continue;
-      call.stop(cancellation());
-      found = true;
-    }
-    return found;
+    const found = [...this.#byIdScope.of(idScope)].filter(({ call }) => call.message.id === id);
+    for (const { call } of found) call.stop(cancellation());
+    return found.length > 0;
   }
 
   /** Stops the calls and streams of one session or connection. */
   cancelAll(idScope: string): void {
-    for (const call of this.#byIdScope.of(idScope)) {
-      if (call.message.kind === 'request' || this.#streams.holders.has(call)) {
+    for (const { call, limits } of this.#byIdScope.of(idScope)) {
+      if (call.message.kind === 'request' || limits.listens) {
         call.stop(cancellation('The session ended.'));
       }
     }
@@ -134,8 +107,9 @@ export class Calls {
 
   /** Ends the streams of the callers that are named. */
   disconnect(named: NamedCaller): void {
-    for (const [call, { caller }] of this.#streams.holders) {
-      if (!caller || !matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
+    for (const { call, limits, holder } of this.#running) {
+      if (!limits.listens || !holder.caller) continue;
+      if (!matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
       call.stop(new Revocation('The caller was disconnected.'));
     }
   }
@@ -146,81 +120,75 @@ export class Calls {
    */
   async close(lastArrival?: Promise<unknown>): Promise<void> {
     this.#closing = true;
-    const stopAll = (...kinds: Slots[]): void => {
-      for (const call of kinds.flatMap(({ holders }) => [...holders.keys()])) call.stop(shutdown());
-    };
+    for (const { call, limits } of this.#running) if (limits.listens) call.stop(shutdown());
     let deadline: NodeJS.Timeout | undefined;
     const timeUp = new Promise((resolve) => {
       deadline = after(this.limits.shutdownMs, () => resolve(undefined));
     });
-    if (lastArrival) {
-      stopAll(this.#streams);
-      await Promise.race([lastArrival, timeUp]);
-    }
+    if (lastArrival) await Promise.race([lastArrival, timeUp]);
     this.#refusing = true;
-    stopAll(this.#streams);
-    void timeUp.then(() => stopAll(this.#requests, this.#oneWay, this.#background));
-    await Promise.allSettled(this.#unanswered.keys());
+    void timeUp.then(() => this.#running.forEach(({ call }) => call.stop(shutdown())));
+    await Promise.allSettled(this.outcomesOf(() => true));
     clearTimeout(deadline);
   }
 
-  #enter(call: Call, callLimits: CallLimits): Slots {
-    const slots = this.#slotsFor(call, callLimits);
-    if (this.#refusing && slots !== this.#oneWay) throw shuttingDown();
+  #enter(call: Call, limits: CallLimits): Running {
+    const quota = this.#quotaFor(call, limits);
+    if (this.#refusing && quota !== this.#oneWay) throw shuttingDown();
     // A verified caller is counted at once, so that calls waiting in a slow guard count too.
-    const holder = call.exchange.principal && slots !== this.#background ? holderOf(call) : NOBODY;
-    const shortage = slots.quota.take(1, holder);
-    if (shortage) throw slots.quota.refusal(shortage, holder);
-    slots.holders.set(call, holder);
+    const holder = call.exchange.principal && !limits.inBackground ? holderOf(call) : NOBODY;
+    const shortage = quota.take(1, holder);
+    if (shortage) throw quota.refusal(shortage, holder);
+    const running: Running = { call, limits, quota, holder, isAdmitted: false };
+    try {
+      running.releaseBytes = holdBytes(call, limits);
+    } catch (error) {
+      quota.count(-1, holder);
+      throw error;
+    }
+    this.#running.add(running);
+    if (call.idScope) this.#byIdScope.add(call.idScope, running);
     // A stream that opens during the drain ends like the others, and its client goes elsewhere.
-    if (this.#closing && callLimits.listens) setImmediate(() => call.stop(shutdown()));
-    const { idScope } = call;
-    if (idScope) this.#byIdScope.add(idScope, call);
-    return slots;
+    if (this.#closing && limits.listens) setImmediate(() => call.stop(shutdown()));
+    return running;
   }
 
-  #slotsFor(call: Call, callLimits: CallLimits): Slots {
-    if (callLimits.listens) return this.#streams;
-    if (callLimits.inBackground) return this.#background;
+  #quotaFor(call: Call, limits: CallLimits): LocalQuota {
+    if (limits.listens) return this.#streams;
+    if (limits.inBackground) return this.#background;
     return call.message.kind === 'request' ? this.#requests : this.#oneWay;
   }
 
-  #leave(slots: Slots, call: Call): void {
-    slots.quota.count(-1, slots.holders.get(call) ?? NOBODY);
-    slots.holders.delete(call);
-    const { idScope } = call;
-    if (idScope) this.#byIdScope.delete(idScope, call);
+  #leave(running: Running): void {
+    const { call, quota, holder, timer, releaseBytes } = running;
+    cancelTimer(timer);
+    releaseBytes?.();
+    quota.count(-1, holder);
+    this.#running.delete(running);
+    if (call.idScope) this.#byIdScope.delete(call.idScope, running);
   }
 
   /** One timer has two jobs: it turns a silent call into a stream, and times the call out. */
-  #startClock(call: Call, callLimits: CallLimits, isAdmitted: () => boolean): () => void {
-    const keepAliveMs = callLimits.inBackground ? MAX_DELAY_MS : this.limits.keepAliveMs;
-    const timeoutMs = callLimits.timeoutMs ?? this.limits.timeoutMs;
-    let leftMs = timeoutMs;
-    let timer: NodeJS.Timeout;
-    const wait = (): void => {
-      const ms = Math.min(leftMs, keepAliveMs);
-      leftMs -= ms;
-      timer = after(ms, () => {
-        if (call.listening) return;
-        if (leftMs === 0) {
-          const option = callLimits.timeoutMs ? 'timeoutMs' : 'limits.timeoutMs';
-          call.stop(callLimits.timedOut?.() ?? timeout(timeoutMs, option));
-          return;
-        }
-        if (isAdmitted() && call.live && !callLimits.listens) call.stream.open();
-        wait();
-      });
-    };
-    wait();
-    return () => clearTimeout(timer);
+  #setClock(running: Running, leftMs: number): void {
+    const { call, limits } = running;
+    const ms = Math.min(leftMs, limits.inBackground ? MAX_DELAY_MS : this.limits.keepAliveMs);
+    running.timer = after(ms, () => {
+      if (call.listening) return;
+      if (ms === leftMs) {
+        const option = limits.timeoutMs ? 'timeoutMs' : 'limits.timeoutMs';
+        const timeoutMs = limits.timeoutMs ?? this.limits.timeoutMs;
+        return call.stop(limits.timedOut?.() ?? timeout(timeoutMs, option));
+      }
+      this.#setClock(running, leftMs - ms);
+      if (running.isAdmitted && call.live && !limits.listens) call.stream.open();
+    });
   }
 }
 
 /** Counts a call's message and what its plan holds. Gives a function that releases them. */
 function holdBytes(call: Call, { holdsBytes }: CallLimits): (() => void) | undefined {
   const { hold, account, principal } = call.exchange;
-  if (principal) chargeCaller(call);
+  if (principal) account?.assignTo(holderOf(call));
   if (!holdsBytes || !account) return hold?.();
   account.resize(0, holdsBytes);
   const release = hold?.();
@@ -230,17 +198,18 @@ function holdBytes(call: Call, { holdsBytes }: CallLimits): (() => void) | undef
   };
 }
 
-function chargeCaller(call: Call): void {
-  if (call.caller) call.exchange.account?.assignTo(holderOf(call));
+/** Moves the call's slot and bytes to the share of the caller whom its guards have logged in. */
+function admit(running: Running): void {
+  const { call, quota } = running;
+  const holder = running.holder === NOBODY ? holderOf(call) : NOBODY;
+  if (holder !== NOBODY) {
+    quota.move(1, NOBODY, holder);
+    running.holder = holder;
+    call.exchange.account?.assignTo(holder);
+  }
+  running.isAdmitted = true;
 }
 
-function assignToCaller({ quota, holders }: Slots, call: Call): void {
-  if (holders.get(call) !== NOBODY || !call.caller) return;
-  const holder = holderOf(call);
-  quota.move(1, NOBODY, holder);
-  holders.set(call, holder);
-}
-
-export function holderOf({ caller, tenant }: Call, anonymous = NOBODY): Holder {
-  return caller ? { caller, tenant } : anonymous;
+export function holderOf({ login: { caller } }: Call, anonymous = NOBODY): Holder {
+  return caller ? { caller: caller.key, tenant: caller.tenant } : anonymous;
 }

@@ -55,7 +55,8 @@ export class Login {
     const { exchange, hooks } = this.call;
     if (exchange.principal) return callerOfToken(exchange.principal);
     const { request } = permit?.invocation ?? exchange;
-    return request && inScope(permit?.scope, () => callerOfRequest(request, hooks.callerOf));
+    if (!request || (request.user === undefined && !hooks.callerOf)) return undefined;
+    return inScope(permit?.scope, () => callerOfRequest(request, hooks.callerOf));
   }
 
   /**

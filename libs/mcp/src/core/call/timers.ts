@@ -28,3 +28,11 @@ export function withTimeout<T>(
     });
   });
 }
+
+/**
+ * `clearTimeout` for a timer that each request sets. Node deletes its list for a delay with the
+ * last timer in it, and builds it again for the next request, unless that timer is unreferenced.
+ */
+export function cancelTimer(timer: NodeJS.Timeout | undefined): void {
+  clearTimeout(timer?.unref());
+}

@@ -8,11 +8,11 @@ import { saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { isToolResult } from '../protocol/content.js';
 import { invalidParams, McpToolError } from '../protocol/errors.js';
-import { quote } from '../protocol/json.js';
+import { andThen, quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
 import { watchingTransformer } from '../schema/output/serialized.js';
 import { listProblems } from '../schema/problems.js';
-import type { Problem, Verdict } from '../schema/schema.js';
+import type { Problem } from '../schema/schema.js';
 import type { Method } from './method.js';
 import type { ServerOptions } from './options.js';
 import { lostResult, ResultBudget } from './result-budget.js';
@@ -49,7 +49,7 @@ export function callTool(
     try {
       read = readArguments(call, tool, sent, limits, ignored);
     } catch (error) {
-      return { run: () => toolFailure(call.explain(error, tool.declaredAt).message) };
+      return { run: () => failureOf({ call, tool }, error) };
     }
     const body = ownArguments(tool, read.args);
     const problem = tool.binding.problemWith?.(body);
@@ -76,39 +76,39 @@ export function toolRunner(
   const budget = new ResultBudget(options.maxResultChars, log);
   return wrappers.reduceRight<ToolRunner>(
     (next, wrap) => (use) => wrap(use, next),
-    (use) => {
-      const { note } = use;
-      const outcome = runTool(use, limits, budget);
-      return note === undefined ? outcome : outcome.then((result) => withNote(result, note));
-    },
+    (use) => runTool(use, limits, budget),
   );
 }
 
 /** Validates the arguments, runs the handler, and shapes its result. */
-function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<MethodResult> {
+async function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<MethodResult> {
   const { call, tool, invocation, args } = use;
-  return orToolFailure(use, async () => {
-    const run = async (): Promise<unknown> => invocation.invoke(await validatedInput(use, limits));
-    const value = await call.run(
-      tool.output?.hasTransforms?.() ? () => watchingTransformer(run) : run,
+  const run = (): unknown =>
+    andThen(validatedInput(use, limits), (input) => invocation.invoke(input));
+  let value: unknown;
+  try {
+    value = await call.run(
+      tool.output?.hasTransforms?.() ? () => watchingTransformer(async () => run()) : run,
     );
-    let outcome: MethodResult;
-    try {
-      if (value instanceof UnusableResult) throw value.cause;
-      const output = chosenOutput(tool, args);
-      const { version } = call.negotiated;
-      const shaped = await (output
-        ? toolResult({ ...tool, output }, withoutOwnText(value), version)
-        : toolResult(tool, value, version));
-      const chosen = withChosenFields(tool, args, shaped.result);
-      outcome = budget.fit(tool, chosen ? { result: chosen } : shaped);
-    } catch (error) {
-      outcome = { result: lostResult(tool, call.explain(error, tool.declaredAt).message) };
-    }
-    const noted = withNote(withNote(outcome, invocation.note), use.remark);
-    if (!saysItWrites(tool) || Object(noted.result).isError) return noted;
-    return { ...noted, standIn: (reason) => ({ result: lostResult(tool, reason) }) };
-  });
+  } catch (error) {
+    return withNote(failureOf(use, error), use.note);
+  }
+  let outcome: MethodResult;
+  try {
+    if (value instanceof UnusableResult) throw value.cause;
+    const output = chosenOutput(tool, args);
+    const { version } = call.negotiated;
+    const shaped = await (output
+      ? toolResult({ ...tool, output }, withoutOwnText(value), version)
+      : toolResult(tool, value, version));
+    const chosen = withChosenFields(tool, args, shaped.result);
+    outcome = budget.fit(tool, chosen ? { result: chosen } : shaped);
+  } catch (error) {
+    outcome = { result: lostResult(tool, call.explain(error, tool.declaredAt).message) };
+  }
+  const noted = withNote(withNote(withNote(outcome, invocation.note), use.remark), use.note);
+  if (!saysItWrites(tool) || Object(noted.result).isError) return noted;
+  return { ...noted, standIn: (reason) => ({ result: lostResult(tool, reason) }) };
 }
 
 /** A handler's own text speaks of the whole output, so the chosen fields' JSON takes its place. */
@@ -119,24 +119,28 @@ function withoutOwnText(value: unknown): unknown {
 
 /** Runs work for a tool, whose failure is a result for the model to read. */
 export async function orToolFailure(
-  { call, tool }: ToolUse,
+  use: ToolUse,
   work: () => Promise<MethodResult>,
 ): Promise<MethodResult> {
   try {
     return await work();
   } catch (error) {
-    return toolFailure(call.explain(error, tool.declaredAt).message);
+    return failureOf(use, error);
   }
 }
 
+function failureOf({ call, tool }: Pick<ToolUse, 'call' | 'tool'>, error: unknown): MethodResult {
+  return toolFailure(call.explain(error, tool.declaredAt).message);
+}
+
 /** Validates the arguments. Call it inside `around`, since a custom validator may need the tenant's context too. */
-export async function validatedInput(use: ToolUse, limits: Limits): Promise<unknown> {
-  const { tool, args, problems } = use;
-  const verdict: Verdict<unknown> = (await tool.input?.validate(args)) ?? { ok: true, value: args };
-  if (verdict.ok && !problems?.length) return verdict.value;
-  throw new McpToolError(
-    invalidArguments(tool, verdict.ok ? [] : verdict.problems, problems, limits),
-  );
+export function validatedInput({ tool, args, problems }: ToolUse, limits: Limits): unknown {
+  const judged = tool.input?.validate(args) ?? ({ ok: true, value: args } as const);
+  return andThen(judged, (verdict) => {
+    if (verdict.ok && !problems?.length) return verdict.value;
+    const own = verdict.ok ? [] : verdict.problems;
+    throw new McpToolError(invalidArguments(tool, own, problems, limits));
+  });
 }
 
 /** `own` has the app's names of the arguments, and `read` has what `readArguments` found. */

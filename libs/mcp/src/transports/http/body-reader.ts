@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:
 import type { Readable } from 'node:stream';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
-import { after } from '../../core/call/timers.js';
+import { after, cancelTimer } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { ErrorCode, Refusal, shuttingDown } from '../../core/protocol/errors.js';
 import { parseJson, reparseJson } from '../../core/protocol/parse-json.js';
@@ -111,7 +111,7 @@ export class BodyReader {
 
     const finish = (): boolean => {
       if (!this.#reading.delete(giveUp)) return false;
-      clearTimeout(timer);
+      cancelTimer(timer);
       account.give(size);
       return true;
     };

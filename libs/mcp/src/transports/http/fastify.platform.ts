@@ -22,6 +22,7 @@ interface FastifyReply {
 }
 
 type Done = (error?: null, body?: unknown) => void;
+type Parser = (request: FastifyRequest, payload: Readable, done: Done) => void;
 
 interface Fastify {
   addHook(
@@ -34,10 +35,7 @@ interface Fastify {
   ): unknown;
   register(plugin: (scope: Fastify) => Promise<void>): unknown;
   removeAllContentTypeParsers(): void;
-  addContentTypeParser(
-    type: '*',
-    parse: (request: FastifyRequest, payload: Readable, done: Done) => void,
-  ): void;
+  addContentTypeParser(type: string, parse: Parser): void;
   setErrorHandler(
     handle: (
       error: Error & { code?: string },
@@ -71,7 +69,7 @@ export function fastifyPlatform(app: Fastify): Platform {
       // route.
       app.register(async (scope) => {
         scope.removeAllContentTypeParsers();
-        scope.addContentTypeParser('*', (request, payload, done) => {
+        const parse: Parser = (request, payload, done) => {
           const response = request[RESPONSE];
           if (request.method !== 'POST' || !response) return done(null);
           if (request.raw.readableEnded && payload === request.raw) return done(null);
@@ -79,7 +77,10 @@ export function fastifyPlatform(app: Fastify): Platform {
             request[BODY] = body;
             done(null, body.value);
           });
-        });
+        };
+        // Fastify caches the parser of a type that is named, and looks for the other each time.
+        scope.addContentTypeParser('application/json', parse);
+        scope.addContentTypeParser('*', parse);
         scope.setErrorHandler((error, request, reply) => {
           // An error from one of the app's hooks is left to the app's own error handler.
           if (!String(error.code).startsWith('FST_ERR_CTP')) throw error;

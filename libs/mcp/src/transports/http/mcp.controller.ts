@@ -1,4 +1,3 @@
-import type { CanActivate } from '@nestjs/common';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type Admission, BearerGuard, testCallerOf } from '../../auth/bearer.guard.js';
 import { ProtectedResource } from '../../auth/protected-resource.js';
@@ -40,7 +39,6 @@ export class McpController {
   readonly #origins: OriginGuard;
   readonly #bearer: BearerGuard | undefined;
   readonly #gate: BodyGate | undefined;
-  readonly #guards: readonly CanActivate[];
   readonly #resource: ProtectedResource | undefined;
   readonly #responses: Responses;
   readonly #assumedVersion: string;
@@ -57,7 +55,6 @@ export class McpController {
     this.#bearer = auth ? new BearerGuard(auth, engine.runtime) : undefined;
     this.#gate = this.#bearer && new BodyGate(this.#bearer, engine.runtime.log);
     this.bodies = new BodyReader(engine.runtime, this.#gate);
-    this.#guards = this.#bearer ? [this.#origins, this.#bearer] : [this.#origins];
     this.#resource = auth ? new ProtectedResource(auth, path, isSole) : undefined;
     this.#responses = new Responses(engine, this.#resource);
     this.#assumedVersion = (serves(options, 'legacy') ? ASSUMED_LEGACY : MODERN).id;
@@ -73,7 +70,9 @@ export class McpController {
     let reply: Reply;
     try {
       release = body.hold?.();
-      reply = await this.#serve(http, channel);
+      this.#checkOrigin(request, channel);
+      const principal = this.#bearer ? await this.#authenticate(http) : testUserOf(request);
+      reply = await this.#serve(http, channel, principal);
     } catch (error) {
       reply = this.engine.errorReply(withoutProxy(error), { request }, body.value);
     }
@@ -122,8 +121,8 @@ export class McpController {
     await this.#responses.close();
   }
 
-  async #serve({ request, response, body }: HttpRequest, channel: HttpChannel): Promise<Reply> {
-    const { headers, method } = request;
+  /** Sets the headers that a refusal has too. */
+  #checkOrigin({ headers }: McpRequest, channel: HttpChannel): void {
     const version = findVersion(headerOf(headers, 'mcp-protocol-version'))?.id;
     channel.setHeader('MCP-Protocol-Version', version ?? this.#assumedVersion);
     const origin = headerOf(headers, 'origin');
@@ -131,16 +130,12 @@ export class McpController {
       for (const [name, value] of Object.entries(corsHeaders(origin)))
         channel.setHeader(name, value);
     }
+    this.#origins.check(headers);
+  }
 
-    const admission: Admission = { principal: testCallerOf(request) };
-    if (admission.principal) request.user = userOf(admission.principal);
-    const context = executionContext(TARGET, [request, response, admission]);
-    for (const guard of this.#guards) {
-      const verdict = guard.canActivate(context);
-      if (verdict !== true && (await verdict) !== true) throw new Refusal(403, 'Forbidden.');
-    }
-
-    const { principal } = admission;
+  #serve(http: HttpRequest, channel: HttpChannel, principal?: McpPrincipal): Promise<Reply> {
+    const { request, response, body } = http;
+    const { headers, method } = request;
     const { account } = channel;
     if (body.isUnread) throw this.#gate?.overruled();
     if (this.#bearer && !principal) account.assignTo(UNKNOWN_CALLERS);
@@ -148,7 +143,7 @@ export class McpController {
       transport: 'http',
       channel,
       principal,
-      reverify: principal && (() => this.#reverify(request, response)),
+      reverify: principal && (() => this.#authenticate(http)),
       reverifyMs: principal && this.#bearer?.reverifyMs,
       headers,
       request,
@@ -183,7 +178,7 @@ export class McpController {
     });
   }
 
-  async #reverify(request: McpRequest, response: object): Promise<McpPrincipal | undefined> {
+  async #authenticate({ request, response }: HttpRequest): Promise<McpPrincipal | undefined> {
     const admission: Admission = { principal: testCallerOf(request) };
     await this.#bearer?.canActivate(executionContext(TARGET, [request, response, admission]));
     return admission.principal;
@@ -191,3 +186,9 @@ export class McpController {
 }
 
 const TARGET = { type: McpController, method: (): void => {} };
+
+function testUserOf(request: McpRequest): McpPrincipal | undefined {
+  const principal = testCallerOf(request);
+  if (principal) request.user = userOf(principal);
+  return principal;
+}

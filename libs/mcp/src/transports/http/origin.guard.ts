@@ -1,18 +1,16 @@
-import type { CanActivate, ExecutionContext } from '@nestjs/common';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import { headerOf, type Headers } from '../../core/protocol/mirrored-headers.js';
-import type { IncomingMessage, ServerResponse } from 'node:http';
 
 const LOCALHOST = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/;
 
 /**
  * Keeps out pages of other origins, which also stops DNS rebinding. An origin is never allowed just
- * because it equals `Host`, since the two are equal in a rebinding attack. Throws a refusal, and
- * never returns `false`.
+ * because it equals `Host`, since the two are equal in a rebinding attack.
  */
-export class OriginGuard implements CanActivate {
+export class OriginGuard {
   readonly #origins: readonly string[] | undefined;
   readonly #hosts: readonly string[] | undefined;
 
@@ -21,15 +19,15 @@ export class OriginGuard implements CanActivate {
     this.#hosts = allowedHosts?.map((host) => host.toLowerCase());
   }
 
-  canActivate(context: ExecutionContext): boolean {
-    const { headers } = context.getArgByIndex<{ headers: Headers }>(0);
+  /** Throws a refusal if the request's origin or host is not allowed. */
+  check(headers: Headers): void {
     const origin = headerOf(headers, 'origin');
     if (origin !== undefined && !this.allows(origin)) {
       throw new Refusal(403, `The origin ${quote(origin)} is not in allowedOrigins.`);
     }
-    if (!this.#hosts) return true;
+    if (!this.#hosts) return;
     const host = (headerOf(headers, 'host') ?? headerOf(headers, ':authority') ?? '').toLowerCase();
-    if (this.#hosts.includes(host) || this.#hosts.includes(host.replace(/:\d+$/, ''))) return true;
+    if (this.#hosts.includes(host) || this.#hosts.includes(host.replace(/:\d+$/, ''))) return;
     throw new Refusal(403, `The host ${quote(host)} is not in allowedHosts.`);
   }
 
