@@ -184,11 +184,10 @@ describe('compareContracts', () => {
       expect(toolChanges(withLast(short), withLast(text))).toMatchObject([{ breaking: false }]);
     });
 
-    it('gives up, where nothing tells the branches of their unions apart', () => {
+    it('finds that another branch takes each value, where nothing tells the branches apart', () => {
       const withLast = ring((_at, anyOf) => object({ next: { anyOf } }));
-      expect(toolChanges(withLast(text), withLast(short))).toMatchObject([
-        { breaking: true, message: "Its input has changed in a way that can't be judged." },
-      ]);
+      const changes = toolChanges(withLast(text), withLast(short));
+      expect(changes.map(({ breaking }) => breaking)).toEqual([false]);
     });
   });
 
@@ -207,6 +206,30 @@ describe('compareContracts', () => {
     ]);
     const added = toolChanges(withBranches(2000, text), withBranches(2020, text));
     expect(added.map(({ breaking }) => breaking)).toEqual(Array(20).fill(false));
+  });
+
+  it('names each lost tag, if all 2,000 branches get new ones', () => {
+    const withTags = (prefix: string) =>
+      takes({ shape: { oneOf: Array.from({ length: 2000 }, (_, at) => tagged(prefix + at)) } });
+    const changes = toolChanges(withTags('a'), withTags('b'));
+    expect(changes).toHaveLength(2000);
+    expect(changes[7]).toMatchObject({
+      breaking: true,
+      message: 'The argument "shape.kind" can no longer be "a7".',
+    });
+  });
+
+  it.each([
+    [
+      'a second tag',
+      ['x', 'y'].map((sub) => object({ kind: { const: 'a' }, sub: { const: sub } }, 'kind', 'sub')),
+    ],
+    ['a tag that is optional in one', [object({ kind: { const: 'a' } })]],
+  ])('judges a oneOf whose branches differ by %s', (_how, others) => {
+    const withLast = (more: object) => takes({ q: { oneOf: [...others, tagged('b', more)] } });
+    expect(toolChanges(withLast({}), withLast({ note: text }))).toMatchObject([
+      { breaking: false, message: 'The argument "q.note" is new.' },
+    ]);
   });
 
   it('judges each change among 2,000 branches that no constant tells apart', () => {

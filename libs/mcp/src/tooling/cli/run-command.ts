@@ -1,8 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import { parseArgs } from 'node:util';
 import { messageOf } from '../../core/protocol/rules.js';
-import { compareContracts } from '../contract/compare/compare-contracts.js';
-import type { McpContractChange } from '../contract/compare/change.js';
+import { compareContracts, type McpContractChange } from '../contract/compare/compare-contracts.js';
 import type { Warning } from '../contract/document/warnings.js';
 import { readContract } from './contract-file.js';
 import type { ServerLoader } from './load-server.js';

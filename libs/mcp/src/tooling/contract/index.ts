@@ -1,4 +1,3 @@
-export { compareContracts } from './compare/compare-contracts.js';
-export type { McpContractChange } from './compare/change.js';
+export { compareContracts, type McpContractChange } from './compare/compare-contracts.js';
 export type { McpContract, McpContractEntry } from './document/contract.js';
 export { describeServer, type McpDescribeOptions } from './describe-server.js';

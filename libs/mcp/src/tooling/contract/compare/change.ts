@@ -1,15 +1,9 @@
 import { canonicalJson } from '../../../core/protocol/json.js';
 
-/** One difference between two contracts. */
-export interface McpContractChange {
-  /** What has changed, such as `tool find_orders`, or `server`. */
-  entry: string;
-  /** Whether a client that relies on the earlier contract may fail. If in doubt, it is `true`. */
-  breaking: boolean;
-  message: string;
+export interface Change {
+  readonly breaking: boolean;
+  readonly message: string;
 }
-
-export type Change = Omit<McpContractChange, 'entry'>;
 
 export const breaking = (message: string): Change => ({ breaking: true, message });
 export const compatible = (message: string): Change => ({ breaking: false, message });

@@ -1,212 +1,212 @@
 // Proves that one schema takes every value of another, or says where the proof fails.
-import { isObject, type JsonObject } from '../../../core/protocol/json.js';
-import { checkerOf } from '../../../core/schema/json-schema/checker.js';
-import { arrayOrEmpty, choicesOf, JSON_TYPES } from '../../../core/schema/json-types.js';
-import { isSame } from './change.js';
-import { isUnderstood, mayBe, typesOf, unmetLimits } from './keywords.js';
-import type { SchemaNode } from './schema-node.js';
-import { unionOf, type Union } from './union.js';
+import { SetMap } from '../../../core/call/set-map.js';
+import type { JsonObject } from '../../../core/protocol/json.js';
+import { choicesOf, JSON_TYPES, typeOfValue } from '../../../core/schema/json-types.js';
+import { isSame, shown, transition } from './change.js';
+import { SchemaNode } from './schema-node.js';
+import { type Union, unionOf } from './union.js';
 
 /** A place where a value of one schema, `own`, may not suit the `other`. */
-export type Gap = { readonly path: string } & (
-  | { readonly kind: 'keyword'; keyword: string; own: unknown; other: unknown }
-  | { readonly kind: 'default'; own: unknown; other: unknown }
-  | { readonly kind: 'values'; values: readonly unknown[] }
-  /** Only the other schema requires the property. `own` may not even declare it. */
-  | { readonly kind: 'required'; isDeclared: boolean }
-  /** Only `own` declares the property. */
-  | { readonly kind: 'undeclared' }
-  /** The other schema takes no value here. */
-  | { readonly kind: 'forbidden' }
-  | { readonly kind: 'unknown' }
-);
+export interface Gap {
+  readonly path: string;
+  /** An `undeclared` property is one that only `own` declares. */
+  readonly kind: 'refused' | 'undeclared' | 'default' | 'unknown';
+  /** Says what happened to the place, if `own` is the earlier schema. */
+  readonly narrowed: string;
+  /** Says what happened to the place, if `own` is the later schema. Default: the same. */
+  readonly widened?: string;
+}
 
+type Pair = [own: SchemaNode, other: SchemaNode, path: string];
+
+const UNDECLARED = { kind: 'undeclared', narrowed: 'is removed', widened: 'is new' } as const;
 const HEADER = 'x-mcp-header';
-/** A schema that fits no branch of a union is reported against the closest of this many. */
-const MAX_MISFITS = 8;
+const STRUCTURE =
+  /^(type|nullable|enum|const|items|properties|required|additionalProperties|propertyNames|x-mcp-header)$/;
+
+/** The keywords that limit the values of each type. Those of integers limit all numbers. */
+const LIMITS = [
+  ['string', /^(minLength|maxLength|pattern|format)$/],
+  ['integer', /^((exclusiveM|m)(in|ax)imum|multipleOf|format)$/],
+  ['array', /^(minItems|maxItems|uniqueItems)$/],
+  ['object', /^(minProperties|maxProperties)$/],
+] as const;
 
 /**
  * An object that names its properties, and has no `additionalProperties`, is taken to be sent with
  * no others. Without that, no optional argument could ever be added.
  */
-export function gapsBetween(
-  own: SchemaNode,
-  other: SchemaNode,
-  path = '',
-  visits = new Visits(),
-): Gap[] {
-  if (own.isNever) return [];
-  if (other.isNever) return [{ path, kind: 'forbidden' }];
-  const gaps = visits.add(own, other) ? ruleGaps(own, other, path, visits) : [];
-  // A call fails without the header that an argument's schema asks for.
-  if (HEADER in other.rules && own.rules[HEADER] !== other.rules[HEADER]) {
-    gaps.push(keywordGap(HEADER, own.rules, other.rules, path));
-  }
-  if (own.default === undefined || isSame(own.default, other.default)) return gaps;
-  return [...gaps, { path, kind: 'default', own: own.default, other: other.default }];
+export function gapsBetween(own: JsonObject, other: JsonObject): Gap[] {
+  // Each pair is compared once, since schemas that refer to each other are met on countless paths.
+  const met = new SetMap<string, string>();
+  const queue: Pair[] = [];
+  const comparison = new Comparison((ours, theirs, path) => {
+    if (!met.of(theirs.text).has(ours.text)) queue.push([ours, theirs, path]);
+    met.add(theirs.text, ours.text);
+  });
+  const gaps = [comparison.gaps(SchemaNode.of(own), SchemaNode.of(other), '')];
+  for (const pair of queue) gaps.push(comparison.ruleGaps(...pair));
+  return gaps.flat();
 }
 
-function ruleGaps(own: SchemaNode, other: SchemaNode, path: string, visits: Visits): Gap[] {
-  if (other.isAnything) return [];
-  const unlessEqual = (): Gap[] =>
-    own.fingerprint === other.fingerprint ? [] : [{ path, kind: 'unknown' }];
-  const [ownBranches, union] = [unionOf(own)?.branches, unionOf(other)];
-  if (union && other.rules.oneOf && !union.isDisjoint) {
-    // A value must fit only one of these branches, so even a wider branch may refuse it.
-    return unlessEqual();
+/** Compares two schemas as far as their references. */
+class Comparison {
+  /** Without `onReference` it is a trial, which only helps to choose a union's branch. */
+  constructor(private readonly onReference?: (...pair: Pair) => void) {}
+
+  gaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
+    if (own.isNever) return [];
+    if (other.isNever) return [refused(path, 'is no longer allowed', 'has become allowed')];
+    const isReference = own.isReferenced || other.isReferenced;
+    if (isReference) this.onReference?.(own, other, path);
+    const gaps = isReference ? [] : this.ruleGaps(own, other, path);
+    // A call fails without the header that an argument's schema asks for.
+    if (HEADER in other.rules && own.rules[HEADER] !== other.rules[HEADER]) {
+      gaps.push(keywordGap(path, HEADER, own.rules[HEADER], other.rules[HEADER]));
+    }
+    if (own.default === undefined || isSame(own.default, other.default)) return gaps;
+    const narrowed = `has another default: ${transition('default', own.default, other.default)}`;
+    return [...gaps, { path, kind: 'default', narrowed }];
   }
-  if (ownBranches) return ownBranches.flatMap((branch) => gapsBetween(branch, other, path, visits));
-  const refused = refusedChoices(own, other);
-  if (refused) return refused.length > 0 ? [{ path, kind: 'values', values: refused }] : [];
-  if (union) return unionGaps(own, union, path, visits);
-  if (!isUnderstood(own.rules) || !isUnderstood(other.rules)) return unlessEqual();
-  const bothMayBe = (type: 'array' | 'object'): boolean =>
-    mayBe(own.rules, type) && mayBe(other.rules, type);
-  return [
-    ...keywordGaps(own.rules, other.rules, path),
-    ...(bothMayBe('array')
-      ? gapsBetween(own.at(own.rules.items), other.at(other.rules.items), `${path}[]`, visits)
-      : []),
-    ...(bothMayBe('object') ? objectGaps(own, other, path, visits) : []),
-  ];
+
+  ruleGaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
+    if (other.isAnything) return [];
+    const union = unionOf(other);
+    // Even a wider branch may then refuse a value, by taking one that another branch has.
+    if (union?.isAmbiguous) return unlessEqual(own, other, path);
+    const ownBranches = unionOf(own)?.branches;
+    if (ownBranches) return ownBranches.flatMap((branch) => this.gaps(branch, other, path));
+    if (choicesOf(own.rules) && !other.hasReferences) return choiceGaps(own, other, path);
+    if (union) return this.#unionGaps(own, union, path);
+    if (!isUnderstood(own.rules) || !isUnderstood(other.rules)) {
+      return unlessEqual(own, other, path);
+    }
+    const gaps = keywordGaps(own, other, path);
+    if (own.mayBe('array') && other.mayBe('array')) {
+      gaps.push(...this.gaps(own.at(own.rules.items), other.at(other.rules.items), `${path}[]`));
+    }
+    const areObjects = own.mayBe('object') && other.mayBe('object');
+    return areObjects ? [...gaps, ...this.#objectGaps(own, other, path)] : gaps;
+  }
+
+  /** Each type of `own` must fit one branch whole. The gaps are those of the closest branch. */
+  #unionGaps(own: SchemaNode, union: Union, path: string): Gap[] {
+    const { nullable: _nullable, ...rules } = own.rules;
+    return own.types.flatMap((type) => {
+      const part = own.at(own.types.length > 1 ? { ...rules, type } : own.rules);
+      const candidates = union.candidatesFor(part, type);
+      const [likest, next] = candidates;
+      if (!likest) return [typeGap(path, own, union.branches)];
+      const gapsTo = (branch: SchemaNode): Gap[] => this.gaps(part, branch, path);
+      if (!next || likest.text === part.text) return gapsTo(likest);
+      if (!this.onReference) return candidates.map(gapsTo).reduce(closer);
+      // Only the chosen branch may have its references followed, so the choice is made by trials.
+      const trials = candidates.map((branch) => new Comparison().ruleGaps(part, branch, path));
+      return gapsTo(candidates[trials.indexOf(trials.reduce(closer))] ?? likest);
+    });
+  }
+
+  #objectGaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
+    const pathOf = (name: string): string => (path ? `${path}.${name}` : name);
+    const { properties, additionalProperties, propertyNames = { type: 'string' } } = own.rules;
+    const rest = own.at(additionalProperties);
+    const otherRest = other.at(other.rules.additionalProperties);
+    const gaps: Gap[] = [];
+
+    for (const name of other.required.filter((each) => !own.required.includes(each))) {
+      const narrowed = own.properties.has(name) ? 'has become required' : 'is new, and required';
+      gaps.push(refused(pathOf(name), narrowed, 'has become optional'));
+    }
+    for (const [name, node] of own.properties) {
+      const match = other.properties.get(name);
+      if (!match) gaps.push({ path: pathOf(name), ...UNDECLARED });
+      if (!match && (otherRest.isNever || otherRest.isAnything)) continue;
+      gaps.push(...this.gaps(node, match ?? otherRest, pathOf(name)));
+    }
+    const isOpen = additionalProperties !== undefined || !properties;
+    for (const [name, node] of other.properties) {
+      const mayBeSent = !own.properties.has(name) && (isOpen || own.required.includes(name));
+      if (mayBeSent) gaps.push(...this.gaps(rest, node, pathOf(name)));
+    }
+    return [
+      ...gaps,
+      ...this.gaps(rest, otherRest, pathOf('*')),
+      ...this.gaps(own.at(propertyNames), other.at(other.rules.propertyNames), pathOf('<key>')),
+    ];
+  }
 }
 
 /** Where `own` has a list of values, each is simply tried. */
-function refusedChoices(own: SchemaNode, other: SchemaNode): unknown[] | undefined {
-  const choices = choicesOf(own.rules);
-  if (!choices || other.hasReferences) return undefined;
-  // The branches of a `oneOf` are disjoint here, so any one of them may take a value.
-  const candidates = unionOf(other)?.overlapping(own) ?? [other];
-  if (candidates.some(({ fingerprint }) => fingerprint === own.fingerprint)) return [];
-  const checks = candidates.flatMap(({ rules, isNever }) => (isNever ? [] : checkerOf(rules)));
-  return choices.filter((value) => checks.every((check) => check(value).length > 0));
-}
-
-/** Each type of `own` must fit one branch whole. The gaps are those of the closest branch. */
-function unionGaps(own: SchemaNode, union: Union, path: string, visits: Visits): Gap[] {
-  const { nullable: _nullable, ...rules } = own.rules;
-  const types = typesOf(own.rules);
-  return types.flatMap((type) => {
-    const part = own.at(types.length > 1 ? { ...rules, type } : own.rules);
-    const isOfType = (branch: SchemaNode): boolean => mayBe(branch.rules, type);
-    const alike = union.counterpartsOf(part).filter(isOfType);
-    if (alike.length === 1)
-      return alike.flatMap((branch) => gapsBetween(part, branch, path, visits));
-    const { branches } = union;
-    const [closest] = (alike.length > 0 ? alike : branches.filter(isOfType).slice(0, MAX_MISFITS))
-      .map((branch) => {
-        const fork = visits.fork();
-        return { fork, gaps: gapsBetween(part, branch, path, fork) };
-      })
-      .sort((a, b) => distanceOf(a.gaps) - distanceOf(b.gaps));
-    if (!closest)
-      return [
-        typeGap(
-          types,
-          branches.flatMap((each) => typesOf(each.rules)),
-          path,
-        ),
-      ];
-    visits.adopt(closest.fork);
-    return closest.gaps;
+function choiceGaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
+  const lost = (choicesOf(own.rules) ?? []).filter((value) => {
+    const branches = unionOf(other)?.candidatesFor(own.at({ const: value }), typeOfValue(value));
+    return !(branches ?? [other]).some((node) => node.text === own.text || node.takes(value));
   });
+  const values = lost.map(shown).join(' or ');
+  return values ? [refused(path, `can no longer be ${values}`, `can also be ${values}`)] : [];
 }
 
-function distanceOf(gaps: readonly Gap[]): number {
-  const weightOf = ({ kind }: Gap): number => (/undeclared|default/.test(kind) ? 1 : 1000);
-  return gaps.reduce((sum, gap) => sum + weightOf(gap), 0);
+/** Whether the comparison knows what each of a schema's own keywords means. */
+function isUnderstood(rules: JsonObject): boolean {
+  const isKnown = (keyword: string): boolean =>
+    STRUCTURE.test(keyword) || LIMITS.some(([, limits]) => limits.test(keyword));
+  // A list under `items` is the tuple of draft-07.
+  return Object.keys(rules).every(isKnown) && !Array.isArray(rules.items);
 }
 
-function keywordGaps(own: JsonObject, other: JsonObject, path: string): Gap[] {
-  const choices = ['const', 'enum'].filter((keyword) => keyword in other);
-  const gaps = [...choices, ...unmetLimits(own, other)].map((keyword) =>
-    keywordGap(keyword, own, other, path),
-  );
-  if (typesOf(own).every((type) => mayBe(other, type))) return gaps;
-  return [typeGap(typesOf(own), typesOf(other), path), ...gaps];
+function keywordGaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
+  const shared = LIMITS.filter(([type]) => own.mayBe(type) && other.mayBe(type));
+  const gaps = Object.entries(other.rules).flatMap(([keyword, limit]) => {
+    const applies = shared.some(([, limits]) => limits.test(keyword));
+    const isUnmet = applies ? !meets(own.rules, keyword, limit) : /^(const|enum)$/.test(keyword);
+    return isUnmet ? keywordGap(path, keyword, own.rules[keyword], limit) : [];
+  });
+  const hasTypes = own.types.every((type) => other.mayBe(type));
+  return hasTypes ? gaps : [typeGap(path, own, [other]), ...gaps];
 }
 
-function keywordGap(keyword: string, own: JsonObject, other: JsonObject, path: string): Gap {
-  return { path, kind: 'keyword', keyword, own: own[keyword], other: other[keyword] };
+/** Whether every value that passes `own` also passes the keyword with this `limit`. */
+function meets(own: JsonObject, keyword: string, limit: unknown): boolean {
+  if (isSame(own[keyword], limit)) return true;
+  // An absent bound gives NaN, for which no comparison holds.
+  const above = (bound: string): number => Number(own[bound]) - Number(limit);
+  if (keyword === 'minimum') return above('minimum') >= 0 || above('exclusiveMinimum') >= 0;
+  if (keyword === 'maximum') return above('maximum') <= 0 || above('exclusiveMaximum') <= 0;
+  if (keyword === 'exclusiveMinimum') return above('minimum') > 0 || above(keyword) >= 0;
+  if (keyword === 'exclusiveMaximum') return above('maximum') < 0 || above(keyword) <= 0;
+  if (keyword.startsWith('min')) return limit === 0 || above(keyword) >= 0;
+  if (keyword.startsWith('max')) return above(keyword) <= 0;
+  if (keyword === 'uniqueItems') return limit === false;
+  if (keyword !== 'multipleOf') return false;
+  return Number.isInteger(limit) && Number(own.multipleOf) % Number(limit) === 0;
 }
 
-function typeGap(own: readonly string[], other: readonly string[], path: string): Gap {
-  // A schema that takes every type states none.
-  const named = (types: readonly string[]): string | undefined =>
-    JSON_TYPES.every((type) => types.includes(type)) ? undefined : [...new Set(types)].join(' or ');
-  return { path, kind: 'keyword', keyword: 'type', own: named(own), other: named(other) };
+/** Of two lists of gaps, the one that is nearer to a fit. In a tie, the first. */
+function closer(one: Gap[], other: Gap[]): Gap[] {
+  const distanceOf = (gaps: Gap[]): number =>
+    gaps.reduce((sum, { kind }) => sum + (/undeclared|default/.test(kind) ? 1 : 1000), 0);
+  return distanceOf(other) < distanceOf(one) ? other : one;
 }
 
-function objectGaps(own: SchemaNode, other: SchemaNode, path: string, visits: Visits): Gap[] {
-  const pathOf = (name: string): string => (path ? `${path}.${name}` : name);
-  const [ours, theirs] = [propertiesOf(own), propertiesOf(other)];
-  const { properties, additionalProperties: rest, propertyNames } = own.rules;
-  const otherRest = other.at(other.rules.additionalProperties);
-  const required = arrayOrEmpty(own.rules.required);
-  const gaps: Gap[] = [];
-
-  for (const name of arrayOrEmpty(other.rules.required).map(String)) {
-    if (required.includes(name)) continue;
-    gaps.push({ path: pathOf(name), kind: 'required', isDeclared: ours.has(name) });
-  }
-  for (const [name, node] of ours) {
-    const match = theirs.get(name);
-    if (!match) gaps.push({ path: pathOf(name), kind: 'undeclared' });
-    if (match ?? !(otherRest.isNever || otherRest.isAnything)) {
-      gaps.push(...gapsBetween(node, match ?? otherRest, pathOf(name), visits));
-    }
-  }
-  for (const [name, node] of theirs) {
-    const mayBeSent = rest !== undefined || !properties || required.includes(name);
-    if (!ours.has(name) && mayBeSent)
-      gaps.push(...gapsBetween(own.at(rest), node, pathOf(name), visits));
-  }
-  gaps.push(...gapsBetween(own.at(rest), otherRest, pathOf('*'), visits));
-  const names = own.at(propertyNames ?? { type: 'string' });
-  return [
-    ...gaps,
-    ...gapsBetween(names, other.at(other.rules.propertyNames), pathOf('<key>'), visits),
-  ];
+function unlessEqual(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
+  if (own.fingerprint === other.fingerprint) return [];
+  return [{ path, kind: 'unknown', narrowed: "has changed in a way that can't be judged" }];
 }
 
-function propertiesOf(node: SchemaNode): Map<string, SchemaNode> {
-  const { properties } = node.rules;
-  const members = Object.entries(isObject(properties) ? properties : {});
-  return new Map(members.map(([name, schema]) => [name, node.at(schema)]));
+function typeGap(path: string, own: SchemaNode, others: readonly SchemaNode[]): Gap {
+  const named = (nodes: readonly SchemaNode[]): string | undefined => {
+    const types = new Set(nodes.flatMap((node) => node.types));
+    // A schema that takes every type states none.
+    return types.size === JSON_TYPES.length ? undefined : [...types].join(' or ');
+  };
+  return keywordGap(path, 'type', named([own]), named(others));
 }
 
-/** Unions of look-alike schemas that refer to each other have too many combinations to try. */
-const MAX_FORKS = 5_000;
+function keywordGap(path: string, keyword: string, own: unknown, other: unknown): Gap {
+  const narrowed = `is narrowed: ${transition(keyword, own, other)}`;
+  return refused(path, narrowed, `is widened: ${transition(keyword, other, own)}`);
+}
 
-/**
- * The pairs of linked schemas that a comparison has met. It compares each pair once, because
- * schemas that refer to each other are reached on countless paths.
- */
-class Visits {
-  constructor(
-    private pairs = new Set<string>(),
-    private readonly shared = { forks: 0, ids: new Map<string, number>() },
-  ) {}
-
-  /** Notes the pair, and says whether it still has to be compared. */
-  add(own: SchemaNode, other: SchemaNode): boolean {
-    if (![own, other].some((node) => node.isReferenced || node.hasReferences)) return true;
-    const { ids } = this.shared;
-    for (const { text } of [own, other]) if (!ids.has(text)) ids.set(text, ids.size);
-    const pair = `${ids.get(own.text)} ${ids.get(other.text)}`;
-    if (this.pairs.has(pair)) return false;
-    this.pairs.add(pair);
-    return true;
-  }
-
-  /** A copy for trying one branch of a union, whose gaps are reported only if it is chosen. */
-  fork(): Visits {
-    if (++this.shared.forks > MAX_FORKS) throw new RangeError('The schemas are too intricate.');
-    return new Visits(new Set(this.pairs), this.shared);
-  }
-
-  /** Goes on from the fork that was chosen. */
-  adopt(fork: Visits): void {
-    this.pairs = fork.pairs;
-  }
+function refused(path: string, narrowed: string, widened: string): Gap {
+  return { path, kind: 'refused', narrowed, widened };
 }

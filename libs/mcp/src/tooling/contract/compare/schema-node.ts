@@ -1,7 +1,14 @@
 import { canonicalJson, isObject, type JsonObject } from '../../../core/protocol/json.js';
+import { type Checker, checkerOf } from '../../../core/schema/json-schema/checker.js';
 import { withoutScopes } from '../../../core/schema/json-schema/references.js';
 import { mapSubschemas, partsOf, resolveRef } from '../../../core/schema/json-schema/subschemas.js';
-import { arrayOrEmpty } from '../../../core/schema/json-types.js';
+import {
+  admits,
+  arrayOrEmpty,
+  JSON_TYPES,
+  type JsonType,
+  statedTypes,
+} from '../../../core/schema/json-types.js';
 
 /** Keywords that say nothing of which values pass. */
 const ANNOTATION =
@@ -11,13 +18,17 @@ const ANNOTATION =
 export class SchemaNode {
   /** The keywords that decide which values pass. */
   readonly rules: JsonObject;
+  readonly types: readonly JsonType[];
+  readonly required: readonly string[];
   readonly default: unknown;
   /** The schema is `false`. */
   readonly isNever: boolean;
   /** Its rules stand elsewhere, such as under `$defs`. */
   readonly isReferenced: boolean;
+  #properties: ReadonlyMap<string, SchemaNode> | undefined;
   #hasReferences: boolean | undefined;
   #text: string | undefined;
+  #checker: Checker | undefined;
 
   static of(root: JsonObject): SchemaNode {
     const flat = withoutScopes(root);
@@ -25,11 +36,13 @@ export class SchemaNode {
   }
 
   private constructor(
-    schema: unknown,
     private readonly root: JsonObject,
+    schema: unknown,
   ) {
     const inner = unwrapped(schema, root);
     this.rules = isObject(inner) ? rulesOf(inner) : {};
+    this.types = statedTypes(this.rules) ?? JSON_TYPES;
+    this.required = arrayOrEmpty(this.rules.required).map(String);
     this.default = Object(schema).default ?? Object(inner).default;
     this.isNever = inner === false;
     this.isReferenced = inner !== schema;
@@ -37,7 +50,23 @@ export class SchemaNode {
 
   /** Another part of the same schema. An absent one takes every value. */
   at(schema: unknown): SchemaNode {
-    return new SchemaNode(schema, this.root);
+    return new SchemaNode(this.root, schema);
+  }
+
+  mayBe(type: JsonType): boolean {
+    return admits(this.types, type);
+  }
+
+  /** Only for a schema that has no references. */
+  takes(value: unknown): boolean {
+    return (this.#checker ??= checkerOf(this.rules))(value).length === 0;
+  }
+
+  get properties(): ReadonlyMap<string, SchemaNode> {
+    const schemas = isObject(this.rules.properties) ? this.rules.properties : {};
+    return (this.#properties ??= new Map(
+      Object.entries(schemas).map(([name, schema]) => [name, this.at(schema)]),
+    ));
   }
 
   get isAnything(): boolean {
@@ -55,14 +84,13 @@ export class SchemaNode {
   /** The same for schemas that differ only in annotations. It covers what their references reach. */
   get fingerprint(): string {
     const references = new Set(referencesIn(this.rules));
-    const targets = [];
+    const targets: JsonObject = {};
     for (const reference of references) {
       const target = resolveRef(this.root, reference);
-      const rules = isObject(target) ? deepRulesOf(target) : target;
-      for (const further of referencesIn(rules)) references.add(further);
-      targets.push([reference, rules]);
+      targets[reference] = isObject(target) ? deepRulesOf(target) : target;
+      for (const further of referencesIn(targets[reference])) references.add(further);
     }
-    return canonicalJson([this.isNever, deepRulesOf(this.rules), Object.fromEntries(targets)]);
+    return canonicalJson([deepRulesOf(this.rules), targets]);
   }
 }
 

@@ -1,131 +1,106 @@
-import { canonicalJson, isObject } from '../../../core/protocol/json.js';
-import { memberOf } from '../../../core/schema/json-schema/subschemas.js';
-import { arrayOrEmpty, choicesOf } from '../../../core/schema/json-types.js';
+import { SetMap } from '../../../core/call/set-map.js';
+import { canonicalJson } from '../../../core/protocol/json.js';
+import { choicesOf, JSON_TYPES, type JsonType } from '../../../core/schema/json-types.js';
 import { memoize } from '../../../core/schema/memoize.js';
-import { mayBe, typesOf } from './keywords.js';
 import type { SchemaNode } from './schema-node.js';
 
-/** Up to this many branches, a schema is compared with each one that may share a value with it. */
-const FEW_BRANCHES = 32;
+/** A schema is compared with at most this many branches, so that a union takes linear time. */
+const MAX_CANDIDATES = 8;
+/** The trait of a branch that no constant rules out. */
+const UNTAGGED = 'untagged';
+/** The tag for the constants of a value itself. Any other tag is a property's, such as `.kind`. */
+const ITSELF = '';
 
-/** A union's branches, indexed by their constants, so that a lookup need not try each of them. */
+/** A union's branches, indexed by their traits, so that a lookup need not try each of them. */
 export class Union {
-  readonly #byConstant = new Map<string, SchemaNode[]>();
-  readonly #unindexed: SchemaNode[] = [];
-  /** The required property that has the most constants, as in a discriminated union. */
-  readonly #tag: string | undefined;
-  /** For each trait, the branch that has it, or nothing if several differing ones do. */
-  readonly #byTrait = new Map<string, SchemaNode | undefined>();
-  #isDisjoint: boolean | undefined;
+  /** Whether a value must fit exactly one branch, and may fit two. */
+  readonly isAmbiguous: boolean;
+  readonly #byTrait = new SetMap<string, SchemaNode>();
 
-  constructor(readonly branches: readonly SchemaNode[]) {
-    const constants = new Map<string, Set<string>>();
+  constructor(
+    readonly branches: readonly SchemaNode[],
+    isOneOf: boolean,
+  ) {
+    this.isAmbiguous = isOneOf && !JSON_TYPES.every((type) => areDisjoint(branches, type));
     for (const branch of branches) {
-      for (const name of requiredOf(branch)) {
-        const seen = constants.get(name) ?? new Set();
-        for (const constant of constantsOf(propertyOf(branch, name)) ?? []) seen.add(constant);
-        constants.set(name, seen);
-      }
+      for (const trait of traitsOf(branch)) this.#byTrait.add(trait, branch);
+      if (tagsOf(branch).size === 0) this.#byTrait.add(UNTAGGED, branch);
     }
-    this.#tag = [...constants].sort(([, a], [, b]) => b.size - a.size)[0]?.[0];
-    for (const branch of branches) {
-      for (const trait of branches.length > FEW_BRANCHES ? traitsOf(branch) : []) {
-        const isShared = this.#byTrait.has(trait) && this.#byTrait.get(trait)?.text !== branch.text;
-        this.#byTrait.set(trait, isShared ? undefined : branch);
-      }
-      const keys = this.#keysOf(branch);
-      if (!keys) this.#unindexed.push(branch);
-      for (const key of keys ?? []) {
-        const others = this.#byConstant.get(key);
-        if (others) others.push(branch);
-        else this.#byConstant.set(key, [branch]);
-      }
-    }
-  }
-
-  /** Whether types or a required constant tell every two branches apart. */
-  get isDisjoint(): boolean {
-    return (this.#isDisjoint ??= this.branches.every((one) =>
-      this.overlapping(one).every((other) => other === one || differ(other, one)),
-    ));
-  }
-
-  /** The branches that may share a value with `node`. */
-  overlapping(node: SchemaNode): SchemaNode[] {
-    const keys = this.#keysOf(node);
-    const indexed = keys?.flatMap((key) => this.#byConstant.get(key) ?? []);
-    const candidates = indexed ? [...new Set([...indexed, ...this.#unindexed])] : this.branches;
-    return candidates.filter((branch) => !differ(node, branch));
   }
 
   /**
-   * The branches to compare `node` with. Among many that no constant tells apart, that is the one
-   * with which it shares the most traits that no other branch has.
+   * The branches of a type that are most like `node`, the likest first. A trait counts the more,
+   * the fewer branches have it. A branch with other constants is given only if all have them.
    */
-  counterpartsOf(node: SchemaNode): SchemaNode[] {
-    if (this.#byTrait.size === 0) return this.overlapping(node);
-    const votes = new Map<SchemaNode, number>();
-    for (const branch of traitsOf(node).flatMap((trait) => this.#byTrait.get(trait) ?? [])) {
-      votes.set(branch, (votes.get(branch) ?? 0) + 1);
+  candidatesFor(node: SchemaNode, type: JsonType): SchemaNode[] {
+    const scores = new Map<SchemaNode, number>();
+    for (const trait of [...traitsOf(node), UNTAGGED]) {
+      const holders = this.#byTrait.of(trait);
+      let count = 0;
+      for (const branch of holders) {
+        if (++count > MAX_CANDIDATES) break;
+        if (branch.mayBe(type)) scores.set(branch, (scores.get(branch) ?? 0) + 1 / holders.size);
+      }
     }
-    const [[best] = []] = [...votes].sort(([, a], [, b]) => b - a);
-    return best && !differ(node, best) ? [best] : this.overlapping(node);
-  }
-
-  /** With a tag, only objects are indexed. Without one, the branches that are constants are. */
-  #keysOf(node: SchemaNode): string[] | undefined {
-    const tag = this.#tag;
-    if (tag === undefined) return constantsOf(node);
-    const isTagged = typesOf(node.rules).join() === 'object' && requiredOf(node).includes(tag);
-    return isTagged ? constantsOf(propertyOf(node, tag)) : undefined;
+    const ranked = [...scores].sort(([, a], [, b]) => b - a).map(([branch]) => branch);
+    const overlapping = ranked.filter((branch) => !areDisjoint([node, branch], type));
+    return (overlapping.length > 0 ? overlapping : ranked).slice(0, MAX_CANDIDATES);
   }
 }
 
-const unions = memoize((node: SchemaNode) => {
+const indexed = memoize((node: SchemaNode) => {
   const { anyOf, oneOf } = node.rules;
-  return new Union(arrayOrEmpty(anyOf ?? oneOf).map((branch) => node.at(branch)));
+  const branches = [anyOf ?? oneOf].flat().map((branch) => node.at(branch));
+  const possible = branches.filter(({ isNever }) => !isNever);
+  return new Union(possible, oneOf !== undefined);
 });
 
 /** Gives nothing unless the schema is a union and nothing else. */
 export function unionOf(node: SchemaNode): Union | undefined {
   const { anyOf, oneOf } = node.rules;
   const isUnion = Array.isArray(anyOf ?? oneOf) && Object.keys(node.rules).length === 1;
-  return isUnion ? unions(node) : undefined;
+  return isUnion ? indexed(node) : undefined;
 }
 
-/** A schema's whole text, each of its keywords, and each property with and without its schema. */
-function traitsOf({ text, rules }: SchemaNode): string[] {
-  const properties = Object.entries(isObject(rules.properties) ? rules.properties : {});
-  const parts = [...Object.entries(rules), ...properties, ...properties.map(([name]) => [name])];
-  return [text, ...parts.map((part) => JSON.stringify(part))];
+/** A schema's whole text, and each of its types, keywords, properties and constants. */
+function traitsOf(node: SchemaNode): string[] {
+  const parts = [
+    ...JSON_TYPES.filter((type) => node.mayBe(type)),
+    ...Object.entries(node.rules),
+    ...[...node.properties].flatMap(([name, { text }]) => [[name], [name, text]]),
+    ...[...tagsOf(node)].flatMap(([tag, constants]) => constants.map((each) => [tag, each])),
+  ];
+  return [node.text, ...parts.map((part) => JSON.stringify(part))];
 }
 
-function differ(one: SchemaNode, other: SchemaNode): boolean {
-  if (haveOtherConstants(one, other)) return true;
-  const shared = [...typesOf(one.rules), ...typesOf(other.rules)].filter(
-    (type) => mayBe(one.rules, type) && mayBe(other.rules, type),
-  );
-  if (shared.some((type) => type !== 'object')) return false;
-  const isTag = (name: string): boolean =>
-    haveOtherConstants(propertyOf(one, name), propertyOf(other, name));
-  return shared.length === 0 || requiredOf(one).some(isTag);
-}
+/** The constants of a value and of its properties. An optional property may also be "absent". */
+const tagsOf = memoize((node: SchemaNode) => {
+  const tags = new Map<string, string[]>();
+  const add = (tag: string, { rules }: SchemaNode, more: string[]): void => {
+    const constants = choicesOf(rules)?.map((value) => canonicalJson(value));
+    if (constants) tags.set(tag, [...constants, ...more]);
+  };
+  add(ITSELF, node, []);
+  for (const [name, property] of node.properties) {
+    add(`.${name}`, property, node.required.includes(name) ? [] : ['absent']);
+  }
+  return tags;
+});
 
-function haveOtherConstants(one: SchemaNode, other: SchemaNode): boolean {
-  const [ours, theirs] = [constantsOf(one), constantsOf(other)];
-  if (!ours || !theirs) return false;
-  const taken = new Set(theirs);
-  return !ours.some((constant) => taken.has(constant));
-}
-
-function constantsOf({ rules }: SchemaNode): string[] | undefined {
-  return choicesOf(rules)?.map((value) => canonicalJson(value));
-}
-
-function requiredOf({ rules }: SchemaNode): string[] {
-  return arrayOrEmpty(rules.required).map(String);
-}
-
-function propertyOf(node: SchemaNode, name: string): SchemaNode {
-  return node.at(memberOf(node.rules.properties, name));
+/** Whether constants prove that no value of this type fits two of the schemas. */
+function areDisjoint(schemas: Iterable<SchemaNode>, type: JsonType): boolean {
+  const rivals = [...schemas].filter((schema) => schema.mayBe(type));
+  const [first, second] = rivals;
+  if (!first || !second) return true;
+  for (const tag of type === 'object' ? tagsOf(first).keys() : [ITSELF]) {
+    if (!rivals.every((schema) => tagsOf(schema).has(tag))) continue;
+    const byConstant = new SetMap<string, SchemaNode>();
+    for (const schema of rivals) {
+      for (const constant of tagsOf(schema).get(tag) ?? []) byConstant.add(constant, schema);
+    }
+    const groups = [...byConstant.keys()].map((constant) => byConstant.of(constant));
+    if (groups.some(({ size }) => size === rivals.length)) continue;
+    return groups.every((group) => areDisjoint(group, type));
+  }
+  return false;
 }
