@@ -3,11 +3,9 @@ import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { messageOf } from '../../core/protocol/rules.js';
-import { contractOf } from '../contract/document/contract-of.js';
+import { contractOf, findServer, isApp, type ServerSource } from '../contract/describe-server.js';
 import type { McpContract } from '../contract/document/contract.js';
 import { catalogWarnings, type Warning } from '../contract/document/warnings.js';
-import { findServer, isApp, type ServerSource } from '../contract/find-server.js';
-import { checkIsFile } from './contract-file.js';
 
 export interface LoadedServer {
   readonly contract: McpContract;
@@ -16,30 +14,24 @@ export interface LoadedServer {
   readonly resource: string | undefined;
 }
 
-/** Which export of a file, and which server of an app. */
+/** A built file, which of its exports, and which server of that app. */
 export interface ServerChoice {
+  readonly path: string;
   readonly export?: string;
   readonly id?: string;
 }
 
-export type ServerLoader = typeof loadServer;
-
 /** Imports a built file, and reads the server of the module or app that it exports. */
-export async function loadServer(path: string, choice: ServerChoice): Promise<LoadedServer> {
-  await checkIsFile(path, 'Build the app, and name its module, such as dist/app.module.js.');
-  try {
-    const source = await sourceIn(await exportsOf(path), choice.export);
-    const { catalog, options } = await findServer(source, choice.id);
-    const loaded = {
-      contract: contractOf(catalog, options),
-      warnings: catalogWarnings(catalog, options.defaultToolsets),
-      resource: options.auth ? options.auth.resource : undefined,
-    };
-    if (isApp(source)) await source.close();
-    return loaded;
-  } catch (cause) {
-    throw new Error(`${path}: ${messageOf(cause)}`, { cause });
-  }
+export async function loadServer(choice: ServerChoice): Promise<LoadedServer> {
+  const source = await sourceIn(await exportsOf(choice.path), choice.export);
+  const { catalog, options } = await findServer(source, choice.id);
+  const loaded = {
+    contract: contractOf({ catalog, options }),
+    warnings: catalogWarnings(catalog, options.defaultToolsets),
+    resource: options.auth ? options.auth.resource : undefined,
+  };
+  if (isApp(source)) await source.close();
+  return loaded;
 }
 
 async function exportsOf(path: string): Promise<JsonObject> {

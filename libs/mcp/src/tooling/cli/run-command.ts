@@ -1,10 +1,11 @@
-import { writeFile } from 'node:fs/promises';
+import { readFile, stat, writeFile } from 'node:fs/promises';
 import { parseArgs } from 'node:util';
+import { decodeText } from '../../core/protocol/bytes.js';
 import { messageOf } from '../../core/protocol/rules.js';
 import { compareContracts, type McpContractChange } from '../contract/compare/compare-contracts.js';
+import { assertContract, type McpContract } from '../contract/document/contract.js';
 import type { Warning } from '../contract/document/warnings.js';
-import { readContract } from './contract-file.js';
-import type { ServerLoader } from './load-server.js';
+import type { LoadedServer, ServerChoice } from './load-server.js';
 import { markdownOf } from './markdown.js';
 import { serverJsonOf } from './server-json.js';
 
@@ -29,10 +30,13 @@ Options of describe:
 `;
 
 const TEXT = { type: 'string' } as const;
-const OPTIONS = { export: TEXT, id: TEXT, format: TEXT, out: TEXT, url: TEXT, name: TEXT };
+const TEXTS = { export: TEXT, id: TEXT, format: TEXT, out: TEXT, url: TEXT, name: TEXT };
+const SWITCH = { type: 'boolean' } as const;
+const OPTIONS = { ...TEXTS, strict: SWITCH, help: { ...SWITCH, short: 'h' } };
 const FORMATS = ['json', 'markdown', 'server.json'];
 
-type Flags = Partial<Record<keyof typeof OPTIONS, string>> & { strict?: boolean };
+type Flags = ReturnType<typeof parseArgs<{ options: typeof OPTIONS }>>['values'];
+type Load = () => Promise<LoadedServer>;
 
 export interface Outcome {
   /** For stdout. */
@@ -44,33 +48,31 @@ export interface Outcome {
 }
 
 /** Never rejects. */
-export async function runCommand(args: string[], load: ServerLoader): Promise<Outcome> {
+export async function runCommand(
+  args: string[],
+  loadServer: (choice: ServerChoice) => Promise<LoadedServer>,
+): Promise<Outcome> {
   try {
-    const options = {
-      ...OPTIONS,
-      strict: { type: 'boolean' },
-      help: { type: 'boolean', short: 'h' },
-    } as const;
-    const { values, positionals } = parseArgs({ args, options, allowPositionals: true });
+    const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true });
     if (values.help) return { output: USAGE, status: 0 };
-    const [command, module, file, ...extra] = positionals;
+    const [command, path = '', file, ...extra] = positionals;
     if (command === undefined) return { notes: [USAGE], status: 2 };
-    if (command === 'describe' && module && !file) return await describe(module, values, load);
-    if (command === 'check' && module && file && extra.length === 0) {
-      return await check(module, file, values, load);
-    }
+    const remedy = 'Build the app, and name its module, such as dist/app.module.js.';
+    const load: Load = () => fromFile(path, remedy, () => loadServer({ ...values, path }));
+    if (command === 'describe' && path && !file) return await describe(load, values);
+    if (command === 'check' && file && extra.length === 0) return await check(load, file, values);
     throw new Error('Use "describe <module file>" or "check <module file> <contract file>".');
   } catch (error) {
     return { notes: [`nest-mcp-server: ${reasonOf(error)}`], status: 2 };
   }
 }
 
-async function describe(module: string, flags: Flags, load: ServerLoader): Promise<Outcome> {
+async function describe(load: Load, flags: Flags): Promise<Outcome> {
   const { format = 'json', out } = flags;
   if (!FORMATS.includes(format)) throw new Error(`--format must be one of: ${FORMATS.join(', ')}.`);
   refuse(flags, ['strict'], 'check');
   if (format !== 'server.json') refuse(flags, ['url', 'name'], '--format server.json');
-  const { contract, warnings, resource } = await load(module, flags);
+  const { contract, warnings, resource } = await load();
   const registry =
     format === 'server.json'
       ? serverJsonOf(contract, { name: flags.name, url: flags.url ?? resource })
@@ -87,15 +89,11 @@ async function describe(module: string, flags: Flags, load: ServerLoader): Promi
   return { notes, status: 0 };
 }
 
-async function check(
-  module: string,
-  file: string,
-  flags: Flags,
-  load: ServerLoader,
-): Promise<Outcome> {
+async function check(load: Load, file: string, flags: Flags): Promise<Outcome> {
   refuse(flags, ['format', 'out', 'url', 'name'], 'describe');
-  const saved = await readContract(file);
-  const { contract, warnings } = await load(module, flags);
+  const remedy = 'Write it with "nest-mcp-server describe --out".';
+  const saved = await fromFile(file, remedy, async () => contractIn(await readFile(file)));
+  const { contract, warnings } = await load();
   const changes = compareContracts(saved, contract);
   const broken = changes.filter(({ breaking }) => breaking);
   const lines = [...broken, ...changes.filter(({ breaking }) => !breaking)].map(lineOf);
@@ -111,15 +109,43 @@ async function check(
   };
 }
 
+/** Runs `read` if there is such a file, and names the file in any error. */
+async function fromFile<T>(path: string, remedy: string, read: () => Promise<T>): Promise<T> {
+  try {
+    const found = await stat(path).catch(() => undefined);
+    if (!found) throw new Error(`there is no such file. ${remedy}`);
+    if (found.isDirectory()) throw new Error('it is a folder, not a file.');
+    return await read();
+  } catch (cause) {
+    throw new Error(`${path}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+function contractIn(bytes: Buffer): McpContract {
+  const text = decodeText(bytes);
+  if (text === undefined || text.includes('\0')) {
+    throw new Error(
+      `it is not UTF-8. Write it with "describe --out": PowerShell's ">" saves UTF-16.`,
+    );
+  }
+  if (text.trim() === '') throw new Error('it is empty.');
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch (cause) {
+    // The parser's message may quote several lines of the file.
+    throw new Error(`it is not JSON. ${messageOf(cause).replaceAll(/\s+/g, ' ')}`, { cause });
+  }
+  assertContract(value);
+  return value;
+}
+
 /** Gives the first warning of each kind, with the number of the others. */
 function folded(warnings: readonly Warning[]): string[] {
   return [...new Set(warnings.map(({ kind }) => kind))].map((kind) => {
-    const [first = '', ...others] = warnings.flatMap((each) =>
-      each.kind === kind ? each.text : [],
-    );
-    return others.length > 0
-      ? `${first} (${others.length} more like it, which "describe" lists)`
-      : first;
+    const [first, ...others] = warnings.filter((each) => each.kind === kind);
+    const more = ` (${others.length} more like it, which "describe" lists)`;
+    return `${first?.text}${others.length > 0 ? more : ''}`;
   });
 }
 

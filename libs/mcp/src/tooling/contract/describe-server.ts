@@ -1,8 +1,22 @@
 import type { DynamicModule, INestApplicationContext, Type } from '@nestjs/common';
+import { ModulesContainer, NestFactory } from '@nestjs/core';
+import type { Catalog } from '../../core/catalog/catalog.js';
+import type { Entry } from '../../core/catalog/entry.js';
+import type { ToolEntry } from '../../core/catalog/tool-entry.js';
+import { canonicalJson, type JsonObject, pick } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import { contractOf } from './document/contract-of.js';
-import type { McpContract } from './document/contract.js';
-import { findServer } from './find-server.js';
+import type { InstanceWrapper, Module } from '../../nest/internals/container.js';
+import { keepingLogger, PreviewBuilder } from '../../nest/internals/preview.js';
+import type { McpModuleOptions } from '../../nest/options/module-options.js';
+import { MCP_HOST, MCP_ID, MCP_OPTIONS, type Previewable } from '../../nest/tokens.js';
+import { CONTRACT_VERSION, type McpContract, type McpContractEntry } from './document/contract.js';
+
+export type ServerSource = Type | DynamicModule | INestApplicationContext;
+
+interface FoundServer {
+  readonly catalog: Catalog;
+  readonly options: McpModuleOptions;
+}
 
 /** Options of `describeServer`. */
 export interface McpDescribeOptions {
@@ -19,6 +33,142 @@ export async function describeServer(
   options: McpDescribeOptions = {},
 ): Promise<McpContract> {
   is.withErrorPrefix('describeServer', () => is.checkOptions(options, { id: is.name }));
-  const found = await findServer(source, options.id);
-  return contractOf(found.catalog, found.options);
+  return contractOf(await findServer(source, options.id));
+}
+
+/**
+ * Gives what one server of an app declares. Only symbols name the server's providers here, because
+ * the command is ESM and a CommonJS app has its own copy of each of the library's classes.
+ */
+export async function findServer(source: ServerSource, id?: string): Promise<FoundServer> {
+  if (isApp(source)) return serverIn(source, id);
+  if (typeof source !== 'function' && typeof Object(source).module !== 'function') {
+    throw new TypeError('Give a module, such as AppModule, or an app.');
+  }
+  const options = { preview: true, logger: false, abortOnError: false } as const;
+  return keepingLogger(async () =>
+    serverIn(await NestFactory.createApplicationContext(source, options), id),
+  );
+}
+
+async function serverIn(app: INestApplicationContext, id?: string): Promise<FoundServer> {
+  const servers = [...app.get(ModulesContainer).values()].filter(({ providers }) =>
+    providers.has(MCP_ID),
+  );
+  const server = chosen(servers, id);
+  const host = providerOf(server, MCP_HOST);
+  const options = providerOf(server, MCP_OPTIONS);
+  if (host.instance) {
+    const owner: Previewable = host.instance;
+    if (!owner.engine) await app.init();
+    return { catalog: (await owner.ready()).runtime.catalog, options: options.instance };
+  }
+  const builder = new PreviewBuilder();
+  // The boot compares the options of all servers.
+  for (const each of servers) await builder.build(providerOf(each, MCP_OPTIONS));
+  await builder.build(host);
+  const owner: Previewable = host.instance;
+  return { catalog: (await owner.preview()).runtime.catalog, options: options.instance };
+}
+
+export function isApp(source: unknown): source is INestApplicationContext {
+  return typeof source === 'object' && typeof Object(source).enableShutdownHooks === 'function';
+}
+
+function chosen(servers: readonly Module[], id: string | undefined): Module {
+  const idOf = (server: Module): string | undefined => providerOf(server, MCP_ID).instance.id;
+  const [first, second] = id === undefined ? servers : servers.filter((each) => idOf(each) === id);
+  if (first && !second) return first;
+  if (servers.length === 0) {
+    throw new Error('This app has no MCP server. Import McpModule.forRoot({ name, version }).');
+  }
+  const ids = servers.flatMap((server) => idOf(server) ?? []).join(', ');
+  const problem = first ? 'several MCP servers' : `no MCP server with the id "${id}"`;
+  throw new Error(
+    `This app has ${problem}. ${ids ? `Give "id" (--id in the command) as one of: ${ids}.` : 'None has an id.'}`,
+  );
+}
+
+function providerOf({ providers }: Module, token: symbol): InstanceWrapper {
+  const wrapper = providers.get(token);
+  if (wrapper) return wrapper;
+  throw new Error('The app uses an older nest-mcp-server than the one that describes it.');
+}
+
+/** The members that come first in an object. The others follow in alphabetical order. */
+const LEADING = ['name', 'uri', 'uriTemplate', 'version', 'title', 'description'];
+
+/** The host rules whose safe form lists a schema as looser than it is checked. */
+const LOOSENING = new Set(['lookaround', 'exclusive-bound']);
+
+const SERVER_OPTIONS = [...LEADING, 'instructions', 'websiteUrl', 'icons', 'extensions'];
+
+/** The same for the same declarations, in whatever order the app makes them. */
+export function contractOf({ catalog, options }: FoundServer): McpContract {
+  const entries = catalog.lists.flatMap((list) => list.where(() => true));
+  const ofKind = (kind: string): Entry[] => entries.filter((entry) => entry.kind === kind);
+  // A list gives only the names of these entries' arguments, but their values are checked too.
+  const withInput = ({ input }: Entry): JsonObject => ({ inputSchema: input?.json });
+  return {
+    contract: CONTRACT_VERSION,
+    server: { name: options.name, version: options.version, ...serverOf(options) },
+    tools: listed(catalog.tools.values(), toolParts),
+    resources: listed(catalog.resources.values()),
+    resourceTemplates: listed(catalog.templates.values(), withInput),
+    prompts: listed(catalog.prompts.values(), withInput),
+    skills: listed(ofKind('skill')),
+    events: listed(ofKind('event')),
+  };
+}
+
+function serverOf(options: McpModuleOptions): JsonObject {
+  const { auth, path = 'mcp', eras = ['legacy', 'modern'], serverless } = options;
+  const { scopes, implies, anonymous } = auth || {};
+  return ordered({
+    ...pick({ ...options }, SERVER_OPTIONS),
+    path: `/${path.split('/').filter(Boolean).join('/')}`,
+    eras: sorted(eras),
+    serverless: serverless || undefined,
+    defaultToolsets: options.defaultToolsets?.toSorted(),
+    needsToken: (auth && !anonymous) || undefined,
+    scopes: sorted(scopes),
+    implies,
+  });
+}
+
+function listed<E extends Entry>(
+  entries: Iterable<E>,
+  partsOf?: (entry: E) => JsonObject,
+): McpContractEntry[] {
+  return [...entries]
+    .sort((a, b) => (a.label < b.label ? -1 : 1))
+    .map((entry) =>
+      ordered({
+        ...entry.describe(false),
+        ...partsOf?.(entry),
+        scopes: sorted(entry.scopes),
+        toolset: entry.options.toolset,
+        hidden: entry.visible && true,
+      }),
+    );
+}
+
+function toolParts({ options, findings, input }: ToolEntry): JsonObject {
+  const isLoosened = findings.some(({ rule, isFixed }) => isFixed && LOOSENING.has(rule));
+  const { task, ui } = pick({ ...options }, ['task', 'ui']);
+  return {
+    aliases: sorted(options.aliases),
+    task,
+    ui: typeof ui === 'string' ? { uri: ui } : ui,
+    checkedInputSchema: isLoosened ? input?.json : undefined,
+  };
+}
+
+function sorted(names: readonly string[] = []): string[] | undefined {
+  return names.length > 0 ? [...new Set(names)].sort() : undefined;
+}
+
+function ordered(members: JsonObject): JsonObject {
+  const plain: JsonObject = JSON.parse(canonicalJson(members));
+  return { ...pick(plain, LEADING), ...plain };
 }
