@@ -24,10 +24,9 @@ import {
   type Session,
 } from './exchange.js';
 import { withoutProxy, explain, type Failure } from './failure.js';
-import type { Interruption } from './interruption.js';
+import { safeController, type Interruption } from './interruption.js';
 import { type Log, logError } from './log.js';
 import { Login } from './login.js';
-import { safeController } from './safe-signal.js';
 
 /** What an era reads from a request. */
 export interface Negotiated {

@@ -34,3 +34,46 @@ export function shutdown(): Interruption {
 export function isInputRequired(error: unknown): boolean {
   return error instanceof Interruption && error.name === 'InputRequiredError';
 }
+
+type AddListener = AbortSignal['addEventListener'];
+type Listener = Parameters<EventTarget['addEventListener']>[1];
+
+/**
+ * A controller whose listeners can't stop the process. Node turns a listener's throw into an
+ * uncaught exception, which any client could then set off by cancelling.
+ */
+export function safeController(report: (error: unknown) => void): AbortController {
+  const controller = new AbortController();
+  const { signal } = controller;
+  const wrappers = new WeakMap<object, Listener>();
+
+  const wrap = (listener: Listener): Listener => {
+    // Node lets a missing listener pass, as in `removeEventListener('abort', undefined)`.
+    if (Object(listener) !== listener) return listener;
+    const wrapper =
+      wrappers.get(listener) ??
+      ((event: Event): void => {
+        const notify = async (): Promise<void> =>
+          typeof listener === 'function'
+            ? listener.call(signal, event)
+            : listener.handleEvent(event);
+        notify().catch(report);
+      });
+    wrappers.set(listener, wrapper);
+    return wrapper;
+  };
+
+  const add: AddListener = (
+    type: string,
+    listener: Listener,
+    options?: Parameters<AddListener>[2],
+  ) => EventTarget.prototype.addEventListener.call(signal, type, wrap(listener), options);
+  const remove: EventTarget['removeEventListener'] = (type, listener, options) =>
+    EventTarget.prototype.removeEventListener.call(signal, type, wrap(listener), options);
+
+  Object.defineProperties(signal, {
+    addEventListener: { value: add, writable: true, configurable: true },
+    removeEventListener: { value: remove, writable: true, configurable: true },
+  });
+  return controller;
+}

@@ -72,7 +72,7 @@ export interface CallLimits {
   readonly timedOut?: () => Interruption;
 }
 
-/** What a request does, and what it answers if that goes wrong. `core/server/reply.ts` reads it. */
+/** What a request does, and what it answers if that goes wrong. `core/server/dispatcher.ts` reads it. */
 export interface Execution {
   /** Gets the invocation of the last entry used. `undefined` ends the exchange with nothing said. */
   run(invocation: Invocation | undefined): MaybePromise<MethodResult | undefined>;

@@ -17,11 +17,11 @@ import { isObject } from '../protocol/json.js';
 import { idOf, readMessage, type Message } from '../protocol/message.js';
 import { MODERN, serves, type Version } from '../protocol/versions.js';
 import { createRuntime } from './create-runtime.js';
-import { Dispatcher } from './dispatcher.js';
+import { Dispatcher, errorReply } from './dispatcher.js';
 import type { Extension, StartedServer } from './extension.js';
-import { errorReply } from './reply.js';
 
 const ignore: Method = () => ({ run: () => EMPTY });
+const noSessions: Method = () => ({ run: () => Promise.reject(notAllowed()) });
 
 /** The protocol's side of a server, as transports see it: a message in, a reply out. Never rejects. */
 export class Engine {
@@ -149,11 +149,9 @@ export class Engine {
   async #forSession(verb: string, method: Method, exchange: Exchange): Promise<Reply> {
     const message: Message = { kind: 'transport', method: verb, params: {} };
     try {
-      if (!this.#isLegacy(message, exchange)) {
-        const noSessions: Method = () => ({ run: () => Promise.reject(notAllowed()) });
-        return await this.#dispatcher.dispatch(this.#modern, noSessions, message, exchange);
-      }
-      return await this.#dispatcher.dispatch(this.#legacy, method, message, exchange);
+      return await (this.#isLegacy(message, exchange)
+        ? this.#dispatcher.dispatch(this.#legacy, method, message, exchange)
+        : this.#dispatcher.dispatch(this.#modern, noSessions, message, exchange));
     } catch (error) {
       return this.errorReply(error, exchange);
     }
