@@ -4,7 +4,7 @@ import type { McpContext } from '../call/context.js';
 import { isObject, isStringArray, type JsonObject, pick } from '../protocol/json.js';
 import { withErrorPrefix } from '../protocol/rules.js';
 import { checkerOf, typesOfKeyword } from '../schema/json-schema/checker.js';
-import { argumentReader } from '../schema/json-schema/convert.js';
+import { converterOf } from '../schema/json-schema/convert.js';
 import { headersOf } from '../schema/json-schema/headers.js';
 import { statedTypes } from '../schema/json-types.js';
 import type { InputSchema, Loss } from '../schema/schema.js';
@@ -69,7 +69,7 @@ export function shapeArguments(
   const check = withErrorPrefix('"args"', () =>
     checkerOf({ ...pick(json, ['$schema', '$defs']), properties: keywords, required: demanded }),
   );
-  const { convert } = argumentReader(() => json, { dropsUndeclared: false, keepsBlanks: true });
+  const convert = converterOf(() => json, { dropsUndeclared: false, keepsBlanks: true });
   const ownName = (name: string): string => ownNames.get(name) ?? name;
   const headers = headersOf(json).map(({ name, path: [first = '', ...rest] }) => ({
     name,

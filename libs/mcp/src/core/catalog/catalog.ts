@@ -4,7 +4,7 @@ import { quote } from '../protocol/json.js';
 import { checkOptions, type OptionRule } from '../protocol/rules.js';
 import { normalize } from '../uri-template/escapes.js';
 import { TemplateIndex } from '../uri-template/template-index.js';
-import type { UriVariables } from '../uri-template/values.js';
+import type { UriVariables } from '../uri-template/template.js';
 import { EntryList } from './entry-list.js';
 import type { Declaration, McpEntryOptions, ToolOptions } from './entry-options.js';
 import { PROMPT_RULES, RESOURCE_RULES, TOOL_RULES } from './entry-rules.js';

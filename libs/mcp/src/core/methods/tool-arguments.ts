@@ -4,8 +4,7 @@ import type { Limits } from '../call/limits.js';
 import { publishedPath } from '../catalog/argument-options.js';
 import { inputProperties } from '../catalog/entry.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
-import { type JsonObject, quote } from '../protocol/json.js';
-import { hostArgumentsIn } from '../schema/hosts/host-rules.js';
+import { type JsonObject, pick, quote } from '../protocol/json.js';
 import { MAX_PROBLEMS, pathTo } from '../schema/problems.js';
 import type { Loss, Problem } from '../schema/schema.js';
 import type { ServerOptions } from './options.js';
@@ -24,6 +23,12 @@ export interface ToolArguments {
 
 /** Looking for the nearest name takes time, so a longer one gets no suggestion. */
 const MAX_NAME_LENGTH = 64;
+
+/** The arguments that hosts add by themselves. A call that has one of `signs` may have `others`. */
+const HOST_ARGUMENTS = [
+  { host: 'n8n', signs: ['toolCallId', 'chatInput'], others: ['sessionId', 'action', 'tool'] },
+  { host: 'Cursor', signs: ['random_string'], others: [] },
+];
 
 export function readArguments(
   call: Call,
@@ -79,11 +84,13 @@ export function readArguments(
 }
 
 function withoutHostArguments(sent: JsonObject, { input }: ToolEntry): JsonObject {
-  const added = hostArgumentsIn(sent, Boolean(input?.json.additionalProperties))?.filter(
-    (key) => !Object.hasOwn(inputProperties(input), key),
-  );
-  if (!added) return sent;
-  return Object.fromEntries(Object.entries(sent).filter(([key]) => !added.includes(key)));
+  const host = HOST_ARGUMENTS.find(({ signs }) => signs.some((key) => key in sent));
+  if (!host) return sent;
+  // For a tool that takes any argument, `others` may be the model's own filters.
+  const added = [...host.signs, ...(input?.json.additionalProperties ? [] : host.others)];
+  const isKept = (key: string): boolean =>
+    !added.includes(key) || Object.hasOwn(inputProperties(input), key);
+  return pick(sent, Object.keys(sent).filter(isKept));
 }
 
 function pathOf({ keys, isPublished }: Loss, tool: ToolEntry): string {

@@ -6,6 +6,22 @@ import type { Problem, Verdict } from './schema.js';
  */
 export const MAX_PROBLEMS = 10_000;
 
+/**
+ * Whether `root` has many values or a long text. Smaller arguments are cheap to check in full, so
+ * the model hears of every problem.
+ */
+export function isLarge(root: unknown, maxValues = 1_000, maxLength = 1_000): boolean {
+  const values = [root];
+  for (const value of values) {
+    if (typeof value === 'string' && value.length > maxLength) return true;
+    if (typeof value !== 'object' || value === null) continue;
+    const members: unknown[] = Array.isArray(value) ? value : Object.values(value);
+    if (values.length + members.length > maxValues) return true;
+    values.push(...members);
+  }
+  return false;
+}
+
 export function pathTo(parent: string, key: string | number): string {
   if (typeof key === 'number') return `${parent}[${key}]`;
   return parent === '' ? key : `${parent}.${key}`;

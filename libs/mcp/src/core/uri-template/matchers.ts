@@ -1,123 +1,64 @@
+// Turns a template's parts into a graph of matchers without cycles.
 import { ESCAPED, normalize } from './escapes.js';
-import {
-  hasPairs,
-  isRequired,
-  isReserved,
-  type Expression,
-  type TemplatePart,
-  type Variable,
-} from './syntax.js';
-
-/**
- * `strict` accepts only what RFC 6570 expansion produces. `lenient` also accepts what people type.
- */
-export type Mode = 'strict' | 'lenient';
-
-/** For each mode, marks the symbols that a value can't hold. */
-export type Stops = Record<Mode, Uint8Array>;
+import { type Capture, END_OF_URI, type FoundValue, type Matcher } from './scan.js';
+import { isRequired, isReserved, pairSeparator } from './syntax.js';
+import type { Expression, TemplatePart, Variable } from './syntax.js';
 
 const RESERVED = ":/?#[]@!$&'()*+,;=";
-
-/** The tables are cached, because thousands of templates use the same few. */
-const shared = new Map<string, Stops>();
-
-/** One value of a variable, one item of its list, or with a `key` one of its pairs; still escaped. */
-export type RawValue = [variable: Variable, text: string, key?: string];
 
 /** Says whether the variable of this name, if it has `*`, may hold pairs in place of a list. */
 export type TakesPairs = (name: string) => boolean;
 
-/**
- * Matches a stretch of a URI: one of some fixed openings, and then free text if it has a capture.
- */
-export interface Matcher {
-  openings: readonly string[];
-  capture?: Capture;
-  /** Whether it starts as early as it can. Otherwise the previous matcher takes all that it can. */
-  eager?: boolean;
-  /** The matchers that may come next, the preferred one first. */
-  next: readonly Matcher[];
-}
-
-export interface Capture {
-  stops: Stops;
-  mayBeEmpty: boolean;
-  maxLength?: number;
-  /** Reads the whole text that the matcher took, its opening included. */
-  read: (text: string) => RawValue[];
-}
-
-export const END_OF_URI: Matcher = { openings: [], next: [] };
-
-/**
- * Turns a template's parts into a graph without cycles, and returns the matchers that may be first.
- */
-export function buildMatchers(
-  parts: readonly TemplatePart[],
-  takesPairs: TakesPairs,
-): readonly Matcher[] {
-  return groupPairs(parts).reduceRight<readonly Matcher[]>(
-    (next, group, index, groups) => {
-      if (typeof group === 'string') return [{ openings: [group], next }];
-      if (Array.isArray(group)) return [pairsMatcher(group, next, takesPairs), ...next];
-      const stops = lenientStops(group, groups.slice(0, index), groups.slice(index + 1).flat());
-      return valueMatchers(group, stops, next);
+/** Gives the matchers that may be first. */
+export function buildMatchers(parts: readonly TemplatePart[], takesPairs: TakesPairs): Matcher[] {
+  return parts.reduceRight<Matcher[]>(
+    (next, part, index) => {
+      if (typeof part === 'string') return [{ openings: [part], next }];
+      const separator = pairSeparator(part);
+      if (separator) return [pairsMatcher(part, separator, next, takesPairs), ...next];
+      const delimiters = delimitersOf(part, parts.slice(0, index), parts.slice(index + 1));
+      return valueMatchers(part, delimiters, next);
     },
     [END_OF_URI],
   );
 }
 
-type Pairs = [Expression, ...Expression[]];
-
-/** Joins `{?a}{&b}`, and `{;a}{;b}`, so that their pairs may come in any order. */
-export function groupPairs(parts: readonly TemplatePart[]): (TemplatePart | Pairs)[] {
-  const groups: (TemplatePart | Pairs)[] = [];
-  for (const part of parts) {
-    const last = groups.at(-1);
-    if (typeof part === 'string' || !hasPairs(part)) groups.push(part);
-    else if (Array.isArray(last) && part.operator === pairSeparator(last)) last.push(part);
-    else groups.push([part]);
-  }
-  return groups;
-}
-
-function pairSeparator([{ operator }]: Pairs): string {
-  return operator === ';' ? ';' : '&';
-}
-
-function pairsMatcher(group: Pairs, next: readonly Matcher[], takesPairs: TakesPairs): Matcher {
-  const [{ operator }, ...rest] = group;
-  const separator = pairSeparator(group);
+function pairsMatcher(
+  { operator, variables, continuations = [] }: Expression,
+  separator: string,
+  next: readonly Matcher[],
+  takesPairs: TakesPairs,
+): Matcher {
   const keyOf = ({ name }: Variable): string => normalize(name);
-  const declared = new Map(group.flatMap(({ variables }) => variables).map((v) => [keyOf(v), v]));
-  // Without `a`, `{?a}{&b}` expands to `&b=1`, with no question mark.
-  const continuations = operator === '?' ? rest.flatMap(({ variables }) => variables) : [];
-  const collectors = [...declared.values()].filter(
-    ({ explode, name }) => explode && takesPairs(name),
-  );
+  const declared = new Map(variables.map((variable) => [keyOf(variable), variable]));
+  const collectors = variables.filter(({ explode, name }) => explode && takesPairs(name));
 
-  function read(text: string): RawValue[] {
-    const others: [key: string, value: string][] = [];
-    const rawValues: RawValue[] = [];
-    const seen = new Set<Variable>();
+  function read(text: string): FoundValue[] {
+    const byKey = new Map<string, string[]>();
     for (const pair of text.slice(1).split(separator)) {
-      const equals = pair.indexOf('=');
-      const [key, value] =
-        equals < 0 ? [pair, ''] : [pair.slice(0, equals), pair.slice(equals + 1)];
-      const variable = declared.get(key);
-      if (!variable && key !== '') others.push([key, value]);
-      if (!variable || seen.has(variable)) continue;
-      if (!variable.explode) seen.add(variable);
-      rawValues.push([variable, value]);
+      const [key = ''] = pair.split('=', 1);
+      const texts = byKey.get(key) ?? [];
+      texts.push(pair.slice(key.length + 1));
+      if (key !== '') byKey.set(key, texts);
     }
     // RFC 6570 expands a map in `{?filters*}` to its own pairs, without the variable's name.
-    const collector = collectors.find((each) => !rawValues.some(([variable]) => variable === each));
-    if (!collector) return rawValues;
-    return rawValues.concat(others.map(([key, value]): RawValue => [collector, value, key]));
+    const collector = collectors.find((variable) => !byKey.has(keyOf(variable)));
+    const found: FoundValue[] = [];
+    const others = new Map<string, string | string[]>();
+    for (const [key, texts] of byKey) {
+      const variable = declared.get(key);
+      if (variable) found.push([variable, valueOf(variable, texts)]);
+      else if (collector) {
+        const value = valueOf({ ...collector, explode: texts.length > 1 }, texts);
+        others.set(decode(collector, key), value);
+      }
+    }
+    return collector && others.size > 0 ? [...found, [collector, toObject(others)]] : found;
   }
 
   const stops = stopsOf(operator === ';' ? '/?#' : '#', `${separator}=`, false);
   return {
+    // Without `a`, `{?a}{&b}` expands to `&b=1`, with no question mark.
     openings: [operator, ...continuations.map((variable) => `&${keyOf(variable)}=`)],
     capture: { stops, mayBeEmpty: true, read },
     eager: true,
@@ -125,9 +66,10 @@ function pairsMatcher(group: Pairs, next: readonly Matcher[], takesPairs: TakesP
   };
 }
 
-function lenientStops(
+/** The characters that end a value, even as people type it. */
+function delimitersOf(
   expression: Expression,
-  before: readonly (TemplatePart | Pairs)[],
+  before: readonly TemplatePart[],
   after: readonly TemplatePart[],
 ): string {
   if (isReserved(expression)) {
@@ -140,22 +82,18 @@ function lenientStops(
 }
 
 /** Any variable may be absent, so each has two matchers: as the first value, and as a later one. */
-function valueMatchers(
-  expression: Expression,
-  lenient: string,
-  next: readonly Matcher[],
-): Matcher[] {
+function valueMatchers(expression: Expression, delimiters: string, next: Matcher[]): Matcher[] {
   const { operator, variables } = expression;
   const required = isRequired(expression);
   const separator = operator === '.' || operator === '/' ? operator : ',';
 
   function matcher(variable: Variable, opening: string, following: readonly Matcher[]): Matcher {
     const { explode, maxLength } = variable;
-    const read = (text: string): RawValue[] => {
+    const read = (text: string): FoundValue[] => {
       const value = text.slice(opening.length);
-      return (explode ? value.split(separator) : [value]).map((item) => [variable, item]);
+      return [[variable, valueOf(variable, explode ? value.split(separator) : [value])]];
     };
-    const stops = stopsOf(lenient, explode ? separator : '', isReserved(expression));
+    const stops = stopsOf(delimiters, explode ? separator : '', isReserved(expression));
     return {
       openings: [opening],
       capture: { stops, mayBeEmpty: opening !== '', maxLength, read },
@@ -167,13 +105,31 @@ function valueMatchers(
   const first: Matcher[] = [];
   let following = next;
   for (const variable of variables.toReversed()) {
-    const later = matcher(variable, separator, following);
-    first.unshift(
-      operator === separator ? later : matcher(variable, required ? '' : operator, following),
-    );
-    following = [later, ...following];
+    first.unshift(matcher(variable, required ? '' : operator, following));
+    following = [matcher(variable, separator, following), ...following];
   }
   return required ? first : [...first, ...next];
+}
+
+/** All the texts for a variable that has `*`, and otherwise the first. */
+function valueOf(variable: Variable, texts: readonly string[]): string | string[] {
+  if (variable.explode) return texts.map((text) => decode(variable, text));
+  return decode(variable, texts[0] ?? '');
+}
+
+// `__proto__` is dropped, because code that copies the result by assignment would otherwise change
+// a prototype.
+export function toObject<Value>(members: Map<string, Value>): Record<string, Value> {
+  members.delete('__proto__');
+  return Object.fromEntries(members);
+}
+
+function decode({ name }: Variable, text: string): string {
+  try {
+    return text.includes('%') ? decodeURIComponent(text) : text;
+  } catch {
+    throw new URIError(`The value of "${name}" has a broken percent escape.`);
+  }
 }
 
 /**
@@ -181,22 +137,12 @@ function valueMatchers(
  * @param separators stand within the value, between its items or pairs.
  * @param reserved says that an expander leaves reserved characters as they are, as in `{+path}`.
  */
-function stopsOf(delimiters: string, separators: string, reserved: boolean): Stops {
-  const key = `${delimiters} ${separators} ${reserved}`;
-  let stops = shared.get(key);
-  if (!stops) {
-    const lenient = new Uint8Array(2 * ESCAPED);
-    for (const code of codesOf(delimiters)) lenient[code] = 1;
-    const strict = lenient.slice();
-    for (const code of codesOf(reserved ? `${RESERVED}%` : RESERVED)) {
-      strict[reserved ? ESCAPED + code : code] = 1;
-    }
-    for (const code of codesOf(separators)) strict[code] = lenient[code] = 0;
-    shared.set(key, (stops = { strict, lenient }));
+function stopsOf(delimiters: string, separators: string, reserved: boolean): Capture['stops'] {
+  const [strict, lenient] = [new Uint8Array(2 * ESCAPED), new Uint8Array(2 * ESCAPED)];
+  for (const code of Buffer.from(delimiters)) strict[code] = lenient[code] = 1;
+  for (const code of Buffer.from(reserved ? `${RESERVED}%` : RESERVED)) {
+    strict[reserved ? ESCAPED + code : code] = 1;
   }
-  return stops;
-}
-
-function codesOf(text: string): number[] {
-  return Array.from(text, (character) => character.charCodeAt(0));
+  for (const code of Buffer.from(separators)) strict[code] = lenient[code] = 0;
+  return { strict, lenient };
 }

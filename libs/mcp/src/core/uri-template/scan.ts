@@ -1,5 +1,34 @@
 import { symbolsOf } from './escapes.js';
-import { END_OF_URI, type Capture, type Matcher, type Mode, type RawValue } from './matchers.js';
+import type { Variable } from './syntax.js';
+
+/** `strict` accepts only what RFC 6570 expansion produces. `lenient` also accepts what people type. */
+type Mode = 'strict' | 'lenient';
+
+/** A list, or the pairs of a query, for a variable that has `*`, and a string for any other. */
+export type UriValue = string | string[] | Record<string, string | string[]>;
+
+export type FoundValue = [Variable, UriValue];
+
+/** Matches a stretch of a URI: one of some fixed openings, and then free text if it has a capture. */
+export interface Matcher {
+  openings: readonly string[];
+  capture?: Capture;
+  /** Whether it starts as early as it can. Otherwise the previous matcher takes all that it can. */
+  eager?: boolean;
+  /** The matchers that may come next, the preferred one first. */
+  next: readonly Matcher[];
+}
+
+export interface Capture {
+  /** For each mode, marks the symbols that a value can't hold. */
+  stops: Record<Mode, Uint8Array>;
+  mayBeEmpty: boolean;
+  maxLength?: number;
+  /** Decodes the whole text that the matcher took, its opening included. */
+  read: (text: string) => FoundValue[];
+}
+
+export const END_OF_URI: Matcher = { openings: [], next: [] };
 
 /** One flag for each position of the URI, its end included. */
 type Positions = Uint8Array;
@@ -21,8 +50,8 @@ export class Scan {
   }
 
   /** The values along the preferred path through the matchers, or `undefined` if none matches. */
-  rawValues(first: readonly Matcher[]): RawValue[] | undefined {
-    const found: RawValue[][] = [];
+  values(first: readonly Matcher[]): FoundValue[] | undefined {
+    const found: FoundValue[] = [];
     let position = this.choose(first, 0, 0);
     while (position && position.matcher !== END_OF_URI) {
       const { matcher, at } = position;
@@ -32,9 +61,9 @@ export class Scan {
       position = capture
         ? this.choose(matcher.next, capture.mayBeEmpty ? from : from + 1, this.reach(capture, from))
         : this.choose(matcher.next, from, from);
-      if (position && capture) found.push(capture.read(this.uri.slice(at, position.at)));
+      if (position && capture) found.push(...capture.read(this.uri.slice(at, position.at)));
     }
-    return position && found.flat();
+    return position && found;
   }
 
   /** The first of the matchers that can start between two positions, and where it starts. */

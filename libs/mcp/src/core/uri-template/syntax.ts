@@ -17,6 +17,8 @@ export interface Variable {
 export interface Expression {
   operator: Operator;
   variables: Variable[];
+  /** Of `{?a}{&b}`, which is one expression so that its pairs may come in any order: `b`. */
+  continuations?: Variable[];
 }
 
 /** A literal, in normal form, or an expression. */
@@ -60,15 +62,26 @@ export function parseParts(template: string): TemplatePart[] {
     return text;
   }
 
-  return template
-    .split(/\{([^{}]*)\}/)
-    .map((piece, index) => (index % 2 === 0 ? literal(piece) : expression(piece)))
-    .filter((part) => part !== '');
+  const parts: TemplatePart[] = [];
+  for (const [index, piece] of template.split(/\{([^{}]*)\}/).entries()) {
+    const part = index % 2 === 0 ? literal(piece) : expression(piece);
+    const last = parts.at(-1);
+    if (
+      typeof part === 'object' &&
+      typeof last === 'object' &&
+      part.operator === pairSeparator(last)
+    ) {
+      last.variables.push(...part.variables);
+      if (last.operator === '?') (last.continuations ??= []).push(...part.variables);
+    } else if (part !== '') parts.push(part);
+  }
+  return parts;
 }
 
-/** Whether the expression's values come as `name=value` pairs. */
-export function hasPairs({ operator }: Expression): boolean {
-  return operator === ';' || operator === '?' || operator === '&';
+/** What stands between the expression's `name=value` pairs, if its values come as such. */
+export function pairSeparator({ operator }: Expression): string | undefined {
+  if (operator === ';') return ';';
+  return operator === '?' || operator === '&' ? '&' : undefined;
 }
 
 /**

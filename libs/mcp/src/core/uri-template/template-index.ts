@@ -1,6 +1,5 @@
 import { normalize } from './escapes.js';
-import type { UriTemplate } from './template.js';
-import type { UriVariables } from './values.js';
+import type { UriTemplate, UriVariables } from './template.js';
 
 interface IndexedTemplate<T> {
   template: UriTemplate;
@@ -13,7 +12,8 @@ const GAP_IN_SEGMENT = -2;
 
 class TrieNode<T> {
   readonly edges = new Map<number, TrieNode<T>>();
-  entries: IndexedTemplate<T>[] = [];
+  /** By the template's text. */
+  entries?: Map<string, IndexedTemplate<T>>;
 }
 
 /**
@@ -31,23 +31,20 @@ export class TemplateIndex<T> {
       node.edges.set(edge, child);
       node = child;
     }
-    node.entries = [...without(node.entries, template), { template, value }];
+    (node.entries ??= new Map()).set(template.text, { template, value });
   }
 
   /** Removes the template with this text, if there is one. */
   delete(template: UriTemplate): void {
-    const trail: [parent: TrieNode<T>, edge: number, child: TrieNode<T>][] = [];
-    let node = this.root;
-    for (const edge of pathOf(template)) {
+    const path = pathOf(template);
+    const prune = (node: TrieNode<T>, depth: number): void => {
+      const edge = path[depth];
+      if (edge === undefined) return void node.entries?.delete(template.text);
       const child = node.edges.get(edge);
-      if (!child) return;
-      trail.push([node, edge, child]);
-      node = child;
-    }
-    node.entries = without(node.entries, template);
-    for (const [parent, edge, child] of trail.reverse()) {
-      if (child.entries.length === 0 && child.edges.size === 0) parent.edges.delete(edge);
-    }
+      if (child) prune(child, depth + 1);
+      if (!child?.entries?.size && !child?.edges.size) node.edges.delete(edge);
+    };
+    prune(this.root, 0);
   }
 
   /**
@@ -80,9 +77,9 @@ export class TemplateIndex<T> {
       for (let at = from; node; node = node.edges.get(uri.charCodeAt(at++))) {
         const narrow = node.edges.get(GAP_IN_SEGMENT);
         const wide = node.edges.get(GAP);
-        if ((!narrow && !wide && node.entries.length === 0) || seen.has(node)) continue;
+        if ((!narrow && !wide && !node.entries) || seen.has(node)) continue;
         seen.add(node);
-        for (const entry of node.entries) found.push(entry);
+        for (const entry of node.entries?.values() ?? []) found.push(entry);
         if (narrow) skip(narrow, at, '/');
         if (wide) skip(wide, at);
       }
@@ -108,13 +105,6 @@ function pathOf({ literals, pinned }: UriTemplate): number[] {
     for (let at = 0; at < literal.length; at++) path.push(literal.charCodeAt(at));
   }
   return path;
-}
-
-function without<T>(
-  entries: readonly IndexedTemplate<T>[],
-  { text }: UriTemplate,
-): IndexedTemplate<T>[] {
-  return entries.filter(({ template }) => template.text !== text);
 }
 
 /** A tie is settled by the templates' text, so the order in which they were added never matters. */

@@ -1,10 +1,11 @@
+import { isObject } from '../protocol/json.js';
 import { normalize } from './escapes.js';
-import { Scan } from './scan.js';
-import { groupPairs, buildMatchers, type TakesPairs } from './matchers.js';
-import { isRequired, isReserved, parseParts } from './syntax.js';
+import { buildMatchers, type TakesPairs, toObject } from './matchers.js';
+import { type FoundValue, Scan, type UriValue } from './scan.js';
+import { isRequired, isReserved, pairSeparator, parseParts } from './syntax.js';
 import type { Expression, TemplatePart, Variable } from './syntax.js';
-import { decodeValues } from './values.js';
-import type { UriVariables } from './values.js';
+
+export type UriVariables = Record<string, UriValue>;
 
 /** An RFC 6570 template, read backwards: from a URI to its variables. */
 export interface UriTemplate {
@@ -55,12 +56,33 @@ export function parseTemplate(text: string, takesPairs: TakesPairs = () => true)
       if (!normal.startsWith(prefix)) return undefined;
       // The strict scan runs first, so that leniency never changes how a properly expanded URI is
       // read.
-      const rawValues =
-        new Scan(normal, 'strict').rawValues(matchers) ??
-        new Scan(normal, 'lenient').rawValues(matchers);
-      return rawValues && decodeValues(rawValues);
+      const found =
+        new Scan(normal, 'strict').values(matchers) ?? new Scan(normal, 'lenient').values(matchers);
+      return found && variablesOf(found);
     },
   };
+}
+
+/** Gives nothing if a value is too long, or contradicts another. */
+function variablesOf(found: readonly FoundValue[]): UriVariables | undefined {
+  // A name may appear in several places, as in `{term:1}/{term}`. The longest value counts.
+  const values = new Map<string, UriValue>();
+  for (const [{ name }, value] of found) {
+    const known = values.get(name);
+    if (known === undefined || textOf(value).length > textOf(known).length) values.set(name, value);
+  }
+  const agrees = ([{ name, maxLength }, value]: FoundValue): boolean =>
+    textOf(values.get(name), maxLength) === textOf(value);
+  return found.every(agrees) ? toObject(values) : undefined;
+}
+
+/** A value as text, cut to `length`. RFC 6570 counts code points, each at most two code units. */
+function textOf(value: UriValue | undefined, length?: number): string {
+  const text = isObject(value) ? JSON.stringify(value) : String(value);
+  if (length === undefined) return text;
+  return Array.from(text.slice(0, 2 * length))
+    .slice(0, length)
+    .join('');
 }
 
 function pinnedOf(parts: readonly TemplatePart[]): number {
@@ -75,11 +97,10 @@ function pinnedOf(parts: readonly TemplatePart[]): number {
 function shapeOf(parts: readonly TemplatePart[]): string {
   const modifier = ({ explode, maxLength }: Variable): string =>
     explode ? '*' : `${maxLength ?? ''}`;
-  return groupPairs(parts)
-    .map((group) => {
-      if (typeof group === 'string') return group;
-      if (Array.isArray(group)) return `{${group[0].operator}}`;
-      return `{${group.operator}${group.variables.map(modifier).join()}}`;
+  return parts
+    .map((part) => {
+      if (typeof part === 'string') return part;
+      return `{${part.operator}${pairSeparator(part) ? '' : part.variables.map(modifier).join()}}`;
     })
     .join('');
 }

@@ -2,7 +2,7 @@ import { isHidden } from '../../core/catalog/argument-options.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { compileInput, customInput } from '../../core/schema/compile/compile.js';
 import type { Gaps } from '../../core/schema/dto/lenient.js';
-import { argumentReader } from '../../core/schema/json-schema/convert.js';
+import { converterOf } from '../../core/schema/json-schema/convert.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { InputSchema, Loss, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
@@ -66,7 +66,7 @@ export function argumentsOf(
   if (derived) checkFixedValues(list, options);
   // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
   const keepsBlanks = route.verb === 'PUT';
-  const { convert } = argumentReader(() => json, { dropsUndeclared: true, keepsBlanks });
+  const convert = converterOf(() => json, { dropsUndeclared: true, keepsBlanks });
   const isSent = (each: Argument): boolean => each.location === 'body' && !each.defaultsToPath;
   const finalList = keepsBlanks
     ? list.map((each) => ({ ...each, dropsNull: !isSent(each) && !each.isRequired }))

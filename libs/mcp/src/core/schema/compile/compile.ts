@@ -6,13 +6,15 @@ import { declaredDto } from '../dto/declared.js';
 import { publishDto, publishDtoList } from '../dto/publish.js';
 import { dtoValidator } from '../dto/validate.js';
 import { checkerOf } from '../json-schema/checker.js';
-import { argumentReader, lazyShape } from '../json-schema/convert.js';
+import { converterOf } from '../json-schema/convert.js';
 import { headersOf } from '../json-schema/headers.js';
 import { makePortable } from '../json-schema/portable.js';
+import { SchemaShape } from '../json-schema/schema-shape.js';
+import { findOversized } from '../json-schema/survey.js';
 import { memoize, memoizeByText } from '../memoize.js';
 import { hasTransforms, OutputShape, type Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
-import { verdictOf } from '../problems.js';
+import { isLarge, verdictOf } from '../problems.js';
 import {
   WrittenJson,
   type DtoClass,
@@ -46,10 +48,10 @@ export function compileInput(given: McpSchema, options: SchemaOptions = {}): Inp
   if (isStandardSchema(source)) return standardInput(source);
   if (isJsonSchema(source)) return plainInput(source);
   if (!isDtoClass(source)) throw notASchema(source, 'input');
-  // Only `validate` is made for each app, since it uses the app's validator instances.
+  const json = dtoJson(source);
+  // `validate` is made for each app, since it uses the app's validator instances.
   const validate = dtoValidator(source, options);
-  const { sizeFirst, shared } = dtoInput(source);
-  return { validate: sizeFirst(validate), ...shared };
+  return withErrorPrefix(source.name, () => inputOf(json, validate, { dropsUndeclared: true }));
 }
 
 /** Prepares the schema of what a handler returns. Throws on a developer's mistake. */
@@ -64,44 +66,41 @@ export function compileOutput(given: McpSchema): OutputSchema {
   throw new Error(`[${item.name}] needs a class-validator DTO. Use z.array(${item.name}.schema).`);
 }
 
-const dtoInput = memoize((type: DtoClass) => {
-  const json = publishDto(type, 'input');
-  const { sizeFirst, ...reader } = argumentReader(() => json, { dropsUndeclared: true });
-  return {
-    sizeFirst,
-    shared: { ...reader, ...withErrorPrefix(type.name, () => publishInput(json)) },
-  };
-});
+const dtoJson = memoize((type: DtoClass) => publishDto(type, 'input'));
 
 const standardInput = memoize((schema: StandardSchema): InputSchema => {
   const json = standardJson(schema, 'input');
-  const { sizeFirst, ...reader } = argumentReader(() => withZodRewrites(schema, json), {
-    dropsUndeclared: false,
-  });
-  return {
-    validate: sizeFirst(standardValidator(schema)),
-    ...publishInput(makePortable(json)),
-    ...reader,
-  };
+  const readAs = (): JsonObject => withZodRewrites(schema, json);
+  return inputOf(makePortable(json), standardValidator(schema), { readAs });
 });
 
 const plainInput = memoizeByText((json): InputSchema => {
   const check = checkerOf(json);
-  const { sizeFirst, ...reader } = argumentReader(() => json, { dropsUndeclared: false });
-  return {
-    validate: sizeFirst((args) => verdictOf(args, check(args))),
-    ...publishInput(json),
-    ...reader,
-  };
+  return inputOf(json, (args) => verdictOf(args, check(args)), {});
 });
 
-function publishInput(json: JsonObject): Pick<InputSchema, 'json' | 'headers'> {
+/** `readAs` gives the schema by which arguments are converted, if that is not the published one. */
+function inputOf(
+  json: JsonObject,
+  validate: InputSchema['validate'],
+  { dropsUndeclared = false, readAs = () => json },
+): InputSchema {
   if (json.type !== 'object') {
     throw new Error(
       'An input must have "type": "object" at its root, since arguments have names. Put any other value in a property.',
     );
   }
-  return { json, headers: headersOf(json) };
+  let read: JsonObject | undefined;
+  const schemaOf = (): JsonObject => (read ??= readAs());
+  return {
+    json,
+    headers: headersOf(json),
+    convert: converterOf(schemaOf, { dropsUndeclared }),
+    validate(args) {
+      const problem = isLarge(args) && findOversized(args, SchemaShape.of(schemaOf()));
+      return problem ? { ok: false, problems: [problem] } : validate(args);
+    },
+  };
 }
 
 const dtoOutput = memoize((type: DtoClass) => presentedOutput(type, publishDto(type, 'output')));
@@ -116,8 +115,8 @@ const plainOutput = memoizeByText((json) => checkedOutput(json));
 
 /** Gives a result as JSON, with only what the schema declares. */
 function presenter(json: JsonObject, declared?: Declared): (result: unknown) => unknown {
-  const schemaShape = lazyShape(() => json);
-  return (result) => toJson(result, OutputShape.of(schemaShape(), declared));
+  let shape: OutputShape | undefined;
+  return (result) => toJson(result, (shape ??= OutputShape.of(SchemaShape.of(json), declared)));
 }
 
 // A result is checked against the published schema itself, because a client will do the same.

@@ -1,5 +1,6 @@
 import { isObject, isStringArray, type JsonObject, pick } from '../../protocol/json.js';
 import { compileInput } from './compile.js';
+import { withInclusiveBounds } from '../hosts/host-rules.js';
 import { choicesOf, arrayOrEmpty, statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../schema.js';
@@ -60,7 +61,7 @@ function toField(schema: JsonObject): JsonObject | undefined {
     case 'number':
       return { type, ...labels, ...pick(schema, ['minimum', 'maximum']) };
     case 'integer':
-      return { type, ...labels, ...integerRange(schema) };
+      return { type, ...labels, ...pick(withInclusiveBounds(schema), ['minimum', 'maximum']) };
     case 'boolean':
       return { type, ...labels };
     case 'array': {
@@ -85,16 +86,4 @@ function toChoices(schema: JsonObject, keyword: 'oneOf' | 'anyOf'): JsonObject |
   const titleOf = (value: string): unknown =>
     options.find((option) => choicesOf(option)?.includes(value))?.title ?? value;
   return { [keyword]: values.map((value) => ({ const: value, title: titleOf(value) })) };
-}
-
-function integerRange(schema: JsonObject): JsonObject {
-  const { exclusiveMinimum: above, exclusiveMaximum: below, minimum, maximum } = schema;
-  const range = pick(schema, ['minimum', 'maximum']);
-  if (typeof above === 'number') {
-    range.minimum = Math.max(Math.floor(above) + 1, Number(minimum ?? -Infinity));
-  }
-  if (typeof below === 'number') {
-    range.maximum = Math.min(Math.ceil(below) - 1, Number(maximum ?? Infinity));
-  }
-  return range;
 }

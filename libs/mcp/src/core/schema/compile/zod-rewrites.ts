@@ -1,25 +1,23 @@
-import { isObject, type JsonObject } from '../../protocol/json.js';
+import type { JsonObject } from '../../protocol/json.js';
 import { withoutScopes } from '../json-schema/references.js';
-import { markRewritten } from '../json-schema/rewrites.js';
-import { memberOf, partsOf } from '../json-schema/subschemas.js';
+import { readingHints } from '../json-schema/rewrites.js';
+import { partsOf } from '../json-schema/subschemas.js';
 import { arrayOrEmpty } from '../json-types.js';
 import type { StandardSchema } from '../schema.js';
-import { standardReader, standardValidator } from '../standard-schema.js';
-import { convertLoosely } from '../zod-input.js';
+import { defOf, looseZodInput, standardReader, standardValidator } from '../standard-schema.js';
 
 /** Zod copies its JSON Schema at the end, so a part is found again by this keyword. */
 const MARK = 'x-rewriter';
+
+const INSIDE_REWRITER = { isRewritten: true, takesEmptyText: () => true };
 
 /**
  * The JSON Schema of an input, in which the parts that Zod rewrites before it checks them are
  * marked. It is `json` itself for a schema with no such part, and for that of another library.
  */
 export function withZodRewrites(schema: StandardSchema, json: JsonObject): JsonObject {
-  const standard = schema['~standard'];
-  const convert = memberOf(memberOf(standard, 'jsonSchema'), 'input');
-  if (standard.vendor !== 'zod' || typeof convert !== 'function') return json;
   const rewriters: StandardSchema[] = [];
-  const marked = convertLoosely(convert, ({ zodSchema, jsonSchema }) => {
+  const marked = looseZodInput(schema, ({ zodSchema, jsonSchema }) => {
     if (rewrites(zodSchema)) jsonSchema[MARK] = rewriters.push(zodSchema) - 1;
   });
   if (rewriters.length === 0 || !marked) return json;
@@ -28,9 +26,10 @@ export function withZodRewrites(schema: StandardSchema, json: JsonObject): JsonO
   for (const { schema: part } of partsOf(root).reverse()) {
     const rewriter = rewriters[Number(part[MARK])];
     if (!rewriter) continue;
-    for (const inner of partsOf(part)) markRewritten(inner.schema, { takesEmptyText: () => true });
-    markRewritten(part, {
-      takesEmptyText: () => mayPass(rewriter, ''),
+    for (const inner of partsOf(part)) readingHints.set(inner.schema, INSIDE_REWRITER);
+    readingHints.set(part, {
+      isRewritten: true,
+      takesEmptyText: () => mayPass(rewriter, '') || undefined,
       read: standardReader(rewriter),
     });
   }
@@ -45,11 +44,6 @@ function rewrites(part: unknown): boolean {
     (def.type === 'pipe' && defOf(def.in).type === 'transform') ||
     arrayOrEmpty(def.checks).some((check) => defOf(check).check === 'overwrite')
   );
-}
-
-function defOf(part: unknown): JsonObject {
-  const def = isObject(part) && isObject(part._zod) && part._zod.def;
-  return isObject(def) ? def : {};
 }
 
 function mayPass(schema: StandardSchema, value: unknown): boolean {

@@ -1,10 +1,100 @@
+// The keywords of a DTO's value, from its validators, `@McpField()` and Swagger.
 import { isDeepStrictEqual } from 'node:util';
 import type { JsonObject } from '../../protocol/json.js';
+import type { Direction } from '../dto-class.js';
+import { HEADER_KEYWORD } from '../json-schema/headers.js';
 import { arrayOrEmpty } from '../json-types.js';
+import { toJson } from '../output/to-json.js';
+import type { ValueType } from './value-type.js';
 
 const ANNOTATION = /^(title|description|examples|default|deprecated|\$comment|content\w+|x-.*)$/;
 const LOWER_BOUND = /^(min[A-Z]\w+|minimum|exclusiveMinimum)$/;
 const UPPER_BOUND = /^(max[A-Z]\w+|maximum|exclusiveMaximum)$/;
+
+interface KeywordContext {
+  readonly direction: Direction;
+  /** Whether a `@ValidateIf()` may turn the property's validators off. */
+  readonly isConditional: boolean;
+}
+
+/** The keywords of a value, besides those of its type and its members. */
+export function keywordsOf(value: ValueType, context: KeywordContext): JsonObject {
+  return mergeKeywords([validatorKeywords(value, context), statedKeywords(value)]);
+}
+
+/**
+ * The published keywords that no validator enforces, including those of nested array items, or
+ * `undefined` if there are none.
+ */
+export function unguardedKeywords(
+  value: ValueType,
+  context: KeywordContext,
+): JsonObject | undefined {
+  const fromValidators = validatorKeywords(value, context);
+  const guarded = context.isConditional ? { format: fromValidators.format } : fromValidators;
+  const stated = filterKeywords(
+    statedKeywords(value),
+    (keyword, said) =>
+      !isAnnotation(keyword) && !isDeepStrictEqual(said, Reflect.get(guarded, keyword)),
+  );
+  // `@IsEnum()` also lets in the names of an enum's numeric members.
+  const isEnumLoose = context.isConditional || value.types.length > 1;
+  const keywords = mergeKeywords([
+    stated,
+    { enum: isEnumLoose ? fromValidators.enum : undefined },
+    'item' in value ? { [itemKeywordOf(value)]: unguardedKeywords(value.item, context) } : {},
+  ]);
+  return Object.keys(keywords).length > 0 ? keywords : undefined;
+}
+
+function validatorKeywords(
+  value: ValueType,
+  { direction, isConditional }: KeywordContext,
+): JsonObject {
+  const type = value.kind === 'json' && value.types.length === 1 ? value.types[0] : undefined;
+  const expressed = value.validators
+    .filter(({ condition }) => !condition)
+    .map(({ builtIn, args }) => builtIn?.toKeywords(args ?? [], type) || {});
+  return filterKeywords(mergeKeywords(expressed), (keyword, said) => {
+    // A client checks a result against its `format`, which is stricter than most of these
+    // validators. So of the formats, an output publishes only `uuid`.
+    if (keyword === 'format') return direction === 'input' || said === 'uuid';
+    if (isConditional) return keyword === 'enum' || isAnnotation(keyword);
+    // class-validator compares objects by identity, so `uniqueItems` holds only for primitives. It
+    // also counts every field of an instance, so `minProperties` holds only for plain JSON.
+    if (keyword === 'uniqueItems') return 'item' in value && isPrimitive(value.item);
+    return keyword !== 'minProperties' || value.kind === 'json';
+  });
+}
+
+function statedKeywords(value: ValueType): JsonObject {
+  const { written, documented } = value;
+  const stated: JsonObject = {};
+  const state = (keyword: string, said: unknown): void => {
+    if (said instanceof RegExp) stated[keyword] = said.source;
+    else stated[keyword] = typeof said === 'string' || Number.isFinite(said) ? said : toJson(said);
+  };
+  for (const keyword in documented.keywords) state(keyword, documented.keywords[keyword]);
+  for (const keyword in written) {
+    const isOfStructure =
+      keyword === 'type' ||
+      keyword === 'nullable' ||
+      ('item' in value && keyword === itemKeywordOf(value));
+    if (!isOfStructure) state(keyword === 'header' ? HEADER_KEYWORD : keyword, written[keyword]);
+  }
+  return stated;
+}
+
+/** The keyword under which the schema of a collection's items stands. */
+export function itemKeywordOf({ kind }: ValueType): string {
+  return kind === 'map' ? 'additionalProperties' : 'items';
+}
+
+function isPrimitive({ kind, types }: ValueType): boolean {
+  return (
+    kind === 'json' && types.length > 0 && !types.includes('object') && !types.includes('array')
+  );
+}
 
 export function isAnnotation(keyword: string): boolean {
   return ANNOTATION.test(keyword);

@@ -1,9 +1,12 @@
 import 'reflect-metadata';
+import type { Direction } from '../dto-class.js';
+import { statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { transformerMetadataOf, typedProperties, type Typed } from '../transformer-metadata.js';
 import { isHiddenProperty } from './hidden.js';
-import { NO_VALIDATION, validationsOf, type Validation } from './property-validators.js';
+import { noValidation, validationsOf, type Validation } from './property-validators.js';
+import { acceptsAlone } from './run-validator.js';
 import { documentedProperties, UNDOCUMENTED, type Documented } from './swagger.js';
 
 /** All that decorators and the compiler have recorded about one property of a class. */
@@ -18,6 +21,15 @@ export interface Property extends Validation {
   /** The type that TypeScript emitted. */
   readonly design: unknown;
 }
+
+export interface Presence {
+  readonly isOptional: boolean;
+  readonly isNullable: boolean;
+  /** Whether a `@ValidateIf()` may turn the validators off for a value that is present. */
+  readonly isConditional: boolean;
+}
+
+const SOME_VALUES: readonly unknown[] = ['', 0, false, 'text', {}];
 
 export const propertiesOf = memoize((type: DtoClass): readonly Property[] => {
   const validations = validationsOf(type);
@@ -40,7 +52,47 @@ export const propertiesOf = memoize((type: DtoClass): readonly Property[] => {
       isHidden: isHiddenProperty(type, key),
       typed: typed.get(key),
       design: isMethod ? Reflect.getMetadata('design:returntype', type.prototype, key) : design,
-      ...(validations.get(key) ?? NO_VALIDATION),
+      ...(validations.get(key) ?? noValidation()),
     };
   });
 });
+
+/**
+ * Whether a property may be left out, or be null. Conditions are opaque functions, `@IsOptional()`
+ * among them, so they are tried on a few values to tell the common idioms apart.
+ */
+export function presenceOf(property: Property, direction: Direction): Presence {
+  const { key, conditions, validators, documented, written } = property;
+  const holdsFor = (value: unknown): boolean | undefined => {
+    try {
+      return conditions.every((holds) => holds({ [key]: value }, value));
+    } catch {
+      // The condition reads another property, so it is not one of the common idioms.
+      return undefined;
+    }
+  };
+  const isConditional = conditions.length > 0 && !SOME_VALUES.every(holdsFor);
+  const excusesOnlyNull = holdsFor(null) === false && holdsFor(undefined) === true;
+  // Swagger's metadata only documents a property, so it can't allow what a validator rejects.
+  const mayBe = (value: null | undefined): boolean =>
+    direction === 'output' ||
+    conditions.length > 0 ||
+    validators.every((validator) => acceptsAlone(validator, key, value));
+  return {
+    isConditional,
+    isOptional:
+      (conditions.length > 0 && !excusesOnlyNull) ||
+      (property.isAllowed === true && validators.length === 0) ||
+      (validators.length > 0 &&
+        validators.every(({ name, condition }) => name === 'isEmpty' || condition)) ||
+      (documented.isOptional === true && mayBe(undefined)),
+    isNullable:
+      isWrittenNullable(property) ||
+      (written.nullable !== false &&
+        (excusesOnlyNull || (documented.isNullable === true && mayBe(null)))),
+  };
+}
+
+export function isWrittenNullable({ written }: Property): boolean {
+  return written.nullable === true || statedTypes(written)?.includes('null') === true;
+}

@@ -7,7 +7,7 @@ import {
   type ValidatorOptions,
 } from 'class-validator';
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { isClass, isDtoClass, lineageOf } from '../dto-class.js';
+import { isClass, lineageOf } from '../dto-class.js';
 import type { DtoClass, McpSchema } from '../schema.js';
 import { isStandardSchema } from '../standard-schema.js';
 import { BUILT_INS, type BuiltIn } from './built-ins.js';
@@ -35,35 +35,42 @@ export interface PropertyValidator {
 
 /** What class-validator's decorators say of a property. */
 export interface Validation {
-  readonly validators: readonly PropertyValidator[];
+  validators: PropertyValidator[];
   /** The conditions of `@IsOptional()` and `@ValidateIf()`. Validators run only if all hold. */
-  readonly conditions: readonly Condition[];
-  readonly nested: { readonly each: boolean } | undefined;
-  readonly isAwaited: boolean;
-  readonly isAllowed: boolean;
+  conditions: Condition[];
+  nested?: { readonly each: boolean };
+  isAwaited?: true;
+  isAllowed?: true;
   /** The options of `@McpField()`. */
-  readonly written: JsonObject;
+  written: JsonObject;
 }
 
 /** A method that only hands its two arguments to the `validate` of an object in its closure. */
 const DELEGATION =
   /^[^(]*\(([\w$]+),\s*([\w$]+)\)\s*\{\s*return\s+(?!this\b|super\b)[\w$]+\.validate\(\1,\s*\2\);?\s*\}$/;
 
-export const NO_VALIDATION: Validation = toValidation([]);
+export function noValidation(): Validation {
+  return { validators: [], conditions: [], written: {} };
+}
 
 /** Gathers what `validate()` would apply to an instance of `type`, when given `options`. */
 export function validationsOf(
   type: DtoClass,
   options: ValidatorOptions = {},
 ): Map<string, Validation> {
-  const byProperty = new Map<string, ValidationMetadata[]>();
-  for (const metadata of metadataOf(type, options)) {
-    const earlier = byProperty.get(metadata.propertyName);
-    if (earlier) earlier.push(metadata);
-    else byProperty.set(metadata.propertyName, [metadata]);
-  }
   const validations = new Map<string, Validation>();
-  byProperty.forEach((all, key) => validations.set(key, toValidation(all)));
+  for (const metadata of metadataOf(type, options)) {
+    const { type: kind, propertyName, constraints } = metadata;
+    const found = validations.get(propertyName) ?? noValidation();
+    validations.set(propertyName, found);
+    if (kind === ValidationTypes.CUSTOM_VALIDATION) found.validators.push(toValidator(metadata));
+    else if (kind === ValidationTypes.IS_DEFINED) found.validators.unshift(toValidator(metadata));
+    else if (kind === ValidationTypes.CONDITIONAL_VALIDATION) found.conditions.push(constraints[0]);
+    else if (kind === ValidationTypes.NESTED_VALIDATION) found.nested ??= metadata;
+    else if (kind === ValidationTypes.PROMISE_VALIDATION) found.isAwaited = true;
+    else if (kind === ValidationTypes.WHITELIST) found.isAllowed = true;
+    else if (kind === MCP_FIELD) Object.assign(found.written, constraints[0]);
+  }
   return validations;
 }
 
@@ -93,37 +100,14 @@ function metadataOf(
   // which would make boot time quadratic.
   const byClass = metadataByClass();
   if (!byClass || strictGroups || groups?.length) {
-    return getMetadataStorage().getTargetValidationMetadatas(
-      type,
-      '',
-      always,
-      strictGroups,
-      groups,
-    );
+    const storage = getMetadataStorage();
+    return storage.getTargetValidationMetadatas(type, '', always, strictGroups, groups);
   }
   const lineage = lineageOf(type).map((owner): ValidationMetadata[] => byClass.get(owner) ?? []);
   const own = lineage.pop() ?? [];
   const isOverridden = ({ propertyName, type: kind }: ValidationMetadata): boolean =>
     own.some((mine) => mine.propertyName === propertyName && mine.type === kind);
   return [...lineage.flat().filter((inherited) => !isOverridden(inherited)), ...own];
-}
-
-function toValidation(all: readonly ValidationMetadata[]): Validation {
-  const ofKind = (kind: string): ValidationMetadata[] => all.filter(({ type }) => type === kind);
-  const [nested] = ofKind(ValidationTypes.NESTED_VALIDATION);
-  const validators = ofKind(ValidationTypes.IS_DEFINED).concat(
-    ofKind(ValidationTypes.CUSTOM_VALIDATION),
-  );
-  return {
-    validators: validators.map(toValidator),
-    conditions: ofKind(ValidationTypes.CONDITIONAL_VALIDATION).map(
-      ({ constraints }) => constraints[0],
-    ),
-    nested: nested && { each: nested.each },
-    isAwaited: ofKind(ValidationTypes.PROMISE_VALIDATION).length > 0,
-    isAllowed: ofKind(ValidationTypes.WHITELIST).length > 0,
-    written: Object.assign({}, ...ofKind(MCP_FIELD).map(({ constraints }) => constraints[0])),
-  };
 }
 
 function toValidator(metadata: ValidationMetadata): PropertyValidator {
@@ -161,8 +145,7 @@ function wrappedConstraint(type: DtoClass): ValidatorConstraintInterface | undef
 
 /** Gives the static `schema` of a class that has one, as nestjs-zod's `createZodDto` makes them. */
 export function carriedSchema(source: McpSchema): McpSchema {
-  if (!isDtoClass(source) || !('schema' in source) || !isStandardSchema(source.schema))
-    return source;
+  if (!isClass(source) || !('schema' in source) || !isStandardSchema(source.schema)) return source;
   if (validationsOf(source).size === 0) return source.schema;
   throw new Error(
     `${source.name} has a static "schema" and also validators or @McpField(), and only one of the two can hold. Remove the other.`,

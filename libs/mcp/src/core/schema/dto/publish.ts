@@ -1,138 +1,115 @@
 import { createHash } from 'node:crypto';
-import { settleEmptyText } from '../json-schema/empty-text.js';
-import { memoize } from '../memoize.js';
-import { markRewritten } from '../json-schema/rewrites.js';
-import { transformerMetadataOf } from '../transformer-metadata.js';
-import { takesEmptyText } from './empty-text.js';
-import { propertiesOf } from './properties.js';
-import { isObject, type JsonObject } from '../../protocol/json.js';
+import { isObject, type JsonObject, pick } from '../../protocol/json.js';
+import type { Direction } from '../dto-class.js';
+import { enforce } from '../json-schema/enforced.js';
+import { readingHints } from '../json-schema/rewrites.js';
 import { arrayOrEmpty } from '../json-types.js';
 import type { DtoClass } from '../schema.js';
-import { keywordsOf } from './value-keywords.js';
-import type { Direction } from '../dto-class.js';
-import { fieldsOf, type Field } from './fields.js';
-import { filterKeywords, isAnnotation, mergeKeywords } from './keywords.js';
-import { BIGINT, readerOf } from './read.js';
-import type { Union, ValueType } from './value-type.js';
+import { type Field, fieldsOf, takesEmptyText } from './fields.js';
+import { filterKeywords, isAnnotation, keywordsOf, mergeKeywords } from './keywords.js';
+import { propertiesOf } from './properties.js';
+import { BIGINT } from './read.js';
+import type { ValueType } from './value-type.js';
 
-/** Stands in where a DTO shows too little at run time, which is otherwise an error. */
-export interface Leniency {
+/** How the classes of one schema are seen. A route's pipes see them in a way of their own. */
+export interface DtoView {
+  /** Gives the same list each time, by which a class is known again. */
   fieldsOf(type: DtoClass): readonly Field[];
-  /** The schema of a class that has no fields. */
-  describeOpaque(type: DtoClass, cause: Error): JsonObject;
-  /** What applies to the classes inside a field. */
-  inside(field: Field): Leniency;
-  /** Notes on a field's schema what is checked of it. */
-  mark(schema: JsonObject, type: DtoClass, field: Field): void;
+  /** The schema of a class that has no fields, which is otherwise an error. */
+  describeOpaque?(type: DtoClass, cause: Error): JsonObject;
+  /** The view of the classes inside a field that has no `@ValidateNested()`. */
+  readonly unchecked?: DtoView;
 }
 
 /** Related entities reach each other on exponentially many paths, so their copies are limited. */
 const MAX_COPIES = 200;
 
 /** The JSON Schema of a DTO. A class goes under `$defs` if it is recursive, or past `MAX_COPIES`. */
-export function publishDto(type: DtoClass, direction: Direction, leniency?: Leniency): JsonObject {
-  const publisher = new Publisher(direction, leniency);
-  const schema = publisher.dto(type, type.name);
-  return publisher.withDefinitions(publisher.inline(type, schema));
+export function publishDto(type: DtoClass, seenAs: Direction | DtoView): JsonObject {
+  const view = typeof seenAs === 'string' ? { fieldsOf: fieldsOf[seenAs] } : seenAs;
+  const publisher = new Publisher();
+  const schema = publisher.dto(type, view);
+  return publisher.withDefinitions(publisher.definitions.get(view.fieldsOf(type)) ?? schema);
 }
 
 /** The JSON Schema of an output that is an array of a DTO. */
 export function publishDtoList(type: DtoClass): JsonObject {
-  const publisher = new Publisher('output');
-  return publisher.withDefinitions({ type: 'array', items: publisher.dto(type, type.name) });
+  const publisher = new Publisher();
+  const items = publisher.dto(type, { fieldsOf: fieldsOf.output });
+  return publisher.withDefinitions({ type: 'array', items });
 }
 
-/** What is checked of a class differs by leniency, so each leniency shares a definition of its own. */
-const keysUnder = memoize((_leniency: Leniency) => memoize((_type: DtoClass) => ({})));
-
 class Publisher {
-  private readonly open = new Set<DtoClass>();
-  private readonly published = new Set<DtoClass>();
+  readonly definitions = new Map<readonly Field[], JsonObject>();
+  private readonly names = new Map<readonly Field[], string>();
+  /** The classes that have been met, and whether their schema is still being made. */
+  private readonly isOpen = new Map<readonly Field[], boolean>();
   private copies = 0;
-  private readonly names = new Map<object, string>();
-  private readonly definitions = new Map<object, JsonObject>();
 
-  constructor(
-    private readonly direction: Direction,
-    private leniency?: Leniency,
-  ) {}
-
-  dto(type: DtoClass, label: string, mayBeEmpty = false): JsonObject {
-    if (this.open.has(type) || this.definitions.has(type)) return this.reference(type);
-    const sharedKey = this.leniency ? keysUnder(this.leniency)(type) : type;
-    if (this.definitions.has(sharedKey)) return this.reference(type, sharedKey);
-    const fields = this.fieldsOf(type);
-    const hidesAny = (): boolean => propertiesOf(type).some(({ isHidden }) => isHidden);
-    if (fields.length === 0 && !mayBeEmpty && !hidesAny()) {
-      if (this.leniency) return this.leniency.describeOpaque(type, showsNothing(type, label));
+  dto(type: DtoClass, view: DtoView, label = type.name, mayBeEmpty = false): JsonObject {
+    const fields = view.fieldsOf(type);
+    if (this.isOpen.get(fields) || this.definitions.has(fields)) return this.reference(fields);
+    if (
+      fields.length === 0 &&
+      !mayBeEmpty &&
+      !propertiesOf(type).some(({ isHidden }) => isHidden)
+    ) {
+      if (view.describeOpaque) return view.describeOpaque(type, showsNothing(type, label));
       throw showsNothing(type, label);
     }
-    // The reader is built now, so that a faulty keyword fails the boot and not the first call.
-    if (this.direction === 'input' && !this.leniency) readerOf(type);
-    const isShared = this.published.has(type) && ++this.copies > MAX_COPIES;
-    this.published.add(type);
-    this.open.add(type);
+    const isShared = this.isOpen.has(fields) && ++this.copies > MAX_COPIES;
+    this.isOpen.set(fields, true);
     const properties = Object.fromEntries(
-      fields.map((field) => [field.name, this.field(type, field)]),
+      fields.map((each) => [each.name, this.field(each, view)]),
     );
-    this.open.delete(type);
+    this.isOpen.set(fields, false);
     const required = fields.filter(({ isOptional }) => !isOptional).map(({ name }) => name);
     const schema = { type: 'object', properties, ...(required.length > 0 && { required }) };
-    if (!this.names.has(type) && !isShared) return schema;
-    const key = this.names.has(type) ? type : sharedKey;
-    this.definitions.set(key, schema);
-    return this.reference(type, key);
-  }
-
-  inline(type: DtoClass, schema: JsonObject): JsonObject {
-    return this.definitions.get(type) ?? schema;
+    if (!this.names.has(fields) && !isShared) return schema;
+    this.definitions.set(fields, schema);
+    return this.reference(fields);
   }
 
   withDefinitions(root: JsonObject): JsonObject {
     if (this.names.size === 0) return root;
-    const entries = [...this.names].map(([key, name]) => [name, this.definitions.get(key)]);
+    const entries = [...this.names].map(([fields, name]) => [name, this.definitions.get(fields)]);
     return { ...root, $defs: Object.fromEntries(entries) };
   }
 
-  private fieldsOf(type: DtoClass): readonly Field[] {
-    return this.leniency?.fieldsOf(type) ?? fieldsOf[this.direction](type);
-  }
-
-  private reference(type: DtoClass, key: object = type): JsonObject {
-    if (!this.names.has(key)) {
-      let name = definitionName(this.fieldsOf(type));
+  private reference(fields: readonly Field[]): JsonObject {
+    if (!this.names.has(fields)) {
+      let name = definitionName(fields);
       while ([...this.names.values()].includes(name)) name += '_';
-      this.names.set(key, name);
+      this.names.set(fields, name);
     }
-    return { $ref: `#/$defs/${this.names.get(key)}` };
+    return { $ref: `#/$defs/${this.names.get(fields)}` };
   }
 
-  private field(type: DtoClass, field: Field): JsonObject {
-    const { leniency } = this;
-    this.leniency = leniency?.inside(field);
-    const schema = mergeKeywords([this.value(field.value, field), { default: field.default }]);
-    this.leniency = leniency;
-    const published = field.isNullable ? orNull(schema) : schema;
-    if (this.direction === 'output') return published;
-    leniency?.mark(published, type, field);
-    if (transformerMetadataOf.input(type).transformerOf(field.property.key))
-      markRewritten(published);
-    if (field.isOptional) {
-      const canBeEmpty = takesEmptyText(type, field);
-      if (canBeEmpty !== undefined) settleEmptyText(published, canBeEmpty);
+  private field(field: Field, view: DtoView): JsonObject {
+    const own = this.value(
+      field.value,
+      field,
+      field.property.nested ? view : (view.unchecked ?? view),
+    );
+    if (field.default !== undefined) own.default = field.default;
+    const schema = field.isNullable ? orNull(own) : own;
+    if (field.enforced) enforce(schema, field.enforced);
+    if (field.direction === 'input' && (field.transform || field.isOptional)) {
+      const isRewritten = field.transform !== undefined;
+      readingHints.set(schema, { isRewritten, takesEmptyText: () => takesEmptyText(field) });
     }
-    return published;
+    return schema;
   }
 
-  private value(value: ValueType, field: Field): JsonObject {
-    const schema = mergeKeywords([this.structure(value, field), keywordsOf(value, field)]);
+  private value(value: ValueType, field: Field, view: DtoView): JsonObject {
+    const schema = mergeKeywords([this.structure(value, field, view), keywordsOf(value, field)]);
     if (Array.isArray(schema.enum) && schema.enum.length === 0) {
       throw new Error(`${field.property.label}: its lists of allowed values have none in common.`);
     }
     return schema;
   }
 
-  private structure(value: ValueType, field: Field): JsonObject {
+  private structure(value: ValueType, field: Field, view: DtoView): JsonObject {
     switch (value.kind) {
       case 'json':
         return { type: value.types.length > 1 ? value.types : value.types[0] };
@@ -142,32 +119,30 @@ class Publisher {
         return { type: 'string', pattern: BIGINT.source };
       case 'array':
       case 'set':
-        return { type: 'array', items: this.value(value.item, field) };
+        return { type: 'array', items: this.value(value.item, field, view) };
       case 'map':
-        return { type: 'object', additionalProperties: this.value(value.item, field) };
+        return { type: 'object', additionalProperties: this.value(value.item, field, view) };
       case 'dto':
-        return this.dto(value.type, field.property.label);
+        return this.dto(value.type, view, field.property.label);
       case 'union':
         return {
-          anyOf: [...value.variants].map(([name, type]) => this.variant(value, name, type)),
+          anyOf: [...value.variants].map(([name, type]) =>
+            withTag(this.dto(type, view, type.name, true), value.tag, name),
+          ),
         };
     }
   }
+}
 
-  private variant({ tag }: Union, name: unknown, type: DtoClass): JsonObject {
-    const schema = this.dto(type, type.name, true);
-    const { [tag]: own, ...others } = isObject(schema.properties) ? schema.properties : {};
-    const described = filterKeywords(
-      isObject(own) ? own : {},
-      (keyword) => keyword === 'description',
-    );
-    return {
-      ...schema,
-      type: 'object',
-      properties: { [tag]: { type: typeof name, enum: [name], ...described }, ...others },
-      required: [...new Set([tag, ...arrayOrEmpty(schema.required)])],
-    };
-  }
+function withTag(variant: JsonObject, tag: string, name: unknown): JsonObject {
+  const { [tag]: own, ...others } = isObject(variant.properties) ? variant.properties : {};
+  const described = pick(isObject(own) ? own : {}, ['description']);
+  return {
+    ...variant,
+    type: 'object',
+    properties: { [tag]: { type: typeof name, enum: [name], ...described }, ...others },
+    required: [...new Set([tag, ...arrayOrEmpty(variant.required)])],
+  };
 }
 
 // A recursive class is named after its fields, because a bundler may change its own name.

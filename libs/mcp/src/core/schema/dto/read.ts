@@ -1,16 +1,14 @@
 // Turns arguments into a DTO instance, and enforces the published keywords that no validator
 // checks.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { withErrorPrefix } from '../../protocol/rules.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
-import { checkerOf, type Checker } from '../json-schema/checker.js';
 import { flagFor, unreadableFlag } from '../json-schema/rewrites.js';
 import { admits, arrayOrEmpty, typeOfValue } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import { inWords, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
 import type { DtoClass, Problem } from '../schema.js';
 import { fieldsOf, type Field } from './fields.js';
-import { keywordsOf, unguardedKeywords } from './value-keywords.js';
+import { keywordsOf } from './keywords.js';
 import type { Union, ValueType } from './value-type.js';
 
 const DATE_TIME =
@@ -29,11 +27,7 @@ export class Findings {
   }
 
   add(path: string, message: string): void {
-    this.take({ path, message });
-  }
-
-  take(problem: Problem): void {
-    if (!this.isFull) this.problems.push(problem);
+    if (!this.isFull) this.problems.push({ path, message });
   }
 
   markInvalid(instance: object, key: string): void {
@@ -46,7 +40,7 @@ export class Findings {
   }
 }
 
-type DtoReader = (source: JsonObject, path: string, findings: Findings) => object;
+export type DtoReader = (source: JsonObject, path: string, findings: Findings) => object;
 type FieldReader = (source: JsonObject, instance: object, path: string, findings: Findings) => void;
 
 export const readerOf = memoize((type: DtoClass): DtoReader => {
@@ -59,13 +53,12 @@ export const readerOf = memoize((type: DtoClass): DtoReader => {
 });
 
 function fieldReader(type: DtoClass, field: Field): FieldReader {
-  const { name, value: valueType, isOptional, isNullable } = field;
+  const { name, value: valueType, isOptional, isNullable, transform, check } = field;
   const { key, typed } = field.property;
-  const metadata = transformerMetadataOf.input(type);
-  const transform = metadata.transformerOf(key);
   // As in class-transformer, the transform of an exposed property runs even when it is absent.
-  const transformAbsent = metadata.exposed.includes(key) ? transform : undefined;
-  const check = checkerFor(field);
+  const transformAbsent = transformerMetadataOf.input(type).exposed.includes(key)
+    ? transform
+    : undefined;
   let missing: string | undefined;
   return (source, instance, parent, findings) => {
     const sent = Object.hasOwn(source, name) ? source[name] : undefined;
@@ -78,7 +71,7 @@ function fieldReader(type: DtoClass, field: Field): FieldReader {
     } else if (sent !== null || !isNullable) {
       value = readValue(sent, valueType, path, findings);
       if (check && findings.problems.length === before) {
-        for (const problem of check(sent, path)) findings.take(problem);
+        findings.problems.push(...check(sent, path).slice(0, MAX_PROBLEMS - before));
       }
     }
     if (findings.problems.length > before || findings.isFull) findings.markInvalid(instance, key);
@@ -91,7 +84,7 @@ function fieldReader(type: DtoClass, field: Field): FieldReader {
         else value = read(flag);
       }
     }
-    if (sent !== undefined || value !== undefined) assign(instance, key, value);
+    if (isObject(instance) && (sent !== undefined || value !== undefined)) instance[key] = value;
   };
 }
 
@@ -150,20 +143,11 @@ function readVariant(sent: JsonObject, union: Union, path: string, findings: Fin
   return instance;
 }
 
-function assign(instance: object, key: string, value: unknown): void {
-  if (isObject(instance)) instance[key] = value;
-}
-
 function requirement(field: Field): string {
   const { enum: choices } = keywordsOf(field.value, field);
   if (Array.isArray(choices)) return `is required, and ${mustBeOneOf(choices)}`;
   const { types } = field.value;
   return types.length > 0 ? `is required, and must be ${inWords(types)}` : 'is required';
-}
-
-function checkerFor(field: Field): Checker | undefined {
-  const keywords = unguardedKeywords(field.value, field);
-  return keywords && withErrorPrefix(field.property.label, () => checkerOf(keywords));
 }
 
 /**

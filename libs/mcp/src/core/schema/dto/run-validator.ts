@@ -9,20 +9,20 @@ export function passes(
   args: ValidationArguments,
 ): MaybePromise<boolean> {
   const items = validator.each ? itemsOf(args.value) : undefined;
-  if (items) return allPass(items, validator, constraint, args);
-  const passed = runConstraint(validator, constraint, args.value, args);
-  return isThenable(passed) ? Promise.resolve(passed).then(Boolean) : Boolean(passed);
-}
-
-function allPass(
-  items: readonly unknown[],
-  validator: PropertyValidator,
-  constraint: ValidatorConstraintInterface,
-  args: ValidationArguments,
-): MaybePromise<boolean> {
+  if (!items) {
+    const passed = runConstraint(validator, constraint, args.value, args);
+    return isThenable(passed) ? Promise.resolve(passed).then(Boolean) : Boolean(passed);
+  }
   const results = items.map((item) => runConstraint(validator, constraint, item, args));
   if (!results.some(isThenable)) return results.every(Boolean);
   return Promise.all(results).then((settled) => settled.every(Boolean));
+}
+
+/** Tries a built-in validator on a value. One of the app's own is not run, and counts as passed. */
+export function acceptsAlone(validator: PropertyValidator, key: string, value: unknown): boolean {
+  if (!validator.builtIn || !validator.constraint) return true;
+  const args = { value, constraints: validator.args, object: {}, property: key, targetName: '' };
+  return passes(validator, validator.constraint, args) === true;
 }
 
 /** The message of a validator that failed, with class-validator's tokens filled in. */

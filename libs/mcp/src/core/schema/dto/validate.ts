@@ -1,15 +1,13 @@
 // Gives the same results as class-validator's `validate()`, but gathers a class's validators once.
 import { getFromContainer, type ValidatorConstraintInterface } from 'class-validator';
 import type { MaybePromise } from '../../protocol/json.js';
-import { SMALL } from '../json-schema/survey.js';
 import { memoize } from '../memoize.js';
-import { pathTo, verdictOf } from '../problems.js';
+import { isLarge, pathTo, verdictOf } from '../problems.js';
 import type { DtoClass, InputSchema, SchemaOptions, Verdict } from '../schema.js';
 import { classOf, isLiteral } from '../dto-class.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
-import { isWrittenNullable } from './presence.js';
-import { propertiesOf, type Property } from './properties.js';
-import { Findings, readerOf } from './read.js';
+import { isWrittenNullable, propertiesOf, type Property } from './properties.js';
+import { type DtoReader, Findings, readerOf } from './read.js';
 import { isConstraint, type PropertyValidator } from './property-validators.js';
 import { itemsOf, failureMessage, passes } from './run-validator.js';
 import { nestedClassOf } from './value-type.js';
@@ -26,14 +24,14 @@ interface PropertyCheck {
   readonly name: string;
   readonly skipsNull: boolean;
   readonly validators: readonly PropertyValidator[];
-  readonly sizeBounds: readonly PropertyValidator[];
   readonly descends: boolean;
 }
 
 export function dtoValidator(type: DtoClass, options: SchemaOptions): InputSchema['validate'] {
-  const read = readerOf(type);
+  let read: DtoReader | undefined;
   const findConstraint = constraintFinder(options);
   return (args) => {
+    read ??= readerOf(type);
     const findings = new Findings();
     return new ValidationRun(findings, findConstraint).judge(read(args, '', findings), type);
   };
@@ -53,11 +51,11 @@ const checksOf = memoize((type: DtoClass): readonly PropertyCheck[] =>
   propertiesOf(type).map((property) => {
     const isPublishedAsText = [property.written.type].flat().includes('string');
     const holdsDto = nestedClassOf(property) ?? property.typed?.options.discriminator;
-    const validators = validatorsOf(property);
     return {
       property,
-      validators,
-      sizeBounds: validators.filter(({ builtIn, name }) => builtIn && SIZE_BOUNDS.includes(name)),
+      validators: validatorsOf(property).toSorted(
+        (a, b) => Number(isSizeBound(b)) - Number(isSizeBound(a)),
+      ),
       targetName: type.name,
       name: transformerMetadataOf.input(type).nameOf(property.key),
       skipsNull: isWrittenNullable(property),
@@ -78,9 +76,8 @@ function validatorsOf({
   return validators.filter(({ builtIn, condition }) => !builtIn || condition);
 }
 
-function isLarge(value: unknown): boolean {
-  if (typeof value === 'string') return value.length > SMALL.textLength;
-  return Array.isArray(value) && (value.length > SMALL.values || value.some(isLarge));
+function isSizeBound({ builtIn, name }: PropertyValidator): boolean {
+  return builtIn !== undefined && SIZE_BOUNDS.includes(name);
 }
 
 class ValidationRun {
@@ -126,46 +123,30 @@ class ValidationRun {
     parent: string,
   ): void {
     if (value === null && check.skipsNull) return;
+    const { targetName, name } = check;
     const { key, conditions, nested } = check.property;
     let applies = true;
     for (const holds of conditions) applies &&= Boolean(holds(object, value));
     // A value that could not be read has been reported already. So only built-in validators with a
     // message of the developer's own still run on it.
     const isInvalid = this.findings.isInvalid(object, key);
-    if (applies && !isInvalid && isLarge(value)) {
-      // A bound under `@ValidateIf()` or after a `@Transform()` has not been looked at yet.
-      const before = this.findings.problems.length;
-      for (const bound of check.sizeBounds) this.runValidator(bound, object, check, value, parent);
-      if (this.findings.problems.length > before) return;
-    }
     for (const validator of applies ? check.validators : []) {
       if (isInvalid && !(validator.builtIn && validator.message)) continue;
-      this.runValidator(validator, object, check, value, parent);
+      if (validator.condition && !validator.condition(object, value)) continue;
+      const constraint = validator.constraint ?? this.findConstraint(validator.type);
+      const args = { targetName, property: key, object, value, constraints: validator.args };
+      const passed = passes(validator, constraint, args);
+      if (passed === true) continue;
+      const message = failureMessage.bind(undefined, validator, constraint, args, name);
+      this.report(passed, pathTo(parent, name), message);
+      // A bound under `@ValidateIf()` or after a `@Transform()` is seen only now. Bounds come first,
+      // so no costly validator has run on a value that is too large anyway.
+      if (isSizeBound(validator) && isLarge(value)) return;
     }
     if (check.descends && value !== undefined) {
       const mustBeDto = applies && nested !== undefined && !isInvalid;
-      this.checkNested(value, pathTo(parent, check.name), mustBeDto);
+      this.checkNested(value, pathTo(parent, name), mustBeDto);
     }
-  }
-
-  private runValidator(
-    validator: PropertyValidator,
-    object: object,
-    check: PropertyCheck,
-    value: unknown,
-    parent: string,
-  ): void {
-    if (validator.condition && !validator.condition(object, value)) return;
-    const { targetName, name, property } = check;
-    const constraint = validator.constraint ?? this.findConstraint(validator.type);
-    const args = { targetName, property: property.key, object, value, constraints: validator.args };
-    const passed = passes(validator, constraint, args);
-    if (passed === true) return;
-    this.report(
-      passed,
-      pathTo(parent, name),
-      failureMessage.bind(undefined, validator, constraint, args, name),
-    );
   }
 
   private report(passed: false | Promise<boolean>, path: string, message: () => string): void {

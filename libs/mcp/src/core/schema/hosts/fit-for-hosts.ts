@@ -3,11 +3,19 @@ import type { Direction } from '../dto-class.js';
 import { mapSubschemas, memberOf, partsOf } from '../json-schema/subschemas.js';
 import { arrayOrEmpty } from '../json-types.js';
 import { memoize } from '../memoize.js';
-import { type Violation, HOST_RULES, type HostRule } from './host-rules.js';
+import {
+  PART_RULES,
+  ROOT_RULES,
+  RULES_FOR_OUTPUT,
+  type SchemaLocation,
+  type SchemaRule,
+  TOOL_RULES,
+  type ToolText,
+} from './host-rules.js';
 
 /** Something in a tool that some hosts refuse. */
 export interface HostFinding {
-  /** The id of the rule in `HOST_RULES`. */
+  /** The rule's key in its table. */
   readonly rule: string;
   readonly subject: 'tool' | Direction;
   /** The location in the schema, as a JSON pointer. */
@@ -26,26 +34,10 @@ export interface FittedSchema {
 /** A looser schema under one of these can make the whole stricter. */
 const INVERTING = new Set(['not', 'if', 'oneOf', 'contains']);
 
-const RULES = Object.entries(HOST_RULES).map(([id, rule]) => ({ id, ...rule }));
-
-/** The checks of one kind. They are picked out once, since a boot may run them on many tools. */
-function checksOf<Kind extends 'tool' | 'root' | 'part'>(kind: Kind, subject?: Direction) {
-  return RULES.flatMap((rule) => {
-    const check = rule[kind];
-    return check && (subject !== 'output' || rule.coversOutput) ? [{ id: rule.id, check }] : [];
-  });
-}
-
-const TOOL_CHECKS = checksOf('tool');
-const SCHEMA_CHECKS = {
-  input: { ofRoot: checksOf('root'), ofParts: checksOf('part') },
-  output: { ofRoot: checksOf('root', 'output'), ofParts: checksOf('part', 'output') },
-};
-
-export function toolFindings(...tool: Parameters<Required<HostRule>['tool']>): HostFinding[] {
-  return TOOL_CHECKS.flatMap(({ id: rule, check }) => {
-    const violation = check(...tool);
-    return violation ? [{ rule, subject: 'tool', message: violation.message, isFixed: false }] : [];
+export function toolFindings(tool: ToolText, server: string): HostFinding[] {
+  return Object.entries(TOOL_RULES).flatMap(([rule, check]) => {
+    const message = check(tool, server);
+    return message ? [{ rule, subject: 'tool', message, isFixed: false }] : [];
   });
 }
 
@@ -56,27 +48,25 @@ export const fitForHosts: Readonly<Record<Direction, (json: JsonObject) => Fitte
 
 function fit(source: JsonObject, subject: Direction): FittedSchema {
   const findings: HostFinding[] = [];
-  const record = (
-    rule: string,
-    pointer: string,
-    { message, safe }: Violation,
-  ): JsonObject | undefined => {
-    findings.push({ rule, subject, pointer, message, isFixed: Boolean(safe) });
-    return safe || undefined;
-  };
-  const { ofRoot, ofParts } = SCHEMA_CHECKS[subject];
-  let root = source;
-  for (const { id, check } of ofRoot) {
-    const violation = check(root);
-    if (violation) root = record(id, '#', violation) ?? root;
-  }
-  const visit = (part: JsonObject, pointer: string, mayLoosen: boolean): JsonObject => {
-    const location = { root, pointer, mayLoosen };
-    let own = part;
-    for (const { id, check } of ofParts) {
-      const violation = check(own, location);
-      if (violation) own = record(id, pointer, violation) ?? own;
+  const apply = (
+    rules: Record<string, SchemaRule>,
+    part: JsonObject,
+    at: SchemaLocation,
+  ): JsonObject => {
+    let safest = part;
+    for (const rule in rules) {
+      if (subject === 'output' && !RULES_FOR_OUTPUT.includes(rule)) continue;
+      const violation = rules[rule]?.(safest, at);
+      if (!violation) continue;
+      const { message, safe } = violation;
+      findings.push({ rule, subject, pointer: at.pointer, message, isFixed: Boolean(safe) });
+      safest = safe || safest;
     }
+    return safest;
+  };
+  const root = apply(ROOT_RULES, source, { root: source, pointer: '#', mayLoosen: true });
+  const visit = (part: JsonObject, pointer: string, mayLoosen: boolean): JsonObject => {
+    const own = apply(PART_RULES, part, { root, pointer, mayLoosen });
     return mapSubschemas(own, (child, steps) =>
       visit(child, `${pointer}/${steps.join('/')}`, mayLoosen && !inverts(part, steps[0], root)),
     );

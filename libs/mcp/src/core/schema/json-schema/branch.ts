@@ -1,25 +1,50 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { memoize } from '../memoize.js';
-import { compilePattern } from './pattern.js';
-import { memberOf } from './subschemas.js';
-import {
-  choicesOf,
-  commonTypes,
-  JSON_TYPES,
-  arrayOrEmpty,
-  statedTypes,
-  type JsonType,
-} from '../json-types.js';
+import { compilePattern } from './formats.js';
+import { memberOf, resolveRef } from './subschemas.js';
+import { arrayOrEmpty, choicesOf, commonTypes, JSON_TYPES, statedTypes } from '../json-types.js';
 
 /** One way to satisfy a schema: the parts that then all apply, with no `$ref` or union left. */
 export type Branch = readonly JsonObject[];
 
-export function typesOfBranch(branch: Branch): readonly JsonType[] {
-  return branch.reduce<readonly JsonType[]>(
-    (types, part) => commonTypes(types, statedTypes(part) ?? JSON_TYPES),
-    JSON_TYPES,
+export const MAX_BRANCHES = 1_000;
+
+/** The ways to satisfy all of `schemas`, which are parts of `root`. */
+export function branchesOf(
+  root: JsonObject,
+  schemas: readonly unknown[],
+  within: readonly JsonObject[] = [],
+): Branch[] {
+  const ofOne = (schema: unknown): Branch[] => {
+    if (schema === false) return [];
+    if (!isObject(schema) || within.includes(schema)) return [[]];
+    const inside = [...within, schema];
+    const target = typeof schema.$ref === 'string' ? resolveRef(root, schema.$ref) : true;
+    const unions = [schema.anyOf, schema.oneOf]
+      .map(arrayOrEmpty)
+      .filter(({ length }) => length > 0)
+      .map((options) => options.flatMap((option) => branchesOf(root, [option], inside)));
+    const demanded = branchesOf(root, [target, ...arrayOrEmpty(schema.allOf)], inside);
+    return combine([[[schema]], demanded, ...unions]);
+  };
+  return combine(schemas.map(ofOne));
+}
+
+// The number of branches is the product of the unions' sizes. A union that would take it past the
+// limit is ignored, so its values stay as they were sent.
+function combine(unions: readonly Branch[][]): Branch[] {
+  return unions.reduce<Branch[]>(
+    (all, union) =>
+      all.length * union.length > MAX_BRANCHES
+        ? all
+        : all.flatMap((left) => union.map((right) => [...new Set([...left, ...right])])),
+    [[]],
   );
 }
+
+export const typesOfBranch = memoize((branch: Branch) =>
+  branch.map((part) => statedTypes(part) ?? JSON_TYPES).reduce(commonTypes, JSON_TYPES),
+);
 
 function propertiesOf({ properties }: JsonObject): JsonObject {
   return isObject(properties) ? properties : {};
@@ -110,13 +135,4 @@ function likenessTo(branch: Branch): (value: JsonObject) => 0 | 1 | 2 {
     }
     return required.every((key) => memberOf(value, key) !== undefined) ? 2 : 1;
   };
-}
-
-// Draft-07 spells `prefixItems` and `items` as `items` and `additionalItems`.
-export function prefixOf(part: JsonObject): readonly unknown[] {
-  return arrayOrEmpty(part.prefixItems ?? part.items);
-}
-
-export function restOf(part: JsonObject): unknown {
-  return Array.isArray(part.items) ? part.additionalItems : part.items;
 }

@@ -2,14 +2,19 @@ import type { Ajv, ErrorObject, KeywordDefinition, Options, ValidateFunction } f
 import type { Ajv2020 } from 'ajv/dist/2020.js';
 import { canonicalJson, isObject, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty, typeOfValue } from '../json-types.js';
-import { inWords, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
+import { inWords, isLarge, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
 import type { Problem } from '../schema.js';
-import { FORMATS } from './formats.js';
+import { compilePattern, FORMATS } from './formats.js';
 import { loadAjv2020, loadAjvDraft7 } from './load-ajv.cjs';
-import { compilePattern } from './pattern.js';
 import { References, withoutScopes } from './references.js';
-import { keysOfPointer, mapSubschemas, memberOf, partsOf, pointerTo } from './subschemas.js';
-import { sizeOf } from './survey.js';
+import {
+  hasPart,
+  keysOfPointer,
+  mapSubschemas,
+  memberOf,
+  partsOf,
+  pointerTo,
+} from './subschemas.js';
 
 /** How far from a whole number a quotient may be, so that `0.1 + 0.2` is a multiple of 0.1. */
 const TOLERANCE = 1e-9;
@@ -31,7 +36,7 @@ const DIALECTS = new Map<string, () => Dialect>([
 
 // Ajv takes quadratic time to gather every error under a `$ref`, so for a value that is larger than
 // this only the first error is reported.
-const ALL_ERRORS = { values: 2_000, textLength: Infinity };
+const MAX_VALUES_FOR_ALL_ERRORS = 2_000;
 
 const OPTIONS: Options = {
   strict: false,
@@ -72,7 +77,7 @@ export function checkerOf(schema: JsonObject): Checker {
     if (quick(value)) return [];
     const found = ({ errors }: ValidateFunction): Problem[] =>
       (errors ?? []).slice(0, MAX_PROBLEMS).map((error) => toProblem(error, value, path));
-    if (sizeOf(value, ALL_ERRORS).isMany)
+    if (isLarge(value, MAX_VALUES_FOR_ALL_ERRORS, Infinity))
       return found(quick).map((problem) => ({ ...problem, endsSearch: true }));
     thorough ??= compile(schema, dialect, true);
     thorough(value);
@@ -155,7 +160,7 @@ function compile(schema: JsonObject, dialect: Dialect, allErrors: boolean): Vali
     error: { message: ({ schema: divisor }) => `must be multiple of ${String(divisor)}` },
     validate: isMultipleOf,
   });
-  if (partsOf(schema).some((part) => arrayOrEmpty(part.schema.enum).length >= LONG_ENUM)) {
+  if (hasPart(schema, (part) => arrayOrEmpty(part.enum).length >= LONG_ENUM)) {
     ajv.removeKeyword('enum').addKeyword(ENUM_BY_LOOKUP);
   }
   // Ajv throws on an `$id` that comes twice, and follows only some kinds of `$dynamicRef`.

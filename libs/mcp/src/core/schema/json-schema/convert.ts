@@ -1,14 +1,13 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { type ParseBudget, parseLossless } from './lossless.js';
-import { ANYTHING, SchemaShape } from './schema-shape.js';
 import { admits, typeOfValue } from '../json-types.js';
-import { flagFor, unreadableFlag } from './rewrites.js';
 import type { InputSchema, Loss } from '../schema.js';
-import { oversizedIn } from './survey.js';
+import { type ParseBudget, parseLossless } from './lossless.js';
+import { flagFor, unreadableFlag } from './rewrites.js';
+import { ANYTHING, SchemaShape } from './schema-shape.js';
 
 interface ConversionOptions {
-  /** Whether a string is read as JSON where the schema rules out a string. */
-  readonly parsesText: boolean;
+  /** Whether a string stays one where the schema rules that out. Otherwise it is read as JSON. */
+  readonly keepsText?: boolean;
   readonly dropsUndeclared: boolean;
   /** Whether `null` and `""` stay where they would be read as "not given". */
   readonly keepsBlanks?: boolean;
@@ -24,41 +23,25 @@ const INEXACT =
 // A failed parse is slow, so parsing stops after this many. Such arguments fail validation anyway.
 const MAX_FAILED_PARSES = 1_000;
 
-/** What can be done with arguments by the shape of their schema, which is made on first use. */
-export interface ArgumentReader extends Pick<InputSchema, 'convert'> {
-  /** Makes a validator refuse large arguments by their size, before it spends time on them. */
-  readonly sizeFirst: (validate: InputSchema['validate']) => InputSchema['validate'];
-}
-
 /**
- * The result of `convert` shares no object with its source. The transport's limits have not been
+ * A converted value shares no object with its source. The transport's limits have not been
  * applied to JSON inside a string, so such JSON stays a string if it exceeds `maxDepth` or
  * `maxValues`.
  */
-export function argumentReader(
+export function converterOf(
   schemaOf: () => JsonObject,
-  reading: Omit<ConversionOptions, 'parsesText'>,
-): ArgumentReader {
-  const shape = lazyShape(schemaOf);
-  const options = { ...reading, parsesText: true };
-  return {
-    convert: (args, maxDepth, maxValues, losses) =>
-      new Conversion(options, maxDepth, maxValues, losses).object(args, shape(), 1),
-    sizeFirst: (validate) => (args) => {
-      const problem = oversizedIn(args, shape());
-      return problem ? { ok: false, problems: [problem] } : validate(args);
-    },
+  options: ConversionOptions,
+): InputSchema['convert'] {
+  let shape: SchemaShape | undefined;
+  return (args, maxDepth, maxValues, losses) => {
+    shape ??= SchemaShape.of(schemaOf());
+    return new Conversion(options, maxDepth, maxValues, losses).object(args, shape, 1);
   };
 }
 
 /** Removes from a result the properties that its schema does not declare. */
 export function pruned(json: unknown, shape: SchemaShape): unknown {
-  return new Conversion({ parsesText: false, dropsUndeclared: true }).value(json, shape, 0);
-}
-
-export function lazyShape(schemaOf: () => JsonObject): () => SchemaShape {
-  let shape: SchemaShape | undefined;
-  return () => (shape ??= SchemaShape.of(schemaOf()));
+  return new Conversion({ keepsText: true, dropsUndeclared: true }).value(json, shape, 0);
 }
 
 class Conversion implements ParseBudget {
@@ -120,7 +103,7 @@ class Conversion implements ParseBudget {
     ) {
       this.losses?.push({ kind: 'invalid', keys: [...this.keys], message: INEXACT });
     }
-    if (typeof value !== 'boolean' || !shape.isRewritten || !shape.read) return value;
+    if (typeof value !== 'boolean' || !shape.read) return value;
     const flag = flagFor(shape.read, value);
     if (flag === undefined)
       this.losses?.push({ kind: 'invalid', keys: [...this.keys], message: unreadableFlag(value) });
@@ -131,7 +114,7 @@ class Conversion implements ParseBudget {
   private standsForNothing(value: unknown, shape: SchemaShape): boolean {
     if (this.options.keepsBlanks) return false;
     if (value === null) return !shape.types.includes('null');
-    return value === '' && this.options.parsesText && !shape.takesEmptyText;
+    return value === '' && !this.options.keepsText && !shape.takesEmptyText;
   }
 
   private array(items: readonly unknown[], shape: SchemaShape, depth: number): unknown[] {
@@ -139,7 +122,7 @@ class Conversion implements ParseBudget {
   }
 
   private text(text: string, shape: SchemaShape, depth: number): unknown {
-    if (!this.options.parsesText || shape.types.includes('string')) return text;
+    if (this.options.keepsText || shape.types.includes('string')) return text;
     if (this.failedParses >= MAX_FAILED_PARSES) return text;
     const parsed = parseLossless(text, this.maxDepth - depth, this);
     if (parsed !== undefined && admits(shape.types, typeOfValue(parsed))) {

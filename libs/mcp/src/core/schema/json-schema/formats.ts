@@ -1,5 +1,8 @@
+// The keywords that describe a text: `format` and `pattern`.
 import type { Format } from 'ajv';
 import { fullFormats } from 'ajv-formats/dist/formats.js';
+import { isObject, type JsonObject } from '../../protocol/json.js';
+import { arrayOrEmpty, choicesOf } from '../json-types.js';
 
 // `url` is left out: JSON Schema has no such format, and its regular expression backtracks.
 const { url: _url, 'date-time': dateTime, ...others } = fullFormats;
@@ -16,3 +19,36 @@ export const FORMATS: Record<string, Format> = {
   ...others,
   'date-time': (text) => SURE_DATE_TIME.test(text) || isDateTime(text),
 };
+
+/** The formats that let `""` pass, among them those that are for numbers. */
+const MAY_BE_EMPTY =
+  /^(uri-(reference|template)|json-pointer|regex|byte|binary|password|int32|int64|float|double)$/;
+
+/** Whether `source` is a pattern as JSON Schema reads one: with the `u` flag. */
+export function isPortablePattern(source: string): boolean {
+  try {
+    return new RegExp(source, 'u').unicode;
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Compiles a pattern, without the `u` flag if need be: that flag forbids escapes such as `\_`,
+ * which are common in hand-written schemas.
+ */
+export function compilePattern(source: string): RegExp {
+  return new RegExp(source, isPortablePattern(source) ? 'u' : '');
+}
+
+/** Whether a schema's own keywords, its type aside, rule out `""`. */
+export function refusesEmptyText(schema: JsonObject): boolean {
+  const { minLength, pattern, format, not } = schema;
+  return (
+    choicesOf(schema)?.includes('') === false ||
+    Number(minLength) > 0 ||
+    (typeof pattern === 'string' && !compilePattern(pattern).test('')) ||
+    (typeof format === 'string' && Object.hasOwn(FORMATS, format) && !MAY_BE_EMPTY.test(format)) ||
+    (isObject(not) && Object.keys(not).length === 1 && arrayOrEmpty(choicesOf(not)).includes(''))
+  );
+}

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty, statedTypes } from '../json-types.js';
 import { flatten } from './references.js';
-import { isRecursive, mapSubschemas, partsOf, resolveRef } from './subschemas.js';
+import { hasPart, isRecursive, mapSubschemas, resolveRef } from './subschemas.js';
 
 const ANNOTATION =
   /^(title|description|examples|default|deprecated|(read|write)Only|\$comment|id|x-.*)$/;
@@ -19,7 +19,7 @@ const INDEPENDENT =
 export function makePortable(source: JsonObject): JsonObject {
   const { $schema: _dialect, ...root } = flatten(source);
   // Even an empty `items` evaluates every item, and would leave `unevaluatedItems` none to judge.
-  const mayAddItems = partsOf(root).every(({ schema }) => schema.unevaluatedItems === undefined);
+  const mayAddItems = !hasPart(root, (part) => part.unevaluatedItems !== undefined);
   const rewrite = (schema: JsonObject, isRoot = false): JsonObject => {
     const { $ref, $defs: _defs, ...own } = schema;
     const copy = mapSubschemas(own, (child) => rewrite(child));

@@ -1,6 +1,6 @@
 import { isObject, pick, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty } from '../json-types.js';
-import { isPointer, keysOfPointer, mapSubschemas, memberOf, partsOf } from './subschemas.js';
+import { hasPart, isPointer, mapSubschemas, resolveRef } from './subschemas.js';
 
 // Resolves references as JSON Schema does: against the nearest `$id`, and never by fetching.
 
@@ -51,7 +51,7 @@ export class References {
 
   #within(resource: Resource, fragment: string): unknown {
     if (fragment !== '' && !fragment.startsWith('/')) return resource.anchors.get(fragment);
-    return keysOfPointer(decodeURIComponent(fragment)).reduce<unknown>(memberOf, resource.schema);
+    return resolveRef(resource.schema, `#${fragment}`);
   }
 
   #open(schema: JsonObject, base: string): Resource {
@@ -83,9 +83,10 @@ export class References {
 }
 
 /** Whether the meaning of a reference in `root` may depend on where it is written or reached. */
-export function hasScopes(root: JsonObject): boolean {
-  return partsOf(root).some(
-    ({ schema }) =>
+function hasScopes(root: JsonObject): boolean {
+  return hasPart(
+    root,
+    (schema) =>
       schema.$dynamicRef !== undefined ||
       (typeof schema.$ref === 'string' && !isPointer(schema.$ref)) ||
       (schema !== root && NAMING.some((keyword) => schema[keyword] !== undefined)),
@@ -166,7 +167,7 @@ export function embedded(
   schema: JsonObject,
   pointer: string,
 ): { $schema: unknown; inner: unknown } {
-  const { $schema, ...inner } = hasScopes(schema) ? flatten(schema) : schema;
+  const { $schema, ...inner } = withoutScopes(schema);
   const moveReference = (key: string, value: unknown): unknown => {
     const isLocal = key === '$ref' && typeof value === 'string' && /^#(\/|$)/.test(value);
     return isLocal ? `${pointer}${value.slice(1)}` : value;

@@ -4,12 +4,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { JsonObject } from '../../protocol/json.js';
 
-export interface Rewrite {
-  /** Whether the code makes something valid of `""`. It is asked only once a client sends that. */
-  readonly takesEmptyText?: () => boolean;
-  /** What the code makes of a value. */
+/** What the source of a schema knows of a value, and its keywords don't say. */
+export interface ReadingHint {
+  /** Whether the app's own code may change the value before it is checked. */
+  readonly isRewritten: boolean;
+  /** Whether `""` can be valid, or `undefined` if the keywords tell. Asked once a client sends it. */
+  readonly takesEmptyText: () => boolean | undefined;
+  /** What the app's code makes of a value. */
   readonly read?: (value: unknown) => unknown;
 }
+
+export const readingHints = new WeakMap<JsonObject, ReadingHint>();
 
 /** The texts for `false` and `true`. Under implicit conversion, only `''` becomes `false`. */
 export const SPELLINGS = [
@@ -17,16 +22,6 @@ export const SPELLINGS = [
   ['0', '1'],
   ['', 'true'],
 ] as const;
-
-const rewrites = new WeakMap<JsonObject, Rewrite>();
-
-export function markRewritten(schema: JsonObject, rewrite: Rewrite = {}): void {
-  rewrites.set(schema, rewrite);
-}
-
-export function rewriteOf(schema: JsonObject): Rewrite | undefined {
-  return rewrites.get(schema);
-}
 
 /**
  * Code that was written for a URL, such as `value === 'true'`, can't tell `true` from `false`. This

@@ -1,66 +1,78 @@
-import { isObject, type JsonObject } from '../../protocol/json.js';
+import type { JsonObject } from '../../protocol/json.js';
+import { arrayOrEmpty, type JsonType } from '../json-types.js';
+import { memoize } from '../memoize.js';
 import {
   allowsKey,
   bestFitAmong,
+  type Branch,
+  branchesOf,
+  MAX_BRANCHES,
   namedSchemas,
   namesIn,
   patternsOf,
-  prefixOf,
   requiredBy,
-  restOf,
   typesOfBranch,
-  type Branch,
 } from './branch.js';
-import { refusesEmptyText } from './empty-text.js';
+import { refusesEmptyText } from './formats.js';
 import { withoutScopes } from './references.js';
-import { type Rewrite, rewriteOf } from './rewrites.js';
-import { resolveRef } from './subschemas.js';
-import { arrayOrEmpty, type JsonType } from '../json-types.js';
+import { type ReadingHint, readingHints } from './rewrites.js';
 
 interface Member {
   readonly shape: SchemaShape;
   readonly required: boolean;
 }
 
-const UPPER_BOUNDS = { string: 'maxLength', array: 'maxItems', object: 'maxProperties' } as const;
+/** The shapes of one schema. They are shared, so that a recursive type has a finite number. */
+interface Family {
+  readonly root: JsonObject;
+  readonly partIds: Map<JsonObject, number>;
+  readonly shapes: Map<string, SchemaShape>;
+}
 
-const MAX_BRANCHES = 1_000;
 const MAX_SHAPES = 10_000;
 
 /** What a schema says of the types and members of a value, seen through references and unions. */
 export class SchemaShape {
   readonly types: readonly JsonType[];
-  /** Whether the app's own code may change the value before it is checked. */
+  /** The properties that the schema names. */
+  readonly names: readonly string[];
+  /** The greatest size that a value of each type may have. */
+  readonly maxSize: Readonly<Record<'string' | 'array' | 'object', number>>;
+  /** Whether the schema says nothing of the value. */
+  readonly isOpen: boolean;
   readonly isRewritten: boolean;
+  readonly read: ReadingHint['read'];
   private readonly objects: readonly Branch[];
-  private readonly patterns: readonly RegExp[];
+  private readonly patterns: readonly { pattern: RegExp }[];
   private readonly narrowed = new Map<string, SchemaShape>();
-  private readonly others = new Map<string, SchemaShape | undefined>();
+  private readonly others = new Map<string, SchemaShape | false>();
   private bestFit?: (value: JsonObject) => number[];
-  private required?: ReadonlySet<string>;
   private members?: ReadonlyMap<string, Member>;
   private items?: readonly SchemaShape[];
-  private readonly bounds: Partial<Record<keyof typeof UPPER_BOUNDS, number>> = {};
   private canBeEmpty?: boolean;
-  private named?: string[];
 
-  static of(root: JsonObject): SchemaShape {
-    const flat = withoutScopes(root);
-    const shapes = new ShapeCache(flat);
-    return shapes.get(shapes.expand([flat]));
-  }
+  static readonly of = memoize((schema: JsonObject): SchemaShape => {
+    const root = withoutScopes(schema);
+    return shapeOf(branchesOf(root, [root]), { root, partIds: new Map(), shapes: new Map() });
+  });
 
   constructor(
     private readonly branches: readonly Branch[],
-    private readonly shapes: ShapeCache,
+    private readonly family: Family,
   ) {
+    const hints = branches.flat().flatMap((part) => readingHints.get(part) ?? []);
     this.types = [...new Set(branches.flatMap(typesOfBranch))];
-    this.isRewritten = branches.some((branch) => branch.some(rewriteOf));
-    this.objects = this.branchesOf('object');
-    this.patterns = this.objects
-      .flat()
-      .flatMap(patternsOf)
-      .map(({ pattern }) => pattern);
+    this.objects = this.ofType('object');
+    this.names = this.objects.flatMap(namesIn);
+    this.patterns = this.objects.flat().flatMap(patternsOf);
+    this.maxSize = {
+      string: upperBound(this.ofType('string'), 'maxLength'),
+      array: upperBound(this.ofType('array'), 'maxItems'),
+      object: upperBound(this.objects, 'maxProperties'),
+    };
+    this.isOpen = branches.some((branch) => branch.length === 0);
+    this.isRewritten = hints.some(({ isRewritten }) => isRewritten);
+    this.read = hints.find(({ read }) => read)?.read;
   }
 
   /** Whether an object may match one of several alternatives. */
@@ -70,70 +82,33 @@ export class SchemaShape {
 
   /** Whether `""` can be valid. */
   get takesEmptyText(): boolean {
-    return (this.canBeEmpty ??=
-      this.branchesOf('string').some((branch) => !branch.some(refusesEmptyText)) ||
-      this.branches.flat().some((part) => rewriteOf(part)?.takesEmptyText?.()));
-  }
-
-  /** What the app's own code makes of a value before it is checked, if that is known. */
-  get read(): Rewrite['read'] {
-    return this.branches
-      .flat()
-      .map((part) => rewriteOf(part)?.read)
-      .find(Boolean);
-  }
-
-  /** Whether the schema says nothing of the value. */
-  get isOpen(): boolean {
-    return this.branches.some((branch) => branch.length === 0);
-  }
-
-  /** The properties that the schema names. */
-  get names(): string[] {
-    return (this.named ??= this.objects.flatMap(namesIn));
-  }
-
-  /** The greatest size that a value of this type may have. A wrong type is not a matter of size. */
-  upperBound(type: keyof typeof UPPER_BOUNDS): number {
-    if (!this.types.includes(type)) return Infinity;
-    const boundOf = (part: JsonObject): number => Number(part[UPPER_BOUNDS[type]] ?? Infinity);
-    return (this.bounds[type] ??= Math.max(
-      ...this.branchesOf(type).map((branch) => Math.min(...branch.map(boundOf))),
-    ));
+    return (this.canBeEmpty ??= this.branches.some((branch) => {
+      const hinted = branch.flatMap((part) => readingHints.get(part)?.takesEmptyText() ?? []);
+      if (hinted.length > 0) return hinted.includes(true);
+      return typesOfBranch(branch).includes('string') && !branch.some(refusesEmptyText);
+    }));
   }
 
   /** Leaves out the alternatives of a union that `value` clearly does not match. */
   narrow(value: JsonObject): SchemaShape {
     if (!this.isUnion) return this;
     const best = (this.bestFit ??= bestFitAmong(this.objects))(value);
-    const signature = best.join();
-    let shape = this.narrowed.get(signature);
-    if (shape === undefined) {
-      shape = this.shapes.get(this.objects.filter((_, at) => best.includes(at)));
-      if (this.narrowed.size < MAX_BRANCHES) this.narrowed.set(signature, shape);
-    }
-    return shape;
+    return cached(this.narrowed, best.join(), MAX_BRANCHES, () => {
+      const fitting = this.objects.filter((_, at) => best.includes(at));
+      return shapeOf(fitting, this.family);
+    });
   }
 
   /** The property that the schema names `key`. */
   member(key: string): Member | undefined {
-    this.members ??= new Map(
-      this.names.map((name) => {
-        const required = (this.required ??= new Set(this.objects.flatMap(requiredBy))).has(name);
-        return [name, { shape: this.shapeAt(name) ?? ANYTHING, required }];
-      }),
-    );
-    return this.members.get(key);
+    return (this.members ??= this.findMembers()).get(key);
   }
 
   /** The shape of a property that the schema does not name, or `undefined` if it allows none. */
   other(key: string): SchemaShape | undefined {
     if (this.objects.length === 0) return ANYTHING;
-    const signature = this.patterns.map((pattern) => Number(pattern.test(key))).join('');
-    if (this.others.has(signature)) return this.others.get(signature);
-    const shape = this.shapeAt(key);
-    if (this.others.size < MAX_BRANCHES) this.others.set(signature, shape);
-    return shape;
+    const signature = this.patterns.map(({ pattern }) => Number(pattern.test(key))).join('');
+    return cached(this.others, signature, MAX_BRANCHES, () => this.shapeAt(key)) || undefined;
   }
 
   /** The shape of any property, or `undefined` if the schema does not declare it. */
@@ -143,7 +118,7 @@ export class SchemaShape {
 
   item(index: number): SchemaShape {
     if (this.items === undefined) {
-      const arrays = this.branchesOf('array');
+      const arrays = this.ofType('array');
       const length = Math.max(0, ...arrays.flat().map((part) => prefixOf(part).length)) + 1;
       this.items = Array.from({ length }, (_, at) =>
         this.descend(arrays, (part) => [prefixOf(part)[at] ?? restOf(part)]),
@@ -152,13 +127,23 @@ export class SchemaShape {
     return this.items[Math.min(index, this.items.length - 1)] ?? ANYTHING;
   }
 
-  private branchesOf(type: JsonType): Branch[] {
+  private findMembers(): Map<string, Member> {
+    const required = new Set(this.objects.flatMap(requiredBy));
+    return new Map(
+      [...new Set(this.names)].map((name) => [
+        name,
+        { shape: this.shapeAt(name) || ANYTHING, required: required.has(name) },
+      ]),
+    );
+  }
+
+  private ofType(type: JsonType): Branch[] {
     return this.branches.filter((branch) => typesOfBranch(branch).includes(type));
   }
 
-  private shapeAt(key: string): SchemaShape | undefined {
+  private shapeAt(key: string): SchemaShape | false {
     const allowing = this.objects.filter((branch) => allowsKey(branch, key));
-    if (allowing.length === 0) return undefined;
+    if (allowing.length === 0) return false;
     return this.descend(allowing, (part) => {
       const named = namedSchemas(part, key);
       return named.length > 0 ? named : [part.additionalProperties];
@@ -166,61 +151,47 @@ export class SchemaShape {
   }
 
   private descend(branches: readonly Branch[], pick: (part: JsonObject) => unknown[]): SchemaShape {
-    return this.shapes.get(branches.flatMap((branch) => this.shapes.expand(branch.flatMap(pick))));
+    const inner = branches.flatMap((branch) => branchesOf(this.family.root, branch.flatMap(pick)));
+    return shapeOf(inner, this.family);
   }
 }
 
-/** Caches the shapes of one schema, so that a recursive type has a finite number of them. */
-class ShapeCache {
-  private readonly ids = new Map<JsonObject, number>();
-  private readonly known = new Map<string, SchemaShape>();
-
-  constructor(private readonly root: JsonObject) {}
-
-  get(branches: readonly Branch[]): SchemaShape {
-    const distinct = new Map(branches.map((branch) => [this.keyOf(branch), branch]));
-    const key = [...distinct.keys()].join('');
-    const shape = this.known.get(key) ?? new SchemaShape([...distinct.values()], this);
-    if (this.known.size < MAX_SHAPES) this.known.set(key, shape);
-    return shape;
-  }
-
-  /** The ways to satisfy all of `schemas`. */
-  expand(schemas: readonly unknown[], within: readonly JsonObject[] = []): Branch[] {
-    return combine(schemas.map((schema) => this.branchesOf(schema, within)));
-  }
-
-  private branchesOf(schema: unknown, within: readonly JsonObject[]): Branch[] {
-    if (schema === false) return [];
-    if (!isObject(schema) || within.includes(schema)) return [[]];
-    const inside = [...within, schema];
-    const target = typeof schema.$ref === 'string' ? resolveRef(this.root, schema.$ref) : true;
-    const unions = [schema.anyOf, schema.oneOf]
-      .map(arrayOrEmpty)
-      .filter(({ length }) => length > 0);
-    return combine([
-      [[schema]],
-      this.expand([target, ...arrayOrEmpty(schema.allOf)], inside),
-      ...unions.map((options) => options.flatMap((option) => this.branchesOf(option, inside))),
-    ]);
-  }
-
-  private keyOf(branch: Branch): string {
-    for (const part of branch) if (!this.ids.has(part)) this.ids.set(part, this.ids.size);
-    return `(${branch.map((part) => this.ids.get(part)).join()})`;
-  }
+function shapeOf(branches: readonly Branch[], family: Family): SchemaShape {
+  const { partIds, shapes } = family;
+  const idOf = (part: JsonObject): number => cached(partIds, part, Infinity, () => partIds.size);
+  const distinct = new Map(branches.map((branch) => [`(${branch.map(idOf).join()})`, branch]));
+  const key = [...distinct.keys()].join('');
+  return cached(shapes, key, MAX_SHAPES, () => new SchemaShape([...distinct.values()], family));
 }
 
-// The number of branches is the product of the unions' sizes. A union that would take it past the
-// limit is ignored, so its values stay as they were sent.
-function combine(unions: readonly Branch[][]): Branch[] {
-  return unions.reduce<Branch[]>(
-    (all, union) =>
-      all.length * union.length > MAX_BRANCHES
-        ? all
-        : all.flatMap((left) => union.map((right) => [...new Set([...left, ...right])])),
-    [[]],
+/** A client chooses which shapes are asked for, so a cache stops growing at `max`. */
+function cached<Key, Value>(
+  cache: Map<Key, Value>,
+  key: Key,
+  max: number,
+  make: () => Value,
+): Value {
+  const known = cache.get(key);
+  const value = known ?? make();
+  if (known === undefined && cache.size < max) cache.set(key, value);
+  return value;
+}
+
+// Draft-07 spells `prefixItems` and `items` as `items` and `additionalItems`.
+function prefixOf(part: JsonObject): readonly unknown[] {
+  return arrayOrEmpty(part.prefixItems ?? part.items);
+}
+
+function restOf(part: JsonObject): unknown {
+  return Array.isArray(part.items) ? part.additionalItems : part.items;
+}
+
+/** With no branch the type is wrong, which is not a matter of size. */
+function upperBound(branches: readonly Branch[], keyword: string): number {
+  const bounds = branches.map((branch) =>
+    Math.min(...branch.map((part) => Number(part[keyword] ?? Infinity))),
   );
+  return bounds.length > 0 ? Math.max(...bounds) : Infinity;
 }
 
 /** The shape of a value about which the schema says nothing. */

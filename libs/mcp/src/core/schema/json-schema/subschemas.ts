@@ -29,13 +29,6 @@ const IN_PLACE = new Set([
   'else',
 ]);
 
-/** Whether a keyword's `value` is a map of subschemas, a list of them, one of them, or data. */
-function layoutOf(keyword: string, value: unknown): 'map' | 'list' | 'single' | 'data' {
-  if (BY_NAME.has(keyword)) return isObject(value) ? 'map' : 'data';
-  if (IN_PLACE.has(keyword)) return Array.isArray(value) ? 'list' : 'single';
-  return 'data';
-}
-
 /** The keys that lead from the root of a schema to one of its parts. */
 type Location = readonly string[];
 
@@ -45,19 +38,19 @@ export function mapSubschemas(
   replace: (subschema: JsonObject, location: Location) => JsonObject,
 ): JsonObject {
   const copy = { ...schema };
+  const replaced = (value: unknown, ...location: Location): unknown =>
+    isObject(value) ? replace(value, location) : value;
   for (const keyword of Object.keys(schema)) {
     const value = schema[keyword];
-    const layout = layoutOf(keyword, value);
-    if (layout === 'single') {
-      if (isObject(value)) copy[keyword] = replace(value, [keyword]);
-    } else if (layout !== 'data') {
+    if (IN_PLACE.has(keyword)) {
+      copy[keyword] = Array.isArray(value)
+        ? value.map((item, index) => replaced(item, keyword, String(index)))
+        : replaced(value, keyword);
+    } else if (BY_NAME.has(keyword) && isObject(value)) {
       // A spread keeps a member named `__proto__` as an own one, so assigning to it is safe.
-      const members: JsonObject = { ...Object(value) };
-      for (const key of Object.keys(members)) {
-        const member = members[key];
-        if (isObject(member)) members[key] = replace(member, [keyword, key]);
-      }
-      copy[keyword] = layout === 'map' ? members : Object.values(members);
+      const members = { ...value };
+      for (const key of Object.keys(members)) members[key] = replaced(members[key], keyword, key);
+      copy[keyword] = members;
     }
   }
   return copy;
@@ -71,22 +64,16 @@ export interface SchemaPart {
 /** `root` and every schema inside it. References are not followed. */
 export function partsOf(root: JsonObject): SchemaPart[] {
   const parts: SchemaPart[] = [];
-  const visit = (schema: unknown, location: Location): void => {
-    if (!isObject(schema)) return;
+  const visit = (schema: JsonObject, location: Location): JsonObject => {
     parts.push({ schema, location });
-    for (const keyword of Object.keys(schema)) {
-      const value = schema[keyword];
-      const layout = layoutOf(keyword, value);
-      if (layout === 'single') visit(value, [...location, keyword]);
-      else if (layout !== 'data') {
-        for (const [key, member] of Object.entries(Object(value))) {
-          visit(member, [...location, keyword, key]);
-        }
-      }
-    }
+    return mapSubschemas(schema, (child, steps) => visit(child, [...location, ...steps]));
   };
   visit(root, []);
   return parts;
+}
+
+export function hasPart(root: JsonObject, test: (part: JsonObject) => unknown): boolean {
+  return partsOf(root).some(({ schema }) => test(schema));
 }
 
 export function pointerTo(location: Location): string {

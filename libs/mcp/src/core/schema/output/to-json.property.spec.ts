@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileOutput } from '../compile/compile.js';
 import { APP_COPIES } from './copies.js';
-import { lazyShape, pruned } from '../json-schema/convert.js';
+import { pruned } from '../json-schema/convert.js';
 import { SchemaShape } from '../json-schema/schema-shape.js';
 import { recordSerialized } from './serialized.js';
 import { ANY_SHAPE, OutputShape } from './shape.js';
@@ -353,8 +353,7 @@ describe('a result is written as class-transformer and JSON.stringify would writ
       }),
     );
     const output = compileOutput([Whole]);
-    const schemaShape = lazyShape(() => output.json);
-    const prune = (json: unknown) => pruned(json, schemaShape());
+    const prune = (json: unknown) => pruned(json, SchemaShape.of(output.json));
     fc.assert(
       fc.property(whole(3), (data) => {
         const plain = instanceToPlain([Object.assign(new Whole(), data)]);
