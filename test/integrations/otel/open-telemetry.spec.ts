@@ -227,6 +227,27 @@ describe('telemetry', () => {
     await call('echo', { text: 'hi' });
     expect(sdk.spans().map(({ name }) => name)).toEqual(['tools/call echo']);
     expect((await sdk.metric('mcp.server.operation.duration')).dataPoints).toHaveLength(1);
+    expect((await sdk.metric('nest_mcp.limit.max')).dataPoints.length).toBeGreaterThan(1);
+  });
+
+  it('leaves out only the gauge that fails, and reads none after its server has closed', async () => {
+    const gauge = (id: string, read) => ({
+      name: 'queue',
+      description: '',
+      unit: '',
+      attributes: { id },
+      read,
+    });
+    const read = jest.fn(() => 3);
+    const gauges = [gauge('down', () => Promise.reject(new Error('Down.'))), gauge('up', read)];
+    const stop = openTelemetry({ meterProvider }).measure('shop', gauges);
+    expect((await sdk.metric('queue')).dataPoints).toMatchObject([
+      { value: 3, attributes: { id: 'up', 'nest_mcp.server': 'shop' } },
+    ]);
+    stop();
+    read.mockClear();
+    await sdk.reset();
+    expect(read).not.toHaveBeenCalled();
   });
 
   it('refuses an option that it does not know', () => {

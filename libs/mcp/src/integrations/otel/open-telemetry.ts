@@ -1,33 +1,40 @@
-import {
-  context,
-  type Counter,
-  type Histogram,
-  type Meter,
-  type MeterProvider,
-  metrics,
-  type ObservableResult,
-  propagation,
-  type Span,
-  SpanKind,
-  SpanStatusCode,
-  trace,
-  type TracerProvider,
-} from '@opentelemetry/api';
+import * as api from '@opentelemetry/api';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import type { McpGauge } from '../../core/call/usage.js';
-import type { McpOperation, McpTelemetry } from '../../nest/options/telemetry.js';
+import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import {
-  boundedAttributes,
-  cut,
-  outcomeAttributes,
-  requestAttributes,
-  spanName,
-} from './attributes.js';
-import { parentOf } from './parent.js';
+import type { McpOperation, McpTelemetry } from '../../nest/options/telemetry.js';
 
 const SCOPE = 'nest-mcp-server';
 const BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300];
+/** Text is cut to this length, because a client could make an id or a URI megabytes long. */
+const MAX_TEXT_LENGTH = 1024;
+/** Nothing else limits a field of `_meta`, as HTTP does a header. This is W3C Baggage's limit. */
+const MAX_FIELD_LENGTH = 8192;
+
+const TRANSPORTS: Record<McpOperation['transport'], api.Attributes> = {
+  http: { 'network.transport': 'tcp', 'network.protocol.name': 'http' },
+  stdio: { 'network.transport': 'pipe' },
+  memory: {},
+};
+
+const NAME_ATTRIBUTES = new Map([
+  ['tools/call', 'gen_ai.tool.name'],
+  ['prompts/get', 'gen_ai.prompt.name'],
+]);
+
+const URI_METHODS = new Set(['resources/read', 'resources/subscribe', 'resources/unsubscribe']);
+
+/** The conventions count these as the caller's mistakes, and not as the server's errors. */
+const CALLER_FAULTS = new Set([-32700, -32600, -32601, -32602, -32002]);
+
+const FIELDS: api.TextMapGetter<JsonObject> = {
+  keys: (carrier) => Object.keys(carrier),
+  get(carrier, key) {
+    const value = carrier[key];
+    return typeof value === 'string' && value.length <= MAX_FIELD_LENGTH ? value : undefined;
+  },
+};
 
 /** What to record, and where. */
 export interface OpenTelemetryOptions {
@@ -38,9 +45,9 @@ export interface OpenTelemetryOptions {
   /** Characters of JSON recorded, for each of arguments and result. Default: 8,192. */
   maxRecordedLength?: number;
   /** Default: the global one. */
-  tracerProvider?: TracerProvider;
+  tracerProvider?: api.TracerProvider;
   /** Default: the global one. */
-  meterProvider?: MeterProvider;
+  meterProvider?: api.MeterProvider;
 }
 
 const RULES: is.OptionRules<OpenTelemetryOptions> = {
@@ -58,14 +65,15 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): McpTelemetry 
 }
 
 interface Instruments {
-  readonly provider: MeterProvider;
-  readonly operation: Histogram;
-  readonly task: Histogram;
-  readonly limits: LimitMetrics;
+  readonly provider: api.MeterProvider;
+  readonly operation: api.Histogram;
+  readonly task: api.Histogram;
+  readonly refusals: api.Counter;
 }
 
 class OpenTelemetry implements McpTelemetry {
-  readonly #servers = new Set<{ server: string; gauges: readonly McpGauge[] }>();
+  /** For each running server, the function that moves its gauges to another provider. */
+  readonly #servers = new Set<(provider: api.MeterProvider) => void>();
   #made: Instruments | undefined;
 
   constructor(private readonly options: OpenTelemetryOptions) {}
@@ -74,39 +82,34 @@ class OpenTelemetry implements McpTelemetry {
     operation: McpOperation,
     serve: () => Promise<T>,
   ): Promise<T> {
+    const { tracerProvider = api.trace, recordArguments, recordResults } = this.options;
+    const { method, known, entry, params, inTask } = operation;
     const start = performance.now();
-    const attributes = boundedAttributes(operation);
+    const name = known ? method : '_OTHER';
+    const bounded = boundedAttributes(name, operation);
+    const attributes = { ...bounded, ...requestAttributes(operation) };
     const { parent, links } = parentOf(operation);
-    const span = (this.options.tracerProvider ?? trace).getTracer(SCOPE).startSpan(
-      spanName(operation),
-      {
-        kind: operation.inTask ? SpanKind.CONSUMER : SpanKind.SERVER,
-        attributes: { ...attributes, ...requestAttributes(operation) },
-        links,
-      },
-      parent,
-    );
-    const isRecordedTool = operation.method === 'tools/call' && span.isRecording();
-    if (isRecordedTool && this.options.recordArguments) {
-      this.#record(span, 'gen_ai.tool.call.arguments', operation.params.arguments ?? {});
-    }
+    const kind = inTask ? api.SpanKind.CONSUMER : api.SpanKind.SERVER;
+    const spanName = entry && NAME_ATTRIBUTES.has(method) ? `${name} ${entry}` : name;
+    const tracer = tracerProvider.getTracer(SCOPE);
+    const span = tracer.startSpan(spanName, { kind, attributes, links }, parent);
+    const isRecordedTool = method === 'tools/call' && span.isRecording();
+    if (isRecordedTool && recordArguments) this.#record(span, 'arguments', params.arguments ?? {});
 
-    const outcome = await context.with(trace.setSpan(parent, span), serve);
+    const outcome = await api.context.with(api.trace.setSpan(parent, span), serve);
 
+    const { error, result } = outcome;
     const ending = outcomeAttributes(outcome);
     try {
       span.setAttributes(ending);
       if (ending['error.type']) {
-        const message = outcome.error && cut(outcome.error.message);
-        span.setStatus({ code: SpanStatusCode.ERROR, message });
-      } else if (isRecordedTool && this.options.recordResults) {
-        this.#record(span, 'gen_ai.tool.call.result', outputOf(outcome));
+        span.setStatus({ code: api.SpanStatusCode.ERROR, message: error && cut(error.message) });
+      } else if (isRecordedTool && recordResults && typeof result === 'object') {
+        // Only the content, so that a question's sealed state or a task's id is never recorded.
+        this.#record(span, 'result', result.structuredContent ?? result.content);
       }
       const seconds = (performance.now() - start) / 1000;
-      this.#instruments[operation.inTask ? 'task' : 'operation'].record(seconds, {
-        ...attributes,
-        ...ending,
-      });
+      this.#instruments[inTask ? 'task' : 'operation'].record(seconds, { ...bounded, ...ending });
     } finally {
       span.end();
     }
@@ -115,24 +118,29 @@ class OpenTelemetry implements McpTelemetry {
 
   carrier(): Record<string, string> {
     const carrier = {};
-    propagation.inject(context.active(), carrier);
+    api.propagation.inject(api.context.active(), carrier);
     return carrier;
   }
 
   measure(server: string, gauges: readonly McpGauge[]): () => void {
-    const measured = { server, gauges };
-    this.#servers.add(measured);
-    this.#instruments.limits.observeNew();
-    return () => this.#servers.delete(measured);
+    let stops: (() => void)[] = [];
+    const moveTo = (provider?: api.MeterProvider): void => {
+      for (const stop of stops) stop();
+      stops = provider ? gauges.map((gauge) => watch(provider.getMeter(SCOPE), server, gauge)) : [];
+    };
+    moveTo(this.#instruments.provider);
+    this.#servers.add(moveTo);
+    return () => this.#servers.delete(moveTo) && moveTo(undefined);
   }
 
   refused(server: string, limit: string): void {
-    this.#instruments.limits.refused(server, limit);
+    this.#instruments.refusals.add(1, { 'nest_mcp.server': server, 'nest_mcp.limit': limit });
   }
 
-  #record(span: Span, name: string, value: unknown): void {
+  #record(span: api.Span, part: 'arguments' | 'result', value: unknown): void {
+    if (value === undefined) return;
     const { maxRecordedLength = 8192 } = this.options;
-    if (value !== undefined) span.setAttribute(name, cut(JSON.stringify(value), maxRecordedLength));
+    span.setAttribute(`gen_ai.tool.call.${part}`, cut(JSON.stringify(value), maxRecordedLength));
   }
 
   /**
@@ -140,76 +148,102 @@ class OpenTelemetry implements McpTelemetry {
    * would never record anything.
    */
   get #instruments(): Instruments {
-    const provider = this.options.meterProvider ?? metrics.getMeterProvider();
-    if (this.#made?.provider !== provider) this.#made = instrumentsOf(provider, this.#servers);
-    return this.#made;
+    const provider = this.options.meterProvider ?? api.metrics.getMeterProvider();
+    if (this.#made?.provider === provider) return this.#made;
+    for (const moveTo of this.#servers) moveTo(provider);
+    const meter = provider.getMeter(SCOPE);
+    const advice = { explicitBucketBoundaries: BUCKETS };
+    const histogram = (name: string, description: string): api.Histogram =>
+      meter.createHistogram(name, { description, unit: 's', advice });
+    return (this.#made = {
+      provider,
+      operation: histogram('mcp.server.operation.duration', 'Time to serve an MCP message.'),
+      task: histogram('nest_mcp.task.round.duration', 'Time that a task ran without a pause.'),
+      refusals: meter.createCounter('nest_mcp.limit.refusals', {
+        description: 'Requests and streams that a limit turned away.',
+        unit: '{refusal}',
+      }),
+    });
   }
 }
 
-function instrumentsOf(provider: MeterProvider, servers: ServerGauges): Instruments {
-  const histogram = (name: string, description: string): Histogram =>
-    provider.getMeter(SCOPE).createHistogram(name, {
-      description,
-      unit: 's',
-      advice: { explicitBucketBoundaries: BUCKETS },
-    });
+/** Reads a gauge at each collection, until the result is called. */
+function watch(meter: api.Meter, server: string, gauge: McpGauge): () => void {
+  const { name, description, unit, attributes } = gauge;
+  const collect = async (result: api.ObservableResult): Promise<void> => {
+    try {
+      const value = await gauge.read();
+      if (value !== undefined) result.observe(value, { ...attributes, 'nest_mcp.server': server });
+    } catch {
+      // A gauge that can't be read, as while Redis is down, is left out.
+    }
+  };
+  const instrument = meter.createObservableGauge(name, { description, unit });
+  instrument.addCallback(collect);
+  return () => instrument.removeCallback(collect);
+}
+
+/**
+ * If `_meta` names a span, that is the parent, and the transport's span becomes a span link.
+ * Otherwise the parent is the transport's span: the active one, or the one that the headers name.
+ */
+function parentOf(operation: McpOperation): { parent: api.Context; links?: api.Link[] } {
+  const { meta, headers = {}, inTask } = operation;
+  // The active span is ignored in a task, because a worker's span has nothing to do with that task.
+  if (inTask) return { parent: api.propagation.extract(api.ROOT_CONTEXT, meta, FIELDS) };
+  const active = api.context.active();
+  const ambient = spanIn(active) ? active : api.propagation.extract(active, headers, FIELDS);
+  const parent = api.propagation.extract(ambient, meta, FIELDS);
+  const transport = spanIn(ambient);
+  const isOther = transport && transport.spanId !== spanIn(parent)?.spanId;
+  return { parent, links: isOther ? [{ context: transport }] : [] };
+}
+
+function spanIn(holder: api.Context): api.SpanContext | undefined {
+  const span = api.trace.getSpanContext(holder);
+  return span && api.isSpanContextValid(span) ? span : undefined;
+}
+
+/**
+ * The attributes for metrics. They hold only values that the server declared, so that no client can
+ * add a time series.
+ */
+function boundedAttributes(methodName: string, operation: McpOperation): api.Attributes {
+  const { method, entry, protocolVersion, transport, httpVersion } = operation;
+  const nameAttribute = NAME_ATTRIBUTES.get(method);
   return {
-    provider,
-    operation: histogram('mcp.server.operation.duration', 'Time to serve an MCP message.'),
-    task: histogram('nest_mcp.task.round.duration', 'Time that a task ran without a pause.'),
-    limits: new LimitMetrics(provider.getMeter(SCOPE), servers),
+    'mcp.method.name': methodName,
+    'mcp.protocol.version': protocolVersion,
+    ...TRANSPORTS[transport],
+    ...(httpVersion && { 'network.protocol.version': httpVersion.replace(/^2\.0$/, '2') }),
+    ...(nameAttribute && entry && { [nameAttribute]: entry }),
+    ...(method === 'tools/call' && { 'gen_ai.operation.name': 'execute_tool' }),
   };
 }
 
-/** Gives only a result's content, so a question's sealed state or a task's id is never recorded. */
-function outputOf({ result }: McpOutcome): unknown {
-  return typeof result === 'object' ? (result.structuredContent ?? result.content) : undefined;
+/** The attributes that differ for each request, and so belong on spans but not on metrics. */
+function requestAttributes(operation: McpOperation): api.Attributes {
+  const { method, requestId, session, params, clientAddress } = operation;
+  const uri = URI_METHODS.has(method) && params.uri;
+  return {
+    ...(requestId !== undefined && { 'jsonrpc.request.id': cut(String(requestId)) }),
+    ...(session && { 'mcp.session.id': session }),
+    ...(typeof uri === 'string' && { 'mcp.resource.uri': cut(uri) }),
+    ...(clientAddress && { 'client.address': cut(clientAddress) }),
+  };
 }
 
-/** The gauges of each running server, by the server's name. */
-type ServerGauges = ReadonlySet<{ server: string; gauges: readonly McpGauge[] }>;
-
-/** The gauges and the counter of refusals, on one meter. */
-class LimitMetrics {
-  readonly #refusals: Counter;
-  readonly #observed = new Set<string>();
-
-  constructor(
-    private readonly meter: Meter,
-    private readonly servers: ServerGauges,
-  ) {
-    this.#refusals = meter.createCounter('nest_mcp.limit.refusals', {
-      description: 'Requests and streams that a limit turned away.',
-      unit: '{refusal}',
-    });
-    this.observeNew();
+/** Has `error.type` only if the operation failed. */
+function outcomeAttributes({ error, result }: McpOutcome): api.Attributes {
+  if (error) {
+    const code = String(error.code);
+    const isOurs = !CALLER_FAULTS.has(error.code);
+    return { 'rpc.status_code': code, ...(isOurs && { 'error.type': code }) };
   }
+  return typeof result === 'object' && result.isError ? { 'error.type': 'tool_error' } : {};
+}
 
-  refused(server: string, limit: string): void {
-    this.#refusals.add(1, { 'nest_mcp.server': server, 'nest_mcp.limit': limit });
-  }
-
-  /** Makes an instrument for each name that has none yet. */
-  observeNew(): void {
-    for (const { name, description, unit } of [...this.servers].flatMap(({ gauges }) => gauges)) {
-      if (this.#observed.has(name)) continue;
-      this.#observed.add(name);
-      const instrument = this.meter.createObservableGauge(name, { description, unit });
-      instrument.addCallback((result) => this.#collect(name, result));
-    }
-  }
-
-  /** A gauge that can't be read, as while Redis is down, is left out and costs no other. */
-  async #collect(name: string, result: ObservableResult): Promise<void> {
-    const observe = async (server: string, gauge: McpGauge): Promise<void> => {
-      const value = await gauge.read();
-      if (value === undefined) return;
-      result.observe(value, { ...gauge.attributes, 'nest_mcp.server': server });
-    };
-    await Promise.allSettled(
-      [...this.servers].flatMap(({ server, gauges }) =>
-        gauges.filter((gauge) => gauge.name === name).map((gauge) => observe(server, gauge)),
-      ),
-    );
-  }
+function cut(text: string, max = MAX_TEXT_LENGTH): string {
+  // The text is copied, because a slice would keep all of it in memory until the span is exported.
+  return text.length > max ? Buffer.from(text.slice(0, max)).toString() : text;
 }
