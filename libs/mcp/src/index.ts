@@ -11,13 +11,18 @@ export type {
   McpOptionsFactory,
 } from './nest/options/module-options.js';
 export type { McpLimits } from './nest/options/limits.js';
-export { McpEvent, McpPrompt, McpResource, McpTool } from './nest/decorators/entry.decorator.js';
+export {
+  McpEvent,
+  McpPrompt,
+  McpResource,
+  McpTool,
+  McpToolProvider,
+} from './nest/decorators/entry.decorator.js';
 export type { McpEventOptions } from './extensions/events/event-entry.js';
 export type { McpEmitOptions } from './extensions/events/event-options.js';
 export { McpField, type McpFieldOptions } from './nest/decorators/mcp-field.decorator.js';
 export { InjectMcpServer, McpCtx, McpInput } from './nest/decorators/parameter.decorator.js';
 export { McpTools, type McpToolsOptions } from './nest/decorators/tools.decorator.js';
-export { McpToolProvider } from './nest/decorators/tool-provider.decorator.js';
 export type { McpEntrySummary } from './core/catalog/filter.js';
 export type { McpTaskQueue, McpTaskRunner, McpTaskWork } from './extensions/tasks/runner.js';
 export type { McpGauge } from './core/call/usage.js';

@@ -13,25 +13,13 @@ import {
   ModulesContainer,
 } from '@nestjs/core';
 import { McpOAuth } from './auth/mcp-oauth.js';
-import type { Binding } from './core/call/binding.js';
-import type { Catalog } from './core/catalog/catalog.js';
 import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.js';
 import { withErrorPrefix } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
 import { isTaskTool } from './extensions/tasks/tasks.extension.js';
-import { asyncStoresIn, checkScopeCarried } from './sources/providers/request-state.js';
-import { endpointBindings, functionBinding } from './sources/providers/endpoint-bindings.js';
-import {
-  checkNoOpenEntries,
-  isOpen,
-  originsIn,
-  type EntryOrigin,
-} from './sources/providers/open-entries.js';
-import { Explorer } from './nest/discovery/explorer.service.js';
-import { warnOfLazyEntries } from './nest/discovery/declared-methods.js';
-import { explainMissingMetadata } from './nest/discovery/missing-metadata.js';
-import { Registrar } from './nest/discovery/registrar.js';
+import type { Framework, Runtime } from './core/methods/runtime.js';
+import { warnOfLazyEntries } from './nest/discovery/explorer.js';
 import { logBoot } from './nest/lifecycle/boot-log.js';
 import { ambiguousServer, checkSiblings, countServers } from './nest/lifecycle/several-servers.js';
 import { Shutdown } from './nest/lifecycle/shutdown.module.js';
@@ -40,7 +28,16 @@ import { checkModuleOptions, withHookFunctions } from './nest/options/option-rul
 import type { McpModuleOptions } from './nest/options/module-options.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { MCP_ID, MCP_OPTIONS, MCP_STDIO, type Previewable } from './nest/tokens.js';
-import { loginGuardsIn } from './sources/list-guards.js';
+import {
+  checkListGuards,
+  checkNoOpenEntries,
+  checkScopeCarried,
+  type EntryOrigin,
+  isOpen,
+  loginGuardsIn,
+  originsIn,
+} from './sources/entry-guards.js';
+import { bindEndpoint, bindFunction } from './sources/providers/provider-source.js';
 import { AppSources } from './sources/index.js';
 import { HttpEndpoint } from './transports/http/http-endpoint.js';
 
@@ -57,13 +54,11 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   readonly #http: HttpEndpoint;
   readonly #sources: AppSources;
   /** Entries that were added before the boot. */
-  readonly #early = new Set<(registrar: Registrar) => void>();
+  readonly #early = new Set<(runtime: Runtime) => void>();
   #setAppReady = (): void => {};
   /** Queued tasks wait for it, since the app's own hooks may open what their handlers need. */
   readonly #appReady = new Promise<void>((resolve) => (this.#setAppReady = resolve));
   #booted: Promise<Engine> | undefined;
-  #registrar: Registrar | undefined;
-  #isPreview = false;
 
   constructor(
     @Inject(MCP_ID) private readonly identity: { id?: string },
@@ -71,7 +66,6 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     private readonly modules: ModulesContainer,
     config: ApplicationConfig,
     private readonly enhancers: Enhancers,
-    private readonly explorer: Explorer,
     private readonly lazyLoader: LazyModuleLoader,
     private readonly oauth: McpOAuth,
     private readonly adapterHost: HttpAdapterHost,
@@ -126,30 +120,26 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   }
 
   ready(): Promise<Engine> {
-    return (this.#booted ??= this.#boot().catch((error: unknown) => {
-      throw explainMissingMetadata(error, this.modules.values());
-    }));
+    return (this.#booted ??= this.#boot());
   }
 
   preview(): Promise<Engine> {
-    this.#isPreview = true;
-    this.enhancers.buildNone();
+    this.enhancers.isPreview = true;
     return this.ready();
   }
 
   add(declaration: Declaration, handler: McpHandler<never>): () => boolean {
     const { kind, options } = declaration;
     const declaredAt = `The ${kind} "${options.name}" added at run time`;
-    const origin = {
-      declaredAt,
-      binding: functionBinding(declaredAt, declaration, handler, this.enhancers),
-    };
     let remove: (() => boolean) | undefined;
-    const register = (registrar: Registrar): void => {
-      remove = withErrorPrefix(declaredAt, () => registrar.add(declaration, origin));
+    const register = (runtime: Runtime): void => {
+      remove = withErrorPrefix(declaredAt, () => {
+        const origin = { declaredAt, binding: bindFunction(declaration, handler, this.enhancers) };
+        if (this.engine) this.#checkGuarded([origin], runtime);
+        return this.#sources.add(runtime, declaration, origin);
+      });
     };
-    if (this.engine) this.#checkGuarded([origin], this.engine.runtime.endpoint);
-    if (this.#registrar) register(this.#registrar);
+    if (this.engine) register(this.engine.runtime);
     else this.#early.add(register);
     return () => (remove ? remove() : this.#early.delete(register));
   }
@@ -167,24 +157,16 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     const engine = await this.#createEngine(options, declaredAt);
 
     const { runtime } = engine;
-    const registrar = new Registrar(
-      runtime,
-      this.#sources.forServer(options, runtime.limits.bodyBytes),
-    );
-    const hosts = [...this.explorer.hostsIn(options.include)];
-    await registrar.addDeclared(this.explorer, hosts, declaredAt, this.#isPreview);
-    for (const register of this.#early) register(registrar);
-    const modules = [...this.modules.values()];
+    await this.#sources.addDeclared(runtime, options);
+    for (const register of this.#early) register(runtime);
+    this.#early.clear();
     if (options.tasks || runtime.store.backplane.shared) {
+      const modules = [...this.modules.values()];
       for (const tool of runtime.catalog.tools.where(isTaskTool)) checkScopeCarried(tool, modules);
     }
-    withErrorPrefix(declaredAt, () =>
-      this.#checkGuarded(originsIn(runtime.catalog), runtime.endpoint),
-    );
-    this.#early.clear();
-    this.#registrar = registrar;
+    withErrorPrefix(declaredAt, () => this.#checkGuards(runtime, options));
     this.engine = engine;
-    if (this.#isPreview) {
+    if (this.enhancers.isPreview) {
       engine.completeCatalog();
       return engine;
     }
@@ -203,18 +185,16 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
 
   async #createEngine(options: McpModuleOptions, declaredAt: string): Promise<Engine> {
     await this.enhancers.loadGlobals(options);
-    const bindings = await endpointBindings(options.decorators ?? [], this.enhancers);
-    const asyncStores = asyncStoresIn([...this.modules.values()]);
-    this.enhancers.clsStore = asyncStores.find(({ name }) => name === 'ClsService');
-    const framework = {
+    const bindings = await bindEndpoint(options.decorators ?? [], this.enhancers);
+    const framework: Framework = {
       log: this.#logger,
       schemaOptions: this.enhancers.schemaOptions,
-      asyncStores,
-      preparesRequestFor: (binding: Binding) =>
+      asyncStores: this.enhancers.asyncStores,
+      preparesRequestFor: (binding) =>
         this.#http.middleware?.hasAny === true || ![bindings.endpoint, binding].every(isOpen),
       hasOwnCaller: this.#isStdio,
-      loginGuardsIn: (catalog: Catalog) => loginGuardsIn(catalog, bindings.endpoint),
-      checkEntry: (entry: McpEntryOptions) => this.#checkScopes(entry, options),
+      loginGuardsIn: (catalog) => loginGuardsIn(catalog, bindings.endpoint),
+      checkEntry: (entry) => this.#checkScopes(entry, options),
       ...bindings,
     };
     const page = options.page ? [options.page.extension(options.defaultToolsets)] : [];
@@ -229,9 +209,21 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
     );
   }
 
-  #checkGuarded(entries: readonly EntryOrigin[], endpoint: Binding): void {
-    if (this.#options.auth !== undefined || this.#isStdio || this.#isPreview) return;
-    checkNoOpenEntries(entries, endpoint, [...this.modules.values()]);
+  #checkGuards(runtime: Runtime, { listGuards = [] }: McpModuleOptions): void {
+    // A preview can't tell the class of a guard that a factory makes.
+    if (this.enhancers.isPreview) return;
+    const entries = originsIn(runtime.catalog);
+    // A global guard that `auth` replaces is skipped on purpose, so it may guard nothing.
+    checkListGuards(
+      listGuards.filter((type) => !this.enhancers.replacedGuards.types.includes(type)),
+      [runtime.fallback, ...entries.map(({ binding }) => binding)],
+    );
+    this.#checkGuarded(entries, runtime);
+  }
+
+  #checkGuarded(entries: readonly EntryOrigin[], { endpoint }: Runtime): void {
+    if (this.#options.auth !== undefined || this.#isStdio || !isOpen(endpoint)) return;
+    checkNoOpenEntries(entries, [...this.modules.values()]);
   }
 
   #checkScopes({ scopes }: McpEntryOptions, { auth }: McpModuleOptions): void {

@@ -2,7 +2,6 @@ import { type DynamicModule, Module, type Provider } from '@nestjs/common';
 import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { McpOAuthModule } from './auth/mcp-oauth.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
-import { Explorer } from './nest/discovery/explorer.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
 import { countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
@@ -78,7 +77,6 @@ function serverModule(id: string | undefined, options: Provider[]): DynamicModul
     providers: [
       { provide: MCP_ID, useValue: { id } },
       Enhancers,
-      Explorer,
       McpHost,
       { provide: MCP_HOST, useExisting: McpHost },
       ...options,

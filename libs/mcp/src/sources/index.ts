@@ -1,5 +1,9 @@
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import type { Sources } from '../nest/discovery/registrar.js';
+import type { Declaration } from '../core/catalog/entry-options.js';
+import type { Runtime } from '../core/methods/runtime.js';
+import { toolProvidersOf } from '../nest/decorators/entry.decorator.js';
+import { BootReport } from '../nest/discovery/boot-report.js';
+import { discover, hostsIn } from '../nest/discovery/explorer.js';
 import type { EntrySource } from '../nest/discovery/source.js';
 import { afterSchemas, isResolver, rootFieldsOf } from '../nest/internals/graphql.js';
 import { beforeInit } from '../nest/internals/middleware.js';
@@ -7,9 +11,9 @@ import type { AppMiddleware } from '../nest/middleware/app-middleware.js';
 import type { LoginMiddleware } from '../nest/middleware/login-middleware.js';
 import type { McpGraphql, McpModuleOptions } from '../nest/options/module-options.js';
 import { AppRouter } from './app-request/app-router.js';
-import { ListGuards } from './list-guards.js';
+import { type EntryOrigin, listBindingOf } from './entry-guards.js';
 import type { Enhancers } from './providers/enhancers.service.js';
-import { ProviderEntries } from './providers/provider-source.js';
+import { bindMethod, bindToolProvider } from './providers/provider-source.js';
 import { RouteTools } from './routes/route-tools.js';
 
 /** What the sources need of the app's HTTP side, which is there once the app has an adapter. */
@@ -72,20 +76,46 @@ export class AppSources {
     return [this.options()?.graphql].flat()[0]?.internals;
   }
 
-  /** Call it at the boot. `maxBytes` is the most that a file or a stream in an answer may have. */
-  forServer({ listGuards, graphql }: McpModuleOptions, maxBytes: number): Sources {
+  /** Adds all that the app's decorators declare, and throws one error with every mistake in them. */
+  async addDeclared(runtime: Runtime, { include, graphql }: McpModuleOptions): Promise<void> {
     const { enhancers, http } = this;
     const { replacedGuards } = enhancers;
-    const app = { router: this.#router, replacedGuards, maxBytes };
-    const providers = new ProviderEntries(enhancers, (host) =>
-      this.#routes.checkNoMiddleware(host, http.middleware),
-    );
+    const app = { router: this.#router, replacedGuards, maxBytes: runtime.limits.bodyBytes };
     const resolvers: EntrySource =
       this.#graphql?.source([graphql].flat(), this.modules, enhancers, app) ?? NO_GRAPHQL;
-    return {
-      entries: [this.#routes.source(app), resolvers, providers],
-      bindToolProvider: (declared, host) => providers.bindToolProvider(declared, host),
-      listGuards: new ListGuards(listGuards, replacedGuards.types),
+    const providers: EntrySource = {
+      takes: () => true,
+      bind: async (candidate, host) => {
+        await this.#routes.checkNoMiddleware(host, http.middleware);
+        return bindMethod(candidate, host, enhancers);
+      },
     };
+    const report = new BootReport();
+    const hosts = hostsIn(this.modules.values(), include);
+    const entries = await discover(hosts, [this.#routes.source(app), resolvers, providers], report);
+    for (const { declaration, declaredAt, binding } of entries) {
+      report.attempt(declaredAt, () => this.add(runtime, declaration, { declaredAt, binding }));
+    }
+    for (const host of hosts) {
+      for (const declared of toolProvidersOf(host.prototype)) {
+        try {
+          await this.#routes.checkNoMiddleware(host, http.middleware);
+          runtime.catalog.addProvider(await bindToolProvider(declared, host, enhancers));
+        } catch (error) {
+          report.fail(`${host.type.name}.${declared.methodName}`, error);
+        }
+      }
+    }
+    report.finish(runtime.log);
+  }
+
+  /** Gives a function that removes the entry, and says whether it was still there. */
+  add(
+    { catalog, schemaOptions }: Runtime,
+    declaration: Declaration,
+    origin: EntryOrigin,
+  ): () => boolean {
+    const listBinding = listBindingOf(origin.binding, this.options()?.listGuards ?? []);
+    return catalog.add(declaration, { ...origin, listBinding, schemaOptions });
   }
 }

@@ -1,38 +1,57 @@
+// The decorators of methods: what they record on a class, and how discovery reads it back.
 import type { Type } from '@nestjs/common';
-import type { McpPromptOptions } from '../../core/catalog/entry-options.js';
+import type { Declaration, McpPromptOptions } from '../../core/catalog/entry-options.js';
+import type { McpToolProviderOptions } from '../../core/catalog/tool-provider.js';
+import * as is from '../../core/protocol/rules.js';
 import { isDtoClass } from '../../core/schema/dto-class.js';
 import { METHOD_NAME, type McpEventOptions } from '../../extensions/events/event-entry.js';
 import { ROUTE_ARGS_METADATA } from '../internals/metadata.js';
 import type { McpResourceOptions, McpToolOptions } from '../options/entry-options.js';
-import { checkCalled, declare, methodLabel } from './declarations.js';
+import { type MethodHistory, watchMethod } from './method-history.js';
 import { markedParameters } from './parameter.decorator.js';
+
+const DECLARATIONS = 'nest-mcp-server:declarations';
+const PROVIDERS = 'nest-mcp-server:tool-providers';
+
+const PROVIDER_RULES: is.OptionRules<McpToolProviderOptions> = {
+  by: is.required(is.oneOf('tenant', 'caller')),
+  ttlMs: is.integerFrom(0),
+};
+
+export interface DecoratedMethod {
+  readonly methodName: string;
+  readonly history?: MethodHistory;
+}
+
+export interface Declared extends DecoratedMethod {
+  readonly declaration: Declaration;
+  /** Whether the decorator was given a name. */
+  readonly isNamed: boolean;
+}
+
+export interface DeclaredProvider extends DecoratedMethod {
+  readonly options: McpToolProviderOptions;
+}
 
 /** Makes a provider's method, or a controller's route, a tool that a model can call. */
 export function McpTool(options?: McpToolOptions): MethodDecorator;
 export function McpTool(options: McpToolOptions = {}, key?: unknown): MethodDecorator {
   checkCalled('McpTool', options, key);
-  return declare(options, (name) => ({ kind: 'tool', options: named(options, name) }));
+  return declare(options, (name) => ({ kind: 'tool', options: { ...options, name } }));
 }
 
 /** Makes a method a resource. It returns text, bytes or data; `null` means not found. */
 export function McpResource(options: McpResourceOptions): MethodDecorator;
 export function McpResource(options: McpResourceOptions, key?: unknown): MethodDecorator {
   checkCalled('McpResource', options, key);
-  return declare(options, (name) => ({ kind: 'resource', options: named(options, name) }));
+  return declare(options, (name) => ({ kind: 'resource', options: { ...options, name } }));
 }
 
 /** Makes a method a prompt that a user can pick. It returns text or `{ messages }`. */
 export function McpPrompt(options?: McpPromptOptions): MethodDecorator;
 export function McpPrompt(options: McpPromptOptions = {}, key?: unknown): MethodDecorator {
   checkCalled('McpPrompt', options, key);
-  return declare(options, (name) => ({ kind: 'prompt', options: named(options, name) }));
-}
-
-function named<Options extends { name?: string }>(
-  options: Options,
-  methodName: string,
-): Options & { name: string } {
-  return { ...options, name: options.name ?? methodName };
+  return declare(options, (name) => ({ kind: 'prompt', options: { ...options, name } }));
 }
 
 /**
@@ -42,25 +61,101 @@ function named<Options extends { name?: string }>(
 export function McpEvent(options: McpEventOptions): MethodDecorator;
 export function McpEvent(options: McpEventOptions, key?: unknown): MethodDecorator {
   checkCalled('McpEvent', options, key);
-  return (prototype, name, descriptor) =>
-    declare(options, (methodName) => {
-      checkParameters(prototype, methodName);
-      const [first]: Type[] = Reflect.getMetadata('design:paramtypes', prototype, name) ?? [];
-      const input = options.input ?? (isDtoClass(first) ? first : undefined);
-      return { kind: 'extension:event', options: { ...options, input, [METHOD_NAME]: methodName } };
-    })(prototype, name, descriptor);
+  return declare(options, (_name, prototype, methodName) => {
+    checkEventParameters(prototype, methodName);
+    const [first]: Type[] = Reflect.getMetadata('design:paramtypes', prototype, methodName) ?? [];
+    const input = options.input ?? (isDtoClass(first) ? first : undefined);
+    return { kind: 'extension:event', options: { ...options, input, [METHOD_NAME]: methodName } };
+  });
+}
+
+/**
+ * Makes a method `(ctx) => McpProvidedTool[]` the source of a tenant's or a caller's own tools.
+ * The method's guards decide who gets them, and run on each call of one.
+ */
+export function McpToolProvider(options: McpToolProviderOptions): MethodDecorator {
+  return record<DeclaredProvider>(PROVIDERS, (_prototype, methodName) => {
+    is.checkOptions(options, PROVIDER_RULES);
+    return { methodName, options };
+  });
+}
+
+/** The entries that a class declares. */
+export function declarationsOf(prototype: object): Declared[] {
+  return recorded(DECLARATIONS, prototype);
+}
+
+export function toolProvidersOf(prototype: object): DeclaredProvider[] {
+  return recorded(PROVIDERS, prototype);
+}
+
+function declare(
+  options: { name?: string },
+  declarationFor: (name: string, prototype: object, methodName: string) => Declaration,
+): MethodDecorator {
+  return record<Declared>(DECLARATIONS, (prototype, methodName) => {
+    if (!is.object.test(options)) {
+      throw new Error('its decorator takes an object, such as { name } or { uri }.');
+    }
+    const declaration = declarationFor(options.name ?? methodName, prototype, methodName);
+    return { methodName, declaration, isNamed: options.name !== undefined };
+  });
+}
+
+/** Makes a decorator that adds its method to the class's list under `metadataKey`. */
+function record<Method extends DecoratedMethod>(
+  metadataKey: string,
+  describe: (prototype: object, methodName: string) => Method,
+): MethodDecorator {
+  const track = watchMethod();
+  return (prototype, key, descriptor) =>
+    is.withErrorPrefix(methodLabel(prototype, key), () => {
+      // A decorator on a static method is given the class in place of its prototype.
+      const isStatic = typeof prototype === 'function';
+      if (isStatic || typeof key !== 'string' || typeof descriptor?.value !== 'function') {
+        throw new Error('only an instance method can be served over MCP.');
+      }
+      const methods: Method[] = Reflect.getOwnMetadata(metadataKey, prototype) ?? [];
+      methods.push({ ...describe(prototype, key), history: track(prototype, key, descriptor) });
+      Reflect.defineMetadata(metadataKey, methods, prototype);
+    });
+}
+
+/**
+ * Inherited methods count too. As with a route, an override needs the decorator again: it has lost
+ * the guards of the method that it replaces.
+ */
+function recorded<Method extends DecoratedMethod>(
+  metadataKey: string,
+  prototype: object | null,
+): Method[] {
+  if (!prototype || prototype === Object.prototype) return [];
+  return recorded<Method>(metadataKey, Object.getPrototypeOf(prototype))
+    .filter(({ methodName }) => !Object.hasOwn(prototype, methodName))
+    .concat(Reflect.getOwnMetadata(metadataKey, prototype) ?? []);
 }
 
 /** A decorator that promised another value would leave a filter comparing the wrong things. */
-function checkParameters(prototype: object, name: string): void {
+function checkEventParameters(prototype: object, name: string): void {
   const fitting = ['input', undefined, 'context'];
   const isOdd = markedParameters(prototype, name).some(
-    (marked, index) =>
-      marked && (marked.kind !== fitting[index] || ('property' in marked && marked.property)),
+    (marked, index) => marked && (marked.kind !== fitting[index] || marked.property),
   );
   if (!isOdd && !Reflect.hasOwnMetadata(ROUTE_ARGS_METADATA, prototype.constructor, name)) return;
   throw new Error(
-    `${methodLabel(prototype, name)}: an event's method gets (input, payload, ctx), in that order. ` +
+    "an event's method gets (input, payload, ctx), in that order. " +
       'Remove its parameter decorators, and read the caller from ctx.principal.',
   );
+}
+
+/** With no parentheses, the factory itself is given the class's prototype and the method's name. */
+function checkCalled(decorator: string, holder: object, key: unknown): void {
+  if (typeof key !== 'string') return;
+  throw new Error(
+    `${methodLabel(holder, key)}: @${decorator} needs parentheses: @${decorator}(...).`,
+  );
+}
+
+function methodLabel(holder: object, key: string | symbol): string {
+  return `${typeof holder === 'function' ? holder.name : holder.constructor.name}.${String(key)}`;
 }

@@ -5,9 +5,11 @@ const PARAMETERS = 'nest-mcp-server:parameters';
 
 type Pipe = PipeTransform | Type<PipeTransform>;
 
-export type MarkedParameter =
-  | { readonly kind: 'input'; readonly property?: string; readonly pipes: readonly Pipe[] }
-  | { readonly kind: 'context' };
+interface MarkedParameter {
+  readonly kind: 'input' | 'context';
+  readonly property?: string;
+  readonly pipes: readonly Pipe[];
+}
 
 /** Gives a parameter the validated input, or one property of it, after the given pipes. */
 export function McpInput(property?: string | Pipe, ...pipes: Pipe[]): ParameterDecorator {
@@ -18,7 +20,7 @@ export function McpInput(property?: string | Pipe, ...pipes: Pipe[]): ParameterD
 
 /** Gives a parameter the `McpContext`, whatever type it is declared with. */
 export function McpCtx(): ParameterDecorator {
-  return mark({ kind: 'context' });
+  return mark({ kind: 'context', pipes: [] });
 }
 
 /** What our decorators put on each parameter. `prototype` must be the one that has the method. */

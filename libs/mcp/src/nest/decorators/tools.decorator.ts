@@ -47,8 +47,3 @@ export function toolsOptionsOf(type: Type): McpToolsOptions | undefined {
 export function exposesRoutes(type: Type): boolean {
   return Reflect.hasOwnMetadata(TOOLS, type);
 }
-
-/** Whether a controller exposes its routes, and leaves their prefix to be derived. */
-export function namesToolsByClass(type: Type): boolean {
-  return exposesRoutes(type) && toolsOptionsOf(type)?.prefix === undefined;
-}

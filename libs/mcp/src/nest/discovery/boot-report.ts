@@ -15,12 +15,16 @@ type Topic = keyof typeof HEADINGS;
 
 /** Gathers what a boot finds wrong, so that a developer learns all of it from one start. */
 export class BootReport {
-  readonly #mistakes: Error[] = [];
+  /** The methods for which the compiler emitted no types, as esbuild and tsx don't. */
+  readonly untyped = new Set<string>();
+  /** Those of them that boot with less than their types would have said. */
+  readonly lessTyped = new Set<string>();
+  readonly #mistakes: { declaredAt: string; cause: unknown }[] = [];
   readonly #warnings = new Map<Topic, Set<string>>();
 
   /** Notes a mistake, which fails the boot once the rest has been looked at. */
   fail(declaredAt: string, cause: unknown): void {
-    this.#mistakes.push(new Error(`${declaredAt}: ${messageOf(cause)}`, { cause }));
+    this.#mistakes.push({ declaredAt, cause });
   }
 
   /** Runs a step, and notes what it throws as a mistake at `declaredAt`. */
@@ -41,16 +45,35 @@ export class BootReport {
 
   /** Throws one error with all mistakes, or else logs one warning for each topic. */
   finish(log: Pick<Log, 'warn'>): void {
-    const [first, ...others] = this.#mistakes;
-    if (first && others.length === 0) throw first;
-    if (first) {
-      const heading = `McpModule found ${this.#mistakes.length} mistakes`;
-      throw new AggregateError(this.#mistakes, listed(heading, this.#mistakes.map(messageOf)));
-    }
+    if (this.#mistakes.length > 0) throw this.#failure();
     for (const [topic, lines] of this.#warnings) log.warn(listed(HEADINGS[topic], [...lines]));
+    if (this.lessTyped.size > 0) log.warn(untypedAdvice([...this.lessTyped]));
+  }
+
+  #failure(): Error {
+    const mistakes = this.#mistakes;
+    const lines = mistakes.map(({ declaredAt, cause }) => `${declaredAt}: ${messageOf(cause)}`);
+    const text =
+      lines.length > 1 ? [listed(`McpModule found ${lines.length} mistakes`, lines)] : lines;
+    const untyped = [...this.untyped].filter((at) =>
+      mistakes.some((each) => each.declaredAt === at),
+    );
+    const message = [...text, ...(untyped.length > 0 ? [untypedAdvice(untyped)] : [])].join('\n');
+    const causes = mistakes.map(({ cause }) => cause);
+    return causes.length > 1
+      ? new AggregateError(causes, message)
+      : new Error(message, { cause: causes[0] });
   }
 }
 
 function listed(heading: string, lines: readonly string[]): string {
   return [`${heading}:`, ...lines.map((line) => `- ${line}`)].join('\n');
+}
+
+function untypedAdvice(methods: readonly string[]): string {
+  return (
+    'Built without decorator metadata, so the types of their parameters are unknown: ' +
+    `${methods.join(', ')}. Compile with tsc or SWC and ` +
+    '"emitDecoratorMetadata", and bundle their output, since esbuild and tsx do not emit it.'
+  );
 }

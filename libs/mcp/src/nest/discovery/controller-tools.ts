@@ -1,9 +1,9 @@
-import { type Type } from '@nestjs/common';
+import type { Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
 import { ENTRY_RULES, TOOL_RULES, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
 import * as is from '../../core/protocol/rules.js';
-import type { Declared } from '../decorators/declarations.js';
+import { declarationsOf, type Declared } from '../decorators/entry.decorator.js';
 import {
   exposesRoutes,
   type McpToolsOptions,
@@ -11,7 +11,7 @@ import {
 } from '../decorators/tools.decorator.js';
 import type { BootReport } from './boot-report.js';
 import { handlesCredentials } from './login-operations.js';
-import type { Candidate, Operation } from './source.js';
+import type { Candidate, EntrySource, Host, Operation } from './source.js';
 import { looksMinified, ownerName, snakeCase, toolName } from './tool-names.js';
 
 const RULES: is.OptionRules<McpToolsOptions> = {
@@ -28,16 +28,17 @@ const RULES: is.OptionRules<McpToolsOptions> = {
 
 /** What a class's methods declare, with what `@McpTools()` on the class adds to that. */
 export function withControllerTools(
-  type: Type,
-  declared: readonly Declared[],
-  operations: () => Operation[] | undefined,
+  host: Host,
+  sources: readonly EntrySource[],
   report: BootReport,
 ): readonly Candidate[] {
+  const { type, prototype } = host;
+  const declared = declarationsOf(prototype);
   const options = toolsOptionsOf(type);
   if (!options) return declared;
   is.checkOptions(options, RULES);
   const implied = exposesRoutes(type)
-    ? impliedTools(type, options, declared, operations(), report)
+    ? impliedTools(type, options, declared, operationsOf(host, sources), report)
     : [];
   if (implied.length + declared.length === 0) return [];
   const owner = options.prefix || defaultPrefix(type);
@@ -65,18 +66,23 @@ export function withControllerTools(
     });
 }
 
+function operationsOf(host: Host, sources: readonly EntrySource[]): Operation[] {
+  for (const source of sources) {
+    const operations = source.operationsOf?.(host);
+    if (operations) return operations;
+  }
+  throw new Error(
+    "@McpTools() is for a class among a module's controllers, or a resolver. On another provider, give each method @McpTool().",
+  );
+}
+
 function impliedTools(
   type: Type,
   { only, except = [], readOnly }: McpToolsOptions,
   declared: readonly Declared[],
-  operations: readonly Operation[] | undefined,
+  operations: readonly Operation[],
   report: BootReport,
 ): Candidate[] {
-  if (!operations) {
-    throw new Error(
-      "@McpTools() is for a class among a module's controllers, or a resolver. On another provider, give each method @McpTool().",
-    );
-  }
   const routes = operations.map(({ methodName }) => methodName);
   // A misspelt name in `except` would expose the route that it was meant to keep back.
   const stray = [...(only ?? []), ...except].find((name) => !routes.includes(name));
@@ -102,7 +108,6 @@ function impliedTools(
     .map(({ methodName: name }) => ({
       methodName: name,
       declaration: { kind: 'tool', options: { name } },
-      history: new Set(),
       isNamed: false,
       isImplied: true,
     }));

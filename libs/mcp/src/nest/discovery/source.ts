@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { Binding } from '../../core/call/binding.js';
 import type { Declaration } from '../../core/catalog/entry-options.js';
-import type { Declared } from '../decorators/declarations.js';
+import type { Declared } from '../decorators/entry.decorator.js';
 import type { InstanceWrapper, Module } from '../internals/container.js';
 import type { BootReport } from './boot-report.js';
 
@@ -39,6 +39,11 @@ export interface BoundEntry {
 /** An entry, with where it was declared. */
 export interface SourcedEntry extends BoundEntry {
   readonly declaredAt: string;
+}
+
+/** The entry of a provider's or a controller's method. */
+export interface DiscoveredEntry extends SourcedEntry, Pick<Candidate, 'methodName' | 'isImplied'> {
+  readonly type: Type;
 }
 
 /** Where entries come from, such as routes or providers. */

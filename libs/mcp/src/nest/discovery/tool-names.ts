@@ -1,10 +1,15 @@
 import type { Type } from '@nestjs/common';
 import { createHash } from 'node:crypto';
+import { exposesRoutes, toolsOptionsOf } from '../decorators/tools.decorator.js';
 import { rootFieldsOf } from '../internals/graphql.js';
+import type { BootReport } from './boot-report.js';
+import type { DiscoveredEntry, Host } from './source.js';
 
 /** Model APIs refuse a whole request if one tool's name is longer. */
 const MAX_NAME = 64;
 const DIGEST_LENGTH = 8;
+/** What bundlers make of the second class of a name: `Users2`, `Users$1`, `Users_1`, `_Users`. */
+const BUNDLER_MARKS = /^.*_(?=[A-Z])|[$_]?\d+$/g;
 
 /** Such as `users_find_all`. A long name is cut, and ends with a digest that keeps it distinct. */
 export function toolName(prefix: string, methodName: string): string {
@@ -33,4 +38,66 @@ export function ownerName(type: Type): string {
 /** A minifier leaves a class a name of up to three characters, which changes with each build. */
 export function looksMinified({ name }: Type): boolean {
   return name.length <= 3;
+}
+
+/**
+ * Gives the classes whose tools are named after a name that another class has too. Which of them
+ * got the name would depend on the order of imports, or on what is added later.
+ */
+export function namesakesAmong(hosts: readonly Host[], report: BootReport): Set<Type> {
+  const plainName = ({ name }: Type): string => name.replaceAll(BUNDLER_MARKS, '');
+  const namesToolsByClass = (type: Type): boolean =>
+    exposesRoutes(type) && toolsOptionsOf(type)?.prefix === undefined;
+  const namesakes = new Set<Type>();
+  for (const { type, module } of hosts) {
+    if (!namesToolsByClass(type) || looksMinified(type) || namesakes.has(type)) continue;
+    const isNumbered = plainName(type) !== type.name;
+    const other = hosts.find(
+      (host) =>
+        host.type !== type &&
+        plainName(host.type) === plainName(type) &&
+        (isNumbered || namesToolsByClass(host.type)),
+    );
+    if (!other) continue;
+    namesakes.add(type);
+    report.fail(
+      `${type.name} of ${module.name}`,
+      `its tools would be named after a class name that ${other.type.name} of ${other.module.name} has too. Give @McpTools() a "prefix".`,
+    );
+  }
+  return namesakes;
+}
+
+/** Reports each tool or prompt whose name is taken, with a name that is free, and gives the rest. */
+export function withoutClashes(
+  found: readonly DiscoveredEntry[],
+  report: BootReport,
+): DiscoveredEntry[] {
+  const owners = new Map(found.toReversed().map((entry) => [keyOf(entry), entry]));
+  return found.filter((entry) => {
+    const { declaration, declaredAt, type, methodName, isImplied } = entry;
+    const rival = owners.get(keyOf(entry));
+    // The catalogue has its own words for other kinds, and for a class that is provided twice.
+    const isSame = rival?.type === type && rival.methodName === methodName;
+    if (!rival || isSame || !['tool', 'prompt'].includes(declaration.kind)) return true;
+
+    let name = toolName(ownerName(type), methodName);
+    for (let number = 2; owners.has(keyOf(entry, name)); number++) {
+      name = toolName(`${ownerName(type)}_${number}`, methodName);
+    }
+    owners.set(keyOf(entry, name), entry);
+    const option = `{ name: '${name}' }`;
+    const orAll =
+      exposesRoutes(type) && rival.type !== type ? ', or give @McpTools() a "prefix"' : '';
+    report.fail(
+      declaredAt,
+      `the ${declaration.kind} "${declaration.options.name}" is also declared by ${rival.declaredAt}. ` +
+        `Rename it with ${isImplied ? `@McpTool(${option})` : option}${orAll}.`,
+    );
+    return false;
+  });
+}
+
+function keyOf({ declaration }: DiscoveredEntry, name = declaration.options.name): string {
+  return `${declaration.kind} ${name}`;
 }

@@ -1,4 +1,6 @@
 // Nest's dependency injection: its modules, the wrappers of their providers, and the injector.
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { isProxy } from 'node:util/types';
 import type {
   CanActivate,
   ExceptionFilter,
@@ -6,16 +8,39 @@ import type {
   PipeTransform,
   Type,
 } from '@nestjs/common';
-import { type ApplicationConfig, type ContextId, ModulesContainer } from '@nestjs/core';
+import {
+  type ApplicationConfig,
+  type ContextId,
+  ContextIdFactory,
+  ModulesContainer,
+} from '@nestjs/core';
 import { Injector } from '@nestjs/core/injector/injector.js';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
+import type { AsyncStore } from '../../core/call/call.js';
 
 export type { InstanceWrapper, Module };
 
 export type Globals<T> = [instances: T[], scoped: InstanceWrapper<T>[]];
 
+/** Where an instance comes from: it is there from the boot, or built for each request. */
+export type InstanceRef<T> =
+  | { readonly instance: T; readonly wrapper?: undefined }
+  | { readonly instance?: undefined; readonly wrapper: InstanceWrapper<T> };
+
 const injector = new Injector();
+
+/** A provider or controller that has handlers. A transient one is built for each call. */
+export function hostRef<T>(wrapper: InstanceWrapper<T>): InstanceRef<T> {
+  const isSingleton = wrapper.isDependencyTreeStatic() && !wrapper.isTransient;
+  return isSingleton ? { instance: wrapper.instance } : { wrapper };
+}
+
+/** A transient enhancer is built once for its handler, as on a route. */
+export async function enhancerRef<T>(wrapper: InstanceWrapper<T>): Promise<InstanceRef<T>> {
+  if (!wrapper.isTransient || !wrapper.isDependencyTreeStatic()) return hostRef(wrapper);
+  return { instance: await instantiate(wrapper, ContextIdFactory.create()) };
+}
 
 /** Builds a request-scoped, durable or transient provider, controller or enhancer. */
 export function instantiate<T>(wrapper: InstanceWrapper<T>, contextId: ContextId): Promise<T> {
@@ -101,4 +126,28 @@ export function dependenciesOf(wrapper: InstanceWrapper): InstanceWrapper[] {
   return [...(wrapper.getCtorMetadata() ?? []), ...properties.map((each) => each.wrapper)].filter(
     Boolean,
   );
+}
+
+/**
+ * Each `AsyncLocalStorage` that is a provider, or a field of a provider, an enhancer or middleware,
+ * as in nestjs-cls. Node can't list the others.
+ */
+export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
+  const found = new Map<AsyncLocalStorage<unknown>, string>();
+  for (const { instance, metatype, name } of [...wrappersIn(modules), ...enhancersIn(modules)]) {
+    for (const value of [instance, ...fieldsOf(instance), ...fieldsOf(metatype)]) {
+      if (isProxy(value) || !(value instanceof AsyncLocalStorage) || found.has(value)) continue;
+      found.set(value, String(name));
+    }
+  }
+  return Array.from(found, ([storage, name]) => ({
+    name,
+    read: () => storage.getStore(),
+  }));
+}
+
+/** Runs no getter and no trap, since either may need a request. */
+function fieldsOf(holder: unknown): unknown[] {
+  if (isProxy(holder)) return [];
+  return Object.values(Object.getOwnPropertyDescriptors(holder ?? {})).map(({ value }) => value);
 }

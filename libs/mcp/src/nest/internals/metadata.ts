@@ -1,5 +1,5 @@
 // The keys under which Nest's decorators record what they were given.
-import type { RequestMethod } from '@nestjs/common';
+import type { RequestMethod, Type } from '@nestjs/common';
 import {
   EXCEPTION_FILTERS_METADATA,
   GUARDS_METADATA,
@@ -16,6 +16,7 @@ import {
   SSE_METADATA,
   VERSION_METADATA,
 } from '@nestjs/common/constants.js';
+import { MetadataScanner } from '@nestjs/core';
 
 export {
   FILTER_CATCH_EXCEPTIONS,
@@ -70,4 +71,14 @@ export function modulePathOf(module: object, applicationId: string): string | un
 /** What `@Get()` and its like have recorded. */
 export function requestMethodOf(method: object): RequestMethod | undefined {
   return Reflect.getMetadata(METHOD_METADATA, method);
+}
+
+export function routeMethodsOf({ prototype }: Type): string[] {
+  const names = new MetadataScanner().getAllMethodNames(prototype);
+  return names.filter((name) => requestMethodOf(Reflect.get(prototype, name)) !== undefined);
+}
+
+/** Whether the compiler has emitted no types for the method's parameters. */
+export function lacksMetadata(method: { prototype: object; methodName: string }): boolean {
+  return !Reflect.hasMetadata('design:paramtypes', method.prototype, method.methodName);
 }

@@ -12,7 +12,7 @@ import type {
   SourcedEntry,
 } from '../../nest/discovery/source.js';
 import { snakeCase, toolName } from '../../nest/discovery/tool-names.js';
-import { wrappersIn } from '../../nest/internals/container.js';
+import { hostRef, wrappersIn } from '../../nest/internals/container.js';
 import {
   type GraphqlEndpoint,
   graphqlEndpoints,
@@ -23,7 +23,6 @@ import {
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { AppAccess } from '../app-request/request-invocation.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
-import { hostRef } from '../providers/instance-ref.js';
 import { NestBinding } from '../providers/nest-binding.js';
 import type { GraphqlToolsOptions } from './graphql-tools.js';
 import { type BoundOperation, OperationBinding } from './operation-binding.js';
@@ -155,7 +154,7 @@ export class GraphqlSource implements EntrySource {
     const method = type.prototype[methodName];
     const pipeline = enhancers.forRoute(await enhancers.declaredOn([type, method], wrapper.host));
     const handler = { type, method, methodName, host: hostRef(wrapper), parameters: [] };
-    return new NestBinding(handler, () => pipeline, enhancers);
+    return new NestBinding(handler, pipeline, enhancers);
   }
 
   #endpointOf(type: Type): Endpoint {

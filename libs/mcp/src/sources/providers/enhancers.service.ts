@@ -13,16 +13,20 @@ import { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { AsyncStore } from '../../core/call/call.js';
 import type { McpContext } from '../../core/call/context.js';
 import type { McpEnhancerKind, McpModuleOptions } from '../../nest/options/module-options.js';
+import { pick } from '../../core/protocol/json.js';
 import type { SchemaOptions } from '../../core/schema/schema.js';
 import {
+  asyncStoresIn,
   enhancerIn,
+  enhancerRef,
   type Globals,
   globalsOf,
+  hostRef,
   importerOf,
+  type InstanceRef,
   type Module,
 } from '../../nest/internals/container.js';
 import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
-import { enhancerRef, hostRef, type InstanceRef } from './instance-ref.js';
 import { ReplacedGuards } from './replaced-guards.js';
 
 /** `replaces` is the app's login guard, if this guard stands in for it. */
@@ -57,12 +61,15 @@ const VERIFIED_ONLY: InstanceRef<CanActivate> = {
 export class Enhancers implements OnModuleInit {
   replacedGuards = new ReplacedGuards();
   hasCredentials = false;
+  asyncStores: readonly AsyncStore[] = [];
   /** The store of nestjs-cls, if the app has it. */
   clsStore: AsyncStore | undefined;
+  /** In a preview of the app, an enhancer is known only by its class. */
+  isPreview = false;
   #globals = NO_ENHANCERS;
-  #chosen: readonly McpEnhancerKind[] = [];
+  /** Those that `globalEnhancers` names, without the replaced guards. */
+  #chosen = NO_ENHANCERS;
   #countAtLoad: number | undefined;
-  #buildsNone = false;
 
   constructor(
     readonly moduleRef: ModuleRef,
@@ -87,21 +94,18 @@ export class Enhancers implements OnModuleInit {
   async loadGlobals({ globalEnhancers = KINDS, auth }: McpModuleOptions): Promise<void> {
     const { guards, interceptors, pipes, filters } = globalsOf(this.config);
     this.#countAtLoad = this.#globalCount;
-    this.#chosen = globalEnhancers;
     this.replacedGuards = new ReplacedGuards(auth ? auth.replacesGuards : []);
     this.hasCredentials = Boolean(auth && auth.credentials);
-    const refsOf = this.#buildsNone ? unbuiltRefsOf : builtRefsOf;
+    this.asyncStores = asyncStoresIn([...this.modules.values()]);
+    this.clsStore = this.asyncStores.find(({ name }) => name === 'ClsService');
     this.#globals = {
-      guards: await refsOf(guards),
-      interceptors: await refsOf(interceptors),
-      pipes: await refsOf(pipes),
-      filters: await refsOf(filters),
+      guards: await this.#globalRefs(guards),
+      interceptors: await this.#globalRefs(interceptors),
+      pipes: await this.#globalRefs(pipes),
+      filters: await this.#globalRefs(filters),
     };
-  }
-
-  /** For a preview of the app, in which an enhancer is known only by its class. */
-  buildNone(): void {
-    this.#buildsNone = true;
+    const chosen = { ...NO_ENHANCERS, ...pick({ ...this.#globals }, globalEnhancers) };
+    this.#chosen = { ...chosen, guards: chosen.guards.filter((guard) => !this.#isReplaced(guard)) };
   }
 
   /** The global enhancers are read once, so one that is registered later would never apply. */
@@ -126,14 +130,7 @@ export class Enhancers implements OnModuleInit {
 
   /** Puts a handler's own enhancers inside the global ones that `globalEnhancers` names. */
   withGlobals(own: Pipeline): Pipeline {
-    const chosen = <Kind extends McpEnhancerKind>(kind: Kind): Pipeline[Kind] =>
-      (this.#chosen.includes(kind) ? this.#globals : NO_ENHANCERS)[kind];
-    return this.#wrap(own, {
-      guards: chosen('guards').filter((guard) => !this.#isReplaced(guard)),
-      interceptors: chosen('interceptors'),
-      pipes: chosen('pipes'),
-      filters: chosen('filters'),
-    });
+    return this.#wrap(own, this.#chosen);
   }
 
   /** The enhancers that Nest's router gives a route: its own, inside all global ones. */
@@ -167,10 +164,18 @@ export class Enhancers implements OnModuleInit {
     const resolved: InstanceRef<T>[] = [];
     for (const each of enhancers) {
       if (!isClass(each)) resolved.push({ instance: each });
-      else if (this.#buildsNone) resolved.push({ instance: Object.create(each.prototype) });
+      else if (this.isPreview) resolved.push({ instance: Object.create(each.prototype) });
       else resolved.push(await enhancerRef(await enhancerIn(module, each)));
     }
     return resolved;
+  }
+
+  async #globalRefs<T>([instances, scoped]: Globals<T>): Promise<InstanceRef<T>[]> {
+    // In a preview, the enhancer of a factory has no instance at all.
+    const refs: InstanceRef<T>[] = instances.map((instance) => ({ instance: Object(instance) }));
+    for (const wrapper of scoped)
+      refs.push(this.isPreview ? { wrapper } : await enhancerRef(wrapper));
+    return refs;
   }
 
   #wrap(inner: Pipeline, outer: Pipeline): Pipeline {
@@ -192,8 +197,8 @@ export class Enhancers implements OnModuleInit {
     return Object.values(globalsOf(this.config)).flat(2).length;
   }
 
-  #isReplaced(guard: InstanceRef<object>): boolean {
-    return this.replacedGuards.types.includes(classOf(guard));
+  #isReplaced({ instance, wrapper }: GuardRef): boolean {
+    return this.replacedGuards.types.includes(instance?.constructor ?? wrapper?.metatype ?? Object);
   }
 }
 
@@ -209,25 +214,21 @@ function isVerified(context: ExecutionContext): boolean {
   return context.getArgByIndex<McpContext>(3).principal !== undefined;
 }
 
-async function builtRefsOf<T>([instances, scoped]: Globals<T>): Promise<InstanceRef<T>[]> {
-  return [
-    ...instances.map((instance) => ({ instance })),
-    ...(await Promise.all(scoped.map(enhancerRef))),
-  ];
-}
-
-/** In a preview, the enhancer of a factory has no instance at all. */
-async function unbuiltRefsOf<T>([instances, scoped]: Globals<T>): Promise<InstanceRef<T>[]> {
-  return [
-    ...instances.map((instance) => ({ instance: Object(instance) })),
-    ...scoped.map((wrapper) => ({ wrapper })),
-  ];
-}
-
 function isClass<T extends object>(value: T | Type<T>): value is Type<T> {
   return typeof value === 'function';
 }
 
-function classOf(ref: InstanceRef<object>): Function {
-  return ref.wrapper ? (ref.wrapper.metatype ?? Object) : ref.instance.constructor;
+export function decidesAccess({ instance, wrapper }: GuardRef): boolean {
+  return !isThrottler(instance ?? wrapper.metatype);
+}
+
+/**
+ * Whether a guard, or its class, only counts requests. `@nestjs/throttler` is no dependency,
+ * so its guard is known by name. A subclass with a `canActivate` of its own may decide more, and is
+ * not taken for one.
+ */
+export function isThrottler(guard: object | null): boolean {
+  let owner: object | null = typeof guard === 'function' ? guard.prototype : guard;
+  while (owner && !Object.hasOwn(owner, 'canActivate')) owner = Object.getPrototypeOf(owner);
+  return owner?.constructor?.name === 'ThrottlerGuard';
 }

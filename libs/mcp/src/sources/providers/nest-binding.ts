@@ -1,70 +1,53 @@
-import {
-  type CanActivate,
-  type ExecutionContext,
-  ForbiddenException,
-  type PipeTransform,
-} from '@nestjs/common';
+import { type CanActivate, type ExecutionContext, ForbiddenException } from '@nestjs/common';
+import { isObservable } from 'rxjs';
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { TransformerWatch } from '../../core/schema/output/serialized.js';
-import type { Enhancers, Pipeline } from './enhancers.service.js';
-import { applyFilters } from './filters.js';
-import { lastValue } from './last-value.js';
-import { withFields } from '../../nest/internals/overlay.js';
+import type { InstanceRef } from '../../nest/internals/container.js';
 import {
-  executionContext,
   activateGuards,
+  executionContext,
   runInterceptors,
   type Target,
 } from '../../nest/internals/execution.js';
-import type { HandlerParameter, ParameterSources } from './parameters.js';
-import { asClientFault, ResponseView } from './response-view.js';
-import { singletons, type InstanceRef } from './instance-ref.js';
-import { InvocationScope } from './invocation-scope.js';
+import { withFields } from '../../nest/internals/overlay.js';
+import { InvocationScope } from '../../nest/internals/request-scope.js';
+import { type Enhancers, isThrottler, type Pipeline } from './enhancers.service.js';
+import { applyFilters } from './filters.js';
 import { Interception } from './interception.js';
+import { lastValue } from './last-value.js';
+import type { HandlerParameter, ParameterSources } from './parameters.js';
 import { pipeInput } from './pipes.js';
+import { asClientFault, ResponseView } from './response-view.js';
 import { showCredentials } from './shown-credentials.js';
-import { isThrottler } from './throttlers.js';
 
 /** A method, and how to call it. */
 export interface Handler extends Target {
   readonly host: InstanceRef<object>;
   readonly methodName: string;
-  readonly parameters: readonly (Omit<HandlerParameter, 'pipes'> & {
-    pipes: readonly InstanceRef<PipeTransform>[];
-  })[];
+  readonly parameters: readonly HandlerParameter[];
 }
 
 /** A handler inside Nest's guards, interceptors, pipes, filters and request scope. */
 export class NestBinding implements Binding {
-  #pipeline: Pipeline | undefined;
-  #isPlain: boolean | undefined;
+  readonly guarded: boolean;
+  /** Nothing stands between the input and the method. */
+  readonly isPlain: boolean;
 
   constructor(
     readonly handler: Handler,
-    /** Called on first use, since the global enhancers are known only from the boot on. */
-    private readonly pipelineOf: () => Pipeline,
+    readonly pipeline: Pipeline,
     readonly app: Pick<Enhancers, 'moduleRef' | 'replacedGuards' | 'hasCredentials' | 'clsStore'>,
     /** The endpoint's own guards run once for a request. The fallback has guards and no handler. */
     readonly role: 'entry' | 'endpoint' | 'fallback' = 'entry',
-  ) {}
-
-  get pipeline(): Pipeline {
-    return (this.#pipeline ??= this.pipelineOf());
-  }
-
-  get guarded(): boolean {
+  ) {
+    const { guards, interceptors, pipes, filters } = pipeline;
     // A handler, too, must see the app's credential in place of the caller's.
-    return this.pipeline.guards.length > 0 || (this.role === 'entry' && this.app.hasCredentials);
-  }
-
-  /** Nothing stands between the input and the method. */
-  get isPlain(): boolean {
-    const { interceptors, pipes, filters } = this.pipeline;
-    return (this.#isPlain ??=
+    this.guarded = guards.length > 0 || (role === 'entry' && app.hasCredentials);
+    this.isPlain =
       interceptors.length + pipes.length + filters.length === 0 &&
-      this.handler.parameters.every((each) => each.kind !== 'other' && each.pipes.length === 0));
+      handler.parameters.every((each) => each.kind !== 'other' && each.pipes.length === 0);
   }
 
   begin(invoker: Invoker, fields: RequestFields): NestInvocation {
@@ -77,7 +60,7 @@ class NestInvocation implements Invocation, ParameterSources {
   #response: ResponseView | undefined;
   #scope: InvocationScope | undefined;
   #next: object | undefined;
-  #guards: CanActivate[] | Promise<CanActivate[]> | undefined;
+  #guards: CanActivate[] | undefined;
 
   constructor(
     private readonly binding: NestBinding,
@@ -101,20 +84,22 @@ class NestInvocation implements Invocation, ParameterSources {
     return executionContext(this.binding.handler, this.#args);
   }
 
-  prepare(): Promise<void> | undefined {
-    const guards = this.#guardsOrPromise;
-    if (Array.isArray(guards)) return undefined;
-    // A failure is left for `guard` to throw, through the filters.
-    return guards.then(
-      (built) => void (this.#guards = built),
-      () => {},
-    );
+  async prepare(): Promise<void> {
+    if (this.#guards) return;
+    try {
+      const { credentials } = this.invoker;
+      if (credentials) await showCredentials(credentials, this.request);
+      this.#guards = await this.#resolveAll<CanActivate>(this.binding.pipeline.guards);
+    } catch (error) {
+      // The failure is left for `guard` to throw, through the filters.
+      this.#guards = [{ canActivate: () => Promise.reject(error) }];
+    }
   }
 
   async guard(): Promise<void> {
     try {
-      const prepared = this.#guardsOrPromise;
-      const all = Array.isArray(prepared) ? prepared : await prepared;
+      const all = this.#guards;
+      if (!all) throw new Error('The guards were not prepared.');
       // A stream that merely stays open must not use up its caller's rate limit.
       const { isRecheck, principal } = this.invoker.exchange;
       const asked = isRecheck ? all.filter((one) => !isThrottler(one)) : all;
@@ -139,8 +124,10 @@ class NestInvocation implements Invocation, ParameterSources {
     const { handler, isPlain } = this.binding;
     const { host, methodName, parameters } = handler;
     if (!isPlain || host.wrapper) return this.#invokeEnhanced(input);
-    const args = parameters.map((parameter) => parameter.extract(input, this));
-    return lastValue(callOn(host.instance, methodName, args), this.context);
+    const args: unknown[] = [];
+    for (const parameter of parameters) args.push(parameter.extract(input, this));
+    const returned = callOn(host.instance, methodName, args);
+    return isPending(returned) ? lastValue(returned, this.context) : returned;
   }
 
   async callMethod(name: string, args: readonly unknown[]): Promise<unknown> {
@@ -222,16 +209,6 @@ class NestInvocation implements Invocation, ParameterSources {
     );
   }
 
-  get #guardsOrPromise(): CanActivate[] | Promise<CanActivate[]> {
-    const { guards } = this.binding.pipeline;
-    const { credentials } = this.invoker;
-    const build = (): CanActivate[] | Promise<CanActivate[]> =>
-      singletons<CanActivate>(guards) ?? this.#resolveAll<CanActivate>(guards);
-    return (this.#guards ??= credentials
-      ? showCredentials(credentials, this.request).then(build)
-      : build());
-  }
-
   /**
    * The arguments of an `'http'` execution context, and then the `McpContext`. A guard for GraphQL
    * takes the third for its context, so `next` has the request too.
@@ -257,14 +234,18 @@ class NestInvocation implements Invocation, ParameterSources {
     const isolation = exchange.inBatch ? 'one-of-many' : this.fields.isolation;
     const sharing = isolation ?? (role === 'endpoint' ? 'endpoint' : 'request');
     this.#scope ??= new InvocationScope(app.moduleRef, request, this.request, sharing);
-    return this.#scope.resolve(ref);
+    return this.#scope.resolve(ref.wrapper);
   }
 
   async #resolveAll<T>(refs: readonly InstanceRef<T>[]): Promise<T[]> {
     const instances: T[] = [];
-    for (const ref of refs) instances.push(await this.#resolve(ref));
+    for (const ref of refs) instances.push(ref.wrapper ? await this.#resolve(ref) : ref.instance);
     return instances;
   }
+}
+
+function isPending(value: unknown): boolean {
+  return typeof value === 'object' && value !== null && ('then' in value || isObservable(value));
 }
 
 /** Looks the method up on each call, so that a test's spy on it is used. */

@@ -1,3 +1,4 @@
+// What each parameter of a handler gets, and what the parameters say of its input.
 import {
   type ArgumentMetadata,
   type ExecutionContext,
@@ -6,18 +7,18 @@ import {
   type Type,
 } from '@nestjs/common';
 import { McpContext } from '../../core/call/context.js';
-import {
-  type MarkedParameter,
-  markedParameters,
-} from '../../nest/decorators/parameter.decorator.js';
 import { isObject } from '../../core/protocol/json.js';
-import { pipeField } from '../../nest/internals/pipes.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
+import { isDtoClass } from '../../core/schema/dto-class.js';
+import type { McpSchema } from '../../core/schema/schema.js';
+import { markedParameters } from '../../nest/decorators/parameter.decorator.js';
+import type { InstanceRef } from '../../nest/internals/container.js';
 import {
   otherHandlerKind,
   ROUTE_ARGS_METADATA,
   RouteParamtypes,
 } from '../../nest/internals/metadata.js';
+import { pipeField } from '../../nest/internals/pipes.js';
 
 /** What a parameter's value can come from. */
 export interface ParameterSources {
@@ -26,19 +27,22 @@ export interface ParameterSources {
   readonly executionContext: ExecutionContext;
 }
 
-export interface HandlerParameter {
+export interface HandlerParameter<Pipe = InstanceRef<PipeTransform>> {
   /**
    * Only the value of an `other` parameter may be a promise. An `unfilled` one is a route's
    * parameter with no decorator, which Nest leaves undefined.
    */
   readonly kind: 'input' | 'context' | 'other' | 'unfilled';
-  readonly pipes: readonly (PipeTransform | Type<PipeTransform>)[];
+  readonly pipes: readonly Pipe[];
   /** The second argument of a pipe's `transform`. A parameter without it passes no pipe. */
   readonly metadata?: ArgumentMetadata;
-  /** Set for a route's parameter with `@UploadedFile()` or `@UploadedFiles()`. */
+  /** Set for a parameter with `@UploadedFile()` or `@UploadedFiles()`. */
   readonly upload?: 'file' | 'files';
   extract(input: unknown, sources: ParameterSources): unknown;
 }
+
+/** Its pipes are classes or instances, as they were given to its decorator. */
+type DeclaredParameter = HandlerParameter<PipeTransform | Type<PipeTransform>>;
 
 /** What one of Nest's parameter decorators has recorded. A custom one has a `factory`. */
 interface NestParameter {
@@ -46,48 +50,28 @@ interface NestParameter {
   readonly paramtype: RouteParamtypes;
   /** The decorator's argument. A custom decorator may take any value, which pipes get as it is. */
   readonly data?: string;
-  readonly pipes?: HandlerParameter['pipes'];
+  readonly pipes?: DeclaredParameter['pipes'];
   /** From Nest 12 on, for `StandardSchemaValidationPipe`. */
   readonly schema?: ArgumentMetadata['schema'];
   readonly factory?: (data: unknown, context: ExecutionContext) => unknown;
 }
 
-const CONTEXT_PARAMETER: HandlerParameter = {
+/** The name under which Nest's router is told of a route's `McpContext`. */
+export const CONTEXT_HOST_PARAM = 'nest-mcp-server:context';
+
+const UNFILLED: HandlerParameter<never> = { kind: 'unfilled', pipes: [], extract() {} };
+const CONTEXT: HandlerParameter<never> = {
   kind: 'context',
   pipes: [],
   extract: (_input, sources) => sources.context,
 };
 
-/** The name under which Nest's router is told of a route's `McpContext`. */
-export const CONTEXT_HOST_PARAM = 'nest-mcp-server:context';
-
-/** What Nest's router fills on a route, from the request as a whole. */
-const ROUTER_PARAMETER: HandlerParameter = { kind: 'other', pipes: [], extract: () => undefined };
-
-const UPLOADS = new Map<number, 'file' | 'files'>([
-  [RouteParamtypes.FILE, 'file'],
-  [RouteParamtypes.FILES, 'files'],
-]);
-
-const UNFILLED_PARAMETER: HandlerParameter = {
-  kind: 'unfilled',
-  pipes: [],
-  extract: () => undefined,
-};
-
-/** The parameters of a message's handler, such as `@Payload()`, have these numbers. */
-const BORROWED_TYPES = [RouteParamtypes.RESPONSE, RouteParamtypes.NEXT, RouteParamtypes.BODY];
-
 /** The parameters of a handler that is a plain function. */
-export const INPUT_AND_CONTEXT = [inputParameter({ pipes: [] }), CONTEXT_PARAMETER].map(
-  (parameter) => ({
-    ...parameter,
-    pipes: [],
-  }),
-);
+export const INPUT_AND_CONTEXT = [inputParameter<never>([]), CONTEXT];
 
-/** The fields of the request that Nest's own decorators give. */
-const REQUEST_FIELDS = new Map<RouteParamtypes, [field: string, type?: ArgumentMetadata['type']]>([
+/** What Nest's own decorators give of the request, and the type by which pipes know that. */
+const REQUEST_PARTS = new Map<RouteParamtypes, [field?: string, type?: ArgumentMetadata['type']]>([
+  [RouteParamtypes.REQUEST, []],
   [RouteParamtypes.BODY, ['body', 'body']],
   [RouteParamtypes.PARAM, ['params', 'param']],
   [RouteParamtypes.QUERY, ['query', 'query']],
@@ -96,17 +80,31 @@ const REQUEST_FIELDS = new Map<RouteParamtypes, [field: string, type?: ArgumentM
   [RouteParamtypes.SESSION, ['session']],
 ]);
 
-/** `prototype` is that of the class that declares the method. */
+const UPLOADS = new Map<RouteParamtypes, 'file' | 'files'>([
+  [RouteParamtypes.FILE, 'file'],
+  [RouteParamtypes.FILES, 'files'],
+]);
+
+/** The parameters of a message's handler, such as `@Payload()`, have these numbers. */
+const BORROWED_TYPES = [RouteParamtypes.RESPONSE, RouteParamtypes.NEXT, RouteParamtypes.BODY];
+
+const JSON_TYPES = new Map<unknown, string>([
+  [String, 'string'],
+  [Number, 'number'],
+  [Boolean, 'boolean'],
+]);
+
 export function parametersOf(
   prototype: object,
   name: string,
   method: Function,
   isRoute: boolean,
-): HandlerParameter[] {
+): DeclaredParameter[] {
+  const owner = ownerOf(prototype, name);
   const types: (Type | undefined)[] =
-    Reflect.getOwnMetadata('design:paramtypes', prototype, name) ?? [];
-  const ours = markedParameters(prototype, name);
-  const nests = nestParametersOf(prototype, name, isRoute);
+    Reflect.getOwnMetadata('design:paramtypes', owner, name) ?? [];
+  const ours = markedParameters(owner, name);
+  const nests = nestParametersOf(owner, name, isRoute);
   const otherKind = isRoute ? undefined : otherHandlerKind(method);
   const foreign = otherKind && nests.find(({ paramtype }) => BORROWED_TYPES.includes(paramtype));
   if (foreign) {
@@ -119,13 +117,17 @@ export function parametersOf(
   const count = Math.max(types.length, ours.length, method.length, ...indexes);
 
   return Array.from({ length: count }, (_unused, index) => {
-    const type = types[index];
+    const [type, marked] = [types[index], ours[index]];
     const nest = nests.find((each) => each.index === index);
-    if (nest?.data === CONTEXT_HOST_PARAM) return CONTEXT_PARAMETER;
-    if (nest) return fromNest(nest, type, isRoute);
-    if (isRoute && !ours[index] && !Object.is(type, McpContext)) return UNFILLED_PARAMETER;
-    const marked = ours[index] ?? bareParameter(type, index);
-    return marked.kind === 'context' ? CONTEXT_PARAMETER : inputParameter(marked, type);
+    if (nest) return nest.data === CONTEXT_HOST_PARAM ? CONTEXT : fromNest(nest, type, isRoute);
+    if (marked?.kind === 'input') return inputParameter(marked.pipes, type, marked.property);
+    if (marked || Object.is(type, McpContext)) return CONTEXT;
+    if (isRoute) return UNFILLED;
+    if (index === 0) return inputParameter([], type);
+    throw new Error(
+      `nothing says what its parameter ${index + 1} gets. Declare it as McpContext (not with ` +
+        '"import type"), or give it @McpCtx(), @McpInput() or a parameter decorator of your own.',
+    );
   });
 }
 
@@ -139,74 +141,60 @@ export function ownerOf(prototype: object, name: string): object {
 /** A route that overrides another has its parameter decorators, unless it brings its own. */
 function nestParametersOf(prototype: object, name: string, isRoute: boolean): NestParameter[] {
   const read = isRoute ? Reflect.getMetadata : Reflect.getOwnMetadata;
-  const recorded: Record<string, Omit<NestParameter, 'paramtype'>> = read(
+  const recorded: Record<string, NestParameter> | undefined = read(
     ROUTE_ARGS_METADATA,
     prototype.constructor,
     name,
-  ) ?? {};
-  return Object.entries(recorded).map(([key, each]) => ({ ...each, paramtype: parseInt(key, 10) }));
-}
-
-function inputParameter(
-  { property, pipes }: Omit<Extract<MarkedParameter, { kind: 'input' }>, 'kind'>,
-  metatype?: Type,
-): HandlerParameter {
-  return {
-    kind: 'input',
-    pipes,
-    metadata: { type: 'body', metatype, data: property },
-    extract: (input) => fieldOf(input, property),
-  };
-}
-
-function bareParameter(type: Type | undefined, index: number): MarkedParameter {
-  if (Object.is(type, McpContext)) return { kind: 'context' };
-  if (index === 0) return { kind: 'input', pipes: [] };
-  throw new Error(
-    `nothing says what its parameter ${index + 1} gets. Declare it as McpContext (not with ` +
-      '"import type"), or give it @McpCtx(), @McpInput() or a parameter decorator of your own.',
   );
+  // The key of a custom decorator is random, and may begin with a digit.
+  return Object.entries(recorded ?? {}).map(([key, each]) => ({
+    ...each,
+    paramtype: Number(key.split(':')[0]),
+  }));
+}
+
+function inputParameter<Pipe>(
+  pipes: readonly Pipe[],
+  metatype?: Type,
+  data?: string,
+): HandlerParameter<Pipe> {
+  const metadata: ArgumentMetadata = { type: 'body', metatype, data };
+  return { kind: 'input', pipes, metadata, extract: (input) => fieldOf(input, data) };
 }
 
 function fromNest(
   { index, paramtype, data, pipes = [], schema, factory }: NestParameter,
   metatype: Type | undefined,
   isRoute: boolean,
-): HandlerParameter {
-  const key = data || undefined;
+): DeclaredParameter {
   if (factory) {
     const metadata: ArgumentMetadata = { type: 'custom', metatype, data, schema };
+    const extract: DeclaredParameter['extract'] = (_input, sources) =>
+      factory(data, sources.executionContext);
+    return { kind: 'other', pipes, metadata, extract };
+  }
+  const part = REQUEST_PARTS.get(paramtype);
+  if (part) {
+    const [field, type] = part;
+    const key = (field === 'headers' ? data?.toLowerCase() : data) || undefined;
     return {
       kind: 'other',
       pipes,
-      metadata,
-      extract: (_input, sources) => factory(data, sources.executionContext),
+      metadata: type && { type, metatype, data: key, schema },
+      extract: (_input, { request }) =>
+        field ? fieldOf(Reflect.get(request, field), key) : request,
     };
   }
-  if (paramtype === RouteParamtypes.REQUEST) {
-    return { kind: 'other', pipes, extract: (_input, sources) => sources.request };
+  // Nest's router fills a route's parameters. A provider's method gets no upload.
+  if (isRoute ? paramtype !== RouteParamtypes.NEXT : pipes.some(allowsNoFile)) {
+    return { ...UNFILLED, kind: 'other', pipes, upload: UPLOADS.get(paramtype) };
   }
-  const upload = UPLOADS.get(paramtype);
-  if (isRoute && upload) return { ...ROUTER_PARAMETER, pipes, upload };
-  if (pipes.some(allowsNoFile)) return { kind: 'other', pipes: [], extract: () => undefined };
-  const [field, type] = REQUEST_FIELDS.get(paramtype) ?? [];
-  if (!field && isRoute && paramtype !== RouteParamtypes.NEXT) return ROUTER_PARAMETER;
-  if (!field) {
-    throw new Error(
-      `its parameter ${index + 1} takes the HTTP ${RouteParamtypes[paramtype].toLowerCase().replace('_', ' ')}, ` +
-        'which a call over MCP does not have.',
-    );
-  }
-  const name = field === 'headers' ? key?.toLowerCase() : key;
-  return {
-    kind: 'other',
-    pipes,
-    metadata: type && { type, metatype, data: key, schema },
-    extract: (_input, sources) => fieldOf(Reflect.get(sources.request, field), name),
-  };
+  throw new Error(
+    `its parameter ${index + 1} takes the HTTP ${RouteParamtypes[paramtype].toLowerCase().replace('_', ' ')}, ` +
+      'which a call over MCP does not have.',
+  );
 }
 
-/** A provider's method gets no upload, so its file must be optional. */
 function allowsNoFile(pipe: object): boolean {
   return pipe instanceof ParseFilePipe && pipeField(pipe, 'fileIsRequired') === false;
 }
@@ -214,4 +202,34 @@ function allowsNoFile(pipe: object): boolean {
 function fieldOf(value: unknown, name: string | undefined): unknown {
   if (name === undefined) return value;
   return isObject(value) ? value[name] : undefined;
+}
+
+/** The input that a handler's parameters show, for an entry of this kind. */
+export function declaredInput(
+  kind: string,
+  parameters: readonly HandlerParameter[],
+): McpSchema | undefined {
+  if (parameters.some((each) => each.metadata?.type === 'body' && each.kind !== 'input')) {
+    throw new Error('@Body() is for a route. Here use @McpInput(), or no decorator.');
+  }
+  const inputs = parameters.flatMap(({ metadata }) => (metadata?.type === 'body' ? metadata : []));
+  if (inputs.length === 0) return undefined;
+  const whole = inputs.find(({ data }) => data === undefined)?.metatype;
+  if (isDtoClass(whole)) return whole;
+  if (JSON_TYPES.has(whole)) {
+    throw new Error(
+      `its input is an object of named values, not a ${JSON_TYPES.get(whole)}. ` +
+        "Use a DTO class, or name the value with @McpInput('name').",
+    );
+  }
+  if (inputs.every(({ data, metatype }) => data !== undefined && JSON_TYPES.has(metatype))) {
+    const properties = Object.fromEntries(
+      inputs.map(({ data, metatype }) => [data, { type: JSON_TYPES.get(metatype) }]),
+    );
+    // A template itself says which of its variables may be absent.
+    const required = kind === 'resource' ? [] : Object.keys(properties);
+    return { type: 'object', properties, required };
+  }
+  if (kind === 'resource') return undefined;
+  throw new Error('its input has no class at run time. Use a DTO class, or pass "input".');
 }

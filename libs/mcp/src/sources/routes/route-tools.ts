@@ -5,12 +5,16 @@ import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
-import { declarationsOf } from '../../nest/decorators/declarations.js';
+import { declarationsOf } from '../../nest/decorators/entry.decorator.js';
 import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
-import { routeMethodsOf } from '../../nest/discovery/declared-methods.js';
-import { checkNothingLost } from '../../nest/discovery/lost-metadata.js';
-import { lacksMetadata } from '../../nest/discovery/missing-metadata.js';
+import {
+  lacksMetadata,
+  PATH_METADATA,
+  requestMethodOf,
+  routeMethodsOf,
+} from '../../nest/internals/metadata.js';
+import { checkNothingLost } from '../../nest/decorators/method-history.js';
 import {
   type BoundEntry,
   type Candidate,
@@ -20,7 +24,6 @@ import {
   type Operation,
 } from '../../nest/discovery/source.js';
 import type { Module } from '../../nest/internals/container.js';
-import { PATH_METADATA, requestMethodOf } from '../../nest/internals/metadata.js';
 import { loadRouter, type NestRouter } from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
@@ -172,7 +175,7 @@ export class RouteTools {
       confirmsEmpty: isOfController,
     };
     report.warn('open', args.gaps);
-    const declared = new NestBinding(handler, () => pipeline, this.enhancers);
+    const declared = new NestBinding(handler, pipeline, this.enhancers);
     return {
       declaration: { kind, options: tool },
       binding: new RouteBinding(declared, {

@@ -8,8 +8,7 @@ import {
 import { memoize } from '../../core/schema/memoize.js';
 import type { Handler } from '../providers/nest-binding.js';
 import type { Module } from '../../nest/internals/container.js';
-import { requestMethodOf, ROUTE_EXTRAS } from '../../nest/internals/metadata.js';
-import { routeMethodsOf } from '../../nest/discovery/declared-methods.js';
+import { requestMethodOf, ROUTE_EXTRAS, routeMethodsOf } from '../../nest/internals/metadata.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { NestRouter } from '../../nest/internals/router.js';
 import {

@@ -10,7 +10,7 @@ import {
 import { type AbstractHttpAdapter, ModulesContainer, NestFactory } from '@nestjs/core';
 import { after } from '../../core/call/timers.js';
 import { logError } from '../../core/call/log.js';
-import { declaredMethods } from '../../nest/discovery/declared-methods.js';
+import { declaredMethods } from '../../nest/discovery/explorer.js';
 import { requestMethodOf } from '../../nest/internals/metadata.js';
 import { keepingLogger } from '../../nest/internals/preview.js';
 import { Shutdown } from '../../nest/lifecycle/shutdown.module.js';
