@@ -1,11 +1,11 @@
 import { MemoryLog } from '../../libs/mcp/src/extensions/events/memory-log.js';
 import { MemoryQueue } from '../../libs/mcp/src/extensions/queue/memory-queue.js';
-import { queueOfRounds } from '../../libs/mcp/src/extensions/tasks/runner.js';
+import { IN_PROCESS } from '../../libs/mcp/src/extensions/tasks/runner.js';
 
 /** Runners in memory, which stand in for Redis where a serverless server has one instance. */
 export const ONE_INSTANCE: any = {
   around: (_ctx, next) => next(),
-  tasks: { start: async (work) => queueOfRounds(new MemoryQueue(({ task }) => work.run(task))) },
+  tasks: IN_PROCESS,
   events: {
     runner: {
       keeps: 'events',

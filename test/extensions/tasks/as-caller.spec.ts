@@ -1,14 +1,16 @@
 import { Inject, Injectable, Scope, UseGuards } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import { Exclude } from 'class-transformer';
-import { McpContext, McpTool } from 'nest-mcp-server';
-import { bullmqTasks } from 'nest-mcp-server/bullmq';
+import { McpContext, McpEvent, McpTool, McpToolProvider } from 'nest-mcp-server';
+import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { ClsModule, ClsService, ClsServiceManager } from 'nestjs-cls';
 import { Seal } from '../../../libs/mcp/src/core/protocol/seal.js';
 import { ADAPTERS, type RunningApp, startApp } from '../../support/app.js';
+import { eventually } from '../../support/eventually.js';
 import { describeWith } from '../../support/programs.js';
 import { PATIENT, type RunningRedis, startRedis } from '../../support/redis.js';
 import { textOf, Wire } from '../../support/wire.js';
+import { startReceiver } from '../events/receiver.js';
 import { TaskClient } from './client.js';
 import { AUTH, SECRET, tokenOf } from './fixture.js';
 
@@ -50,6 +52,12 @@ class Rows {
     return JSON.stringify([this.cls.get('tenant'), ...mine, shop.id, headers.host, ip]);
   }
 
+  @McpTool({ task: 'required', detach: 'manual' })
+  async detached(ctx: McpContext) {
+    await ctx.detach();
+    return `${this.cls.get('tenant')}`;
+  }
+
   @McpTool({ task: 'required' })
   db({ request }: McpContext) {
     return Object(request).db;
@@ -58,6 +66,12 @@ class Rows {
   @McpTool({ task: 'required' })
   credential({ request }: McpContext) {
     return `Sent ${String(request?.headers.authorization)}`;
+  }
+}
+
+class Provided {
+  @McpToolProvider({ by: 'caller', ttlMs: 0 }) tools() {
+    return [{ name: 'provided', task: 'required', handler: () => 'ran' }];
   }
 }
 
@@ -178,10 +192,54 @@ describeWith('redis-server', 'a task in a queue', () => {
     );
   });
 
-  it('does not run if `around` leaves that store closed', async () => {
-    const ann = await start(queued({ around: (_ctx, next) => next() }));
-    expect(await failureOf(ann, 'rows')).toContain('failed on the server');
-    expect(app!.logs.join()).toContain('The request had an async store in ClsService');
+  it.each([
+    ['leaves that store closed', (_ctx, next) => next(), 'ClsService'],
+    ['opens that store and leaves it empty', (_ctx, next) => cls.run(next), 'ClsService.tenant'],
+    [
+      'fills that store from what only a request has',
+      ({ request }, next) => cls.runWith({ tenant: request.headers.authorization } as any, next),
+      'ClsService.tenant',
+    ],
+  ])('fails if `around` %s', async (_how, faulty, lacking) => {
+    const ann = await start(queued({ around: faulty }), undefined, [Provided]);
+    for (const tool of ['rows', 'detached', 'provided']) {
+      const { error } = await ann.until(await ann.start(tool), 'failed');
+      expect(error.message).toMatch(`had a value in ${lacking}, which`);
+      expect(error.message).toMatch('"around"');
+    }
+    expect(app!.logs.join()).toContain(`had a value in ${lacking}, which`);
+  });
+
+  it('needs no value that `around` would have hidden from the call too', async () => {
+    const replacing = (_ctx, next) => cls.runWith({ region: 'eu' } as any, next);
+    const ann = await start(queued({ around: replacing }));
+    expect(await ann.resultOf(await ann.start('detached'))).toBe('undefined');
+  });
+
+  it("sends a webhook nothing if `around` leaves the store empty for the event's method", async () => {
+    class Alerts {
+      @McpEvent({ name: 'alert', description: 'An alert.', payload: { type: 'object' } })
+      alert(_input, { tenant }) {
+        return tenant === (cls.get('tenant') ?? tenant);
+      }
+    }
+    const receiver = await startReceiver();
+    const runner = bullmqEvents({ ...PATIENT, connection: redis.url });
+    const events = { runner, privateCallbacks: [receiver.origin] };
+    const empty = (_ctx, next) => cls.run(next);
+    const ann = await start({ events, around: empty }, undefined, [Alerts]);
+    try {
+      const delivery = { mode: 'webhook', url: receiver.url('/ann'), secret: receiver.secret };
+      const { id } = (await ann.request('events/subscribe', { name: 'alert', delivery })).result;
+      await app!.server.emit('alert', { tenant: 'bolt' }, { to: 'everyone' });
+      await eventually(async () => {
+        const { retries, status } = JSON.parse((await redis.client.get(`mcp:webhook:test:${id}`))!);
+        expect([retries.length, status]).toEqual([1, { lastError: null }]);
+      });
+      expect(app!.logs.join()).toContain('had a value in ClsService.tenant');
+    } finally {
+      await receiver.stop();
+    }
   });
 
   it.each(ADAPTERS)('sees masked fields and what guards set, on %s', async (adapter) => {

@@ -1,4 +1,6 @@
+import { isMap } from 'node:util/types';
 import type { McpClient } from '../protocol/client.js';
+import { ErrorCode, McpProtocolError } from '../protocol/errors.js';
 import { isObject, type JsonObject } from '../protocol/json.js';
 import type { Headers } from '../protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
@@ -10,6 +12,7 @@ import { DISTINCTIVE_LENGTH, SECRET_NAME } from './credentials.js';
 import { NO_CHANNEL, standInRequest, userOf } from './exchange.js';
 import { credentialsIn } from './log.js';
 import { type Mark, restore, Snapshot } from './snapshot.js';
+import { after } from './timers.js';
 
 const MAX_USER_VALUES = 100_000;
 const MAX_FIELD_VALUES = 5000;
@@ -25,6 +28,9 @@ const UNSTORED_FIELD = /^(cookies|signedCookies|secret|sessionID|sessionStore|lo
 const UNSTORED_HEADER =
   /authorization|cookie|api.?key|token|jwt|secret|password|session|^(mcp-|sec-|content-|connection$|accept$|accept-encoding$)/;
 
+/** What nestjs-cls itself keeps in its store: the request, the response and an id. */
+const CLS_OWN_KEY = /^Symbol\(CLS_/;
+
 /** Who asked for work that outlives the request, as JSON. It is stored only sealed. */
 export interface Requester {
   readonly principal?: Omit<McpPrincipal, 'expiresAt'> & { readonly expiresAt?: string };
@@ -33,7 +39,7 @@ export interface Requester {
   /** The headers, less credentials, and what guards and middleware put on the request. */
   readonly request?: JsonObject;
   readonly marks?: readonly Mark[];
-  /** The names of the app's async stores that were open. */
+  /** What the app's async stores held, as `storesOf` names it. */
   readonly stores?: readonly string[];
   readonly client: McpClient;
   readonly meta: JsonObject;
@@ -41,7 +47,7 @@ export interface Requester {
 }
 
 /** What only the process that took the request has of it: the very objects, and the async context. */
-export interface LiveRequester {
+interface LiveRequester {
   readonly principal: McpPrincipal | undefined;
   readonly request: McpRequest;
   readonly scope: AsyncScope;
@@ -59,7 +65,7 @@ export interface AccessCheck {
  * Leaves out every text that holds the token or the app's credential: apps often keep one on their
  * user, for other services. Call it in the async context of the call's guards.
  */
-export function requesterOf(call: Call, trace: Record<string, string> | undefined): Requester {
+export function requesterOf(call: Call, stores: string[], trace?: Requester['trace']): Requester {
   const { principal } = call.exchange;
   const { headers } = call.request;
   const token = credentialsIn(headers);
@@ -93,14 +99,38 @@ export function requesterOf(call: Call, trace: Record<string, string> | undefine
       raw: raw && stored(raw, ['request', 'raw']),
     },
     marks: snapshot.marks,
-    stores: call.hooks.asyncStores.filter(isOpen).map(({ name }) => name),
+    stores,
     ...Object(snapshot.take({ client, meta, trace }, [], Infinity)),
   };
   return JSON.parse(JSON.stringify(requester));
 }
 
+/** Keeps what can't be stored of the requesters of work, if that work runs in this process. */
+export class LiveRequesters {
+  readonly #kept = new Map<string, LiveRequester & { expiry: NodeJS.Timeout }>();
+
+  constructor(private readonly runsInProcess: boolean) {}
+
+  /** Keeps the requester until `forget`, or for `ttlMs` if the work ends elsewhere. */
+  keep(id: string, call: Call, ttlMs: number): void {
+    if (!this.runsInProcess) return;
+    this.forget(id);
+    const expiry = after(ttlMs, () => this.forget(id)).unref();
+    this.#kept.set(id, { ...liveRequesterOf(call), expiry });
+  }
+
+  get(id: string): LiveRequester | undefined {
+    return this.#kept.get(id);
+  }
+
+  forget(id: string): void {
+    clearTimeout(this.#kept.get(id)?.expiry);
+    this.#kept.delete(id);
+  }
+}
+
 /** Copies the request's fields. Keeping the request itself would keep its body and its socket. */
-export function liveRequesterOf(call: Call): LiveRequester {
+function liveRequesterOf(call: Call): LiveRequester {
   const request = Object.assign(standInRequest(call.request.headers), appFieldsOf(call));
   // Nest finds the request-scoped providers that guards and middleware have filled by a symbol.
   for (const holder of [Reflect.get(call.request, 'raw'), call.request, call.context.request]) {
@@ -134,17 +164,49 @@ function appFieldsOf({ request, context, login }: Call): JsonObject & { raw?: Js
   };
 }
 
-/** A call that a worker makes in the name of a requester. */
-export class BackgroundCall extends Call {
-  readonly #stores: readonly string[];
+/** Names what the app's async stores hold where the call's handler would run: inside `around`. */
+export async function storesOf(call: Call): Promise<string[]> {
+  const { asyncStores } = call.hooks;
+  let held = asyncStores.flatMap(heldIn);
+  // An `around` that throws here throws again when the call goes on, and fails the call then.
+  if (asyncStores.length > 0)
+    await call.run(() => void (held = asyncStores.flatMap(heldIn))).catch(() => {});
+  return held;
+}
 
+/** The name of a store that is open, and the name of each value in it, such as `ClsService.tenant`. */
+function heldIn(store: AsyncStore): string[] {
+  const held = store.read();
+  if (held === undefined || held === null) return [];
+  const fields = isObject(held) ? Reflect.ownKeys(held) : [];
+  const entries = isMap(held) ? [...held] : fields.map((key) => [key, Reflect.get(held, key)]);
+  const keys = entries
+    .filter(([key, value]) => typeof key !== 'object' && value !== undefined && value !== null)
+    .map(([key]) => String(key))
+    .filter((key) => !CLS_OWN_KEY.test(key));
+  return [store.name, ...keys.map((key) => `${store.name}.${key}`)];
+}
+
+/** The app's code would take a value that is missing for "no tenant", and so for "every tenant". */
+export class MissingStore extends McpProtocolError {
+  constructor(name: string) {
+    super(
+      ErrorCode.InternalError,
+      `The request had a value in ${name}, which work in the background lacks. Open that async ` +
+        'store in "around", and fill it from ctx.principal or ctx.request.',
+    );
+  }
+}
+
+/** A call that a worker makes in the name of a requester. Start it in `original.scope`. */
+export class BackgroundCall extends Call {
   constructor(
     { method, params }: { method: string; params: JsonObject },
-    requester: Requester,
+    private readonly requester: Requester,
     hooks: EraHooks,
-    live?: LiveRequester,
+    readonly original: LiveRequester | undefined,
   ) {
-    const { principal, request } = live ?? standInFor(requester);
+    const { principal, request } = original ?? standInFor(requester);
     const { client, meta } = requester;
     super(
       { kind: 'request', method, params },
@@ -152,25 +214,23 @@ export class BackgroundCall extends Call {
       { version: MODERN, client, meta },
       hooks,
     );
-    this.#stores = requester.stores ?? [];
   }
 
-  /** The app's code would take a store that is missing for "no tenant", and so for "every tenant". */
+  /** The app's code sees what it would have seen in the request, or it does not run. */
   override run(work: () => unknown, context?: McpContext): Promise<unknown> {
     return super.run(() => {
       const { asyncStores } = this.hooks;
-      const closed = asyncStores.find((each) => this.#stores.includes(each.name) && !isOpen(each));
-      if (!closed) return work();
-      throw new Error(
-        `The request had an async store in ${closed.name}, which work in the background lacks. ` +
-          'Open it in "around", from ctx.principal or ctx.request.',
-      );
+      const held = new Set(asyncStores.flatMap(heldIn));
+      // No code can read a store that this process does not have.
+      const exists = (name: string): boolean =>
+        asyncStores.some((store) => `${name}.`.startsWith(`${store.name}.`));
+      const missing = this.requester.stores?.find((name) => !held.has(name) && exists(name));
+      if (missing === undefined) return work();
+      const error = new MissingStore(missing);
+      this.report(`${this.name} did not run`, error);
+      throw error;
     }, context);
   }
-}
-
-function isOpen(store: AsyncStore): boolean {
-  return store.read() !== undefined;
 }
 
 function standInFor(requester: Requester): Omit<LiveRequester, 'scope'> {
@@ -194,19 +254,14 @@ function standInFor(requester: Requester): Omit<LiveRequester, 'scope'> {
 export function checkStoresCarried(
   work: string,
   binding: Binding,
-  { appHooks: { asyncStores, around }, preparesRequestFor }: StoreOpeners,
+  runtime: { appHooks: AppHooks; preparesRequestFor?: (binding: Binding) => boolean },
 ): void {
-  const [store] = asyncStores;
-  if (around || !(store || preparesRequestFor?.(binding))) return;
+  const [store] = runtime.appHooks.asyncStores;
+  if (runtime.appHooks.around || !(store || runtime.preparesRequestFor?.(binding))) return;
   const lost = store ? `in ${store.name}` : 'of any guard or middleware';
   throw new Error(
     `${work} runs apart from its request, where the async store ${lost} is empty, so a query ` +
       'could miss its tenant. Add "around" to McpModule, and open the store there from ' +
       'ctx.principal or ctx.request. With no such store, write "around: (_ctx, next) => next()".',
   );
-}
-
-interface StoreOpeners {
-  readonly appHooks: AppHooks;
-  readonly preparesRequestFor?: (binding: Binding) => boolean;
 }

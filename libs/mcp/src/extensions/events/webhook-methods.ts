@@ -1,7 +1,7 @@
 import type { Call } from '../../core/call/call.js';
 import { type Caller, matchesCaller } from '../../core/call/caller.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
-import { requesterOf } from '../../core/call/requester.js';
+import { requesterOf, storesOf } from '../../core/call/requester.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
@@ -110,7 +110,7 @@ export class WebhookMethods {
     const dialect = dialectOf(call);
     // A webhook's method can ask the client nothing, so its capabilities are not kept.
     const client = { ...call.negotiated.client, capabilities: {} };
-    const requester = { ...requesterOf(call, undefined), client, meta: {} };
+    const requester = { ...requesterOf(call, await storesOf(call)), client, meta: {} };
     const stored = await webhooks.read(key.id);
     const before = stored && (await webhooks.secretsOf(stored))?.destination;
     const live = before && stored;

@@ -30,7 +30,12 @@ export async function verdictOn(
   { limits, options: { auth } }: Pick<Runtime, 'limits' | 'options'>,
 ): Promise<WebhookVerdict> {
   const params = { name: event.key, arguments: args };
-  const call = new BackgroundCall({ method: DELIVER_METHOD, params }, requester, server.hooks);
+  const call = new BackgroundCall(
+    { method: DELIVER_METHOD, params },
+    requester,
+    server.hooks,
+    undefined,
+  );
   let verdict: WebhookVerdict = 'failed';
 
   const plan = planFor(event, { body: args }, async (invocation) => {

@@ -12,11 +12,11 @@ export interface Job<Data> {
   readonly dueAt?: number;
 }
 
-/**
- * Runs a job, and never rejects. `later`: offer it again, with the same `runId`. A job whose worker
- * died keeps its `runId` too.
- */
-export type RunJob<Data> = (data: Data, runId: string) => Promise<'done' | 'later'>;
+/** `later`: offer the job again, with the same `runId`. A job whose worker died keeps that id too. */
+export type JobEnd = 'done' | 'later';
+
+/** Runs a job, and never rejects. */
+export type RunJob<Data> = (data: Data, runId: string) => Promise<JobEnd>;
 
 /** What a server hands to the runner of its tasks or events. */
 export interface QueueOwner {
@@ -63,7 +63,7 @@ export class RunningJobs {
   }
 
   /** A job that rejects is run again later. */
-  async run(start: () => Promise<'done' | 'later'>): Promise<'done' | 'later'> {
+  async run(start: () => Promise<JobEnd>): Promise<JobEnd> {
     if (!this.#isOpen) return 'later';
     const job = start().catch((error: unknown) => (this.report(error), 'later' as const));
     this.#jobs.add(job);

@@ -1,4 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
+import { MemoryQueue } from '../queue/memory-queue.js';
 import type { Queue, QueueControl, QueueOwner } from '../queue/queue.js';
 
 /** Gets a task's rounds to a worker. The tasks themselves are kept in the backplane. */
@@ -29,6 +30,10 @@ export interface McpTaskQueue extends QueueControl {
    */
   enqueue(taskId: string, round: number, group?: string): Promise<void>;
 }
+
+export const IN_PROCESS: McpTaskRunner = {
+  start: async (work) => queueOfRounds(new MemoryQueue(({ task }) => work.run(task))),
+};
 
 /** A job only points at its task, so the queue holds nothing of a caller or their arguments. */
 export function queueOfRounds(queue: Queue<{ task: string }>): McpTaskQueue {

@@ -1,49 +1,65 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
+import { notice, type Subscriber } from '../../core/backplane/notices.js';
 import type { Call } from '../../core/call/call.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
+import { after } from '../../core/call/timers.js';
 import type { CatalogView } from '../../core/catalog/view.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
 import type { Method } from '../../core/methods/method.js';
+import type { Runtime } from '../../core/methods/runtime.js';
 import { supports } from '../../core/protocol/client.js';
 import { invalidParams } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
-import type { TaskQueue } from './task-queue.js';
-import type { TaskRuntime } from './task-runtime.js';
 import type { TaskStore } from './task-store.js';
-import { answered, ended, isAnswered, isLive, type Task } from './task.js';
+import type { TaskWorker } from './task-worker.js';
+import { answered, ended, holderOf, isLive, type Task, timeLeft } from './task.js';
 import { TASKS } from './wire.js';
 
 const TASK_ID = /^[\w-]{22}$/;
+const WAIT_FOR_ROOM_MS = 250;
 
-/** The methods by which a client reads, answers and cancels its tasks. */
+export const taskTopic = (id: string): string => `task ${id}`;
+
+/** How a client reads, answers, cancels and follows its tasks. */
 export class TaskMethods {
+  /** A status that has a large value must not be overtaken by the next one. */
+  readonly #inOrder = new KeyedMutex();
+  readonly #checks = new Map<string, NodeJS.Timeout>();
+
   constructor(
-    private readonly runtime: Pick<TaskRuntime, 'bus' | 'scopes'>,
+    private readonly runtime: Runtime,
     private readonly tasks: TaskStore,
-    private readonly queue: TaskQueue,
-  ) {}
+    private readonly worker: TaskWorker,
+  ) {
+    const { notices } = runtime;
+    tasks.bus.on('task-changed', ({ task }) => notices.has(taskTopic(task)) && this.tell(task));
+    tasks.bus.on('gap', () => notices.watched(taskTopic).forEach((id) => this.tell(id)));
+  }
 
   readonly get = this.#method(async (task, call) => {
-    this.queue.revive(task);
+    this.worker.revive(task);
     return { result: await this.tasks.detailOf(task, call) };
   });
 
   readonly update = this.#method(async (task, call) => {
     const responses = objectParam(call.message.params, 'inputResponses');
     const changed = await this.tasks.change(task.id, async (live) => {
+      if (live.status !== 'input_required') return undefined;
       const questions = await this.tasks.value(live, 'questions', call);
-      if (!questions.some((question) => isAnswered(live, question, responses))) return undefined;
       const transcript = await this.tasks.value(live, 'transcript', call);
       return answered({ ...live, questions, transcript }, responses);
     });
     // Also if nothing changed: an earlier try may have stored the answers and got no further.
-    await this.queue.offer(changed ?? task);
+    await this.worker.enqueue(changed ?? task);
     return EMPTY;
   });
 
   readonly cancel = this.#method(async ({ id }) => {
     const task = await this.tasks.change(id, (live) => ended(live, { status: 'cancelled' }));
     // If this is lost, the worker finds out when it next renews its lease.
-    if (task) this.runtime.bus.announce('task-cancelled', { task: id });
+    if (task) this.tasks.bus.announce('task-cancelled', { task: id });
     return EMPTY;
   });
 
@@ -54,7 +70,35 @@ export class TaskMethods {
     return owned;
   }
 
-  #method(use: (task: Task, call: Call) => MethodResult | Promise<MethodResult>): Method {
+  /** Sends a task's status to one subscriber, or to all of its subscribers in this process. */
+  tell(id: string, subscriber?: Subscriber): void {
+    const { notices, budget } = this.runtime;
+    const topic = taskTopic(id);
+    const isWanted = (): boolean => subscriber?.topics.has(topic) ?? notices.has(topic);
+    const send = async (): Promise<void> => {
+      // A status with a large value waits until there is room for it, for as long as anyone listens.
+      for (; isWanted(); await sleep(WAIT_FOR_ROOM_MS, undefined, { ref: false })) {
+        const task = await this.tasks.read(id);
+        this.#watch(id, task);
+        if (!task) return;
+        const memory = new ByteAccount(budget, holderOf(task));
+        if (!memory.setSize(detailBytesOf(task))) continue;
+        const detail = await this.tasks.detailOf(task).finally(() => memory.give());
+        const status = notice('notifications/tasks', detail);
+        if (!subscriber) notices.deliver(topic, status);
+        else if (isWanted()) subscriber.deliver(status);
+        return;
+      }
+    };
+    // When the store is back, the gap sends every status again.
+    this.#inOrder.run(id, send).catch(() => {});
+  }
+
+  close(): void {
+    for (const check of this.#checks.values()) clearTimeout(check);
+  }
+
+  #method(use: (task: Task, call: Call) => Promise<MethodResult>): Method {
     return (call, view) => ({
       run: async () => {
         if (!supports(call.negotiated.client, TASKS)) throw call.hooks.lacks(TASKS);
@@ -83,4 +127,26 @@ export class TaskMethods {
     this.runtime.scopes.check(call.exchange, tool?.scopes ?? task.scopes);
     return task;
   }
+
+  /** A dead worker or a timeout is found by reading, and a client that listens need not poll. */
+  #watch(id: string, task: Task | undefined): void {
+    const { notices, limits } = this.runtime;
+    clearTimeout(this.#checks.get(id));
+    this.#checks.delete(id);
+    if (!isLive(task) || !notices.has(taskTopic(id))) return;
+    const check = async (): Promise<void> => {
+      const now = await this.tasks.read(id).catch(() => task);
+      this.worker.revive(now);
+      this.#watch(id, now);
+    };
+    const leftMs = timeLeft(task);
+    const waitMs = leftMs > 0 ? Math.min(leftMs, limits.leaseMs) : limits.leaseMs;
+    this.#checks.set(id, after(waitMs, () => void check()).unref());
+  }
+}
+
+/** The size of the large value that `detailOf` fetches, if it fetches one. */
+function detailBytesOf({ status, parts }: Task): number {
+  const part = status === 'input_required' ? parts?.questions : (parts?.result ?? parts?.error);
+  return part?.bytes ?? 0;
 }

@@ -1,25 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inScope, type Invocation } from '../../core/call/binding.js';
-import { type MethodResult, type Plan, resultJson } from '../../core/call/plan.js';
-import type { Conclusion } from '../../core/server/dispatcher.js';
-import type { StartedServer } from '../../core/server/extension.js';
 import {
   cancellation,
   Interruption,
   isInputRequired,
   timeout,
 } from '../../core/call/interruption.js';
+import { type MethodResult, type Plan, resultJson } from '../../core/call/plan.js';
+import { BackgroundCall } from '../../core/call/requester.js';
+import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
-import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
-import type { McpProgress } from '../../core/protocol/input.js';
 import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
-import { toJson } from '../../core/schema/output/to-json.js';
 import { Replay } from '../../core/eras/modern/replay.js';
-import type { TaskRuntime } from './task-runtime.js';
-import type { McpOutcome } from '../../core/call/telemetry.js';
 import { planFor } from '../../core/methods/run-handler.js';
-import { BackgroundCall } from '../../core/call/requester.js';
+import type { Runtime } from '../../core/methods/runtime.js';
+import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
+import type { McpProgress } from '../../core/protocol/input.js';
+import { toJson } from '../../core/schema/output/to-json.js';
+import type { StartedServer } from '../../core/server/extension.js';
 import type { TaskStore } from './task-store.js';
 import {
   abandoned,
@@ -56,27 +55,22 @@ export class TaskRound extends BackgroundCall {
     private readonly given: RoundInput,
     private readonly tool: ToolEntry,
     private readonly tasks: TaskStore,
-    private readonly runtime: Pick<TaskRuntime, 'limits' | 'store' | 'usage' | 'callers'>,
+    private readonly runtime: Runtime,
     private readonly server: StartedServer,
   ) {
-    const params = { name: task.tool, arguments: given.args };
-    super(
-      { method: 'tools/call', params },
-      given.requester,
-      server.hooks,
-      runtime.callers.live(task.id),
-    );
+    const message = { method: 'tools/call', params: { name: task.tool, arguments: given.args } };
+    super(message, given.requester, server.hooks, tasks.requesters.get(task.id));
   }
 
   /** Resolves when the outcome is stored, or `giveUp` says to stop trying. Never rejects. */
   async play(giveUp: () => boolean): Promise<void> {
     const renewal = every(this.runtime.limits.leaseMs / 3, () => void this.renew());
     const traced = { meta: this.given.requester.trace ?? {}, inTask: true };
-    const conclusion: Conclusion<RoundEnd> = {
-      succeeded: (given) => (given ? completed(this.#redacted(given.result)) : this.#waiting()),
-      failed: (error) => this.#failed(error),
+    const conclusion = {
+      succeeded: (given: MethodResult | undefined) => this.#succeeded(given),
+      failed: (error: unknown) => this.#failed(error),
     };
-    const end = await inScope(this.runtime.callers.live(this.task.id)?.scope, () =>
+    const end = await inScope(this.original?.scope, () =>
       this.server.dispatcher.runInBackground(this, this.#plan(), conclusion, traced),
     );
     this.finish({ status: 200 });
@@ -134,22 +128,15 @@ export class TaskRound extends BackgroundCall {
     }
   }
 
-  /** The app's credential must reach neither the store nor the client. */
-  #redacted(result: MethodResult['result']): MethodResult['result'] {
-    return this.credentials ? this.redact(resultJson({ result })) : result;
-  }
-
-  #waiting(): RoundEnd {
-    const status = 'input_required';
-    return {
-      apply: (live) => ({
-        ...live,
-        ...this.#asked,
-        status,
-        lease: undefined,
-        updatedAt: Date.now(),
-      }),
-    };
+  #succeeded(given: MethodResult | undefined): RoundEnd {
+    if (!given) {
+      const waiting = { ...this.#asked, status: 'input_required', lease: undefined } as const;
+      return { apply: (task) => ({ ...task, ...waiting, updatedAt: Date.now() }) };
+    }
+    // The app's credential must reach neither the store nor the client.
+    const result = this.credentials ? this.redact(resultJson(given)) : given.result;
+    const fields = typeof result === 'string' ? JSON.parse(result) : result;
+    return ending({ status: 'completed', result: { ...fields, resultType: 'complete' } });
   }
 
   #failed(error: unknown): RoundEnd {
@@ -207,11 +194,6 @@ export class TaskRound extends BackgroundCall {
       task.lease?.holder === holder ? change(task) : undefined,
     );
   }
-}
-
-function completed(result: MethodResult['result']): RoundEnd {
-  const fields = typeof result === 'string' ? JSON.parse(result) : result;
-  return ending({ status: 'completed', result: { ...fields, resultType: 'complete' } });
 }
 
 function ending(end: Ending): RoundEnd {

@@ -1,144 +1,196 @@
+import { AsyncResource } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { warnOnce } from '../../core/call/log.js';
-import type { StartedServer } from '../../core/server/extension.js';
 import { inScope } from '../../core/call/binding.js';
+import { cancellation } from '../../core/call/interruption.js';
+import { warnOnce } from '../../core/call/log.js';
+import { growthOf } from '../../core/call/parsed-size.js';
+import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';
+import { throttledLog } from '../../core/call/throttled-log.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ToolProvider } from '../../core/catalog/tool-provider.js';
-import { cancellation } from '../../core/call/interruption.js';
-import { growthOf } from '../../core/call/parsed-size.js';
-import { quote } from '../../core/protocol/json.js';
-import { randomId } from '../../core/protocol/seal.js';
-import { BackgroundCall, type Requester } from '../../core/call/requester.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
-import { RunningJobs } from '../queue/queue.js';
-import { bytesOfParts, MissingPart } from './task-parts.js';
-import type { TaskRuntime } from './task-runtime.js';
+import type { Runtime } from '../../core/methods/runtime.js';
+import { tryLater } from '../../core/protocol/errors.js';
+import { quote } from '../../core/protocol/json.js';
+import { checkMethods } from '../../core/protocol/rules.js';
+import { randomId } from '../../core/protocol/seal.js';
+import type { StartedServer } from '../../core/server/extension.js';
+import { type JobEnd, RunningJobs } from '../queue/queue.js';
+import type { McpTaskQueue, McpTaskRunner } from './runner.js';
 import { STORE_RETRY_MS, TaskRound } from './task-round.js';
-import type { TaskStore } from './task-store.js';
-import {
-  ended,
-  failure,
-  holderOf,
-  isLive,
-  isUnclaimed,
-  type LiveTask,
-  type RoundInput,
-  type Task,
-} from './task.js';
+import { bytesOfParts, MissingPart, type TaskStore } from './task-store.js';
+import { ended, failure, holderOf, isLive, isUnclaimed, type LiveTask, type Task } from './task.js';
 
-export type WorkerRuntime = Pick<
-  TaskRuntime,
-  'log' | 'limits' | 'store' | 'bus' | 'catalog' | 'calls' | 'budget' | 'usage' | 'callers'
->;
-
-/** Claims and runs the rounds that a runner offers to this process. */
+/** Hands the rounds of tasks to the runner's queue, and runs those that the queue offers back. */
 export class TaskWorker {
+  readonly #report: (error: unknown) => void;
   readonly #rounds = new Set<TaskRound>();
   // The store has logged its failures.
   readonly #jobs = new RunningJobs(() => {});
+  #queue: McpTaskQueue | undefined;
   #isTimeUp = false;
+  #startWork: (() => void) | undefined;
+  #setServing = (): void => {};
+  /** An app that never listens, as behind an adapter, is told from a script by its requests. */
+  readonly #serving = new Promise<void>((resolve) => (this.#setServing = resolve));
 
   constructor(
-    private readonly runtime: WorkerRuntime,
+    private readonly runtime: Runtime,
     private readonly tasks: TaskStore,
-    private readonly server: StartedServer,
   ) {
-    runtime.bus.on('task-cancelled', ({ task }) => {
+    this.#report = throttledLog(runtime.log, 'The task queue failed');
+    tasks.bus.on('task-cancelled', ({ task }) => {
       for (const round of this.#rounds) {
         if (round.task.id === task) round.stop(cancellation('The client cancelled the task.'));
       }
     });
     // A lease may be about to lapse, or a cancellation have been missed.
-    runtime.bus.on('gap', () => this.#rounds.forEach((round) => void round.renew()));
+    tasks.bus.on('gap', () => this.#rounds.forEach((round) => void round.renew()));
   }
 
-  run(id: string): Promise<'done' | 'later'> {
-    return this.#jobs.run(() => this.#take(id));
+  /** No other process's task runs here before the app is ready. */
+  async start(runner: McpTaskRunner, server: StartedServer): Promise<void> {
+    const queue = (this.#queue = await runner.start({
+      server: server.name,
+      leaseMs: this.runtime.limits.leaseMs,
+      taskMs: this.tasks.limits.taskMs,
+      run: (id) => this.#jobs.run(() => this.#take(id, server)),
+      report: this.#report,
+    }));
+    checkMethods(queue, 'McpTaskQueue', ['enqueue', 'backlog', 'close']);
+    // A request may be what starts the work, and no task must inherit its AsyncLocalStorage.
+    this.#startWork = AsyncResource.bind(() => {
+      this.#startWork = undefined;
+      queue.startWork?.(Promise.race([server.listening, this.#serving]));
+    });
+    server.appReady.then(() => this.#startWork?.()).catch(this.#report);
   }
 
-  /** Takes no new rounds. The running ones get `shutdownMs`, as every call does. */
-  close(): Promise<void> {
-    return this.#jobs.close(this.runtime.limits.shutdownMs, () => (this.#isTimeUp = true));
+  offerGauges(): void {
+    const { usage } = this.runtime;
+    usage.offer({
+      name: 'nest_mcp.task.queue.depth',
+      description: 'Rounds of tasks that wait for a worker.',
+      unit: '{task}',
+      read: async () => (await this.#queue?.backlog())?.depth,
+    });
+    usage.offer({
+      name: 'nest_mcp.task.queue.age',
+      description: 'How long the oldest round in the queue has waited.',
+      unit: 's',
+      read: async () => {
+        const backlog = await this.#queue?.backlog();
+        return backlog && Math.max(0, Date.now() - (backlog.oldestAt ?? Infinity)) / 1000;
+      },
+    });
   }
 
-  async #take(id: string): Promise<'done' | 'later'> {
+  /**
+   * Takes no new rounds. The running ones get `shutdownMs`, as every call does. The last calls may
+   * still create tasks, so the queue stays open until they have ended.
+   */
+  async close(lastCalls: Promise<void>): Promise<void> {
+    this.#startWork = undefined;
+    this.#queue?.stopWork?.();
+    const rounds = this.#jobs.close(this.runtime.limits.shutdownMs, () => (this.#isTimeUp = true));
+    await Promise.all([rounds, lastCalls]);
+    await this.#queue?.close();
+  }
+
+  /** Queues the task's round, if it waits for a worker. Rejects with 503. */
+  async enqueue(task: Task): Promise<void> {
+    if (!isUnclaimed(task)) return;
+    try {
+      if (!this.#queue) throw new Error('The server has not started.');
+      // An app that serves requests is ready, whether or not it has said so.
+      this.#startWork?.();
+      this.#setServing();
+      await this.#queue.enqueue(task.id, task.round, task.tenant ?? task.owner);
+    } catch (error) {
+      this.#report(error);
+      throw tryLater(503, 'The task queue is unavailable.');
+    }
+  }
+
+  /** Queues an unclaimed round again, in case its process died before queueing it. */
+  revive(task: Task | undefined): void {
+    if (!isUnclaimed(task)) return;
+    this.#setServing();
+    const hasWaited = task.updatedAt + this.runtime.limits.leaseMs <= Date.now();
+    if (hasWaited || task.attempts > 0) this.enqueue(task).catch(() => {});
+  }
+
+  async #take(id: string, server: StartedServer): Promise<JobEnd> {
     const offered = await this.tasks.read(id);
-    if (!isLive(offered) || offered.status !== 'working') return 'done';
+    // Someone holds it. If they have died, their lease will have lapsed when it is offered again.
+    if (!isUnclaimed(offered)) return offered?.status === 'working' ? 'later' : 'done';
     const memory = new ByteAccount(this.runtime.budget, holderOf(offered));
-    return this.#claimAndPlay(offered, memory).finally(() => memory.give());
+    try {
+      return await this.#claimAndPlay(offered, memory, server);
+    } catch (error) {
+      if (error instanceof MissingStore) return await this.#fail(offered, error.message);
+      if (!(error instanceof MissingPart)) throw error;
+      // A round that still waits has not replaced its parts, so the store has lost one.
+      const lost = `The store has lost the task's input, or no "secret" opens it.`;
+      return await this.#fail(offered, lost);
+    } finally {
+      memory.give();
+    }
   }
 
-  async #claimAndPlay(offered: LiveTask, memory: ByteAccount): Promise<'done' | 'later'> {
-    const { id } = offered;
-    const { tools, providers } = this.runtime.catalog;
-    const provider = providers.find(({ declaredAt }) => declaredAt === offered.provider);
-    const declared = offered.provider === undefined ? tools.get(offered.tool) : undefined;
-    if (!provider && !declared) return this.#defer(offered.tool);
-    // Someone holds it. If they have died, their lease will have lapsed when it is offered again.
-    if (!isUnclaimed(offered)) return 'later';
+  async #claimAndPlay(
+    offered: LiveTask,
+    memory: ByteAccount,
+    server: StartedServer,
+  ): Promise<JobEnd> {
+    const { catalog, log } = this.runtime;
+    const provider = catalog.providers.find(({ declaredAt }) => declaredAt === offered.provider);
+    const declared = offered.provider === undefined ? catalog.tools.get(offered.tool) : undefined;
+    if (!provider && !declared) {
+      // During a deploy, the tool may be known only to newer workers.
+      warnOnce(log, `Tasks of ${quote(offered.tool)} wait for a worker that has that tool.`);
+      return 'later';
+    }
     const textBytes = bytesOfParts(offered);
     if (!memory.setSize(textBytes)) return this.#waitForRoom();
     // The input is fetched before the claim, so that a failure to fetch it costs no attempt.
-    const input = await this.#inputOf(offered);
+    const input = await this.tasks.inputOf(offered);
     if (!memory.setSize(textBytes + growthOf(input))) return this.#waitForRoom();
-    const tool = provider ? await this.#providedTool(provider, offered, input.requester) : declared;
-    if (!tool) return this.#failWithoutTool(id);
+    const tool = provider ? await this.#ask(provider, offered, input.requester, server) : declared;
+    if (!tool) return this.#fail(offered, 'The tool was removed before the task could run.');
     const task = await this.#claim(offered);
     if (!isLive(task)) return 'later';
-
     if (!this.#jobs.isOpen) return this.#handBack(task);
 
-    const round = new TaskRound(task, input, tool, this.tasks, this.runtime, this.server);
+    const round = new TaskRound(task, input, tool, this.tasks, this.runtime, server);
     this.#rounds.add(round);
     await round.play(() => this.#isTimeUp);
     this.#rounds.delete(round);
     // A round that was handed back, or lost to a lapse, must stay in the queue.
-    const left = await this.tasks.read(id);
+    const left = await this.tasks.read(task.id);
     return left?.status === 'working' && left.round === task.round ? 'later' : 'done';
   }
 
-  /** Asks the provider in the name of the task's caller, within a call's time. */
-  #providedTool(
+  /** Asks a provider for the task's tool, in the name of its caller and within a call's time. */
+  #ask(
     provider: ToolProvider,
     { id, tool: name }: LiveTask,
     requester: Requester,
+    { hooks }: StartedServer,
   ): Promise<ToolEntry | undefined> {
-    const live = this.runtime.callers.live(id);
     const message = { method: 'tools/call', params: { name } };
-    const call = new BackgroundCall(message, requester, this.server.hooks, live);
+    const call = new BackgroundCall(message, requester, hooks, this.tasks.requesters.get(id));
     return this.runtime.calls.run(call, { inBackground: true }, () =>
-      inScope(live?.scope, () => provider.findInBackground(call, name)),
+      inScope(call.original?.scope, () => provider.findInBackground(call, name)),
     );
   }
 
-  /** Every worker would get the same answer from the provider, so waiting for another is no use. */
-  async #failWithoutTool(id: string): Promise<'done' | 'later'> {
-    const gone = failure('The tool was removed before the task could run.');
-    const task = await this.tasks.change(id, (live) =>
-      live.lease ? undefined : ended(live, gone),
+  /** Ends a task whose round no other worker could start either. */
+  async #fail({ id, round }: LiveTask, message: string): Promise<JobEnd> {
+    const failed = await this.tasks.change(id, (task) =>
+      isUnclaimed(task) && task.round === round ? ended(task, failure(message)) : undefined,
     );
-    return task ? 'done' : 'later';
-  }
-
-  async #inputOf(task: LiveTask): Promise<RoundInput> {
-    try {
-      const [args, stored, transcript] = await Promise.all([
-        this.tasks.value(task, 'args'),
-        this.tasks.value(task, 'requester'),
-        this.tasks.value(task, 'transcript'),
-      ]);
-      const requester = this.runtime.callers.open(stored, task.id);
-      if (!requester) throw new MissingPart();
-      return { args, requester, transcript };
-    } catch (error) {
-      if (!(error instanceof MissingPart)) throw error;
-      // A round that still waits has not replaced its parts, so the store has lost one.
-      const lost = failure(`The store has lost the task's input, or no "secret" opens it.`);
-      await this.tasks.change(task.id, (live) =>
-        isUnclaimed(live) && live.round === task.round ? ended(live, lost) : undefined,
-      );
-      throw error;
-    }
+    return failed ? 'done' : 'later';
   }
 
   /** A claim whose answer was lost may have been stored, and would then lapse with nothing run. */
@@ -161,7 +213,7 @@ export class TaskWorker {
   }
 
   /** The app began to close while the round was being claimed, so it is left to another worker. */
-  async #handBack({ id, lease }: LiveTask): Promise<'later'> {
+  async #handBack({ id, lease }: LiveTask): Promise<JobEnd> {
     await this.tasks.change(id, (task) =>
       task.lease?.holder === lease?.holder
         ? { ...task, lease: undefined, attempts: task.attempts - 1 }
@@ -170,14 +222,8 @@ export class TaskWorker {
     return 'later';
   }
 
-  #waitForRoom(): 'later' {
+  #waitForRoom(): JobEnd {
     this.runtime.usage.refused('heldBytes', 'A task waits until there is memory for its input.');
-    return 'later';
-  }
-
-  /** During a deploy, the tool may be known only to newer workers. */
-  #defer(tool: string): 'later' {
-    warnOnce(this.runtime.log, `Tasks of ${quote(tool)} wait for a worker that has that tool.`);
     return 'later';
   }
 }

@@ -6,6 +6,13 @@ import type { OpenQuestion, Transcript } from '../../core/eras/modern/replay.js'
 import type { Requester } from '../../core/call/requester.js';
 import { PROGRESS_KEY } from './wire.js';
 
+/** `McpLimits` says what each one means. */
+export const TASK_LIMITS = {
+  tasks: 10_000,
+  taskBytes: 256 * 1024 * 1024,
+  taskMs: 24 * 60 * 60 * 1000,
+};
+
 const POLL_INTERVAL_MS = 1000;
 /** How long an ended task stays readable at least, unless tasks are given less time than that. */
 const GRACE_MS = 60 * 60 * 1000;
@@ -31,7 +38,7 @@ export type RoundInput = Pick<TaskValues, 'args' | 'transcript'> & {
 };
 
 /** Points at a value that is stored under a key of its own. */
-export interface Part {
+interface Part {
   readonly id: string;
   readonly bytes: number;
 }
@@ -127,38 +134,31 @@ export function abandoned(task: LiveTask): Task {
     : ended(task, OUTCOME_UNKNOWN);
 }
 
-/** A task that no client was told of, and that expires at once. */
-export function withdrawn(task: LiveTask): Task {
-  return ended({ ...task, ttlMs: 0 }, { status: 'cancelled' });
-}
-
-/**
- * The task as the passing of time has left it: the same object, if nothing has lapsed.
- * No lease lapses before `notBefore`.
- */
-export function lapsed(task: Task, notBefore: number): Task {
-  if (!isLive(task)) return task;
+/** What the passing of time makes of a task, if anything has lapsed. No lease does before `notBefore`. */
+export function lapsed(task: Task, notBefore: number): Task | undefined {
+  if (!isLive(task)) return undefined;
   if (timeLeft(task) <= 0) {
     return ended(task, failure(`The task timed out after ${task.ttlMs} ms (limits.taskMs).`));
   }
-  if (!task.lease || Math.max(task.lease.until, notBefore) > Date.now()) return task;
+  if (!task.lease || Math.max(task.lease.until, notBefore) > Date.now()) return undefined;
   return abandoned({ ...task, lostWorkers: task.lostWorkers + 1 });
 }
 
-/** Whether the responses have an answer to this open question. */
-export function isAnswered(task: LiveTask, { key }: OpenQuestion, responses: JsonObject): boolean {
-  return Object.hasOwn(responses, wireKey(task, key));
-}
-
-/** Takes the answers to open questions, and ignores any other. With the last, the task goes on. */
+/**
+ * Takes the answers to open questions, and ignores any other. With the last, the task goes on.
+ * Gives nothing if no open question is answered.
+ */
 export function answered(
   task: LiveTask & Pick<TaskValues, 'questions' | 'transcript'>,
   responses: JsonObject,
-): LiveTask {
+): LiveTask | undefined {
+  const isAnswered = ({ key }: OpenQuestion): boolean =>
+    Object.hasOwn(responses, wireKey(task, key));
   const fresh = task.questions
-    .filter((question) => isAnswered(task, question, responses))
+    .filter(isAnswered)
     .map(({ key, digest }) => [key, { to: digest, value: responses[wireKey(task, key)] }] as const);
-  const questions = task.questions.filter((question) => !isAnswered(task, question, responses));
+  if (fresh.length === 0) return undefined;
+  const questions = task.questions.filter((question) => !isAnswered(question));
   const next = { status: 'working', round: task.round + 1, attempts: 0, lostWorkers: 0 } as const;
   return {
     ...task,

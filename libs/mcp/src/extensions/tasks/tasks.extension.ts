@@ -1,23 +1,28 @@
-import { checkStoresCarried } from '../../core/call/requester.js';
+import { isInputRequired } from '../../core/call/interruption.js';
+import type { MethodResult } from '../../core/call/plan.js';
+import { checkStoresCarried, requesterOf, storesOf } from '../../core/call/requester.js';
+import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { offeredIf } from '../../core/eras/modern/modern.js';
+import { Replay } from '../../core/eras/modern/replay.js';
 import type { Runtime } from '../../core/methods/runtime.js';
+import {
+  orToolFailure,
+  type ToolRunWrapper,
+  type ToolUse,
+  validatedInput,
+} from '../../core/methods/tools.js';
+import { supports } from '../../core/protocol/client.js';
 import * as is from '../../core/protocol/rules.js';
+import { digest } from '../../core/protocol/seal.js';
 import type { Extension } from '../../core/server/extension.js';
-import { MemoryQueue } from '../queue/memory-queue.js';
-import { type McpTaskRunner, queueOfRounds } from './runner.js';
-import { TaskCallers } from './task-callers.js';
-import { TaskMethods } from './task-methods.js';
-import { TaskNotices, taskTopic } from './task-notices.js';
-import { TaskQueue } from './task-queue.js';
-import { TASK_LIMITS, type TaskRuntime, type TaskToolOptions } from './task-runtime.js';
-import { TaskStarter } from './task-starter.js';
+import { IN_PROCESS, type McpTaskRunner } from './runner.js';
+import { TaskMethods, taskTopic } from './task-methods.js';
+import { TaskRound } from './task-round.js';
 import { TaskStore } from './task-store.js';
+import { TaskWorker } from './task-worker.js';
+import { ended, isLive, type LiveTask, summaryOf, TASK_LIMITS } from './task.js';
 import { TASK_NAME_PARAMS, TASKS } from './wire.js';
-
-const IN_PROCESS: McpTaskRunner = {
-  start: async (work) => queueOfRounds(new MemoryQueue(({ task }) => work.run(task))),
-};
 
 /** What the extension reads of the module's options. */
 export interface TaskOptions {
@@ -25,27 +30,26 @@ export interface TaskOptions {
   readonly limits?: Partial<typeof TASK_LIMITS>;
 }
 
+/** `McpToolOptions` says what each one means. */
+interface TaskToolOptions extends ToolOptions {
+  task?: 'optional' | 'required';
+  detach?: 'auto' | 'manual';
+}
+
 /** Tasks: a tool runs in the background, and its client polls or listens for the result. */
 export function tasksExtension(
-  core: Runtime,
+  runtime: Runtime,
   { tasks: runner, limits = {} }: TaskOptions,
 ): Extension {
   const { tasks = TASK_LIMITS.tasks, taskMs = TASK_LIMITS.taskMs } = limits;
   // A backplane that is not shared keeps its tasks on this process's heap.
-  const { shared } = core.store.backplane;
-  const { taskBytes = shared ? TASK_LIMITS.taskBytes : core.limits.heldBytes / 2 } = limits;
-  const runtime: TaskRuntime = {
-    ...core,
-    limits: { ...core.limits, tasks, taskBytes, taskMs },
-    bus: core.busFor(),
-    callers: new TaskCallers(core, runner === undefined),
-  };
-  const store = new TaskStore(runtime);
-  const queue = new TaskQueue(runtime, store, runner ?? IN_PROCESS);
-  const notices = new TaskNotices(runtime, store, queue);
-  const starter = new TaskStarter(runtime, store, queue);
-  const methods = new TaskMethods(runtime, store, queue);
-  const { tools, providers } = core.catalog;
+  const { shared } = runtime.store.backplane;
+  const { taskBytes = shared ? TASK_LIMITS.taskBytes : runtime.limits.heldBytes / 2 } = limits;
+  const store = new TaskStore(runtime, { tasks, taskBytes, taskMs }, runner === undefined);
+  const worker = new TaskWorker(runtime, store);
+  const methods = new TaskMethods(runtime, store, worker);
+  const startTask = taskStarter(runtime, store, worker);
+  const { tools, providers } = runtime.catalog;
   const hasTaskTools = (): boolean => providers.length > 0 || tools.has(isTaskTool);
   // With a shared runner, a task may be of a tool that only newer replicas have.
   const mayHaveTasks = (): boolean => runner !== undefined || hasTaskTools();
@@ -53,13 +57,13 @@ export function tasksExtension(
   const checkTool = (tool: ToolEntry): ToolEntry => {
     const { task, detach }: TaskToolOptions = tool.options;
     if (detach && !task) throw new Error('"detach" is for tasks. Set "task" too.');
-    if (task && !runner && core.options.serverless) {
+    if (task && !runner && runtime.options.serverless) {
       throw new Error(
         'a serverless instance would lose its task. Set "tasks" to bullmqTasks({ connection }).',
       );
     }
     // With a shared backplane, a later round may run on another replica.
-    if (task && (runner || shared)) checkStoresCarried('its task', tool.binding, core);
+    if (task && (runner || shared)) checkStoresCarried('its task', tool.binding, runtime);
     return tool;
   };
 
@@ -83,21 +87,96 @@ export function tasksExtension(
       allowed: (ids, call, view) => methods.ownedBy(call, view, ids),
       topicOf: taskTopic,
       // A task may have ended before the stream opened.
-      onFollowed: (id, subscriber) => notices.tell(id, subscriber),
+      onFollowed: (id, subscriber) => methods.tell(id, subscriber),
     },
-    wrapToolRun: (use, next) => (isTaskTool(use.tool) ? starter.run(use, next) : next(use)),
+    wrapToolRun: (use, next) =>
+      isTaskTool(use.tool) && !(use.call instanceof TaskRound) ? startTask(use, next) : next(use),
     start(server) {
-      if (mayHaveTasks()) for (const part of [store, queue]) part.offerGauges();
-      return queue.start(server);
+      if (mayHaveTasks()) for (const part of [store, worker]) part.offerGauges();
+      return worker.start(runner ?? IN_PROCESS, server);
     },
-    async close(lastCalls) {
-      await queue.close(lastCalls);
-      notices.close();
-    },
+    close: (lastCalls) => worker.close(lastCalls).finally(() => methods.close()),
   };
 }
 
 export function isTaskTool(tool: ToolEntry): boolean {
   const { task }: TaskToolOptions = tool.options;
   return task !== undefined;
+}
+
+/** Turns a call of a tool that has the option `task` into a task. */
+function taskStarter(runtime: Runtime, tasks: TaskStore, worker: TaskWorker): ToolRunWrapper {
+  const idSeal = runtime.sealFor('task id');
+
+  async function create(use: ToolUse, replay: Replay, stores: string[]): Promise<MethodResult> {
+    const { call, tool } = use;
+    const transcript = await replay.transcript();
+    const now = Date.now();
+    const fresh: LiveTask = {
+      // A resent round has the same call id. The app may share that id, but not the task's.
+      id: idSeal.sign(transcript.callId),
+      status: 'working',
+      tool: tool.key,
+      provider: tool.provider,
+      scopes: tool.scopes,
+      owner: call.login.requireOwner(),
+      tenant: call.tenant === undefined ? undefined : digest(call.tenant),
+      createdAt: now,
+      updatedAt: now,
+      ttlMs: tasks.limits.taskMs,
+      args: use.args,
+      note: [use.note, use.remark].filter(Boolean).join('\n') || undefined,
+      transcript,
+      idempotent: tool.options.annotations?.idempotentHint === true,
+      round: 1,
+      attempts: 0,
+      lostWorkers: 0,
+      questions: [],
+    };
+    const requester = requesterOf(call, stores, runtime.options.telemetry?.carrier());
+    const task = await tasks.create(fresh, requester);
+    if (isLive(task)) tasks.requesters.keep(task.id, call, task.ttlMs);
+    try {
+      await worker.enqueue(task);
+    } catch (error) {
+      // A later round keeps its task, which a resent copy may have been told of.
+      if (call.message.params.requestState) throw error;
+      // The queue may have taken it after all, and what has begun must be acknowledged.
+      const withdrawn = await tasks.change(task.id, (live) =>
+        live.attempts === 0 ? ended({ ...live, ttlMs: 0 }, { status: 'cancelled' }) : undefined,
+      );
+      if (withdrawn) throw error;
+    }
+    return { result: { resultType: 'task', ...summaryOf(task) } };
+  }
+
+  return async (use, runNow) => {
+    const { call } = use;
+    const { task, detach }: TaskToolOptions = use.tool.options;
+    const replay = call.input;
+    if (!(replay instanceof Replay && supports(call.negotiated.client, TASKS))) {
+      if (task === 'optional') return runNow(use);
+      return orToolFailure(use, () => Promise.reject(call.hooks.lacks(TASKS)));
+    }
+    // A tool that detaches by itself must be refused before it has done any work.
+    call.login.requireOwner();
+    const stores = await storesOf(call);
+    if (detach !== 'manual') {
+      return orToolFailure(use, async () => {
+        await call.run(() => validatedInput(use, runtime.limits));
+        return create(use, replay, stores);
+      });
+    }
+    replay.allowDetach();
+    // The worker runs the handler from the top, and this run may change its arguments.
+    const argsText = JSON.stringify(use.args);
+    try {
+      const result = await runNow(use);
+      await replay.unfinished;
+      return result;
+    } catch (error) {
+      if (!isInputRequired(error) || !replay.detached) throw error;
+      return create({ ...use, args: JSON.parse(argsText) }, replay, stores);
+    }
+  };
 }

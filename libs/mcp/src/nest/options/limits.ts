@@ -1,5 +1,5 @@
 import { DEFAULT_LIMITS } from '../../core/call/limits.js';
-import { TASK_LIMITS } from '../../extensions/tasks/task-runtime.js';
+import { TASK_LIMITS } from '../../extensions/tasks/task.js';
 
 /**
  * Bounds on what clients can make the server do. A refusal names the one that it met. On a heap of
