@@ -6,7 +6,7 @@ import { cursorAt, offsetOf } from '../../libs/mcp/src/core/protocol/cursor.js';
 import { McpProtocolError } from '../../libs/mcp/src/core/protocol/errors.js';
 import { readMessage } from '../../libs/mcp/src/core/protocol/message.js';
 import { checkStandardHeaders } from '../../libs/mcp/src/core/protocol/mirrored-headers.js';
-import { encodeHeader } from '../../libs/mcp/src/tooling/client/modern.js';
+import { encodeHeader } from '../../libs/mcp/src/tooling/client/eras.js';
 import { parseJson } from '../../libs/mcp/src/core/protocol/parse-json.js';
 import { Seal } from '../../libs/mcp/src/core/protocol/seal.js';
 import { linesOf } from '../../libs/mcp/src/transports/stdio/stdio-connection.js';

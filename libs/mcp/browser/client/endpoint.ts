@@ -2,8 +2,7 @@ import { Meta } from '../../src/core/protocol/client.js';
 import type { JsonObject } from '../../src/core/protocol/json.js';
 import { MODERN, NEWEST_LEGACY } from '../../src/core/protocol/versions.js';
 import type { Client, ClientOptions } from '../../src/tooling/client/client.js';
-import { LegacyClient } from '../../src/tooling/client/legacy.js';
-import { ModernClient } from '../../src/tooling/client/modern.js';
+import { LegacyClient, ModernClient } from '../../src/tooling/client/eras.js';
 import {
   Code,
   McpTestError as ServerError,

@@ -15,15 +15,22 @@ import {
 /** A handler that never stops asking should fail its call, not hang it. */
 const MAX_ROUNDS = 50;
 
+/** Options of one request of a test client. */
+export interface McpTestCallOptions {
+  /** Cancels the call in the way of the client's era. It rejects with the signal's reason. */
+  signal?: AbortSignal;
+  /** Receives what `ctx.progress` reports, also in a task. */
+  onProgress?: (progress: McpProgress) => unknown;
+  /** Goes into the request's `_meta`. */
+  meta?: Readonly<JsonObject>;
+}
+
 /** Options of one call. The client's own options are their defaults. */
-export interface CallOptions {
+export interface CallOptions extends McpTestCallOptions {
   readonly transport?: Transport;
-  readonly signal?: AbortSignal;
-  readonly meta?: Readonly<JsonObject>;
   readonly answer?: (request: InputRequest) => Promise<object>;
   /** Says whether the questions are asked again, after the server has refused a round's answers. */
   readonly asksAgain?: (error: unknown) => boolean;
-  readonly onProgress?: (progress: McpProgress) => unknown;
   readonly onLog?: (message: { level: McpLogLevel; data: unknown }) => unknown;
   readonly onTask?: (task: TaskState) => void;
   /** Gets the notifications that are neither progress nor log messages. */
@@ -36,7 +43,7 @@ export interface ClientOptions extends CallOptions {
   readonly capabilities: JsonObject;
   readonly logLevel?: McpLogLevel;
   /** The input schema of a tool or an event, which says what arguments go into headers. */
-  readonly schemaOf?: (method: string, name: string) => JsonObject | undefined;
+  readonly schemaOf: (method: string, name: string) => JsonObject | undefined;
 }
 
 interface InputRequired {

@@ -6,8 +6,8 @@ import type { CallOptions, Client } from './client.js';
 import {
   Code,
   type ListenFilter,
-  type McpTestEvent,
   McpTestError,
+  type McpTestEvent,
   pause,
   type ServerMessage,
   type TaskState,

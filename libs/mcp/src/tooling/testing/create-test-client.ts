@@ -1,20 +1,49 @@
 import type { INestApplication, INestApplicationContext } from '@nestjs/common';
+import type { McpRoot, McpSampleParams, McpSampleResult } from '../../core/protocol/input.js';
+import { isObject, type JsonObject, type MaybePromise } from '../../core/protocol/json.js';
+import type { McpLogLevel } from '../../core/protocol/log-level.js';
+import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
-import { serves } from '../../core/protocol/versions.js';
+import { type McpEra, serves } from '../../core/protocol/versions.js';
+import { TASKS_EXTENSION } from '../../extensions/tasks/wire.js';
 import { McpServer } from '../../nest/mcp-server.js';
 import { getMcpServerToken } from '../../nest/tokens.js';
-import { LegacyClient } from '../client/legacy.js';
-import { ModernClient } from '../client/modern.js';
-import type { Transport } from '../client/request.js';
+import { LegacyClient, ModernClient } from '../client/eras.js';
+import type { Elicitation, InputRequest } from '../client/request.js';
 import { McpTestClient } from './test-client.js';
-import {
-  answer,
-  capabilitiesOf,
-  CLIENT_INFO,
-  type McpTestClientOptions,
-  principalOf,
-} from './test-options.js';
 import { httpTransport, memoryTransport } from './transport.js';
+
+export const CLIENT_INFO = { name: 'nest-mcp-server test client', version: '1.0.0' };
+
+/** Options of `createTestClient`. The client declares the capabilities that it has answers for. */
+export interface McpTestClientOptions {
+  /** Default: `'modern'`, unless the server serves only the legacy era. */
+  era?: McpEra;
+  /** The caller, taken as verified: by default the subject `'test'` with no scopes. */
+  principal?: Partial<McpPrincipal>;
+  /** Sent with every request. */
+  headers?: Readonly<Record<string, string>>;
+  /** The `id` of the server, in a module or an app that has several. */
+  id?: string;
+  /** For an `INestApplication`: where to send requests. Default: the endpoint's path. */
+  path?: string;
+  /** Answers `ctx.elicit`, for forms and URLs. */
+  onElicit?: (
+    question: Elicitation,
+  ) => MaybePromise<{ action: 'accept' | 'decline' | 'cancel'; content?: object }>;
+  /** Answers `ctx.sample`. A string is the model's text. */
+  onSample?: (params: McpSampleParams) => MaybePromise<McpSampleResult | string>;
+  /** Answers `ctx.roots`. */
+  roots?: readonly McpRoot[];
+  /** Gets what `ctx.log` sends. */
+  onLog?: (message: { level: McpLogLevel; data: unknown }) => unknown;
+  /** The least level that `onLog` gets. Default: `'debug'`. */
+  logLevel?: McpLogLevel;
+  /** Whether a modern client takes tasks. Default: `true`. */
+  tasks?: boolean;
+  /** Overrides the derived capabilities, such as `{ elicitation: { form: {} } }` for forms only. */
+  capabilities?: Readonly<JsonObject>;
+}
 
 const RULES: is.OptionRules<McpTestClientOptions> = {
   era: is.oneOf('legacy', 'modern'),
@@ -42,13 +71,15 @@ export async function createTestClient(
 ): Promise<McpTestClient> {
   is.withErrorPrefix('createTestClient', () => is.checkOptions(options, RULES));
   const server = serverOf(target, options.id);
-  const appTransport =
-    'getHttpServer' in target ? await transportTo(target, server, options) : undefined;
+  const app = 'getHttpServer' in target ? target : undefined;
   // A testing module is not initialized if its server has booted: an app that was made from it has
   // then run the hooks, though the module doesn't know that.
-  if ('init' in target && !server.owner.engine) await target.init();
+  if ('init' in target && (app || !server.owner.engine)) await target.init();
   const engine = await server.owner.ready();
-  const transport = appTransport ?? memoryTransport(engine, principalOf(options.principal));
+  const principal = principalOf(options.principal);
+  const transport = app
+    ? await httpTransport(app, options.path ?? pathOf(server), principal)
+    : memoryTransport(engine, principal);
   const { catalog, options: served } = engine.runtime;
   const era = options.era ?? (serves(served, 'modern') ? 'modern' : 'legacy');
   const { onLog, logLevel = 'debug' } = options;
@@ -89,18 +120,40 @@ function serverOf(target: McpServer | INestApplicationContext, id: string | unde
   }
 }
 
-async function transportTo(
-  app: INestApplication,
-  server: McpServer,
-  options: McpTestClientOptions,
-): Promise<Transport> {
-  await app.init();
-  await server.owner.ready();
-  const adapter = app.getHttpAdapter();
-  if (adapter.getType() === 'fastify') await adapter.getInstance().ready();
-  const path = options.path ?? server.owner.path;
-  if (path === undefined || (options.path === undefined && path.includes('/:'))) {
-    throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
-  }
-  return httpTransport(app.getHttpServer(), path, principalOf(options.principal));
+function pathOf({ owner: { path } }: McpServer): string {
+  if (path !== undefined && !path.includes('/:')) return path;
+  throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
+}
+
+export function principalOf(given: Partial<McpPrincipal> | undefined): McpPrincipal | undefined {
+  return given && { subject: 'test', scopes: [], ...given };
+}
+
+function capabilitiesOf(options: McpTestClientOptions, era: McpEra): JsonObject {
+  const { onElicit, onSample, roots, tasks = true, capabilities } = options;
+  const given = isObject(capabilities?.extensions) ? capabilities.extensions : undefined;
+  return {
+    ...(onElicit && { elicitation: { form: {}, url: {} } }),
+    ...(onSample && { sampling: { tools: {}, context: {} } }),
+    ...(roots && { roots: {} }),
+    ...capabilities,
+    ...(tasks && era === 'modern' && { extensions: { [TASKS_EXTENSION]: {}, ...given } }),
+  };
+}
+
+async function answer(
+  { method, params }: InputRequest,
+  { onElicit, onSample, roots }: McpTestClientOptions,
+): Promise<object> {
+  if (method === 'elicitation/create' && onElicit) return onElicit(params);
+  if (method === 'sampling/createMessage' && onSample) return sampleOf(await onSample(params));
+  if (method === 'roots/list' && roots) return { roots };
+  throw new Error(
+    `The server sent ${method}. Give the test client "onElicit", "onSample" or "roots".`,
+  );
+}
+
+export function sampleOf<Other>(given: string | Other): McpSampleResult | Other {
+  if (typeof given !== 'string') return given;
+  return { role: 'assistant', model: 'test', content: { type: 'text', text: given } };
 }

@@ -1,5 +1,6 @@
+export type { McpTestCallOptions } from '../client/client.js';
 export { McpTestError, type McpTestEvent } from '../client/request.js';
-export { createTestClient } from './create-test-client.js';
+export { createTestClient, type McpTestClientOptions } from './create-test-client.js';
 export type {
   McpTestClient,
   McpTestListener,
@@ -8,4 +9,3 @@ export type {
   McpTestTask,
 } from './test-client.js';
 export { createTestContext, type McpTestContextOverrides } from './test-context.js';
-export type { McpTestCallOptions, McpTestClientOptions } from './test-options.js';

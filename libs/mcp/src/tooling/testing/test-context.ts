@@ -20,7 +20,7 @@ import type { McpPrincipal, McpRequest } from '../../core/protocol/principal.js'
 import { randomId } from '../../core/protocol/seal.js';
 import { type McpEra, MODERN, NEWEST_LEGACY } from '../../core/protocol/versions.js';
 import type { McpInfer, McpSchema } from '../../core/schema/schema.js';
-import { CLIENT_INFO, principalOf, sampleOf } from './test-options.js';
+import { CLIENT_INFO, principalOf, sampleOf } from './create-test-client.js';
 
 /** Any member of `McpContext`, such as `signal`, or a spy as `progress`. */
 export interface McpTestContextOverrides extends Partial<Omit<McpContext, 'principal'>> {

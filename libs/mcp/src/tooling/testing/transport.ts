@@ -1,5 +1,5 @@
-import type { EventEmitter } from 'node:events';
-import { createServer, type IncomingMessage, request as httpRequest } from 'node:http';
+import type { INestApplication } from '@nestjs/common';
+import { createServer, type IncomingMessage, request as httpRequest, type Server } from 'node:http';
 import { type Duplex, duplexPair } from 'node:stream';
 import { testCallers } from '../../auth/bearer.guard.js';
 import { type Exchange, standInRequest, userOf } from '../../core/call/exchange.js';
@@ -43,11 +43,14 @@ export function memoryTransport(engine: Engine, principal: McpPrincipal | undefi
 }
 
 /** Sends real HTTP through the app's middleware, over a pair of streams in place of a port. */
-export function httpTransport(
-  appServer: EventEmitter,
+export async function httpTransport(
+  app: INestApplication<Server>,
   path: string,
   principal?: McpPrincipal,
-): Transport {
+): Promise<Transport> {
+  const adapter = app.getHttpAdapter();
+  if (adapter.getType() === 'fastify') await adapter.getInstance().ready();
+  const appServer = app.getHttpServer();
   // A plain server parses the requests, because the app's own server may expect TLS.
   const server = createServer((request, response) => appServer.emit('request', request, response));
 

@@ -1,8 +1,78 @@
-import type { JsonObject } from '../../core/protocol/json.js';
-import { NEWEST_LEGACY } from '../../core/protocol/versions.js';
+// How a client of each era sends one request.
+import { Meta } from '../../core/protocol/client.js';
+import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { MODERN, NEWEST_LEGACY } from '../../core/protocol/versions.js';
 import { type CallOptions, Client } from './client.js';
-import { type ListenFilter, McpTestError, PendingRequest, type ServerMessage } from './request.js';
+import {
+  Code,
+  type ListenFilter,
+  McpTestError,
+  PendingRequest,
+  type ServerMessage,
+} from './request.js';
 import { Queue, type Stream } from './streams.js';
+
+/** A client of the modern era, in which a request stands alone and is cancelled by dropping it. */
+export class ModernClient extends Client {
+  #listed: { name: string; inputSchema: JsonObject }[] = [];
+
+  async request<Result>(method: string, params: JsonObject, options = {}): Promise<Result> {
+    try {
+      return await this.#post(method, params, options);
+    } catch (error) {
+      const isMismatch = error instanceof McpTestError && error.code === Code.HeaderMismatch;
+      const isKnown = this.options.schemaOf(method, String(params.name));
+      if (!isMismatch || method !== 'tools/call' || isKnown) throw error;
+      // The specification has a client list the tools after this error, and try again.
+      this.#listed = await this.list('tools/list', 'tools');
+      return this.#post(method, params, options);
+    }
+  }
+
+  async #post<Result>(method: string, params: JsonObject, options: CallOptions): Promise<Result> {
+    const pending = new PendingRequest<Result>(this.signalOf(options), (message) =>
+      this.report(message, options),
+    );
+    const { body } = this.build(method, params, options, {
+      [Meta.Version]: MODERN.id,
+      [Meta.ClientInfo]: this.options.info,
+      [Meta.Capabilities]: this.options.capabilities,
+      [Meta.LogLevel]: this.options.logLevel,
+    });
+    // The headers mirror the JSON, in which a date has become text.
+    const { name, uri, taskId, arguments: args }: JsonObject = JSON.parse(body).params;
+    const subject = name ?? uri ?? taskId;
+    const listed = this.#listed.find((tool) => tool.name === name)?.inputSchema;
+    const schema = this.options.schemaOf(method, String(name)) ?? listed;
+    const headers = {
+      'mcp-protocol-version': MODERN.id,
+      'mcp-method': method,
+      ...(typeof subject === 'string' && { 'mcp-name': encodeHeader(subject) }),
+      ...Object.fromEntries(paramHeaders(schema, args)),
+    };
+    const { signal, onStreamEvent } = pending;
+    return pending.result(
+      await this.send({ verb: 'POST', headers, body, signal, onStreamEvent }, options),
+    );
+  }
+}
+
+function paramHeaders(schema: unknown, value: unknown): [string, string][] {
+  const { properties, 'x-mcp-header': header } = isObject(schema) ? schema : {};
+  if (isObject(value) && isObject(properties)) {
+    return Object.entries(value).flatMap(([key, member]) => paramHeaders(properties[key], member));
+  }
+  const isScalar = ['string', 'number', 'boolean'].includes(typeof value);
+  if (!isScalar || typeof header !== 'string') return [];
+  return [[`mcp-param-${header.toLowerCase()}`, encodeHeader(String(value))]];
+}
+
+/** The form in which a client sends `text` as a header. */
+export function encodeHeader(text: string): string {
+  if (/^[\x20-\x7e]*$/.test(text) && text === text.trim() && !text.startsWith('=?')) return text;
+  const bytes = Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte));
+  return `=?base64?${btoa(bytes.join(''))}?=`;
+}
 
 const LISTS = ['tools', 'prompts', 'resources'] as const;
 
