@@ -16,8 +16,10 @@ import {
 } from '@nestjs/common';
 import { APP_GUARD, Reflector } from '@nestjs/core';
 import { ApiResponse } from '@nestjs/swagger';
+import { transformSync } from 'esbuild';
 import { McpInput, McpPrompt, McpResource, McpTool } from 'nest-mcp-server';
 import { ClsModule, UseCls } from 'nestjs-cls';
+import { runInNewContext } from 'node:vm';
 import { map } from 'rxjs';
 import { type RunningApp, startApp } from '../support/app.js';
 import { textOf, Wire } from '../support/wire.js';
@@ -156,6 +158,58 @@ describe.each([
 
 it('a guard holds between two wrappers that `applyDecorators` joins', async () => {
   expect((await open(vaultWith(tool, applyDecorators(wrap, deny, wrap)))).status).toBe(403);
+});
+
+describe('compiled by esbuild, which applies decorators without Reflect.decorate', () => {
+  const tsconfigRaw = { compilerOptions: { experimentalDecorators: true } };
+  const wrapAll: ClassDecorator = ({ prototype }) => {
+    prototype.open = wrapperOf(prototype.open);
+  };
+  const names = { McpTool, ApiResponse, allow, deny, role, wrap, wrapAndCopy, wrapAll };
+
+  /** The methods beside `open` are guarded, and `open` must not be blamed for their guards. */
+  function compiled(decorators: string, onClass = '') {
+    const source = `
+      ${onClass} class Vault {
+        @deny @McpTool() before() {}
+        ${decorators} open() { return 'secret'; }
+        @deny after() {}
+      }
+      found.push(Vault);`;
+    const scope = { ...names, wrapAnew: wrapInNewDescriptor, found: [] as Type[] };
+    runInNewContext(transformSync(source, { loader: 'ts', tsconfigRaw }).code, scope);
+    return Controller()(scope.found[0]) ?? scope.found[0];
+  }
+
+  it.each([
+    ['@McpTool() @wrap @deny @wrap', '__guards__'],
+    ['@McpTool() @allow @wrap @deny @wrapAnew', '__guards__'],
+    ['@McpTool() @wrap @role("admin") @wrapAndCopy', 'role'],
+    ['@wrap @deny @wrapAnew @McpTool()', '__guards__'],
+    ['@wrapAnew @deny @wrapAnew @McpTool() @wrap', '__guards__'],
+  ])('fails the boot for %s', async (decorators, key) => {
+    await expect(connect(compiled(decorators))).rejects.toThrow(
+      `Vault.open: its "${key}" was set between two decorators that replace the method`,
+    );
+  });
+
+  it.each([
+    '@McpTool() @deny @wrap @wrap',
+    '@McpTool() @wrap @wrap @deny',
+    '@McpTool() @wrapAndCopy @deny @wrap',
+    '@wrap @deny @wrap @McpTool()',
+    '@wrap @McpTool() @deny @wrap',
+  ])('refuses the call for %s', async (decorators) => {
+    expect((await open(compiled(decorators))).status).toBe(403);
+  });
+
+  it.each([
+    ['@McpTool() @allow @wrap @wrapAnew', ''],
+    ['@McpTool() @wrap @ApiResponse({ status: 404 }) @wrap', ''],
+    ['@McpTool() @allow', '@wrapAll'],
+  ])('serves %s %s', async (decorators, onClass) => {
+    expect(textOf((await open(compiled(decorators, onClass))).result)).toBe('secret');
+  });
 });
 
 describe('metadata that cannot be restored', () => {

@@ -1,6 +1,5 @@
 // Nest's dependency injection: its modules, the wrappers of their providers, and the injector.
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { isProxy } from 'node:util/types';
 import type {
   CanActivate,
   ExceptionFilter,
@@ -135,19 +134,33 @@ export function dependenciesOf(wrapper: InstanceWrapper): InstanceWrapper[] {
 export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
   const found = new Map<AsyncLocalStorage<unknown>, string>();
   for (const { instance, metatype, name } of [...wrappersIn(modules), ...enhancersIn(modules)]) {
-    for (const value of [instance, ...fieldsOf(instance), ...fieldsOf(metatype)]) {
-      if (isProxy(value) || !(value instanceof AsyncLocalStorage) || found.has(value)) continue;
-      found.set(value, String(name));
+    for (const storage of [instance, ...fieldsOf(instance), ...fieldsOf(metatype)].filter(
+      isStorage,
+    )) {
+      if (!found.has(storage)) found.set(storage, String(name));
     }
   }
-  return Array.from(found, ([storage, name]) => ({
-    name,
-    read: () => storage.getStore(),
-  }));
+  return Array.from(found, ([storage, name]) => ({ name, read: () => storage.getStore() }));
 }
 
-/** Runs no getter and no trap, since either may need a request. */
+function isStorage(value: unknown): value is AsyncLocalStorage<unknown> {
+  return inspect(() => value instanceof AsyncLocalStorage) === true;
+}
+
+/** Runs no getter, since one may need a request. */
 function fieldsOf(holder: unknown): unknown[] {
-  if (isProxy(holder)) return [];
-  return Object.values(Object.getOwnPropertyDescriptors(holder ?? {})).map(({ value }) => value);
+  const fields = inspect(() => Object.getOwnPropertyDescriptors(holder ?? {}));
+  return Object.values(fields ?? {}).map(({ value }) => value);
+}
+
+/**
+ * Under Nest's option `instrument` each provider is a proxy, so proxies are read too. One that
+ * throws stands for something in a request, and so holds no storage of the app.
+ */
+function inspect<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
 }
