@@ -1,6 +1,6 @@
 import { isObject, isStringArray, type JsonObject, pick } from '../../protocol/json.js';
 import { compileInput } from './compile.js';
-import { withInclusiveBounds } from '../hosts/host-rules.js';
+import { withInclusiveBounds } from '../hosts/fit-for-hosts.js';
 import { choicesOf, arrayOrEmpty, statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../schema.js';

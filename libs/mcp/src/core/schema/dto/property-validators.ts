@@ -112,14 +112,17 @@ function metadataOf(
 
 function toValidator(metadata: ValidationMetadata): PropertyValidator {
   const { name, constraintCls: type, target, propertyName } = metadata;
+  const constraint = name !== undefined && isClass(type) ? wrappedConstraint(type) : undefined;
   // class-validator would silently skip an unregistered validator.
-  if (!isClass(type) || getMetadataStorage().getTargetValidatorConstraints(type).length === 0) {
+  if (
+    !isClass(type) ||
+    !(constraint ?? getMetadataStorage().getTargetValidatorConstraints(type)[0])
+  ) {
     const owner = typeof target === 'string' ? target : target.name;
     throw new Error(
       `${owner}.${propertyName}: its validator is not registered. Add @ValidatorConstraint() to the validator's class.`,
     );
   }
-  const constraint = name === undefined ? undefined : wrappedConstraint(type);
   return {
     name,
     args: metadata.constraints,

@@ -60,19 +60,19 @@ const SUBSCHEMAS = ['additionalProperties', 'anyOf', 'oneOf', 'allOf'];
 
 export function documentedProperties(type: DtoClass): Map<string, Documented> {
   const options = new Map<string, JsonObject>();
+  const add = (key: string, found: JsonObject): unknown =>
+    options.set(key, options.has(key) ? { ...options.get(key), ...found } : found);
   for (const owner of lineageOf(type)) {
     for (const [key, found] of Object.entries(pluginMetadataOf(owner))) {
-      if (isObject(found)) options.set(key, { ...options.get(key), ...pick(found, FROM_PLUGIN) });
+      if (isObject(found)) add(key, pick(found, FROM_PLUGIN));
     }
   }
-  for (const entry of arrayOrEmpty(
-    Reflect.getMetadata('swagger/apiModelPropertiesArray', type.prototype),
-  )) {
-    const key = String(entry).slice(1);
+  const listed: unknown = Reflect.getMetadata('swagger/apiModelPropertiesArray', type.prototype);
+  for (const key of arrayOrEmpty(listed).map((entry) => String(entry).slice(1))) {
     const found: unknown = Reflect.getMetadata('swagger/apiModelProperties', type.prototype, key);
-    if (isObject(found)) options.set(key, { ...options.get(key), ...found });
+    if (isObject(found)) add(key, found);
   }
-  return new Map([...options].map(([key, found]) => [key, toDocumented(found)]));
+  return new Map(Array.from(options, ([key, found]) => [key, toDocumented(found)]));
 }
 
 /** Whether `@ApiHideProperty()` is on `key` in this very class. */
@@ -108,16 +108,14 @@ export function asArray(documented: Documented): Documented {
 }
 
 function toDocumented(options: JsonObject): Documented {
-  const { example, examples } = options;
-  const listed = example === undefined ? arrayOrEmpty(examples) : [example];
-  const value = describeValue(options);
+  const { type, items, keywords } = describeValue(options);
+  const examples = options.example === undefined ? options.examples : [options.example];
+  for (const name of OF_PROPERTY) if (options[name] !== undefined) keywords[name] = options[name];
+  if (arrayOrEmpty(examples).length > 0) keywords.examples = examples;
   return {
-    ...value,
-    keywords: {
-      ...value.keywords,
-      ...pick(options, OF_PROPERTY),
-      ...(listed.length > 0 && { examples: listed }),
-    },
+    type,
+    items,
+    keywords,
     isOptional: options.required === false || options.selfRequired === false,
     isNullable: options.nullable === true,
     isReadOnly: options.readOnly === true,
@@ -137,25 +135,32 @@ function describeValue(options: JsonObject): Documented {
     const item = describeValue({ ...inherited, ...(isObject(items) && items) });
     return { type: 'array', items: item, keywords: {} };
   }
+  const keywords: JsonObject = {};
+  for (const name in options) {
+    const said = keywordOf(name, options);
+    if (said !== undefined) keywords[name] = said;
+  }
+  if (isObject(type)) return { type: inlineClass(type), keywords };
+  if (!isObject(properties) || options.additionalProperties) return { type, keywords };
+  return { type: inlineClass(properties, arrayOrEmpty(options.required)), keywords };
+}
+
+/** What an option of a single value says in JSON Schema, if anything. */
+function keywordOf(name: string, options: JsonObject): unknown {
+  const said = options[name];
+  if (OF_ITEMS.includes(name)) return said;
+  if (SUBSCHEMAS.includes(name)) return isSelfContained(said) ? said : undefined;
+  if (name === 'exclusiveMinimum' || name === 'exclusiveMaximum') {
+    // OpenAPI 3.0 makes `exclusiveMinimum` a flag on `minimum`.
+    const limit = said === true ? options[name.replace('exclusiveM', 'm')] : said;
+    return typeof limit === 'number' ? limit : undefined;
+  }
+  if (name !== 'enum') return undefined;
   // Apps write `enum: [First, Second]` for a union of enums, though Swagger does not read it so.
-  const choices = enumValues(unwrap(options.enum))
+  const choices = enumValues(unwrap(said))
     .flatMap((choice) => (isObject(choice) ? enumValues(choice) : [choice]))
     .filter((choice) => choice !== null);
-  const keywords = {
-    ...pick(options, OF_ITEMS),
-    ...limit(options, 'minimum', 'exclusiveMinimum'),
-    ...limit(options, 'maximum', 'exclusiveMaximum'),
-    ...pick(
-      options,
-      SUBSCHEMAS.filter((keyword) => isSelfContained(options[keyword])),
-    ),
-    ...(choices.length > 0 && { enum: [...new Set(choices)] }),
-  };
-  if (isObject(type)) return { type: inlineClass(type), keywords };
-  if (isObject(properties) && !options.additionalProperties) {
-    return { type: inlineClass(withRequired(properties, options.required)), keywords };
-  }
-  return { type, keywords };
+  return choices.length > 0 ? [...new Set(choices)] : undefined;
 }
 
 // A lazy type or enum is an arrow function, or a plain one that takes its name from the option's key,
@@ -165,12 +170,6 @@ function unwrap(value: unknown): unknown {
   return Reflect.apply(value, undefined, []);
 }
 
-// OpenAPI 3.0 makes `exclusiveMinimum` a flag on `minimum`.
-function limit(options: JsonObject, inclusive: string, exclusive: string): JsonObject {
-  const value = options[exclusive] === true ? options[inclusive] : options[exclusive];
-  return typeof value === 'number' ? { [exclusive]: value } : {};
-}
-
 // A schema with a `$ref` is unusable: it points into the OpenAPI document, which MCP clients lack.
 function isSelfContained(value: unknown): boolean {
   if (typeof value === 'function') return false;
@@ -178,19 +177,11 @@ function isSelfContained(value: unknown): boolean {
   return !('$ref' in value) && Object.values(value).every(isSelfContained);
 }
 
-function withRequired(properties: JsonObject, required: unknown): JsonObject {
-  return Object.fromEntries(
-    Object.entries(properties).map(([key, options]) => [
-      key,
-      { required: arrayOrEmpty(required).includes(key), ...(isObject(options) && options) },
-    ]),
-  );
-}
-
 /** Makes a class for an object type that was written inline, and so has none. */
-function inlineClass(properties: JsonObject): DtoClass {
+function inlineClass(properties: JsonObject, required?: readonly unknown[]): DtoClass {
   class Inline {}
-  for (const [key, options] of Object.entries(properties)) {
+  for (const [key, own] of Object.entries(properties)) {
+    const options = { required: required?.includes(key), ...(isObject(own) && own) };
     Reflect.defineMetadata('swagger/apiModelProperties', options, Inline.prototype, key);
   }
   const keys = Object.keys(properties).map((key) => `:${key}`);

@@ -42,21 +42,16 @@ const PRIMITIVES = new Map<unknown, JsonType>([
 
 export function valueTypeOf(property: Property, isTransformed: boolean): ValueType {
   const { label, design, written, documented, nested } = property;
-  const own = property.validators.filter(({ each }) => !each);
+  const validators = property.validators.filter(({ each }) => !each);
   const ofItems = property.validators.filter(({ each }) => each);
-  const hints = { validators: own, written, documented };
   const stated = statedTypes(written);
   const checked =
-    checkedTypes(own, label) ?? (ofItems.length > 0 && design === Array ? ['array'] : undefined);
+    checkedTypes(validators, label) ??
+    (ofItems.length > 0 && design === Array ? ['array'] : undefined);
   if (stated && checked && commonTypes(stated, checked).length === 0) {
     // The validators check the result of the `@Transform()`, so they don't describe the JSON.
-    if (isTransformed)
-      return resolve(
-        { ...property, typed: undefined },
-        { ...hints, validators: [] },
-        [],
-        undefined,
-      );
+    const asSent = { ...property, typed: undefined };
+    if (isTransformed) return resolve(asSent, { validators: [], written, documented });
     throw new Error(
       `${label}: @McpField() and its validators disagree on its type. Correct one, or add a @Transform().`,
     );
@@ -68,6 +63,7 @@ export function valueTypeOf(property: Property, isTransformed: boolean): ValueTy
   }
   const isErased = design === undefined || design === Object;
   const hasItems = ofItems.length > 0 || nested?.each === true;
+  const hints = { validators, written, documented };
   return resolve(property, hints, ofItems, isErased && hasItems ? Array : design);
 }
 
@@ -87,19 +83,17 @@ export function nestedClassOf({
 function resolve(
   property: Property,
   hints: TypeHints,
-  ofItems: readonly PropertyValidator[],
-  design: unknown,
+  ofItems: readonly PropertyValidator[] = [],
+  design?: unknown,
 ): ValueType {
   const { validators, written, documented } = hints;
   const known = knownTypes(hints, property.label);
-  const item = (schema: unknown, said: Documented = UNDOCUMENTED): ValueType => {
-    const itemEvidence = {
+  const itemOf = (schema: unknown, said = UNDOCUMENTED): ValueType =>
+    resolve(property, {
       validators: ofItems,
       written: isObject(schema) ? schema : {},
       documented: said,
-    };
-    return resolve(property, itemEvidence, [], undefined);
-  };
+    });
   const seemsList =
     design === Array || design === Set || documented.type === 'array' || 'items' in written;
   if (known ? isOnly(known, 'array') : seemsList) {
@@ -107,41 +101,30 @@ function resolve(
     const wantsArray = validators.some(({ builtIn }) => builtIn?.type === 'array');
     const kind = design === Set && !wantsArray ? 'set' : 'array';
     const said = asArray(documented);
-    return {
-      kind,
-      types: ['array'],
-      item: item(written.items, said.items),
-      validators,
-      written,
-      documented: said,
-    };
+    const item = itemOf(written.items, said.items);
+    return { kind, types: ['array'], item, ...hints, documented: said };
   }
   if (design === Map) {
-    return {
-      kind: 'map',
-      types: ['object'],
-      item: item(written.additionalProperties),
-      ...hints,
-    };
+    return { kind: 'map', types: ['object'], item: itemOf(written.additionalProperties), ...hints };
   }
+  if (ofItems.length === 0) return resolveSingle(property, hints, known, design);
   // On a single value, class-validator applies an `each` validator to the value itself.
-  return resolveSingle(
-    property,
-    { validators: [...validators, ...ofItems], written, documented },
-    design,
-  );
+  const all = { ...hints, validators: [...validators, ...ofItems] };
+  return resolveSingle(property, all, knownTypes(all, property.label), design);
 }
 
-function resolveSingle(property: Property, hints: TypeHints, design: unknown): ValueType {
+function resolveSingle(
+  property: Property,
+  hints: TypeHints,
+  known: readonly JsonType[] | undefined,
+  design: unknown,
+): ValueType {
   const { validators, written, documented } = hints;
-  const known = knownTypes(hints, property.label);
   const classes = [property.typed?.type, documented.type, design];
   const mayBe = (type: JsonType): boolean => known === undefined || isOnly(known, type);
-
-  const wantsText = validators.some(
-    (validator) => typesOfValidator(validator) && validator.builtIn?.type !== 'date',
-  );
-  if (mayBe('string') && !wantsText) {
+  const wantsText = (validator: PropertyValidator): unknown =>
+    validator.builtIn?.type !== 'date' && typesOfValidator(validator);
+  if (mayBe('string') && !validators.some(wantsText)) {
     const isDate =
       classes.includes(Date) ||
       validators.some(({ builtIn, args }) => builtIn?.type === 'date' || args?.[0] === Date);
@@ -152,15 +135,9 @@ function resolveSingle(property: Property, hints: TypeHints, design: unknown): V
     const { discriminator, keepDiscriminatorProperty: keepsTag = false } =
       property.typed?.options ?? {};
     if (discriminator) {
-      const variants = new Map(discriminator.subTypes.map(({ name, value }) => [name, value]));
-      return {
-        kind: 'union',
-        types: ['object'],
-        tag: discriminator.property,
-        keepsTag,
-        variants,
-        ...hints,
-      };
+      const { property: tag, subTypes } = discriminator;
+      const variants = new Map(subTypes.map(({ name, value }) => [name, value]));
+      return { kind: 'union', types: ['object'], tag, keepsTag, variants, ...hints };
     }
     const type = nestedClassOf(property);
     const isSaidPrimitive = classes.slice(0, 2).some((said) => primitiveOf(said));

@@ -1,28 +1,20 @@
-import type { JsonObject } from '../../protocol/json.js';
+// What hosts and model APIs refuse in a tool, though the protocol allows it.
+import { isObject, type JsonObject, quote } from '../../protocol/json.js';
 import type { Direction } from '../dto-class.js';
-import { mapSubschemas, memberOf, partsOf } from '../json-schema/subschemas.js';
-import { arrayOrEmpty } from '../json-types.js';
+import { lacksItems, targetOf } from '../json-schema/portable.js';
+import { References, withoutScopes } from '../json-schema/references.js';
+import { hasPart, isRecursive, mapSubschemas, memberOf } from '../json-schema/subschemas.js';
+import { arrayOrEmpty, statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
-import {
-  PART_RULES,
-  ROOT_RULES,
-  RULES_FOR_OUTPUT,
-  type SchemaLocation,
-  type SchemaRule,
-  TOOL_RULES,
-  type ToolText,
-} from './host-rules.js';
 
 /** Something in a tool that some hosts refuse. */
 export interface HostFinding {
   /** The rule's key in its table. */
   readonly rule: string;
-  readonly subject: 'tool' | Direction;
-  /** The location in the schema, as a JSON pointer. */
-  readonly pointer?: string;
-  readonly message: string;
   /** Whether the tool is listed in a safe form, so that the developer has nothing to do. */
   readonly isFixed: boolean;
+  /** What the developer has to change, if anything. */
+  readonly message: string;
 }
 
 /** The schema to list. Values are still checked against the one that it was made from. */
@@ -31,13 +23,133 @@ export interface FittedSchema {
   readonly findings: readonly HostFinding[];
 }
 
+/** Where in a schema a rule is looking. */
+interface SchemaLocation {
+  readonly root: JsonObject;
+  /** A JSON pointer, such as `#/properties/limit`. */
+  readonly pointer: string;
+  /**
+   * Whether the schema here may be listed as looser than it is checked. It may not under a keyword
+   * such as `not` or `oneOf`, where a client would then refuse valid arguments.
+   */
+  readonly mayLoosen: boolean;
+}
+
+/** Gives the form to list in place of what hosts refuse, or a warning if no form is safe. */
+type SchemaRule = (schema: JsonObject, at: SchemaLocation) => JsonObject | string | false;
+
+interface ToolText {
+  readonly name: string;
+  readonly description?: string;
+}
+
+const TOOL_NAME = /^[a-z_][\w-]{0,63}$/i;
+/** Cursor counts the server's name, a separator and the tool's name. */
+const MAX_FULL_NAME = 60;
+const MAX_DESCRIPTION = 2048;
+const PROPERTY_NAME = /^[\w.-]{1,64}$/;
+const UNIONS = ['anyOf', 'oneOf', 'allOf'];
+
+/** The keywords with which an object that names no property still says what it takes. */
+const OPENINGS =
+  /^(additional|pattern|unevaluated|min)Properties$|^(propertyNames|required|dependen\w+|\w+Of|if|not|\$ref)$/;
+
 /** A looser schema under one of these can make the whole stricter. */
-const INVERTING = new Set(['not', 'if', 'oneOf', 'contains']);
+const INVERTING = ['not', 'if', 'oneOf', 'contains'];
+
+const flatFormOf = memoize(withoutScopes);
+
+/** Each gives a warning if it finds something. */
+const TOOL_RULES: Record<string, (tool: ToolText, server: string) => string | false> = {
+  'tool-name': ({ name }) =>
+    !TOOL_NAME.test(name) &&
+    'Some model APIs refuse its name: use up to 64 letters, digits, "_" and "-", and start with a letter or "_".',
+  'full-name': ({ name }, server) =>
+    TOOL_NAME.test(name) &&
+    `${server}:${name}`.length > MAX_FULL_NAME &&
+    `Cursor drops a tool whose name and the server's are over ${MAX_FULL_NAME - 1} characters together. Shorten one.`,
+  'long-description': ({ description = '' }) =>
+    description.length > MAX_DESCRIPTION &&
+    `Claude Code cuts its description at ${MAX_DESCRIPTION} characters. Move the details to its arguments.`,
+};
+
+/** Clients compile an output's schema too, so what stops their validator counts there as well. */
+const RULES_FOR_OUTPUT = ['scoped-reference', 'draft-07', 'not-nullable'];
+
+/** For a schema's root, in the order in which they apply. Each sees the safe forms of those before. */
+const ROOT_RULES: Record<string, SchemaRule> = {
+  'scoped-reference': (root) =>
+    flatFormOf(root) !== root &&
+    (new References(root).hasRepeatedName || hasPart(root, ({ $dynamicRef }) => $dynamicRef)) &&
+    flatFormOf(root),
+  'draft-07'(root) {
+    if (!String(root.$schema).includes('draft-07')) return false;
+    if (!hasPart(root, needsDraft07)) return without(root, '$schema');
+    return 'Some hosts refuse a draft-07 schema. Write it in 2020-12, without "$schema".';
+  },
+  'root-union'(root) {
+    const union = UNIONS.find((keyword) => keyword in root);
+    return !!union && `The input has "${union}" at its root. Move it into a property.`;
+  },
+  'no-properties': (root) =>
+    !root.properties &&
+    !UNIONS.some((keyword) => keyword in root) &&
+    'The input has no "properties". Add them, even as {}.',
+  // A strict host needs this keyword on a tool with no arguments.
+  'no-arguments'(root) {
+    if (!isObject(root.properties) || Object.keys(root.properties).length > 0) return false;
+    const isOpen = Object.keys(root).some((key) => OPENINGS.test(key) && root[key] !== undefined);
+    return !isOpen && { ...root, additionalProperties: false };
+  },
+};
+
+/** For every part of a schema, after the rules for its root. */
+const PART_RULES: Record<string, SchemaRule> = {
+  'not-nullable': (schema) =>
+    schema.nullable === false &&
+    [schema.type].flat().includes('null') &&
+    without(schema, 'nullable'),
+  'exclusive-bound'(schema, { pointer, mayLoosen }) {
+    if ((schema.exclusiveMinimum ?? schema.exclusiveMaximum) === undefined) return false;
+    if (mayLoosen || isOfIntegers(schema)) return withInclusiveBounds(schema);
+    return `Some hosts refuse the exclusive bound at ${pointer}. Use "minimum" or "maximum".`;
+  },
+  'closed-tuple'(schema) {
+    if (schema.items !== false) return false;
+    const { length } = arrayOrEmpty(schema.prefixItems);
+    return { ...schema, items: {}, maxItems: Math.min(length, Number(schema.maxItems ?? length)) };
+  },
+  'no-items': (schema, { pointer }) =>
+    lacksItems(schema) && `The array at ${pointer} has no "items".`,
+  lookaround(schema, { pointer, mayLoosen }) {
+    const { pattern, format } = schema;
+    if (typeof pattern !== 'string' || !needsBacktracking(pattern)) return false;
+    // A `format` already tells the model what such a pattern spells out.
+    const noted = format ? schema : withAddedNote(schema, `Must match /${pattern}/.`);
+    if (mayLoosen) return without(noted, 'pattern');
+    return `Some hosts refuse the lookaround or backreference in the "pattern" at ${pointer}.`;
+  },
+  'property-name'({ properties }, { pointer }) {
+    if (!isObject(properties)) return false;
+    const refused = Object.keys(properties).filter((name) => !PROPERTY_NAME.test(name));
+    if (refused.length === 0) return false;
+    return `Some model APIs refuse the property name ${refused.map(quote).join(', ')} at ${pointer}: use up to 64 letters, digits, "_", "." and "-".`;
+  },
+  'plain-reference'(schema, { root, pointer }) {
+    if (typeof schema.$ref !== 'string') return false;
+    const flat = flatFormOf(root);
+    const target = flat === root && targetOf(root, schema);
+    const isNeeded = target
+      ? isRecursive(root, target)
+      : hasPart(flat, (part) => isRecursive(flat, part));
+    return !isNeeded && `The "$ref" at ${pointer} is not recursive. Write it in place.`;
+  },
+};
 
 export function toolFindings(tool: ToolText, server: string): HostFinding[] {
   return Object.entries(TOOL_RULES).flatMap(([rule, check]) => {
     const message = check(tool, server);
-    return message ? [{ rule, subject: 'tool', message, isFixed: false }] : [];
+    return message ? [{ rule, isFixed: false, message }] : [];
   });
 }
 
@@ -46,45 +158,37 @@ export const fitForHosts: Readonly<Record<Direction, (json: JsonObject) => Fitte
   output: memoize((json: JsonObject) => fit(json, 'output')),
 };
 
-function fit(source: JsonObject, subject: Direction): FittedSchema {
+function fit(source: JsonObject, direction: Direction): FittedSchema {
   const findings: HostFinding[] = [];
-  const apply = (
-    rules: Record<string, SchemaRule>,
-    part: JsonObject,
-    at: SchemaLocation,
-  ): JsonObject => {
-    let safest = part;
+  const apply = (rules: typeof ROOT_RULES, part: JsonObject, at: SchemaLocation): JsonObject => {
+    let safe = part;
     for (const rule in rules) {
-      if (subject === 'output' && !RULES_FOR_OUTPUT.includes(rule)) continue;
-      const violation = rules[rule]?.(safest, at);
-      if (!violation) continue;
-      const { message, safe } = violation;
-      findings.push({ rule, subject, pointer: at.pointer, message, isFixed: Boolean(safe) });
-      safest = safe || safest;
+      if (direction === 'output' && !RULES_FOR_OUTPUT.includes(rule)) continue;
+      const found = rules[rule]?.(safe, at);
+      if (!found) continue;
+      const isFixed = typeof found !== 'string';
+      findings.push({ rule, isFixed, message: isFixed ? '' : found });
+      if (isFixed) safe = found;
     }
-    return safest;
+    return safe;
   };
   const root = apply(ROOT_RULES, source, { root: source, pointer: '#', mayLoosen: true });
+  let invertsAnywhere: boolean | undefined;
+  const inverts = (parent: JsonObject, keyword = ''): boolean => {
+    if (keyword === 'oneOf') return !isTagged(arrayOrEmpty(parent.oneOf));
+    if (keyword !== '$defs' && keyword !== 'definitions') return INVERTING.includes(keyword);
+    // A definition may be used from anywhere.
+    return (invertsAnywhere ??= hasPart(root, (part) => INVERTING.some((each) => each in part)));
+  };
   const visit = (part: JsonObject, pointer: string, mayLoosen: boolean): JsonObject => {
     const own = apply(PART_RULES, part, { root, pointer, mayLoosen });
     return mapSubschemas(own, (child, steps) =>
-      visit(child, `${pointer}/${steps.join('/')}`, mayLoosen && !inverts(part, steps[0], root)),
+      visit(child, `${pointer}/${steps.join('/')}`, mayLoosen && !inverts(part, steps[0])),
     );
   };
   const json = visit(root, '#', true);
   return { json: findings.some(({ isFixed }) => isFixed) ? json : source, findings };
 }
-
-function inverts(parent: JsonObject, keyword: string | undefined, root: JsonObject): boolean {
-  if (keyword === 'oneOf') return !isTagged(arrayOrEmpty(parent.oneOf));
-  if (keyword !== '$defs' && keyword !== 'definitions') return INVERTING.has(keyword ?? '');
-  // A definition may be used from anywhere.
-  return invertingPartsOf(root).length > 0;
-}
-
-const invertingPartsOf = memoize((root: JsonObject) =>
-  partsOf(root).filter(({ schema }) => [...INVERTING].some((each) => each in schema)),
-);
 
 /** Whether a required constant tells all the alternatives apart, as in a discriminated union. */
 function isTagged(options: readonly unknown[]): boolean {
@@ -97,4 +201,54 @@ function isTagged(options: readonly unknown[]): boolean {
     const tags = new Set(options.map((option) => JSON.stringify(tagOf(option, key))));
     return tags.size === options.length && options.every((each) => tagOf(each, key) !== undefined);
   });
+}
+
+/** Whether a schema has a keyword that 2020-12 would read differently. */
+function needsDraft07(schema: JsonObject): boolean {
+  const differs =
+    /^(additionalItems|dependen\w+|prefixItems|unevaluated\w+|m(in|ax)Contains|\$dynamicRef)$/;
+  return (
+    Array.isArray(schema.items) ||
+    /#./.test(String(schema.$id)) ||
+    Object.keys(schema).some((keyword) => differs.test(keyword))
+  );
+}
+
+function needsBacktracking(pattern: string): boolean {
+  // Escapes and character classes are matched whole, so that `\(?=` and `[(?=]` don't count.
+  const tokens = pattern.match(/\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]/gs) ?? [];
+  return tokens.some((token) => /^(\(|\\[1-9k])/.test(token));
+}
+
+/** An integer's bounds move to the next whole number. Another number's are noted in words. */
+export function withInclusiveBounds(schema: JsonObject): JsonObject {
+  const { exclusiveMinimum: above, exclusiveMaximum: below, ...rest } = schema;
+  const isWhole = isOfIntegers(schema);
+  let safe = rest;
+  if (typeof above === 'number' && above >= Number(rest.minimum ?? -Infinity)) {
+    safe = { ...safe, minimum: isWhole ? Math.floor(above) + 1 : above };
+    if (!isWhole) safe = withAddedNote(safe, `Must be greater than ${above}.`);
+  }
+  if (typeof below === 'number' && below <= Number(rest.maximum ?? Infinity)) {
+    safe = { ...safe, maximum: isWhole ? Math.ceil(below) - 1 : below };
+    if (!isWhole) safe = withAddedNote(safe, `Must be less than ${below}.`);
+  }
+  return safe;
+}
+
+function isOfIntegers(schema: JsonObject): boolean {
+  return statedTypes(schema)?.includes('number') === false;
+}
+
+function without(schema: JsonObject, keyword: string): JsonObject {
+  const { [keyword]: _dropped, ...rest } = schema;
+  return rest;
+}
+
+function withAddedNote(schema: JsonObject, note: string): JsonObject {
+  const { description } = schema;
+  return {
+    ...schema,
+    description: typeof description === 'string' ? `${description}\n${note}` : note,
+  };
 }

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { arrayOrEmpty, statedTypes } from '../json-types.js';
+import { arrayOrEmpty } from '../json-types.js';
 import { flatten } from './references.js';
 import { hasPart, isRecursive, mapSubschemas, resolveRef } from './subschemas.js';
 
@@ -50,7 +50,8 @@ export function targetOf(root: JsonObject, { $ref }: JsonObject): JsonObject | u
 }
 
 export function lacksItems(schema: JsonObject): boolean {
-  return schema.items === undefined && statedTypes(schema)?.includes('array') === true;
+  const { type, items } = schema;
+  return items === undefined && (Array.isArray(type) ? type.includes('array') : type === 'array');
 }
 
 /** One schema that demands all that a reference's target and the keywords beside it do. */

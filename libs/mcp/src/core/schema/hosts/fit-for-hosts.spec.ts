@@ -56,15 +56,7 @@ it.each([
   const source = object({ a });
   expect(fit(source)).toEqual({
     json: object({ a: safe }),
-    findings: [
-      {
-        rule,
-        subject: 'input',
-        pointer: '#/properties/a',
-        message: expect.any(String),
-        isFixed: true,
-      },
-    ],
+    findings: [{ rule, isFixed: true, message: '' }],
   });
   expect([good, bad].map((value) => compileInput(source).validate({ a: value }).ok)).toEqual([
     true,
