@@ -1,7 +1,6 @@
 // Turns a template's parts into a graph of matchers without cycles.
 import { ESCAPED, normalize } from './escapes.js';
 import { type Capture, END_OF_URI, type FoundValue, type Matcher } from './scan.js';
-import { isRequired, isReserved, pairSeparator } from './syntax.js';
 import type { Expression, TemplatePart, Variable } from './syntax.js';
 
 const RESERVED = ":/?#[]@!$&'()*+,;=";
@@ -14,8 +13,7 @@ export function buildMatchers(parts: readonly TemplatePart[], takesPairs: TakesP
   return parts.reduceRight<Matcher[]>(
     (next, part, index) => {
       if (typeof part === 'string') return [{ openings: [part], next }];
-      const separator = pairSeparator(part);
-      if (separator) return [pairsMatcher(part, separator, next, takesPairs), ...next];
+      if (part.hasPairs) return [pairsMatcher(part, next, takesPairs), ...next];
       const delimiters = delimitersOf(part, parts.slice(0, index), parts.slice(index + 1));
       return valueMatchers(part, delimiters, next);
     },
@@ -23,12 +21,8 @@ export function buildMatchers(parts: readonly TemplatePart[], takesPairs: TakesP
   );
 }
 
-function pairsMatcher(
-  { operator, variables, continuations = [] }: Expression,
-  separator: string,
-  next: readonly Matcher[],
-  takesPairs: TakesPairs,
-): Matcher {
+function pairsMatcher(expression: Expression, next: Matcher[], takesPairs: TakesPairs): Matcher {
+  const { operator, separator, variables, continuations = [] } = expression;
   const keyOf = ({ name }: Variable): string => normalize(name);
   const declared = new Map(variables.map((variable) => [keyOf(variable), variable]));
   const collectors = variables.filter(({ explode, name }) => explode && takesPairs(name));
@@ -56,7 +50,7 @@ function pairsMatcher(
     return collector && others.size > 0 ? [...found, [collector, toObject(others)]] : found;
   }
 
-  const stops = stopsOf(operator === ';' ? '/?#' : '#', `${separator}=`, false);
+  const stops = stopsOf(operator === ';' ? '/?#' : '#', `${separator}=`);
   return {
     // Without `a`, `{?a}{&b}` expands to `&b=1`, with no question mark.
     openings: [operator, ...continuations.map((variable) => `&${keyOf(variable)}=`)],
@@ -72,7 +66,7 @@ function delimitersOf(
   before: readonly TemplatePart[],
   after: readonly TemplatePart[],
 ): string {
-  if (isReserved(expression)) {
+  if (expression.isReserved) {
     // `{+path}` leaves the query and the fragment to the expressions that ask for them.
     const operators = after.map((part) => (typeof part === 'string' ? '' : part.operator));
     return operators.filter((operator) => operator === '?' || operator === '#').join('');
@@ -83,9 +77,7 @@ function delimitersOf(
 
 /** Any variable may be absent, so each has two matchers: as the first value, and as a later one. */
 function valueMatchers(expression: Expression, delimiters: string, next: Matcher[]): Matcher[] {
-  const { operator, variables } = expression;
-  const required = isRequired(expression);
-  const separator = operator === '.' || operator === '/' ? operator : ',';
+  const { separator, variables, isReserved } = expression;
 
   function matcher(variable: Variable, opening: string, following: readonly Matcher[]): Matcher {
     const { explode, maxLength } = variable;
@@ -93,7 +85,7 @@ function valueMatchers(expression: Expression, delimiters: string, next: Matcher
       const value = text.slice(opening.length);
       return [[variable, valueOf(variable, explode ? value.split(separator) : [value])]];
     };
-    const stops = stopsOf(delimiters, explode ? separator : '', isReserved(expression));
+    const stops = stopsOf(delimiters, explode ? separator : '', isReserved);
     return {
       openings: [opening],
       capture: { stops, mayBeEmpty: opening !== '', maxLength, read },
@@ -105,10 +97,10 @@ function valueMatchers(expression: Expression, delimiters: string, next: Matcher
   const first: Matcher[] = [];
   let following = next;
   for (const variable of variables.toReversed()) {
-    first.unshift(matcher(variable, required ? '' : operator, following));
+    first.unshift(matcher(variable, expression.opening, following));
     following = [matcher(variable, separator, following), ...following];
   }
-  return required ? first : [...first, ...next];
+  return expression.opening ? [...first, ...next] : first;
 }
 
 /** All the texts for a variable that has `*`, and otherwise the first. */
@@ -137,7 +129,7 @@ function decode({ name }: Variable, text: string): string {
  * @param separators stand within the value, between its items or pairs.
  * @param reserved says that an expander leaves reserved characters as they are, as in `{+path}`.
  */
-function stopsOf(delimiters: string, separators: string, reserved: boolean): Capture['stops'] {
+function stopsOf(delimiters: string, separators: string, reserved = false): Capture['stops'] {
   const [strict, lenient] = [new Uint8Array(2 * ESCAPED), new Uint8Array(2 * ESCAPED)];
   for (const code of Buffer.from(delimiters)) strict[code] = lenient[code] = 1;
   for (const code of Buffer.from(reserved ? `${RESERVED}%` : RESERVED)) {

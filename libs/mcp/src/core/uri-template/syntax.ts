@@ -1,10 +1,31 @@
 import { normalize } from './escapes.js';
 
-const OPERATORS = ['+', '#', '.', '/', ';', '?', '&'] as const;
 const NAME_PART = /^(?:\w|%[\da-f]{2})+$/i;
 const PREFIX_LENGTH = /^[1-9]\d{0,3}$/;
 
-type Operator = (typeof OPERATORS)[number] | '';
+/** How an expression is written in a URI. */
+interface Style {
+  /** An expression that has an opening, such as `{/id}`, may be absent together with it. */
+  readonly opening: string;
+  readonly separator: string;
+  /** The values come as `name=value`. */
+  readonly hasPairs?: true;
+  /** The values may hold reserved characters, such as `/`, unescaped. */
+  readonly isReserved?: true;
+}
+
+const SIMPLE: Style = { opening: '', separator: ',' };
+
+/** By operator, as in appendix A of RFC 6570. */
+const STYLES: Readonly<Record<string, Style>> = {
+  '+': { opening: '', separator: ',', isReserved: true },
+  '#': { opening: '#', separator: ',', isReserved: true },
+  '.': { opening: '.', separator: '.' },
+  '/': { opening: '/', separator: '/' },
+  ';': { opening: ';', separator: ';', hasPairs: true },
+  '?': { opening: '?', separator: '&', hasPairs: true },
+  '&': { opening: '&', separator: '&', hasPairs: true },
+};
 
 export interface Variable {
   name: string;
@@ -14,8 +35,8 @@ export interface Variable {
   maxLength?: number;
 }
 
-export interface Expression {
-  operator: Operator;
+export interface Expression extends Style {
+  operator: string;
   variables: Variable[];
   /** Of `{?a}{&b}`, which is one expression so that its pairs may come in any order: `b`. */
   continuations?: Variable[];
@@ -39,8 +60,9 @@ export function parseParts(template: string): TemplatePart[] {
   }
 
   function expression(body: string): Expression {
-    const operator = OPERATORS.find((candidate) => body.startsWith(candidate)) ?? '';
-    return { operator, variables: body.slice(operator.length).split(',').map(variable) };
+    const operator = body.charAt(0) in STYLES ? body.charAt(0) : '';
+    const variables = body.slice(operator.length).split(',').map(variable);
+    return { ...(STYLES[operator] ?? SIMPLE), operator, variables };
   }
 
   function variable(text: string): Variable {
@@ -66,33 +88,11 @@ export function parseParts(template: string): TemplatePart[] {
   for (const [index, piece] of template.split(/\{([^{}]*)\}/).entries()) {
     const part = index % 2 === 0 ? literal(piece) : expression(piece);
     const last = parts.at(-1);
-    if (
-      typeof part === 'object' &&
-      typeof last === 'object' &&
-      part.operator === pairSeparator(last)
-    ) {
-      last.variables.push(...part.variables);
-      if (last.operator === '?') (last.continuations ??= []).push(...part.variables);
+    const pairs = typeof last === 'object' && last.hasPairs && last;
+    if (pairs && typeof part === 'object' && part.operator === pairs.separator) {
+      pairs.variables.push(...part.variables);
+      if (pairs.operator === '?') (pairs.continuations ??= []).push(...part.variables);
     } else if (part !== '') parts.push(part);
   }
   return parts;
-}
-
-/** What stands between the expression's `name=value` pairs, if its values come as such. */
-export function pairSeparator({ operator }: Expression): string | undefined {
-  if (operator === ';') return ';';
-  return operator === '?' || operator === '&' ? '&' : undefined;
-}
-
-/**
- * Whether the expression must match some text. One with an opening character, such as `{/id}`, may
- * be absent together with that character.
- */
-export function isRequired({ operator }: Expression): boolean {
-  return operator === '' || operator === '+';
-}
-
-/** Whether the expression's values may hold reserved characters, such as `/`, unescaped. */
-export function isReserved({ operator }: Expression): boolean {
-  return operator === '+' || operator === '#';
 }

@@ -1,9 +1,11 @@
 import { normalize } from './escapes.js';
+import type { Variable } from './syntax.js';
 import type { UriTemplate, UriVariables } from './template.js';
 
 interface IndexedTemplate<T> {
   template: UriTemplate;
   value: T;
+  rank: readonly number[];
 }
 
 // These two edges stand for the text between two literals. Any other edge is a character code.
@@ -31,7 +33,7 @@ export class TemplateIndex<T> {
       node.edges.set(edge, child);
       node = child;
     }
-    (node.entries ??= new Map()).set(template.text, { template, value });
+    (node.entries ??= new Map()).set(template.text, { template, value, rank: rankOf(template) });
   }
 
   /** Removes the template with this text, if there is one. */
@@ -98,23 +100,36 @@ export class TemplateIndex<T> {
   }
 }
 
-function pathOf({ literals, pinned }: UriTemplate): number[] {
+function pathOf({ parts }: UriTemplate): number[] {
   const path: number[] = [];
-  for (const [index, literal] of literals.entries()) {
-    if (index > 0) path.push(index < pinned ? GAP_IN_SEGMENT : GAP);
-    for (let at = 0; at < literal.length; at++) path.push(literal.charCodeAt(at));
+  let gap = GAP_IN_SEGMENT;
+  for (const [index, part] of parts.entries()) {
+    if (typeof part === 'string') {
+      if (index > 0) path.push(gap);
+      for (let at = 0; at < part.length; at++) path.push(part.charCodeAt(at));
+    } else if (!['', '.', ';'].includes(part.operator)) gap = GAP;
   }
   return path;
 }
 
+/** Orders templates by specificity. Ranks are compared item by item, and the lower one wins. */
+function rankOf({ parts }: UriTemplate): number[] {
+  const expressions = parts.filter((part) => typeof part !== 'string');
+  const variables = expressions.flatMap((expression) => expression.variables);
+  const isList = ({ explode }: Variable): boolean => explode;
+  return [
+    -parts.filter((part) => typeof part === 'string').join('').length,
+    expressions.filter(({ operator }) => operator === '+').length,
+    expressions.filter((each) => each.operator === '/' && each.variables.some(isList)).length,
+    typeof parts[0] === 'string' ? -parts[0].length : 0,
+    variables.length - expressions.filter(({ opening }) => !opening).length,
+    variables.filter(isList).length,
+    variables.reduce((sum, { maxLength = 10_000 }) => sum + maxLength, 0),
+  ];
+}
+
 /** A tie is settled by the templates' text, so the order in which they were added never matters. */
-function bySpecificity<T>(
-  { template: a }: IndexedTemplate<T>,
-  { template: b }: IndexedTemplate<T>,
-): number {
-  for (const [index, rank] of a.rank.entries()) {
-    const difference = rank - (b.rank[index] ?? 0);
-    if (difference !== 0) return difference;
-  }
-  return a.text < b.text ? -1 : 1;
+function bySpecificity<T>(a: IndexedTemplate<T>, b: IndexedTemplate<T>): number {
+  const difference = a.rank.map((rank, at) => rank - (b.rank[at] ?? 0)).find(Boolean);
+  return difference ?? (a.template.text < b.template.text ? -1 : 1);
 }

@@ -2,14 +2,14 @@ import { isObject } from '../protocol/json.js';
 import { normalize } from './escapes.js';
 import { buildMatchers, type TakesPairs, toObject } from './matchers.js';
 import { type FoundValue, Scan, type UriValue } from './scan.js';
-import { isRequired, isReserved, pairSeparator, parseParts } from './syntax.js';
-import type { Expression, TemplatePart, Variable } from './syntax.js';
+import { parseParts, type TemplatePart, type Variable } from './syntax.js';
 
 export type UriVariables = Record<string, UriValue>;
 
 /** An RFC 6570 template, read backwards: from a URI to its variables. */
 export interface UriTemplate {
   readonly text: string;
+  readonly parts: readonly TemplatePart[];
   /** The variables' names, each once, in order. */
   readonly variables: readonly string[];
   /**
@@ -17,12 +17,6 @@ export interface UriTemplate {
    * or in which query variables they take.
    */
   readonly shape: string;
-  /** The fixed texts that every match has, in order. The first, perhaps empty, starts the URI. */
-  readonly literals: readonly string[];
-  /** How many of the literals come before any expression that can hold a `/`. */
-  readonly pinned: number;
-  /** Orders templates by specificity. Ranks are compared item by item, and the lower one wins. */
-  readonly rank: readonly number[];
   /**
    * The decoded variables, or `undefined` if the URI doesn't match. Takes time linear in the URI.
    *
@@ -38,19 +32,15 @@ export interface UriTemplate {
 /** Throws an error that says what to change if the template is malformed. */
 export function parseTemplate(text: string, takesPairs: TakesPairs = () => true): UriTemplate {
   const parts = parseParts(text);
-  const expressions = parts.filter((part) => typeof part !== 'string');
-  const literals = parts.filter((part) => typeof part === 'string');
-  if (typeof parts[0] !== 'string') literals.unshift('');
-  const [prefix = ''] = literals;
+  const variables = parts.flatMap((part) => (typeof part === 'string' ? [] : part.variables));
+  const prefix = typeof parts[0] === 'string' ? parts[0] : '';
   const matchers = buildMatchers(parts, takesPairs);
 
   return {
     text,
-    variables: [...new Set(expressions.flatMap(({ variables }) => variables.map((v) => v.name)))],
-    shape: shapeOf(parts),
-    literals,
-    pinned: pinnedOf(parts),
-    rank: rankOf(literals, expressions),
+    parts,
+    variables: [...new Set(variables.map(({ name }) => name))],
+    shape: parts.map(shapeOf).join(''),
     match(uri) {
       const normal = normalize(uri);
       if (!normal.startsWith(prefix)) return undefined;
@@ -85,38 +75,9 @@ function textOf(value: UriValue | undefined, length?: number): string {
     .join('');
 }
 
-function pinnedOf(parts: readonly TemplatePart[]): number {
-  let pinned = 1;
-  for (const [index, part] of parts.entries()) {
-    if (typeof part === 'string') pinned += index > 0 ? 1 : 0;
-    else if (!['', '.', ';'].includes(part.operator)) break;
-  }
-  return pinned;
-}
-
-function shapeOf(parts: readonly TemplatePart[]): string {
+function shapeOf(part: TemplatePart): string {
+  if (typeof part === 'string') return part;
   const modifier = ({ explode, maxLength }: Variable): string =>
     explode ? '*' : `${maxLength ?? ''}`;
-  return parts
-    .map((part) => {
-      if (typeof part === 'string') return part;
-      return `{${part.operator}${pairSeparator(part) ? '' : part.variables.map(modifier).join()}}`;
-    })
-    .join('');
-}
-
-function rankOf(literals: readonly string[], expressions: readonly Expression[]): number[] {
-  const variables = expressions.flatMap((expression) => expression.variables);
-  const required = expressions.filter(isRequired);
-  const spansSegments = ({ operator, variables }: Expression): boolean =>
-    operator === '/' && variables.some(({ explode }) => explode);
-  return [
-    -literals.join('').length,
-    required.filter(isReserved).length,
-    expressions.filter(spansSegments).length,
-    -(literals[0]?.length ?? 0),
-    variables.length - required.length,
-    variables.filter(({ explode }) => explode).length,
-    variables.reduce((sum, { maxLength = 10_000 }) => sum + maxLength, 0),
-  ];
+  return `{${part.operator}${part.hasPairs ? '' : part.variables.map(modifier).join()}}`;
 }
