@@ -41,6 +41,7 @@ void describe('the package', { concurrency: 2 }, () => {
     const app = await createApp('nest11', NEST_11);
     await run(app, ...NPM, tarball);
     await expectToServe(app);
+    await t.test('whose providers are proxies', () => expectAnswers(app, '--instrument'));
     await t.test('whose contract the command checks', () => expectContractCheck(app));
     await t.test('where the import loads no validator of JSON Schema', async () => {
       const script = "require('nest-mcp-server'); Object.keys(require.cache).join()";
@@ -60,6 +61,7 @@ void describe('the package', { concurrency: 2 }, () => {
     const app = await createApp('nest12', NEST_12);
     await run(app, ...PNPM, tarball);
     await expectToServe(app);
+    await t.test('whose providers are proxies', () => expectAnswers(app, '--instrument'));
     await t.test('whose contract the command checks', () => expectContractCheck(app));
     await t.test('where a subpath names the peer that is missing', async () => {
       const withoutPeers = ENTRY_POINTS.map(({ subpath }) => subpath.slice(1)).filter(
@@ -116,7 +118,11 @@ async function createApp(name, { manifest, tsconfig }) {
 
 async function expectToServe(app, ...compilerFlags) {
   await run(app, 'npx', 'tsc', ...compilerFlags);
-  assert.match(await run(app, 'node', 'dist/check.js'), /All calls were answered/);
+  await expectAnswers(app);
+}
+
+async function expectAnswers(app, ...flags) {
+  assert.match(await run(app, 'node', 'dist/check.js', ...flags), /All calls were answered/);
 }
 
 async function expectContractCheck(app) {

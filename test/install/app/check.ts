@@ -1,10 +1,15 @@
-// Starts the app, and calls its tools over HTTP.
+// Starts the app, and calls its tools over HTTP. With --instrument, its providers are proxies.
 import { NestFactory } from '@nestjs/core';
+import { McpServer } from 'nest-mcp-server';
 import { deepStrictEqual, match, strictEqual } from 'node:assert';
+import { isProxy } from 'node:util/types';
 import { AppModule } from './app.js';
+import { instanceDecorator } from './instrument.js';
 
 async function check(): Promise<void> {
-  const app = await NestFactory.create(AppModule, { logger: ['error'] });
+  const instrument = process.argv.includes('--instrument') ? { instanceDecorator } : undefined;
+  const app = await NestFactory.create(AppModule, { logger: ['error'], instrument });
+  strictEqual(isProxy(app.get(McpServer)), instrument !== undefined);
   await app.listen(0, '127.0.0.1');
   const url = `${await app.getUrl()}/mcp`;
   const call = async (name: string, args = {}, role = 'admin'): Promise<string | number> => {

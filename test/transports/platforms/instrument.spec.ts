@@ -5,24 +5,8 @@ import { createTestClient } from 'nest-mcp-server/testing';
 import { ClsModule, ClsServiceManager, InjectableProxy } from 'nestjs-cls';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { MemoryBackplane } from '../../../libs/mcp/src/core/backplane/memory-backplane.js';
+import { instanceDecorator } from '../../install/app/instrument.js';
 import { textOf, Wire } from '../../support/wire.js';
-
-/** Wraps a provider as @nestjs/observe does, which `nest new` sets up. */
-function instanceDecorator(instance) {
-  const isPlain = typeof instance === 'object' && instance && !(instance instanceof Map);
-  if (!isPlain) return instance;
-  return new Proxy(instance, {
-    get(target, key) {
-      const value = Reflect.get(target, key);
-      if (typeof value !== 'function' || key === 'constructor') return value;
-      const bound = Object.defineProperty(value.bind(target), 'name', { value: value.name });
-      for (const name of Reflect.getMetadataKeys(value)) {
-        Reflect.defineMetadata(name, Reflect.getMetadata(name, value), bound);
-      }
-      return bound;
-    },
-  });
-}
 
 function createApp(metadata, options = {}) {
   const mcp = McpModule.forRoot({ name: 'test', version: '1.0.0', ...options });
