@@ -23,7 +23,7 @@ import { warnOfLazyEntries } from './nest/discovery/explorer.js';
 import { logBoot } from './nest/lifecycle/boot-log.js';
 import { ambiguousServer, checkSiblings, countServers } from './nest/lifecycle/several-servers.js';
 import { Shutdown } from './nest/lifecycle/shutdown.module.js';
-import { type McpHandler, type McpHealth, McpServer, type Owner } from './nest/mcp-server.js';
+import { type McpHandler, type McpHealth, McpServer } from './nest/mcp-server.js';
 import { checkModuleOptions, withHookFunctions } from './nest/options/option-rules.js';
 import type { McpModuleOptions } from './nest/options/module-options.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
@@ -46,7 +46,7 @@ import { HttpEndpoint } from './transports/http/http-endpoint.js';
  * factory may inject a provider that itself injects `McpServer`.
  */
 @Injectable()
-export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationBootstrap {
+export class McpHost implements Previewable, OnModuleInit, OnApplicationBootstrap {
   readonly server = new McpServer(this);
   engine: Engine | undefined;
   state: McpHealth['state'] = 'starting';
@@ -102,6 +102,7 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
   }
 
   onModuleInit(): Promise<void> {
+    this.#http.middleware?.checkAllSeen();
     return this.#sources.whenComplete(() => this.#serve());
   }
 
@@ -164,12 +165,17 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
       const modules = [...this.modules.values()];
       for (const tool of runtime.catalog.tools.where(isTaskTool)) checkScopeCarried(tool, modules);
     }
-    withErrorPrefix(declaredAt, () => this.#checkGuards(runtime, options));
-    this.engine = engine;
+    // A preview can't tell the class of a guard that a factory makes, and so checks no guards.
     if (this.enhancers.isPreview) {
       engine.completeCatalog();
-      return engine;
+      return (this.engine = engine);
     }
+    // A global guard that `auth` replaces is skipped on purpose, so it may guard nothing.
+    const { types } = this.enhancers.replacedGuards;
+    const listGuards = options.listGuards?.filter((type) => !types.includes(type)) ?? [];
+    withErrorPrefix(declaredAt, () => checkListGuards(listGuards, runtime));
+    withErrorPrefix(declaredAt, () => this.#checkGuarded(originsIn(runtime.catalog), runtime));
+    this.engine = engine;
 
     if (!options.include) warnOfLazyEntries(this.lazyLoader, this.modules, this.#logger);
     if (options.auth) this.#http.serveSignIn(await this.oauth.start(options.auth, engine.runtime));
@@ -207,18 +213,6 @@ export class McpHost implements Owner, Previewable, OnModuleInit, OnApplicationB
           ...page,
         ]),
     );
-  }
-
-  #checkGuards(runtime: Runtime, { listGuards = [] }: McpModuleOptions): void {
-    // A preview can't tell the class of a guard that a factory makes.
-    if (this.enhancers.isPreview) return;
-    const entries = originsIn(runtime.catalog);
-    // A global guard that `auth` replaces is skipped on purpose, so it may guard nothing.
-    checkListGuards(
-      listGuards.filter((type) => !this.enhancers.replacedGuards.types.includes(type)),
-      [runtime.fallback, ...entries.map(({ binding }) => binding)],
-    );
-    this.#checkGuarded(entries, runtime);
   }
 
   #checkGuarded(entries: readonly EntryOrigin[], { endpoint }: Runtime): void {

@@ -5,7 +5,6 @@ import { Enhancers } from './sources/providers/enhancers.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
 import { countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
-import { MiddlewareCheck } from './nest/middleware/app-middleware.js';
 import { McpHost } from './mcp-host.service.js';
 import { checkAsyncOptions } from './nest/options/option-rules.js';
 import type {
@@ -17,22 +16,16 @@ import * as is from './core/protocol/rules.js';
 import { McpServer } from './nest/mcp-server.js';
 import { getMcpServerToken, MCP_HOST, MCP_ID, MCP_OPTIONS } from './nest/tokens.js';
 
-/** A feature module may name `McpModule` bare, as long as some module sets a server up. */
-const SERVER_CHECK: Provider = {
+const APP_CHECK: Provider = {
   provide: 'nest-mcp-server:check',
-  inject: [ModulesContainer],
-  useFactory(modules: ModulesContainer) {
-    if (countServers(modules) > 0) return true;
+  inject: [ModulesContainer, ApplicationConfig],
+  useFactory(modules: ModulesContainer, config: ApplicationConfig) {
+    // A feature module may name `McpModule` bare, as long as some module sets a server up.
+    if (countServers(modules) > 0) return checkNestInternals(modules, config);
     throw new Error(
       'McpModule serves nothing by itself. Import McpModule.forRoot({ name, version }).',
     );
   },
-};
-
-const NEST_CHECK: Provider = {
-  provide: 'nest-mcp-server:nest-check',
-  inject: [ModulesContainer, ApplicationConfig],
-  useFactory: checkNestInternals,
 };
 
 /** Runs within `NestFactory.create`, and so before the `app.use()` calls of the app's main file. */
@@ -44,10 +37,7 @@ const ONCE_CONFIGURED: Provider = {
 };
 
 /** Serves the app's `@McpTool`, `@McpResource` and `@McpPrompt` methods to MCP clients. */
-@Module({
-  imports: [McpOAuthModule, McpShutdownModule],
-  providers: [SERVER_CHECK, NEST_CHECK, MiddlewareCheck],
-})
+@Module({ imports: [McpOAuthModule, McpShutdownModule], providers: [APP_CHECK] })
 export class McpModule {
   /** Import it once for each server. The module is global, so `McpServer` is injectable anywhere. */
   static forRoot(options: McpModuleOptions): DynamicModule {
@@ -87,12 +77,8 @@ function serverModule(id: string | undefined, options: Provider[]): DynamicModul
   };
 }
 
-function optionProviders({
-  useFactory,
-  inject,
-  useClass,
-  useExisting,
-}: McpModuleAsyncOptions): Provider[] {
+function optionProviders(given: McpModuleAsyncOptions): Provider[] {
+  const { useFactory, inject, useClass, useExisting } = given;
   const factory = useClass ?? useExisting;
   const sources = [useFactory, useClass, useExisting].filter(Boolean).length;
   if (sources === 1 && useFactory) return [{ provide: MCP_OPTIONS, inject, useFactory }];

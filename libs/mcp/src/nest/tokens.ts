@@ -1,5 +1,5 @@
 import type { Engine } from '../core/server/engine.js';
-import { McpServer } from './mcp-server.js';
+import { McpServer, type Owner } from './mcp-server.js';
 
 export const MCP_OPTIONS = Symbol.for('nest-mcp-server:options');
 export const MCP_ID = Symbol.for('nest-mcp-server:id');
@@ -9,9 +9,7 @@ export const MCP_HOST = Symbol.for('nest-mcp-server:host');
 export const MCP_STDIO = Symbol.for('nest-mcp-server:stdio');
 
 /** @internal */
-export interface Previewable {
-  readonly engine: Engine | undefined;
-  ready(): Promise<Engine>;
+export interface Previewable extends Owner {
   /** In an app that Nest only previews, it fills the catalogue and starts nothing. */
   preview(): Promise<Engine>;
 }

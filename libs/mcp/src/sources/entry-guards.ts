@@ -1,7 +1,9 @@
 // What a server learns at its boot from the guards of its entries.
+import { MetadataScanner } from '@nestjs/core';
 import type { Binding } from '../core/call/binding.js';
 import type { Catalog } from '../core/catalog/catalog.js';
 import type { Origin } from '../core/catalog/entry.js';
+import type { Runtime } from '../core/methods/runtime.js';
 import type { Module } from '../nest/internals/container.js';
 import { ENHANCER_KEYS } from '../nest/internals/metadata.js';
 import { sharedScopedProvider } from '../nest/internals/request-scope.js';
@@ -41,8 +43,9 @@ export function listBindingOf(
 /** A class that guards nothing would hide nothing. */
 export function checkListGuards(
   listGuards: readonly Function[],
-  bindings: readonly Binding[],
+  { catalog, fallback }: Runtime,
 ): void {
+  const bindings = [fallback, ...originsIn(catalog).map(({ binding }) => binding)];
   const unused = listGuards.find((type) => !bindings.some((each) => listBindingOf(each, [type])));
   if (!unused) return;
   throw new Error(
@@ -102,12 +105,8 @@ export function checkNoOpenEntries(
 }
 
 function hasGuards(controller: Function): boolean {
-  const holders: object[] = [controller];
-  for (let at = controller.prototype; at; at = Object.getPrototypeOf(at)) {
-    holders.push(...Object.values(Object.getOwnPropertyDescriptors(at)).map(({ value }) => value));
-  }
-  return holders
-    .filter((holder) => typeof holder === 'function')
+  const methods = new MetadataScanner().getAllMethodNames(controller.prototype);
+  return [controller, ...methods.map((name) => controller.prototype[name])]
     .flatMap((holder) => Reflect.getMetadata(ENHANCER_KEYS.guards, holder) ?? [])
     .some((guard) => !isThrottler(guard));
 }

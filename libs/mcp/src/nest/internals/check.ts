@@ -15,13 +15,14 @@ import {
 } from '@nestjs/core';
 import { NestContainer } from '@nestjs/core/injector/container.js';
 import { Injector } from '@nestjs/core/injector/injector.js';
+import { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
 import { of } from 'rxjs';
 import { knowsBuiltIns } from '../../core/schema/dto/property-validators.js';
 import { canWatchTransformer } from '../../core/schema/output/serialized.js';
 import { ChangedInternal } from './changed-internal.js';
-import { destroyFirst, wrappersIn } from './container.js';
-import { executionContext, activateGuards, runInterceptors, type Target } from './execution.js';
+import { destroyFirst } from './container.js';
+import { executionContext, activateGuards, runInterceptors } from './execution.js';
 import {
   ENHANCER_KEYS,
   FILTER_CATCH_EXCEPTIONS,
@@ -30,13 +31,8 @@ import {
   RouteParamtypes,
 } from './metadata.js';
 
-/** The name of an internal, and a test of whether it still works as we rely on. */
-type Probe = readonly [name: string, works: () => boolean | Promise<boolean>, library?: string];
-
-const PEER_PROBES: Probe[] = [
-  ['TransformOperationExecutor.transform', canWatchTransformer, 'class-transformer'],
-  ['CustomConstraint.validate', knowsBuiltIns, 'class-validator'],
-];
+/** For each internal, by its name, a test of whether it still works as we rely on. */
+type Probes = Record<string, () => boolean | Promise<boolean>>;
 
 /**
  * Fails the boot with the name of the first internal that has changed. Without this check, a
@@ -46,13 +42,13 @@ export async function checkNestInternals(
   modules: ModulesContainer,
   config: ApplicationConfig,
 ): Promise<void> {
-  const probes = [
-    ...metadataProbes(),
-    ...executionProbes(),
-    ...containerProbes(modules, config),
-    ...PEER_PROBES,
-  ];
-  for (const [name, works, library] of probes) {
+  await check('Nest', { ...handlerProbes(), ...containerProbes(modules, config) });
+  await check('class-transformer', { 'TransformOperationExecutor.transform': canWatchTransformer });
+  await check('class-validator', { 'CustomConstraint.validate': knowsBuiltIns });
+}
+
+async function check(library: string, probes: Probes): Promise<void> {
+  for (const [name, works] of Object.entries(probes)) {
     try {
       if (await works()) continue;
     } catch (error) {
@@ -62,90 +58,78 @@ export async function checkNestInternals(
   }
 }
 
-function metadataProbes(): Probe[] {
-  const enhancer = { canActivate: () => true, intercept: () => of(), transform() {}, catch() {} };
-  const records = (decorator: MethodDecorator, key: string): boolean =>
-    Reflect.getMetadata(key, decorated(decorator).method)?.[0] === enhancer;
-  return [
-    ['GUARDS_METADATA', () => records(UseGuards(enhancer), ENHANCER_KEYS.guards)],
-    ['INTERCEPTORS_METADATA', () => records(UseInterceptors(enhancer), ENHANCER_KEYS.interceptors)],
-    ['PIPES_METADATA', () => records(UsePipes(enhancer), ENHANCER_KEYS.pipes)],
-    ['EXCEPTION_FILTERS_METADATA', () => records(UseFilters(enhancer), ENHANCER_KEYS.filters)],
-    ['METHOD_METADATA', () => requestMethodOf(decorated(Get()).method) === RequestMethod.GET],
-    [
-      'FILTER_CATCH_EXCEPTIONS',
-      () => {
-        const { type } = sampleTarget();
-        Catch(Error)(type);
-        return Reflect.getMetadata(FILTER_CATCH_EXCEPTIONS, type)?.[0] === Error;
-      },
-    ],
-    [
-      'ROUTE_ARGS_METADATA',
-      () => {
-        const { type } = sampleTarget();
-        Query()(type.prototype, 'method', 0);
-        return (
-          `${RouteParamtypes.QUERY}:0` in Reflect.getMetadata(ROUTE_ARGS_METADATA, type, 'method')
-        );
-      },
-    ],
+/** Reads and runs a sample handler as we read and run the app's. */
+function handlerProbes(): Probes {
+  const guard = { canActivate: () => false };
+  const [interceptor, pipe, filter] = [
+    { intercept: () => of() },
+    { transform() {} },
+    { catch() {} },
   ];
-}
-
-function executionProbes(): Probe[] {
-  const target = sampleTarget();
+  @Catch(Error)
+  class Sample {
+    @Get()
+    @UseGuards(guard)
+    @UseInterceptors(interceptor)
+    @UsePipes(pipe)
+    @UseFilters(filter)
+    method(@Query() _query: unknown): void {}
+  }
+  const method = Reflect.get(Sample.prototype, 'method');
+  const target = { type: Sample, method };
+  const first = (key: string, holder: object = method): unknown =>
+    Reflect.getMetadata(key, holder)?.[0];
   const request = {};
-  return [
-    [
-      'ExecutionContextHost',
-      () => {
-        const context = executionContext(target, [request]);
-        return (
-          context.getHandler() === target.method &&
-          context.getClass() === target.type &&
-          context.switchToHttp().getRequest() === request
-        );
-      },
-    ],
-    [
-      'GuardsConsumer.tryActivate',
-      async () => !(await activateGuards([{ canActivate: () => false }], target, [request])),
-    ],
-    [
-      'InterceptorsConsumer.intercept',
-      async () => (await runInterceptors([], target, [request], async () => request)) === request,
-    ],
-    ['REQUEST_CONTEXT_ID', () => typeof REQUEST_CONTEXT_ID === 'symbol'],
-  ];
+  return {
+    GUARDS_METADATA: () => first(ENHANCER_KEYS.guards) === guard,
+    INTERCEPTORS_METADATA: () => first(ENHANCER_KEYS.interceptors) === interceptor,
+    PIPES_METADATA: () => first(ENHANCER_KEYS.pipes) === pipe,
+    EXCEPTION_FILTERS_METADATA: () => first(ENHANCER_KEYS.filters) === filter,
+    FILTER_CATCH_EXCEPTIONS: () => first(FILTER_CATCH_EXCEPTIONS, Sample) === Error,
+    METHOD_METADATA: () => requestMethodOf(method) === RequestMethod.GET,
+    ROUTE_ARGS_METADATA: () =>
+      `${RouteParamtypes.QUERY}:0` in Reflect.getMetadata(ROUTE_ARGS_METADATA, Sample, 'method'),
+    ExecutionContextHost: () => {
+      const context = executionContext(target, [request]);
+      const hasTarget = context.getHandler() === method && context.getClass() === Sample;
+      return hasTarget && context.switchToHttp().getRequest() === request;
+    },
+    'GuardsConsumer.tryActivate': async () => !(await activateGuards([guard], target, [request])),
+    'InterceptorsConsumer.intercept': async () =>
+      (await runInterceptors([], target, [request], async () => request)) === request,
+  };
 }
 
-function containerProbes(modules: ModulesContainer, config: ApplicationConfig): Probe[] {
+function containerProbes(modules: ModulesContainer, config: ApplicationConfig): Probes {
   const [module] = modules.values();
-  const wrapper = (): object | undefined => wrappersIn(modules.values())[0];
   const globals = ['Guards', 'Interceptors', 'Pipes', 'Filters'].flatMap((kind) => [
     `getGlobal${kind}`,
     `getGlobalRequest${kind}`,
   ]);
-  return [
-    ...methodProbes('Injector', () => Injector.prototype, [
+  const collections = ['providers', 'controllers', 'injectables', 'middlewares', 'imports'];
+  return {
+    ...having('Injector', Injector.prototype, [
       'loadPerContext',
       'loadPrototype',
       'loadInjectable',
     ]),
-    ...methodProbes('ApplicationConfig', () => config, globals),
-    ...methodProbes('Module', () => module, ['addInjectable']),
-    ...(['providers', 'controllers', 'injectables', 'middlewares', 'imports'] as const).map(
-      (name): Probe => [`Module.${name}`, () => typeof module?.[name].values === 'function'],
-    ),
-    ...methodProbes('InstanceWrapper', wrapper, [
+    ...having('ApplicationConfig', config, globals),
+    ...having('Module', module, ['addInjectable', ...collections]),
+    ...having('InstanceWrapper', InstanceWrapper.prototype, [
       'isDependencyTreeStatic',
       'isDependencyTreeDurable',
       'getCtorMetadata',
       'getPropertiesMetadata',
     ]),
-    ['order of onModuleDestroy hooks', isDestroyedFirst],
-  ];
+    REQUEST_CONTEXT_ID: () => typeof REQUEST_CONTEXT_ID === 'symbol',
+    'order of onModuleDestroy hooks': isDestroyedFirst,
+  };
+}
+
+function having(className: string, holder: object | undefined, members: readonly string[]): Probes {
+  return Object.fromEntries(
+    members.map((name) => [`${className}.${name}`, () => name in Object(holder)]),
+  );
 }
 
 /**
@@ -176,26 +160,4 @@ async function isDestroyedFirst(): Promise<boolean> {
   destroyFirst(first.metatype, container.getModules());
   await new NestApplicationContext(container).close();
   return destroyed.length === 3 && destroyed[0] === 'first';
-}
-
-function methodProbes(
-  className: string,
-  holder: () => object | undefined,
-  names: readonly string[],
-): Probe[] {
-  return names.map((name) => [
-    `${className}.${name}`,
-    () => typeof Reflect.get(holder() ?? {}, name) === 'function',
-  ]);
-}
-
-/** Each probe gets a class of its own, because decorators write to it. */
-function sampleTarget(): Target {
-  return { type: class Sample {}, method: () => {} };
-}
-
-function decorated(decorator: MethodDecorator): Target {
-  const target = sampleTarget();
-  decorator(target.type.prototype, 'method', { value: target.method });
-  return target;
 }

@@ -11,6 +11,7 @@ import {
   type ApplicationConfig,
   type ContextId,
   ContextIdFactory,
+  ModuleRef,
   ModulesContainer,
 } from '@nestjs/core';
 import { Injector } from '@nestjs/core/injector/injector.js';
@@ -78,13 +79,15 @@ export function enhancersIn(modules: Iterable<Module>): InstanceWrapper[] {
   ]);
 }
 
-/** The module that names `imported` in its `imports`. */
-export function importerOf(imported: Module, modules: ModulesContainer): Module | undefined {
+/** The module whose `imports` name the module that `moduleRef` belongs to. */
+export function importerOf(moduleRef: ModuleRef, modules: ModulesContainer): Module | undefined {
+  const isOwn = ({ providers }: Module): boolean =>
+    providers.get(ModuleRef)?.instance === moduleRef;
   return [...modules.values()].find((module) => {
     // Nest appends every global module to each module's imports, beginning with its core module.
     const imports = [...module.imports];
     const core = imports.findIndex(({ providers }) => providers.has(ModulesContainer));
-    return imports.slice(0, Math.max(core, 0)).includes(imported);
+    return imports.slice(0, Math.max(core, 0)).some(isOwn);
   });
 }
 

@@ -4,6 +4,7 @@ import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
 import type { MiddlewareBuilder } from '@nestjs/core/middleware/builder.js';
 import type { Module } from './container.js';
 
+export type { MiddlewareBuilder };
 export type MountAt = (path: string, callback: Function) => unknown;
 
 /**
@@ -24,40 +25,6 @@ export function interceptMounting(
   };
 }
 
-/**
- * Starts to watch what each module's `configure()` applies. The function that it returns gives the
- * least number of times that Nest has mounted a module's middleware, once the app is initialized.
- */
-export function watchConfiguring(
-  adapter: AbstractHttpAdapter,
-  modules: ModulesContainer,
-): (module: Module) => number {
-  const builders = new Map<Module, Partial<MiddlewareBuilder>>();
-  beforeInit(adapter, () =>
-    beforeConfigure(modules, (module, builder) => builders.set(module, builder)),
-  );
-  return (module) => countMounts(module, builders.get(module));
-}
-
-/**
- * Lets a function exchange each middleware that a module gives to `consumer.apply()`. `prepare`
- * gives that function, if one is needed. It runs before Nest mounts anything on the adapter.
- */
-export function interceptApplying(
-  adapter: AbstractHttpAdapter,
-  modules: ModulesContainer,
-  prepare: () => ((middleware: Function) => Function) | undefined,
-): void {
-  beforeInit(adapter, () => {
-    const exchange = prepare();
-    if (!exchange) return;
-    beforeConfigure(modules, (_module, builder) => {
-      const apply = builder.apply?.bind(builder);
-      if (apply) builder.apply = (...middleware) => apply(...middleware.flat().map(exchange));
-    });
-  });
-}
-
 /** Nest calls `init` after it has built every module, and before it calls any `configure()`. */
 export function beforeInit(adapter: AbstractHttpAdapter, listener: () => void): void {
   const init = adapter.init?.bind(adapter);
@@ -67,17 +34,18 @@ export function beforeInit(adapter: AbstractHttpAdapter, listener: () => void): 
   };
 }
 
-function beforeConfigure(
+/** Gives `listener` each module's `MiddlewareConsumer`, before the module's `configure()` gets it. */
+export function beforeConfigure(
   modules: ModulesContainer,
-  listener: (module: Module, builder: Partial<MiddlewareBuilder>) => void,
+  listener: (builder: MiddlewareBuilder, module: Module) => void,
 ): void {
   for (const module of modules.values()) {
     const { instance } = module;
     const configure: unknown = Reflect.get(instance ?? {}, 'configure');
     if (typeof configure !== 'function') continue;
     const value = new Proxy(configure, {
-      apply(target, self: unknown, args: [Partial<MiddlewareBuilder>]): unknown {
-        listener(module, args[0]);
+      apply(target, self: unknown, args: [MiddlewareBuilder]): unknown {
+        listener(args[0], module);
         return Reflect.apply(target, self, args);
       },
     });
@@ -85,10 +53,13 @@ function beforeConfigure(
   }
 }
 
-/** Nest mounts each middleware once for each of its routes, and so never if it has no routes. */
-function countMounts(
+/**
+ * The least number of times that Nest has mounted a module's middleware: once for each of its routes,
+ * and so never if it has none.
+ */
+export function countMounts(
   { middlewares }: Module,
-  builder: Partial<MiddlewareBuilder> | undefined,
+  builder: MiddlewareBuilder | undefined,
 ): number {
   // Without the builder the routes are unknown, so each middleware is taken to have one.
   if (!builder?.build) return [...middlewares.values()].filter((each) => !each.isTransient).length;
@@ -122,21 +93,16 @@ export function watchSetup(
   }
 }
 
-/** Tells `listener` all that the modules give to `forRoutes()`. */
+/** Tells `listener` all that a module gives to `forRoutes()`. */
 export function watchForRoutes(
-  adapter: AbstractHttpAdapter,
-  modules: ModulesContainer,
+  builder: MiddlewareBuilder,
   listener: (route: unknown) => void,
 ): void {
-  const watch = (_module: Module, builder: Partial<MiddlewareBuilder>): void => {
-    const apply = builder.apply?.bind(builder);
-    if (!apply) return;
-    builder.apply = (...middleware) => {
-      const proxy = apply(...middleware);
-      const forRoutes = proxy.forRoutes.bind(proxy);
-      proxy.forRoutes = (...routes) => (routes.forEach(listener), forRoutes(...routes));
-      return proxy;
-    };
+  const apply = builder.apply.bind(builder);
+  builder.apply = (...middleware) => {
+    const proxy = apply(...middleware);
+    const forRoutes = proxy.forRoutes.bind(proxy);
+    proxy.forRoutes = (...routes) => (routes.forEach(listener), forRoutes(...routes));
+    return proxy;
   };
-  beforeInit(adapter, () => beforeConfigure(modules, watch));
 }

@@ -36,18 +36,10 @@ export function checkSiblings(modules: ModulesContainer): void {
 
 /** Stands for the bare `McpServer`, for code that gets it in a way that the boot can't see. */
 export function ambiguousServer(): McpServer {
-  const throwAmbiguous = (): never => {
+  const get = (): never => {
     throw new Error(`A bare McpServer was used, but ${ADVICE}`);
   };
-  return new McpServer({
-    get engine() {
-      return throwAmbiguous();
-    },
-    path: undefined,
-    state: 'starting',
-    ready: throwAmbiguous,
-    add: throwAmbiguous,
-  });
+  return new McpServer(new Proxy(Object.create(null), { get }));
 }
 
 function serversOf(modules: ModulesContainer): Partial<McpModuleOptions>[] {

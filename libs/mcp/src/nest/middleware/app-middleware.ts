@@ -1,20 +1,18 @@
-import { Injectable, type OnModuleInit, RequestMethod } from '@nestjs/common';
+import { type NestMiddleware, RequestMethod } from '@nestjs/common';
+import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import type { Module } from '../internals/container.js';
 import {
-  type AbstractHttpAdapter,
-  type ApplicationConfig,
-  HttpAdapterHost,
-  ModulesContainer,
-} from '@nestjs/core';
-import {
+  beforeConfigure,
+  beforeInit,
+  countMounts,
   interceptMounting,
+  type MiddlewareBuilder,
   type MountAt,
-  watchConfiguring,
   watchForRoutes,
   watchSetup,
 } from '../internals/middleware.js';
 
-type Middleware = (request: object, response: object, next: Next) => unknown;
-type Next = (error?: unknown) => void;
+export type RequestTest = (request: object) => boolean;
 
 /** Middleware as Nest gave it to the adapter: with its `exclude`, its scope and its filters inside. */
 interface MountedMiddleware {
@@ -42,6 +40,7 @@ export class AppMiddleware {
   readonly #mounted: MountedMiddleware[] = [];
   /** What `app.use()` has put on a path. */
   readonly #used: MountedMiddleware = { paths: [], coversBelow: true };
+  readonly #builders = new Map<Module, MiddlewareBuilder>();
   readonly #isExpress: boolean;
   readonly #endpoints: (() => string)[] = [];
   #isInSetup = true;
@@ -61,18 +60,19 @@ export class AppMiddleware {
     return middleware;
   }
 
-  get mountCount(): number {
-    return this.#mounted.length;
-  }
-
   private constructor(
     private readonly adapter: AbstractHttpAdapter,
     private readonly config: ApplicationConfig,
-    modules: ModulesContainer,
+    private readonly modules: ModulesContainer,
   ) {
     this.#isExpress = adapter.getType() === 'express';
     interceptMounting(adapter, (method, mountAt) => this.#recording(method, mountAt));
-    watchForRoutes(adapter, modules, (route) => this.controllers.add(route));
+    beforeInit(adapter, () =>
+      beforeConfigure(modules, (builder, module) => {
+        this.#builders.set(module, builder);
+        watchForRoutes(builder, (route) => this.controllers.add(route));
+      }),
+    );
     watchSetup(adapter, (paths) => {
       this.#used.paths.push(...paths);
       this.#hasSetUpAny ||= this.#isInSetup;
@@ -94,6 +94,22 @@ export class AppMiddleware {
     this.#isInSetup = false;
   }
 
+  /**
+   * Fails the boot if Nest has mounted middleware that this class did not see. An endpoint outside
+   * the global prefix would skip it. Nest mounts all middleware before it calls any `onModuleInit`.
+   */
+  checkAllSeen(): void {
+    const mountsOf = (module: Module): number => countMounts(module, this.#builders.get(module));
+    const binders = [...this.modules.values()].filter((module) => mountsOf(module) > 0);
+    if (this.#mounted.length >= binders.reduce((sum, module) => sum + mountsOf(module), 0)) return;
+    throw new Error(
+      `McpModule: Nest mounted middleware that McpModule did not see, so MCP calls could skip it. ` +
+        `Middleware is applied in ${binders.map(({ name }) => name).join(', ')}. If the app replaces the HTTP adapter's ` +
+        'createMiddlewareFactory(), call the function that was there before. Otherwise this version ' +
+        'of Nest mounts middleware in a new way: update nest-mcp-server.',
+    );
+  }
+
   /** The paths that have middleware which the endpoint lacks. One that ends in `*` is a prefix. */
   get routePaths(): string[] {
     const endpoints = this.#endpoints.map((endpointPath) => `${normalized(endpointPath())}/`);
@@ -109,20 +125,21 @@ export class AppMiddleware {
   #recording(method: RequestMethod, mountAt: MountAt): MountAt {
     const coversBelow = this.#isExpress && !(method in RequestMethod);
     let current: MountedMiddleware | undefined;
-    let isMissed: ((request: object) => boolean) | undefined;
+    let isMissed: RequestTest | undefined;
     return (path, callback) => {
       if (current?.middleware !== callback) {
         this.#mounted.push((current = { middleware: callback, paths: [], coversBelow }));
         isMissed = undefined;
       }
       const meant = this.#asAdapterReads(path);
-      const base = isMissed ? undefined : this.#baseOfAllRoutes(meant, current);
+      const base = current.isForAll ? undefined : this.#baseOfAllRoutes(meant, current);
       current.paths.push(meant);
-      current.isForAll ||= base !== undefined;
-      if (base !== undefined) isMissed = this.#mountOnMissedEndpoints(base, callback);
-      const hasRunAlready = isMissed;
-      if (!hasRunAlready || hasRunAlready === never) return mountAt(path, callback);
-      return mountAt(path, unless(hasRunAlready, callback));
+      if (base !== undefined) {
+        current.isForAll = true;
+        isMissed = this.#mountOnMissedEndpoints(base, callback);
+      }
+      // On a missed endpoint it has run already.
+      return mountAt(path, isMissed ? unless(isMissed, callback) : callback);
     };
   }
 
@@ -145,12 +162,12 @@ export class AppMiddleware {
   }
 
   /** Mounts `callback` on the endpoints outside `base`, and returns a test for their requests. */
-  #mountOnMissedEndpoints(base: string, callback: Function): (request: object) => boolean {
+  #mountOnMissedEndpoints(base: string, callback: Function): RequestTest | undefined {
     const missed = this.#endpoints
       .map((endpointPath) => normalized(endpointPath()))
       .filter((path) => !path.startsWith(`${base}/`))
       .map((path) => path.replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+'));
-    if (missed.length === 0) return never;
+    if (missed.length === 0) return undefined;
     const pattern = new RegExp(`^(${missed.join('|')})$`);
     const isMissed = (request: object): boolean =>
       pattern.test(requestedPath(this.adapter.getRequestUrl(request)));
@@ -159,13 +176,9 @@ export class AppMiddleware {
   }
 }
 
-function never(): boolean {
-  return false;
-}
-
-function unless(skips: (request: object) => boolean, callback: Function): Middleware {
-  return (request, response, next) =>
-    skips(request) ? next() : Reflect.apply(callback, undefined, [request, response, next]);
+/** Gives middleware that runs `callback`, except for the requests that it `skips`. */
+export function unless(skips: RequestTest, callback: Function): NestMiddleware['use'] {
+  return (request, response, next) => (skips(request) ? next() : callback(request, response, next));
 }
 
 /** Reads a URL as leniently as any router can, so that no spelling gets past the middleware. */
@@ -179,41 +192,4 @@ function requestedPath(url: string): string {
 export function normalized(path: string): string {
   const segments = path.toLowerCase().split('/').filter(Boolean);
   return segments.map((segment) => `/${segment}`).join('');
-}
-
-/**
- * Fails the boot if Nest has mounted middleware that `AppMiddleware` did not see. An endpoint
- * outside the global prefix would skip that middleware.
- */
-@Injectable()
-export class MiddlewareCheck implements OnModuleInit {
-  #check: (() => void) | undefined;
-
-  constructor(adapterHost: HttpAdapterHost, modules: ModulesContainer) {
-    adapterHost.init$.subscribe(() => {
-      const { httpAdapter } = adapterHost;
-      if (!httpAdapter) return;
-      const mountsOf = watchConfiguring(httpAdapter, modules);
-      this.#check = () => {
-        const binders = [...modules.values()].filter((module) => mountsOf(module) > 0);
-        const expected = binders.reduce((sum, module) => sum + mountsOf(module), 0);
-        if ((watched.get(httpAdapter)?.mountCount ?? 0) >= expected) return;
-        throw unseenMiddleware(binders.map(({ name }) => name));
-      };
-    });
-  }
-
-  /** Nest mounts all middleware before it calls any `onModuleInit`. */
-  onModuleInit(): void {
-    this.#check?.();
-  }
-}
-
-function unseenMiddleware(moduleNames: readonly string[]): Error {
-  return new Error(
-    `McpModule: Nest mounted middleware that McpModule did not see, so MCP calls could skip it. ` +
-      `Middleware is applied in ${moduleNames.join(', ')}. If the app replaces the HTTP adapter's ` +
-      'createMiddlewareFactory(), call the function that was there before. Otherwise this version ' +
-      'of Nest mounts middleware in a new way: update nest-mcp-server.',
-  );
 }

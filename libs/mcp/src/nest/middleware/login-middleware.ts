@@ -1,13 +1,12 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { NestMiddleware, Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
-import { interceptApplying } from '../internals/middleware.js';
+import { beforeConfigure, beforeInit } from '../internals/middleware.js';
 import type { McpModuleOptions } from '../options/module-options.js';
-import { isDeepStrictEqual } from 'node:util';
+import { type RequestTest, unless } from './app-middleware.js';
 
 /** The middleware that each stand-in was made for. With several servers, stand-ins are nested. */
 const originals = new WeakMap<Function, Function>();
-
-type Next = () => void;
 
 interface LoginHost {
   readonly endpointPath: () => string;
@@ -22,23 +21,27 @@ const routeRequests = new WeakMap<object, LoginMiddleware | undefined>();
  * tokens itself, and on the route's request of a verified caller. Any other request still faces it.
  */
 export class LoginMiddleware {
-  #isForEndpoint: ((request: object) => boolean) | undefined;
+  #isForEndpoint: RequestTest | undefined;
 
   /** Must be made before the app is initialized. The options are read when that happens. */
   constructor(adapter: AbstractHttpAdapter, modules: ModulesContainer, host: LoginHost) {
-    interceptApplying(adapter, modules, () => {
+    beforeInit(adapter, () => {
       // The options are checked later, at the boot.
       const auth = host.options()?.auth;
       const replaced = auth && auth.replacesMiddleware;
-      if (!Array.isArray(replaced) || replaced.length === 0) return undefined;
+      if (!Array.isArray(replaced) || replaced.length === 0) return;
       this.#isForEndpoint = endpointTest(adapter, host.endpointPath());
-      return (middleware) => {
+      const exchange = (middleware: Function): Function => {
         const original = originals.get(middleware) ?? middleware;
         if (!replaced.includes(original)) return middleware;
-        const standIn = this.#standInFor(middleware);
+        const standIn = standInFor(middleware, (request) => this.#isExempt(request));
         originals.set(standIn, original);
         return standIn;
       };
+      beforeConfigure(modules, (builder) => {
+        const apply = builder.apply.bind(builder);
+        builder.apply = (...middleware) => apply(...middleware.flat().map(exchange));
+      });
     });
   }
 
@@ -52,25 +55,20 @@ export class LoginMiddleware {
     if (routeRequests.has(request)) return routeRequests.get(request) === this;
     return this.#isForEndpoint?.(request) === true;
   }
+}
 
-  #standInFor(middleware: Function): Function {
-    const unlessExempt =
-      (use: Function, self?: object) =>
-      (request: object, response: object, next: Next): unknown =>
-        this.#isExempt(request) ? next() : Reflect.apply(use, self, [request, response, next]);
-    if (!isMiddlewareClass(middleware)) return unlessExempt(middleware);
-
-    class StandIn extends middleware {
-      constructor(...dependencies: unknown[]) {
-        super(...dependencies);
-        this.use = unlessExempt(Reflect.get(this, 'use'), this);
-      }
+function standInFor(middleware: Function, isExempt: RequestTest): Function {
+  if (!isMiddlewareClass(middleware)) return unless(isExempt, middleware);
+  class StandIn extends middleware {
+    constructor(...dependencies: unknown[]) {
+      super(...dependencies);
+      this.use = unless(isExempt, this.use.bind(this));
     }
-    for (const key of Reflect.getOwnMetadataKeys(middleware)) {
-      Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, middleware), StandIn);
-    }
-    return Object.defineProperty(StandIn, 'name', { value: middleware.name });
   }
+  for (const key of Reflect.getOwnMetadataKeys(middleware)) {
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, middleware), StandIn);
+  }
+  return Object.defineProperty(StandIn, 'name', { value: middleware.name });
 }
 
 function isMiddlewareClass(middleware: Function): middleware is Type<NestMiddleware> {
@@ -86,7 +84,7 @@ interface FastifyRouter {
  * `path`. A URL that only resembles the endpoint's may reach a route, so a doubt counts as no. Call
  * it before any middleware is mounted.
  */
-function endpointTest(adapter: AbstractHttpAdapter, path: string): (request: object) => boolean {
+function endpointTest(adapter: AbstractHttpAdapter, path: string): RequestTest {
   if (adapter.getType() === 'fastify') return fastifyTest(adapter.getInstance(), path);
   // On Express the endpoint is ahead of every controller, so it gets all that its paths match.
   const matched = new WeakSet<object>();
@@ -99,7 +97,7 @@ function endpointTest(adapter: AbstractHttpAdapter, path: string): (request: obj
 }
 
 /** Middleware gets Node's request, which does not say what Fastify has matched. So this asks again. */
-function fastifyTest(router: FastifyRouter, path: string): (request: object) => boolean {
+function fastifyTest(router: FastifyRouter, path: string): RequestTest {
   const pattern = path.replace(/\/$/, '').split('/');
   return (request) => {
     const { method, originalUrl } = Object(request);

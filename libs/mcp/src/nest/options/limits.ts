@@ -1,6 +1,3 @@
-import { DEFAULT_LIMITS } from '../../core/call/limits.js';
-import { TASK_LIMITS } from '../../extensions/tasks/task.js';
-
 /**
  * Bounds on what clients can make the server do. A refusal names the one that it met. On a heap of
  * less than 1.5 GiB, the defaults for what is held at once are lower.
@@ -63,5 +60,3 @@ export interface McpLimits {
   /** Silence after which the process that runs a task or a resumable call counts as dead. Default: 30 s. */
   leaseMs: number;
 }
-
-export const ALL_LIMITS: Readonly<McpLimits> = { ...DEFAULT_LIMITS, ...TASK_LIMITS };

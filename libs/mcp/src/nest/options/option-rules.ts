@@ -1,10 +1,12 @@
+import { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import { CACHE_RULE, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
 import { ICONS_RULE } from '../../core/protocol/content-rules.js';
 import * as is from '../../core/protocol/rules.js';
 import { EVENTS_RULE } from '../../extensions/events/event-options.js';
 import type { ExtensionOptions } from '../../extensions/index.js';
+import { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
-import { ALL_LIMITS } from './limits.js';
+import type { McpLimits } from './limits.js';
 import type { McpModuleAsyncOptions, McpModuleOptions } from './module-options.js';
 
 const matching = (expected: string, pattern: RegExp): is.OptionRule =>
@@ -50,6 +52,11 @@ const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
   replacesMiddleware: is.listOf(is.rule('a class or a function', is.callback.test)),
 };
 
+const ALL_LIMITS: McpLimits = { ...DEFAULT_LIMITS, ...TASK_LIMITS };
+const LIMIT_RULES = Object.fromEntries(
+  Object.keys(ALL_LIMITS).map((key) => [key, is.integerFrom(1)]),
+);
+
 const MODULE_RULES: is.OptionRules<Omit<McpModuleOptions, 'id'>> = {
   name: is.required(is.name),
   version: is.required(is.name),
@@ -76,14 +83,7 @@ const MODULE_RULES: is.OptionRules<Omit<McpModuleOptions, 'id'>> = {
   around: is.callback,
   callerOf: is.callback,
   secret: is.either(secret, filled(is.listOf(secret))),
-  limits: is.shape(
-    Object.fromEntries(
-      Object.keys(ALL_LIMITS).map((key) => [
-        key,
-        is.integerFrom(key === 'shutdownMs' || key === 'drainMs' ? 0 : 1),
-      ]),
-    ),
-  ),
+  limits: is.shape({ ...LIMIT_RULES, shutdownMs: is.integerFrom(0), drainMs: is.integerFrom(0) }),
   backplane: having('publish', 'a backplane, such as redisBackplane(url)'),
   tasks: having('start', 'a task runner, such as bullmqTasks({ connection })'),
   events: EVENTS_RULE,

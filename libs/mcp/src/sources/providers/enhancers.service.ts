@@ -1,7 +1,6 @@
 import {
   type CanActivate,
   type ExceptionFilter,
-  type ExecutionContext,
   Injectable,
   type NestInterceptor,
   type OnModuleInit,
@@ -50,7 +49,7 @@ const KINDS: readonly McpEnhancerKind[] = ['guards', 'interceptors', 'pipes', 'f
 const VERIFIED_ONLY: InstanceRef<CanActivate> = {
   instance: {
     canActivate(context) {
-      if (isVerified(context)) return true;
+      if (context.getArgByIndex<McpContext>(3).principal) return true;
       throw new UnauthorizedException('This request needs a bearer token.');
     },
   },
@@ -119,11 +118,7 @@ export class Enhancers implements OnModuleInit {
 
   /** The module that imports `McpModule`, whose providers the endpoint's guards may inject. */
   get importer(): Module {
-    // Under Nest's option `instrument` the container holds a proxy, so `this` is not found in it.
-    const own = [...this.modules.values()].find(
-      ({ providers }) => providers.get(ModuleRef)?.instance === this.moduleRef,
-    );
-    const importer = own && importerOf(own, this.modules);
+    const importer = importerOf(this.moduleRef, this.modules);
     if (!importer) throw new Error('No module imports McpModule.');
     return importer;
   }
@@ -135,10 +130,7 @@ export class Enhancers implements OnModuleInit {
 
   /** The enhancers that Nest's router gives a route: its own, inside all global ones. */
   forRoute(own: Pipeline): Pipeline {
-    const guards = this.#globals.guards.map((guard) =>
-      this.#isReplaced(guard) ? { ...verifiedOr(guard), replaces: guard } : guard,
-    );
-    return this.#wrap(own, { ...this.#globals, guards });
+    return this.#wrap(own, this.#globals);
   }
 
   /** What `@UseGuards` and its like have put on a class and its method. */
@@ -200,18 +192,6 @@ export class Enhancers implements OnModuleInit {
   #isReplaced({ instance, wrapper }: GuardRef): boolean {
     return this.replacedGuards.types.includes(instance?.constructor ?? wrapper?.metatype ?? Object);
   }
-}
-
-/** Leaves an anonymous caller to the login guard, which knows the routes that are public. */
-function verifiedOr({ instance: login }: InstanceRef<CanActivate>): InstanceRef<CanActivate> {
-  if (!login) return VERIFIED_ONLY;
-  return {
-    instance: { canActivate: (context) => isVerified(context) || login.canActivate(context) },
-  };
-}
-
-function isVerified(context: ExecutionContext): boolean {
-  return context.getArgByIndex<McpContext>(3).principal !== undefined;
 }
 
 function isClass<T extends object>(value: T | Type<T>): value is Type<T> {

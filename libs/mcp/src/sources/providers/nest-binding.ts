@@ -2,6 +2,7 @@ import { type CanActivate, type ExecutionContext, ForbiddenException } from '@ne
 import { isObservable } from 'rxjs';
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
+import { isThenable } from '../../core/protocol/json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import type { InstanceRef } from '../../nest/internals/container.js';
@@ -127,7 +128,9 @@ class NestInvocation implements Invocation, ParameterSources {
     const args: unknown[] = [];
     for (const parameter of parameters) args.push(parameter.extract(input, this));
     const returned = callOn(host.instance, methodName, args);
-    return isPending(returned) ? lastValue(returned, this.context) : returned;
+    return isThenable(returned) || isObservable(returned)
+      ? lastValue(returned, this.context)
+      : returned;
   }
 
   async callMethod(name: string, args: readonly unknown[]): Promise<unknown> {
@@ -242,10 +245,6 @@ class NestInvocation implements Invocation, ParameterSources {
     for (const ref of refs) instances.push(ref.wrapper ? await this.#resolve(ref) : ref.instance);
     return instances;
   }
-}
-
-function isPending(value: unknown): boolean {
-  return typeof value === 'object' && value !== null && ('then' in value || isObservable(value));
 }
 
 /** Looks the method up on each call, so that a test's spy on it is used. */

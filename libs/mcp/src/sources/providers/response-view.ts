@@ -3,7 +3,7 @@ import { type OutgoingMessage, validateHeaderName, validateHeaderValue } from 'n
 import type { Channel } from '../../core/call/exchange.js';
 import { describeBody } from '../../core/call/failure.js';
 import { isObject } from '../../core/protocol/json.js';
-import { overlay, rawOf } from '../../nest/internals/overlay.js';
+import { rawOf, withFields } from '../../nest/internals/overlay.js';
 
 interface WrittenResponse {
   readonly status: number;
@@ -23,22 +23,19 @@ export class ResponseView {
     const headers = new Map<string, unknown>();
     const inner = real && rawOf(real);
     const raw = inner && hasHeaders(inner) ? inner : undefined;
+    const setOne = (name: string, value: unknown): void => {
+      const text = [value].flat().join(', ');
+      // Here a bad header is the enhancer's failure; later it would be the whole response's.
+      validateHeaderName(name);
+      validateHeaderValue(name, text);
+      if (isPrivate && !RATE_LIMIT_HEADER.test(name)) return;
+      if (raw && name.toLowerCase() === 'set-cookie') return addCookies(raw, value);
+      headers.set(name.toLowerCase(), value);
+      if (!FRAMING.test(name)) channel.setHeader(name, text);
+    };
     const setHeader = (name: string | Record<string, unknown>, value?: unknown): object => {
-      for (const [key, each] of typeof name === 'string'
-        ? [[name, value] as const]
-        : Object.entries(name)) {
-        const text = [each].flat().join(', ');
-        // Here a bad header is the enhancer's failure; later it would be the whole response's.
-        validateHeaderName(key);
-        validateHeaderValue(key, text);
-        if (isPrivate && !RATE_LIMIT_HEADER.test(key)) continue;
-        if (raw && key.toLowerCase() === 'set-cookie') {
-          addCookies(raw, each);
-          continue;
-        }
-        headers.set(key.toLowerCase(), each);
-        if (!FRAMING.test(key)) channel.setHeader(key, text);
-      }
+      if (typeof name === 'string') setOne(name, value);
+      else for (const [key, each] of Object.entries(name)) setOne(key, each);
       return this.facade;
     };
     const status = (code: number): object => Object.assign(this.facade, { statusCode: code });
@@ -70,7 +67,7 @@ export class ResponseView {
       // oxlint-disable-next-line unicorn/no-thenable
       then: undefined,
     };
-    this.facade = real ? overlay(members, real) : members;
+    this.facade = real ? Object(withFields(real, members)) : members;
   }
 
   /** Gives the status and body that an enhancer has written, and forgets them. */
