@@ -28,6 +28,7 @@ describe("a developer's mistake", () => {
       { clients: { known: [{ ...KNOWN, subject: 'bot', clientSecret: 'short' }] } },
       '32 characters',
     ],
+    [{ clients: { known: [{ ...KNOWN, clientSecret: 'x'.repeat(31) }] } }, '32 characters'],
     [{ clients: { known: [{ ...KNOWN, requirePkce: false }] } }, 'needs a "clientSecret"'],
     [{ clients: { known: [{ clientId: 'a' }] } }, 'it needs "redirectUris"'],
     [{ enterprise: { issuers: ['https://id.example'] } }, '"enterprise.subject" must be'],

@@ -14,7 +14,7 @@ import { KNOWN, officialHost, RawHost, register, VERIFIER } from './host.js';
 import { advance, SECRET, type Site, startSite } from './site.js';
 import { CALLBACK, Visitor } from './visitor.js';
 
-const clientSecret = 'a+b/c%20:d=';
+const clientSecret = 'a+b/c%20:d=, and too long to be guessed';
 const POWER = { clientId: 'power', clientSecret, redirectUris: [CALLBACK], requirePkce: false };
 const NO_PKCE = { code_challenge: undefined, code_challenge_method: undefined };
 const basic = (pair: string) => ({ authorization: `Basic ${btoa(pair)}` });

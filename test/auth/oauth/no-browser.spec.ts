@@ -9,7 +9,7 @@ import { listen, type Site, startSite } from './site.js';
 
 const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer';
 const BOT = { clientId: 'nightly', clientSecret: 'the secret+of nightly, which is long' };
-const AGENT = { clientId: 'agent', clientSecret: 'the secret of the agent' };
+const AGENT = { clientId: 'agent', clientSecret: 'the secret of the agent, which is long' };
 const KEYS = {
   'an-api-key': { subject: 'script', scopes: ['orders:read'] },
   'with-no-aud': { subject: 'script', scopes: ['orders:read'], audience: undefined },

@@ -9,7 +9,8 @@ import { advance, type Site, startSite } from './site.js';
 import { CALLBACK, Visitor } from './visitor.js';
 
 const [MINUTE, DAY] = [60_000, 86_400_000];
-const CONFIDENTIAL = { clientId: 'back', clientSecret: 'its secret', redirectUris: [CALLBACK] };
+const SECRET = 'its secret, which is too long to guess';
+const CONFIDENTIAL = { clientId: 'back', clientSecret: SECRET, redirectUris: [CALLBACK] };
 
 let site: Site;
 let host: RawHost;
@@ -29,7 +30,7 @@ describe('a code', () => {
     [{ code_verifier: 'w'.repeat(43) }, 'invalid_grant', 'code_verifier'],
     [{ code_verifier: undefined }, 'invalid_grant', 'code_verifier'],
     [{ redirect_uri: `${CALLBACK}2` }, 'invalid_grant', 'redirect_uri'],
-    [{ client_id: 'back', client_secret: 'its secret' }, 'invalid_grant', 'another client'],
+    [{ client_id: 'back', client_secret: SECRET }, 'invalid_grant', 'another client'],
     [{ client_id: 'nobody' }, 'invalid_client', 'not registered'],
     [{ code: 'other' }, 'invalid_grant', 'not found'],
     [{ resource: 'https://other.example/mcp' }, 'invalid_target', 'resource'],
@@ -83,9 +84,9 @@ describe('a code', () => {
     const tokens = await back.redeem(
       code,
       {},
-      { authorization: `Basic ${btoa('back:its+secret')}` },
+      { authorization: `Basic ${btoa(`back:${SECRET.replaceAll(' ', '+')}`)}` },
     );
-    expect(await back.refresh(tokens, { client_secret: 'its secret' })).toMatchObject({
+    expect(await back.refresh(tokens, { client_secret: SECRET })).toMatchObject({
       status: 200,
     });
   });
@@ -143,7 +144,7 @@ describe('a refresh token', () => {
 
   it('is of no use to another client, and an access token is none', async () => {
     const tokens = await host.logIn();
-    const other = { client_id: 'back', client_secret: 'its secret' };
+    const other = { client_id: 'back', client_secret: SECRET };
     const refused = { error: 'invalid_grant' };
     expect(await host.refresh(tokens, other)).toMatchObject(refused);
     expect(await host.refresh({ refresh_token: tokens.access_token })).toMatchObject(refused);
@@ -199,7 +200,7 @@ describe('grants', () => {
     'end when their own host revokes the %s',
     async (kind) => {
       const tokens = await host.logIn();
-      const other = { client_id: 'back', client_secret: 'its secret' };
+      const other = { client_id: 'back', client_secret: SECRET };
       expect(await host.post('revoke', { token: tokens[kind], ...other })).toMatchObject({
         status: 400,
         error: 'invalid_grant',

@@ -1,17 +1,17 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
 import { userOf } from '../core/call/exchange.js';
 import { clientFailure } from '../core/call/failure.js';
-import { after } from '../core/call/timers.js';
+import { withTimeout } from '../core/call/timers.js';
 import { type Log, logError } from '../core/call/log.js';
 import { refusalByApp } from '../core/call/guards.js';
 import type { Runtime } from '../core/methods/runtime.js';
-import { tryLater } from '../core/protocol/errors.js';
-import { isObject, isStringArray, type MaybePromise } from '../core/protocol/json.js';
+import { type Refusal, tryLater } from '../core/protocol/errors.js';
+import { andThen, isStringArray, isThenable, type MaybePromise } from '../core/protocol/json.js';
 import { headerOf } from '../core/protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../core/protocol/principal.js';
-import type { McpAuthOptions } from '../nest/options/auth-options.js';
+import type { McpAuthOptions, McpVerifier } from '../nest/options/auth-options.js';
 import { isTokenError, messageIn, rejectToken } from './token-errors.js';
-import { START_AUTH_SERVER } from './authorization-server.js';
+import { START_AUTH_SERVER } from './mcp-oauth.js';
 
 const SILENT: Log = { error() {}, warn() {}, debug() {} };
 const ONE_WORD = /^\S+$/;
@@ -45,89 +45,87 @@ export class BearerGuard implements CanActivate {
     this.#audiences = audience === false ? undefined : [audience].flat().map(canonical);
   }
 
-  async canActivate(context: ExecutionContext): Promise<boolean> {
+  /** It answers at once if the verifier does. */
+  canActivate(context: ExecutionContext): MaybePromise<boolean> {
     const [request, , admission] = context.getArgs<[McpRequest, unknown, Admission]>();
-    const token = bearerToken(request);
-    if (token !== undefined)
-      admission.principal ??= this.#check(await this.#verify(token, request));
-    this.runtime.scopes.checkToken({ principal: admission.principal, transport: 'http' });
-    if (admission.principal) request.user = userOf(admission.principal);
-    return true;
+    return andThen(admission.principal ?? this.#verify(request, this.runtime.log), (principal) => {
+      this.runtime.scopes.checkToken({ principal, transport: 'http' });
+      admission.principal = principal;
+      if (principal) request.user = userOf(principal);
+      return true;
+    });
   }
 
   /** Verifies the token ahead of the app's middleware. Unlike `canActivate`, it sets and logs nothing. */
   async precheck(request: McpRequest): Promise<McpPrincipal | undefined> {
-    const token = bearerToken(request);
-    const principal =
-      testCallerOf(request) ??
-      (token === undefined ? undefined : this.#check(await this.#verify(token, request, SILENT)));
+    const principal = testCallerOf(request) ?? (await this.#verify(request, SILENT));
     this.runtime.scopes.checkToken({ principal, transport: 'http' });
     return principal;
   }
 
-  async #verify(
-    token: string,
-    request: McpRequest,
-    log = this.runtime.log,
-  ): Promise<McpPrincipal | undefined> {
-    if (!ONE_WORD.test(token)) return rejectToken(log, 'it is empty, or has white space in it');
+  /** Gives nothing only for a request with no token. */
+  #verify(request: McpRequest, log: Log): MaybePromise<McpPrincipal | undefined> {
+    const token = bearerToken(request);
+    if (token === undefined) return undefined;
+    if (!ONE_WORD.test(token)) throw this.#invalid(log, 'it is empty, or has white space in it');
+    const fail = (error: unknown): never => {
+      throw this.#refusalFor(error, token, request, log);
+    };
+    let verified: ReturnType<McpVerifier>;
     try {
-      const verified = this.auth.verifier(token, request);
-      const principal = isThenable(verified) ? await this.#inTime(verified) : verified;
-      if (!principal) return rejectToken(log, 'the verifier gave no principal');
-      if (!isWellFormed(principal)) {
-        throw new Error(
-          'The verifier must give undefined, or a principal with a "subject", a list of "scopes", and a Date as "expiresAt".',
-        );
-      }
-      return principal;
+      verified = this.auth.verifier(token, request);
     } catch (error) {
-      const fault = clientFailure(error);
-      if (fault?.status === 401 || isTokenError(error)) {
-        return rejectToken(log, `the verifier threw: ${fault?.message ?? messageIn(error)}`, token);
-      }
-      if (fault) throw refusalByApp(fault.status, fault.message);
-      logError(log, 'A token could not be checked', error, request.headers);
-      // The status is 503, because on a 401 the client would throw away a token that may be good.
-      throw tryLater(503, 'The token could not be checked. Try again with the same token.');
+      return fail(error);
     }
+    if (!isThenable(verified)) return this.#checked(verified, log);
+    const inTime = withTimeout(this.runtime.limits.transferMs, Promise.resolve(verified));
+    return inTime.then((principal) => this.#checked(principal, log), fail);
   }
 
-  #inTime<T>(verified: Promise<T>): Promise<T> {
-    const { transferMs } = this.runtime.limits;
-    return new Promise((resolve, reject) => {
-      const timer = after(transferMs, () => reject(new Error(`No verdict in ${transferMs} ms.`)));
-      Promise.resolve(verified)
-        .then(resolve, reject)
-        .finally(() => clearTimeout(timer));
-    });
-  }
-
-  #check(principal: McpPrincipal | undefined): McpPrincipal {
-    const { scopes } = this.runtime;
-    if (!principal) throw scopes.invalidToken('The token is invalid.');
-    const audiences = this.#audiences;
+  #checked(principal: McpPrincipal | undefined | null, log: Log): McpPrincipal {
+    if (!principal) throw this.#invalid(log, 'the verifier gave no principal');
+    if (!isWellFormed(principal)) {
+      const mistake = new Error(
+        'The verifier must give undefined, or a principal with a "subject", a list of "scopes", and a Date as "expiresAt".',
+      );
+      throw unchecked(log, mistake);
+    }
+    const [ours, named] = [this.#audiences, principal.audience];
+    if (!ours) return principal;
     const isOurs = (audience: unknown): boolean =>
       typeof audience === 'string' &&
-      audiences !== undefined &&
-      (audiences.includes(audience) || audiences.includes(canonical(audience)));
-    const named = principal.audience;
-    if (audiences && !(Array.isArray(named) ? named.some(isOurs) : isOurs(named))) {
-      rejectToken(this.runtime.log, `its audience is ${JSON.stringify(named) ?? 'missing'}`);
-      throw scopes.invalidToken(`The token's audience does not name ${audiences.join(' or ')}.`);
-    }
-    return principal;
+      (ours.includes(audience) || ours.includes(canonical(audience)));
+    if (Array.isArray(named) ? named.some(isOurs) : isOurs(named)) return principal;
+    rejectToken(log, `its audience is ${JSON.stringify(named) ?? 'missing'}`);
+    throw this.runtime.scopes.invalidToken(
+      `The token's audience does not name ${ours.join(' or ')}.`,
+    );
   }
+
+  #refusalFor(error: unknown, token: string, request: McpRequest, log: Log): Refusal {
+    const fault = clientFailure(error);
+    if (fault?.status === 401 || isTokenError(error)) {
+      return this.#invalid(log, `the verifier threw: ${fault?.message ?? messageIn(error)}`, token);
+    }
+    return fault ? refusalByApp(fault.status, fault.message) : unchecked(log, error, request);
+  }
+
+  #invalid(log: Log, cause: string, token?: string): Refusal {
+    rejectToken(log, cause, token);
+    return this.runtime.scopes.invalidToken('The token is invalid.');
+  }
+}
+
+/** The status is 503, because on a 401 the client would throw away a token that may be good. */
+function unchecked(log: Log, error: unknown, request?: McpRequest): Refusal {
+  logError(log, 'A token could not be checked', error, request?.headers);
+  return tryLater(503, 'The token could not be checked. Try again with the same token.');
 }
 
 /** Reads the `Authorization` header. A token in the URL, or under another scheme, is ignored. */
 function bearerToken({ headers }: McpRequest): string | undefined {
   const header = headerOf(headers, 'authorization');
   return header && /^bearer(\s|$)/i.test(header) ? header.slice('bearer'.length).trim() : undefined;
-}
-
-function isThenable<T>(value: MaybePromise<T>): value is Promise<T> {
-  return isObject(value) && 'then' in value;
 }
 
 function isWellFormed({ subject, scopes, expiresAt }: McpPrincipal): boolean {
@@ -138,9 +136,7 @@ function isWellFormed({ subject, scopes, expiresAt }: McpPrincipal): boolean {
 /** A client may name the URL that it was given as its `resource`, with its choice of tools. */
 const CHOICE_OF_TOOLS = /\?(toolsets|readonly)=[^&#]*(&(toolsets|readonly)=[^&#]*)?$/;
 
-/**
- * Normalizes an audience, so that a final slash and the case of the scheme and host don't matter.
- */
+/** A final slash, and the case of the scheme and host, don't matter in an audience. */
 function canonical(audience: string): string {
   return audience
     .replace(CHOICE_OF_TOOLS, '')

@@ -3,7 +3,7 @@ import { checkPeer } from '../../core/protocol/optional-peers.js';
 
 checkPeer('jwt', 'jose', jose.version);
 
-export type { ClaimsToPrincipal } from './claims.js';
+export type { ClaimsToPrincipal } from './caching-verifier.js';
 export { introspectionVerifier } from './introspection.verifier.js';
 export type { IntrospectionVerifierOptions } from './introspection.verifier.js';
 export { jwtVerifier } from './jwt.verifier.js';

@@ -1,112 +1,164 @@
-import { createLocalJWKSet, type JWTVerifyGetKey } from 'jose';
+import * as jose from 'jose';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { fetchJson, reasonOf } from './fetch-json.js';
-import { requireSecureUrl } from './option-rules.js';
-import { metadataBase } from './tenants.js';
+import { fetchJson, metadataBase, reasonOf, requireSecureUrl } from './provider.js';
 
-export interface KeySet {
-  readonly select: JWTVerifyGetKey;
+/**
+ * Only asymmetric algorithms are allowed. With a shared-secret one, anyone could sign a token by
+ * using the public key as the secret.
+ */
+const ALGORITHMS = [
+  ...['RS', 'PS', 'ES'].flatMap((family) => [`${family}256`, `${family}384`, `${family}512`]),
+  'EdDSA',
+  'Ed25519',
+];
+
+interface KeySet {
+  readonly select: jose.JWTVerifyGetKey;
   readonly published: readonly JsonObject[];
-  readonly json: string;
-  /**
-   * This time is extended while the issuer publishes the same keys, and set to 0 when they change.
-   */
+  /** It is extended while the issuer publishes the same keys, and set to 0 when they change. */
   trustedUntil: number;
 }
 
-interface KeyTiming {
-  cacheMs: number;
-  cooldownMs: number;
-  timeoutMs: number;
+/** A verified JWT, and the set that had its key. */
+export interface Signed extends jose.JWTVerifyResult {
+  readonly keys: KeySet;
 }
+
+/** Gives what should be a JSON Web Key Set. */
+export type DownloadKeys = (signal: AbortSignal) => Promise<JsonObject | undefined>;
 
 /**
  * One issuer's published keys. jose's remote key set is not used, because it fetches again on every
  * request while the issuer is down, and reports the outage with the same errors as a bad token.
  */
 export class IssuerKeys {
-  private keys?: KeySet;
-  private url?: URL;
-  /** The last fetch. Its result, or its failure, is reused until `nextFetchAt`. */
-  private lastFetch?: Promise<KeySet>;
-  private nextFetchAt = 0;
+  #keys?: KeySet;
+  /** The last fetch. Its result, or its failure, is reused until `#nextFetchAt`. */
+  #lastFetch?: Promise<KeySet>;
+  #nextFetchAt = 0;
 
   constructor(
     readonly issuer: string,
-    private readonly locate: (signal: AbortSignal) => URL | Promise<URL>,
-    private readonly timing: KeyTiming,
-    private readonly download = fetchJson,
+    private readonly download: DownloadKeys,
+    private readonly timing: { cacheMs?: number; cooldownMs?: number; timeoutMs?: number } = {},
   ) {}
 
-  async current(): Promise<KeySet> {
-    return this.keys && Date.now() < this.keys.trustedUntil ? this.keys : this.refreshed();
+  /** Gives what is wrong with a bad token, and throws a plain `Error` when the keys are at fault. */
+  async verify(token: string, clockSkewMs: number): Promise<Signed | string> {
+    const known = this.#keys;
+    const keys = known && Date.now() < known.trustedUntil ? known : await this.#refreshed();
+    try {
+      return await verifyWith(keys, token, clockSkewMs).catch(async (error: unknown) => {
+        if (!(error instanceof jose.errors.JWKSNoMatchingKey)) throw error;
+        return verifyWith(await this.#refreshed(), token, clockSkewMs);
+      });
+    } catch (error) {
+      if (error instanceof jose.errors.JWKSInvalid || error instanceof jose.errors.JWKInvalid) {
+        throw new Error(`A key of ${this.issuer} is unusable: ${error.message}`);
+      }
+      if (error instanceof jose.errors.JOSEError) return causeOf(error);
+      throw error;
+    }
   }
 
   /** Fetches at most once in a cooldown, however many tokens name unknown keys. */
-  refreshed(): Promise<KeySet> {
-    if (!this.lastFetch || Date.now() >= this.nextFetchAt) {
-      this.nextFetchAt = Infinity;
-      this.lastFetch = this.fetch();
+  #refreshed(): Promise<KeySet> {
+    if (!this.#lastFetch || Date.now() >= this.#nextFetchAt) {
+      this.#nextFetchAt = Infinity;
+      this.#lastFetch = this.#fetch();
     }
-    return this.lastFetch;
+    return this.#lastFetch;
   }
 
-  private async fetch(): Promise<KeySet> {
-    const { cacheMs, cooldownMs, timeoutMs } = this.timing;
-    const signal = AbortSignal.timeout(timeoutMs);
+  async #fetch(): Promise<KeySet> {
+    const { cacheMs = 300_000, cooldownMs = 5000, timeoutMs = 5000 } = this.timing;
     try {
-      this.url ??= await this.locate(signal);
-      const { keys } = await this.download(this.url, { signal });
+      const { keys } = (await this.download(AbortSignal.timeout(timeoutMs))) ?? {};
       if (!Array.isArray(keys) || !keys.every(isObject)) {
-        throw new Error(`${this.url.href}: its answer is not a JSON Web Key Set`);
+        throw new Error('its answer is not a JSON Web Key Set');
       }
-      const json = JSON.stringify(keys);
-      if (this.keys?.json !== json) {
-        if (this.keys) this.keys.trustedUntil = 0;
-        this.keys = { select: createLocalJWKSet({ keys }), published: keys, json, trustedUntil: 0 };
+      if (!this.#keys || JSON.stringify(this.#keys.published) !== JSON.stringify(keys)) {
+        if (this.#keys) this.#keys.trustedUntil = 0;
+        this.#keys = { select: jose.createLocalJWKSet({ keys }), published: keys, trustedUntil: 0 };
       }
-      this.keys.trustedUntil = Date.now() + cacheMs;
-      this.nextFetchAt = Date.now() + Math.min(cooldownMs, cacheMs);
-      return this.keys;
+      this.#keys.trustedUntil = Date.now() + cacheMs;
+      this.#nextFetchAt = Date.now() + Math.min(cooldownMs, cacheMs);
+      return this.#keys;
     } catch (error) {
-      // The URL is discovered again next time, because the keys may have moved.
-      this.url = undefined;
-      this.nextFetchAt = Date.now() + cooldownMs;
+      this.#nextFetchAt = Date.now() + cooldownMs;
       throw new Error(`Could not get the keys of ${this.issuer}: ${reasonOf(error)}`);
     }
   }
 }
 
-/** Finds the URL of an issuer's keys. Metadata is trusted only if it names exactly that issuer. */
-export async function discoverKeysUrl(
+async function verifyWith(keys: KeySet, token: string, clockSkewMs: number): Promise<Signed> {
+  const clockTolerance = clockSkewMs / 1000;
+  const options = { algorithms: ALGORITHMS, requiredClaims: ['exp'], clockTolerance };
+  try {
+    return { ...(await jose.jwtVerify(token, keys.select, options)), keys };
+  } catch (error) {
+    if (!(error instanceof jose.errors.JWKSMultipleMatchingKeys)) throw error;
+    // The token names no key, and the issuer has several, as it does during a rotation.
+    for await (const key of error) {
+      const result = await jose.jwtVerify(token, key, options).catch(() => undefined);
+      if (result) return { ...result, keys };
+    }
+    throw error;
+  }
+}
+
+/** Words the cause anew, because some of jose's messages repeat parts of the token. */
+function causeOf(error: jose.errors.JOSEError): string {
+  const { JWTExpired, JWTClaimValidationFailed, JOSEAlgNotAllowed } = jose.errors;
+  if (error instanceof JWTExpired) return 'it has expired';
+  if (error instanceof JWTClaimValidationFailed) {
+    return `its "${error.claim}" is ${error.reason === 'missing' ? 'missing' : 'not acceptable'}`;
+  }
+  if (error instanceof JOSEAlgNotAllowed) return 'its algorithm is not an asymmetric one';
+  return `none of its issuer's keys verifies it (${error.code})`;
+}
+
+/** Downloads the keys that an issuer's metadata names. */
+export function discoveredKeys(issuer: string, allowHttp: boolean): DownloadKeys {
+  let known: URL | undefined;
+  return async (signal) => {
+    const url = known ?? (await discoverKeysUrl(issuer, allowHttp, signal));
+    // After a failure the URL is discovered again, because the keys may have moved.
+    known = undefined;
+    const answer = await fetchJson(url, { signal });
+    if (answer.keys) known = url;
+    return answer;
+  };
+}
+
+/** Metadata is trusted only if it names exactly that issuer. */
+async function discoverKeysUrl(
   issuer: string,
   allowHttp: boolean,
   signal: AbortSignal,
 ): Promise<URL> {
+  const { origin, pathname, protocol } = metadataBase(issuer);
+  const path = pathname.replace(/\/$/, '');
   const problems: string[] = [];
-  for (const url of metadataUrls(metadataBase(issuer))) {
+  // RFC 8414 puts the well-known part before the issuer's path, and OpenID Connect after it.
+  for (const url of new Set([
+    `${origin}/.well-known/oauth-authorization-server${path}`,
+    `${origin}/.well-known/openid-configuration${path}`,
+    `${origin}${path}/.well-known/openid-configuration`,
+  ])) {
     try {
-      const metadata = await fetchJson(url, { signal });
-      if (metadata.issuer === issuer) {
-        return requireSecureUrl(`${url.href}: its "jwks_uri"`, metadata.jwks_uri, allowHttp);
+      const metadata = await fetchJson(new URL(url), { signal });
+      if (metadata.issuer !== issuer) {
+        throw new Error(`${url}: it is for the issuer ${JSON.stringify(metadata.issuer)}`);
       }
-      problems.push(`${url.href}: it is for the issuer ${JSON.stringify(metadata.issuer)}`);
+      const keysUrl = requireSecureUrl(`${url}: its "jwks_uri"`, metadata.jwks_uri, allowHttp);
+      // A remote issuer must not send this server to a port of its own machine.
+      if (allowHttp || keysUrl.protocol === 'https:' || protocol === 'http:') return keysUrl;
+      throw new Error(`${url}: its "jwks_uri" must be HTTPS`);
     } catch (error) {
       problems.push(reasonOf(error));
       if (signal.aborted) break;
     }
   }
   throw new Error(`discovery failed (${problems.join('; ')})`);
-}
-
-/** RFC 8414 puts the well-known part before the issuer's path, and OpenID Connect after it. */
-function metadataUrls(issuer: string): URL[] {
-  const { origin, pathname } = new URL(issuer);
-  const path = pathname.replace(/\/$/, '');
-  const urls = new Set([
-    `${origin}/.well-known/oauth-authorization-server${path}`,
-    `${origin}/.well-known/openid-configuration${path}`,
-    `${origin}${path}/.well-known/openid-configuration`,
-  ]);
-  return Array.from(urls, (url) => new URL(url));
 }

@@ -1,16 +1,29 @@
 import { Logger } from '@nestjs/common';
-import { decodeJwt, decodeProtectedHeader } from 'jose';
 import { warnOnce } from '../../core/call/log.js';
-import type { McpVerifier } from '../../nest/options/auth-options.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import { problemInClaims, problemInType, VerifiedToken, type ClaimsToPrincipal } from './claims.js';
-import { discoverKeysUrl, IssuerKeys, type KeySet } from './issuer-keys.js';
-import { requireSecureUrl, requiredText, SHARED_RULES, wholeFrom } from './option-rules.js';
-import { rejectToken } from '../token-errors.js';
-import { verifySignature } from './signature.js';
-import { isMultiTenant, isServed, maySignFor, tenantUnder } from './tenants.js';
-import { TokenCache } from './token-cache.js';
+import type { McpVerifier } from '../../nest/options/auth-options.js';
+import {
+  cachingVerifier,
+  type ClaimsToPrincipal,
+  CLOCK_SKEW_MS,
+  OTHER_KIND,
+  SHARED_RULES,
+  wholeFrom,
+} from './caching-verifier.js';
+import { discoveredKeys, type DownloadKeys, IssuerKeys, type Signed } from './issuer-keys.js';
+import {
+  ANY_TENANT,
+  fetchJson,
+  requiredText,
+  requireSecureUrl,
+  tenantUnder,
+  unverifiedClaims,
+} from './provider.js';
+
+/** A plain `JWT` says nothing of a token's kind, and many issuers put it on access tokens. */
+const EXPLICIT_TYPE = /\+(?:sd-)?jwt$/i;
+const ACCESS_TYPE = /(?:^|[/.-])(?:at|access(?:[_-]?token)?)\+jwt$/i;
 
 /**
  * Options of `jwtVerifier`. The module checks the audience, not the verifier: see `auth.audience`.
@@ -58,92 +71,86 @@ const RULES: is.OptionRules<JwtVerifierOptions> = {
  * Nothing is fetched before the first token arrives.
  */
 export function jwtVerifier(options: JwtVerifierOptions): McpVerifier {
-  is.withErrorPrefix('jwtVerifier', () => is.checkOptions(options, RULES));
   const issuers = is.withErrorPrefix('jwtVerifier', () => trustedIssuers(options));
-  const { toPrincipal, tenants, cacheSize = 10_000, clockSkewMs = 5000 } = options;
+  const { tenants = [], clockSkewMs = CLOCK_SKEW_MS } = options;
   const log = new Logger('jwtVerifier');
-  const cache = new TokenCache<{ verified: VerifiedToken; keys: KeySet }>(
-    cacheSize,
-    ({ verified, keys }) => Math.min(verified.expiry, keys.trustedUntil),
-  );
+  const isServed = (tenant: string): boolean =>
+    tenants === 'any' || tenants.some((each) => each.toLowerCase() === tenant.toLowerCase());
 
-  async function verify(token: string): Promise<VerifiedToken | undefined> {
-    const claimed = claimsIn(token);
-    const issuer = claimed?.iss;
-    if (!claimed || typeof issuer !== 'string')
-      return rejectToken(log, 'it is not a JWT with an "iss"');
-    const { source, tenant } = sourceOf(issuer, claimed, issuers) ?? {};
+  return cachingVerifier(log, options, async (token) => {
+    const claimed = unverifiedClaims(token);
+    const { iss, tid } = claimed;
+    if (typeof iss !== 'string') return 'it is not a JWT with an "iss"';
+    const source = sourceOf(iss, claimed, issuers);
     if (!source) {
-      warnOfSlash(issuer, issuers, log);
-      const tid = typeof claimed.tid === 'string' ? ` with the "tid" ${quote(claimed.tid)}` : '';
-      return rejectToken(log, `it is from ${quote(issuer)}${tid}, which "issuer" does not name`);
+      warnOfSlash(iss, issuers, log);
+      const withTenant = typeof tid === 'string' ? ` with the "tid" ${quote(tid)}` : '';
+      return `it is from ${quote(iss)}${withTenant}, which "issuer" does not name`;
     }
-    if (tenant !== undefined && !isServed(tenant, tenants)) {
-      return rejectToken(log, `it is from the tenant ${tenant}, which "tenants" does not name`);
+    const tenant = tenantUnder(source.issuer, claimed);
+    if (tenant && !isServed(tenant)) {
+      return `it is from the tenant ${tenant}, which "tenants" does not name`;
     }
-    const signed = await verifySignature(token, source, clockSkewMs);
-    if (typeof signed === 'string') return rejectToken(log, signed);
-    const { typ, kid } = decodeProtectedHeader(token);
-    if (tenant !== undefined && !maySignFor(signed.keys.published, kid, tenant)) {
-      return rejectToken(log, "it is signed with another tenant's key");
-    }
-    const problem = problemInType(typ) ?? problemInClaims(signed.claims, clockSkewMs);
-    if (problem) return rejectToken(log, problem);
-    const verified = new VerifiedToken(signed.claims, log, tenant);
-    cache.set(token, { verified, keys: signed.keys });
-    return verified;
-  }
-
-  return (token, request) => {
-    const known = cache.get(token);
-    if (known) return known.verified.principalFor(token, request, toPrincipal);
-    return verify(token).then((verified) => verified?.principalFor(token, request, toPrincipal));
-  };
+    const signed = await source.verify(token, clockSkewMs);
+    if (typeof signed === 'string') return signed;
+    if (tenant && !maySignFor(signed, tenant)) return "it is signed with another tenant's key";
+    const { payload: claims, protectedHeader, keys: proof } = signed;
+    return problemInType(protectedHeader.typ) ?? { claims, tenant, proof };
+  });
 }
 
 function trustedIssuers(options: JwtVerifierOptions): Map<string, IssuerKeys> {
+  is.checkOptions(options, RULES);
   const { jwksUri, allowHttp = false } = options;
-  const { cacheMs = 300_000, cooldownMs = 5000, timeoutMs = 5000 } = options;
   const keysUrl = jwksUri ? requireSecureUrl('"jwksUri"', jwksUri, allowHttp) : undefined;
+  const given: DownloadKeys | undefined = keysUrl && ((signal) => fetchJson(keysUrl, { signal }));
 
   const issuers = new Map<string, IssuerKeys>();
   for (const issuer of [options.issuer].flat()) {
-    if (!keysUrl) requireSecureUrl('"issuer"', issuer, allowHttp);
-    if (isMultiTenant(issuer) && !options.tenants) {
+    if (!given) requireSecureUrl('"issuer"', issuer, allowHttp);
+    if (issuer.includes(ANY_TENANT) && !options.tenants) {
       throw new Error(
         `the issuer ${issuer} stands for every tenant. List those that you serve in "tenants", or set it to 'any' and choose in "toPrincipal".`,
       );
     }
-    const locate = (signal: AbortSignal): URL | Promise<URL> =>
-      keysUrl ?? discoverKeysUrl(issuer, allowHttp, signal);
-    issuers.set(issuer, new IssuerKeys(issuer, locate, { cacheMs, cooldownMs, timeoutMs }));
+    const download = given ?? discoveredKeys(issuer, allowHttp);
+    issuers.set(issuer, new IssuerKeys(issuer, download, options));
   }
   if (issuers.size === 0) throw new Error('"issuer" must name at least one issuer.');
   return issuers;
 }
 
-/** Reads claims without verifying them, so they may only select one of the configured issuers. */
-function claimsIn(token: string): JsonObject | undefined {
-  try {
-    return decodeJwt(token);
-  } catch {
-    return undefined;
-  }
-}
-
-/** The keys of the token's issuer. Only a multi-tenant issuer gives a tenant. */
+/** The keys of the token's issuer. One that is named exactly comes before a multi-tenant one. */
 function sourceOf(
-  issuer: string,
+  iss: string,
   claims: JsonObject,
   issuers: Map<string, IssuerKeys>,
-): { source: IssuerKeys; tenant?: string } | undefined {
-  const exact = isMultiTenant(issuer) ? undefined : issuers.get(issuer);
-  if (exact) return { source: exact };
-  for (const [template, source] of issuers) {
-    const tenant = tenantUnder(template, claims);
-    if (tenant !== undefined) return { source, tenant };
-  }
-  return undefined;
+): IssuerKeys | undefined {
+  const exact = iss.includes(ANY_TENANT) ? undefined : issuers.get(iss);
+  return exact ?? [...issuers.values()].find(({ issuer }) => tenantUnder(issuer, claims));
+}
+
+/**
+ * The key set of a multi-tenant issuer also has keys of single tenants, each with its own `issuer`.
+ * Such a key must not vouch for another tenant.
+ */
+function maySignFor({ keys, protectedHeader: { kid } }: Signed, tenant: string): boolean {
+  return keys.published
+    .filter((key) => kid === undefined || key.kid === kid)
+    .every(
+      ({ issuer }) =>
+        typeof issuer !== 'string' ||
+        issuer.split('/').some((segment) => segment === ANY_TENANT || segment === tenant),
+    );
+}
+
+/** Says why the `typ` in a JWT's header is not that of an access token, if it is not (RFC 8725). */
+function problemInType(typ: unknown): string | undefined {
+  if (typeof typ !== 'string') return undefined;
+  const isOtherKind = OTHER_KIND.test(typ) || (EXPLICIT_TYPE.test(typ) && !ACCESS_TYPE.test(typ));
+  return isOtherKind
+    ? `its header's "typ" is ${quote(typ)}, not that of an access token`
+    : undefined;
 }
 
 /** A final slash is the commonest reason for every token to be rejected, and a 401 can't say so. */

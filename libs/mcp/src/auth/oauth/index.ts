@@ -5,11 +5,10 @@ import { checkPeer } from '../../core/protocol/optional-peers.js';
 checkPeer('oauth', 'oauth4webapi', oauth4webapi.version);
 checkPeer('oauth', 'jose', jose.version);
 
-export type { McpGrant } from '../authorization-server.js';
-export { McpOAuth } from '../mcp-oauth.js';
-export type { McpOAuthClient } from './clients/client.js';
-export type { McpConsentView } from './login/consent-view.js';
-export { oauthServer } from './compose.js';
+export { type McpGrant, McpOAuth } from '../mcp-oauth.js';
+export type { McpOAuthClient } from './client-metadata.js';
+export type { McpConsentView } from './pages.js';
+export { oauthServer } from './oauth-server.js';
 export type { OAuthServerOptions } from './options.js';
-export type { McpOAuthStore } from './store/vault.js';
-export { upstream, type UpstreamOptions } from './upstream/upstream.js';
+export type { McpOAuthStore } from './vault.js';
+export { upstream, type UpstreamOptions } from './upstream.js';

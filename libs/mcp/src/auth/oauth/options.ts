@@ -1,20 +1,20 @@
-import { isObject } from '../../core/protocol/json.js';
+import { isObject, type MaybePromise } from '../../core/protocol/json.js';
+import type { McpUser } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-options.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
-import { requiredText, requireSecureUrl } from '../jwt/option-rules.js';
-import type { ClientOptions, KnownClient } from './clients/clients.js';
-import { problemInRedirectUri } from './clients/redirect-uri.js';
-import type { Lifetimes } from './grants/grants.js';
-import type { FindUser } from './grants/users.js';
-import type { ConsentOptions } from './login/consent-view.js';
-import type { McpOAuthStore } from './store/vault.js';
-import type { EnterpriseOptions } from './tokens/assertions.js';
-import { Upstream } from './upstream/upstream.js';
+import { requiredText, requireSecureUrl } from '../jwt/provider.js';
+import { type McpOAuthClient, problemInRedirectUri } from './client-metadata.js';
+import type { McpConsentView } from './pages.js';
+import { Upstream } from './upstream.js';
+import type { McpOAuthStore } from './vault.js';
 
 const MINUTE = 60_000;
 const DAY = 24 * 60 * MINUTE;
-/** With `client_credentials` the secret alone gives a token, and no throttler limits the guesses. */
+/**
+ * A secret must be too long to guess (RFC 6749, 2.3.1 and 10.10): these are 128 bits in hex. A limit
+ * on wrong guesses would let a stranger lock the client out.
+ */
 const MIN_SECRET_LENGTH = 32;
 
 /** Options of `oauthServer`. Those that `auth` has too mean the same here. */
@@ -25,7 +25,7 @@ export interface OAuthServerOptions extends Omit<
   /** The path or URL of the app's login for hosts, which gets `?request=…`; or `upstream(...)`. */
   login: string | Upstream;
   /** Runs on every call and refresh. `undefined` shuts the user out. */
-  findUser: FindUser;
+  findUser: (subject: string) => MaybePromise<Account | undefined | null>;
   consent?: ConsentOptions;
   clients?: ClientOptions;
   /** Checks a bearer token that this server did not issue, such as an API key. */
@@ -45,11 +45,68 @@ export interface OAuthServerOptions extends Omit<
   reuseMs?: number;
 }
 
+export interface Account {
+  /** Becomes `req.user`. */
+  user: McpUser;
+  tenant?: string;
+  /** The account's name on the consent page, such as its email address. Default: the subject. */
+  label?: string;
+  /** The most that this user's tokens may do. Default: any scope that the user consents to. */
+  scopes?: readonly string[];
+}
+
+export interface KnownClient {
+  clientId: string;
+  name?: string;
+  /** A client that signs in with no browser needs none. */
+  redirectUris?: readonly string[];
+  /** A random one of 32 characters or more. Without one, the client is public. */
+  clientSecret?: string;
+  /** The user as whom this client may get a token by `client_credentials`. It needs a secret. */
+  subject?: string;
+  /** `false` lets a client with a secret log in without PKCE. Default: `true`. */
+  requirePkce?: boolean;
+}
+
+export interface ClientOptions {
+  /** Decides on each client that is not `known`, when it registers, logs in and refreshes. */
+  allow?: (client: McpOAuthClient) => MaybePromise<boolean>;
+  /** Clients that you register yourself. */
+  known?: readonly KnownClient[];
+  /** `false`: no metadata document is fetched, and hosts register themselves. Default: `true`. */
+  documents?: boolean;
+  /** HTTPS origins whose documents and keys may be at a private address. */
+  privateOrigins?: readonly string[];
+}
+
+export interface ConsentOptions {
+  /** What each scope allows, in a user's words, such as `'See your orders'`. */
+  describe?: Readonly<Record<string, string>>;
+  /** Gives the HTML of your own page. It may load styles, fonts and images, but runs no script. */
+  render?: (view: McpConsentView) => MaybePromise<string>;
+  /** The path or URL of a page that logs the user in as someone else. It gets `?request=…`. */
+  switchAccount?: string;
+}
+
+/** Lets a company's identity provider connect its staff, with no consent page. */
+export interface EnterpriseOptions {
+  /** The providers to trust, each exactly as in `iss`. Keys are fetched only from these. */
+  issuers: readonly string[] | ((issuer: string) => MaybePromise<boolean>);
+  /** Gives the id that `findUser` takes, or `undefined` to refuse. A `sub` is unique only per `iss`. */
+  subject: (claims: Readonly<Record<string, unknown>>) => MaybePromise<string | undefined>;
+}
+
+/** The options, with their defaults. */
+export type Settings = ReturnType<typeof settingsOf>;
+
 const KNOWN_RULES: is.OptionRules<KnownClient> = {
   clientId: requiredText,
   name: is.name,
   redirectUris: is.listOf(is.name),
-  clientSecret: is.name,
+  clientSecret: is.rule(
+    `a random string of ${MIN_SECRET_LENGTH} characters or more, such as "openssl rand -hex 32" gives`,
+    (value) => typeof value === 'string' && value.length >= MIN_SECRET_LENGTH,
+  ),
   subject: is.name,
   requirePkce: is.flag,
 };
@@ -112,14 +169,15 @@ const RULES: is.OptionRules<OAuthServerOptions> = {
   reuseMs: is.integerFrom(0),
 };
 
-export function checkOAuthOptions(options: OAuthServerOptions): void {
+/** Checks the options, and adds their defaults. */
+export function settingsOf(options: OAuthServerOptions) {
   is.checkOptions(options, RULES);
-  const { resource, login, enterprise, consent = {}, clients: { known = [] } = {} } = options;
+  const { resource, login, enterprise, scopes = [], consent = {}, clients = {} } = options;
+  const { accessTokenMs = 60 * MINUTE, reuseMs = 2 * MINUTE } = options;
+  const { idleMs = 30 * DAY, grantMs = 365 * DAY } = options;
   requireSecureUrl('"resource"', resource);
-  for (const [name, page] of Object.entries({
-    login,
-    'consent.switchAccount': consent.switchAccount,
-  })) {
+  const pages = { login, 'consent.switchAccount': consent.switchAccount };
+  for (const [name, page] of Object.entries(pages)) {
     if (typeof page !== 'string') continue;
     requireSecureUrl(`"${name}"`, URL.canParse(page, resource) && new URL(page, resource).href);
   }
@@ -129,17 +187,17 @@ export function checkOAuthOptions(options: OAuthServerOptions): void {
   if (Array.isArray(enterprise?.issuers)) {
     for (const issuer of enterprise.issuers) requireSecureUrl('"enterprise.issuers"', issuer);
   }
-  for (const [index, client] of known.entries()) {
+  clients.known?.forEach((client, index, all) =>
     is.withErrorPrefix(`"clients.known[${index}]"`, () =>
-      checkKnown(client, known.slice(0, index), !enterprise),
-    );
-  }
-  const { accessTokenMs, idleMs } = lifetimesOf(options);
+      checkKnown(client, all.slice(0, index), !enterprise),
+    ),
+  );
   if (idleMs <= accessTokenMs) {
     throw new Error(
       '"idleMs" must be more than "accessTokenMs", or no host could refresh in time.',
     );
   }
+  return { ...options, scopes, consent, clients, accessTokenMs, idleMs, grantMs, reuseMs };
 }
 
 function checkKnown(
@@ -155,10 +213,8 @@ function checkKnown(
   if (earlier.some(({ clientId }) => clientId === client.clientId)) {
     throw new Error('its "clientId" is listed twice.');
   }
-  const { clientSecret = '', subject, requirePkce, redirectUris = [] } = client;
-  if (subject && clientSecret.length < MIN_SECRET_LENGTH) {
-    throw new Error(`"subject" needs a "clientSecret" of ${MIN_SECRET_LENGTH} characters or more.`);
-  }
+  const { clientSecret, subject, requirePkce, redirectUris = [] } = client;
+  if (subject && !clientSecret) throw new Error('"subject" needs a "clientSecret".');
   if (requirePkce === false && !clientSecret) {
     throw new Error('"requirePkce: false" needs a "clientSecret".');
   }
@@ -169,14 +225,4 @@ function checkKnown(
     const fault = problemInRedirectUri(uri);
     if (fault) throw new Error(`the redirect URI ${uri} ${fault}.`);
   }
-}
-
-export function lifetimesOf(options: Partial<Lifetimes>): Lifetimes {
-  const {
-    accessTokenMs = 60 * MINUTE,
-    idleMs = 30 * DAY,
-    grantMs = 365 * DAY,
-    reuseMs = 2 * MINUTE,
-  } = options;
-  return { accessTokenMs, idleMs, grantMs, reuseMs };
 }

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { RequestMethod } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import type { AuthorizationServer } from '../../auth/authorization-server.js';
+import type { AuthorizationServer } from '../../auth/mcp-oauth.js';
 import type { Engine } from '../../core/server/engine.js';
 import { countServers } from '../../nest/lifecycle/several-servers.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';

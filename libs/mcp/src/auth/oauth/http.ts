@@ -1,0 +1,133 @@
+// The requests, answers and errors of the OAuth routes.
+import { HttpException } from '@nestjs/common';
+import type { IncomingMessage } from 'node:http';
+import { withTimeout } from '../../core/call/timers.js';
+import { readBytes } from '../../core/protocol/bytes.js';
+import { isObject } from '../../core/protocol/json.js';
+
+const MAX_BODY_BYTES = 32 * 1024;
+const FORM_TYPE = 'application/x-www-form-urlencoded';
+
+/**
+ * A refusal with its OAuth error code. The description repeats nothing that was sent. Being an
+ * `HttpException`, it keeps its status when it leaves through one of the app's own routes.
+ */
+export class OAuthError extends HttpException {
+  constructor(
+    readonly code: string,
+    description: string,
+    status = 400,
+  ) {
+    super({ statusCode: status, error: code, message: description }, status);
+  }
+
+  /** RFC 6749, 5.2 allows a description only printable ASCII, with no quote or backslash. */
+  toJSON(): { error: string; error_description: string } {
+    return { error: this.code, error_description: this.message.replaceAll(/[^ -~]|["\\]/g, "'") };
+  }
+}
+
+export function invalidRequest(description: string, status?: number): OAuthError {
+  return new OAuthError('invalid_request', description, status);
+}
+
+export function invalidGrant(description: string): OAuthError {
+  return new OAuthError('invalid_grant', description);
+}
+
+export function invalidClient(description: string): OAuthError {
+  return new OAuthError('invalid_client', description, 401);
+}
+
+export function unavailable(what: string): OAuthError {
+  return new OAuthError('temporarily_unavailable', `${what} Try again shortly.`, 503);
+}
+
+/** What a route sends. */
+export interface Answer {
+  readonly status: number;
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body?: string;
+}
+
+export function json(value: unknown, status = 200): Answer {
+  return { status, headers: { 'Content-Type': 'application/json' }, body: JSON.stringify(value) };
+}
+
+/** The status is 303, so that a browser never repeats the consent form's fields to a client. */
+export function redirect(url: string, headers: Answer['headers'] = {}): Answer {
+  return { status: 303, headers: { Location: url, 'Referrer-Policy': 'no-referrer', ...headers } };
+}
+
+/** Adds parameters to a URL, and leaves the query that it has as it was written. */
+export function withQuery(base: string, params: Record<string, string | undefined>): string {
+  const url = new URL(base);
+  const added = Object.entries(params).flatMap(([name, value]) =>
+    value === undefined ? [] : [`${name}=${encodeURIComponent(value)}`],
+  );
+  url.search = [url.search.slice(1), ...added].filter(Boolean).join('&');
+  return url.href;
+}
+
+/** A parameter that may be sent once. An empty one counts as absent (RFC 6749, 3.1). */
+export function single(params: URLSearchParams, name: string): string | undefined {
+  const [value, ...others] = params.getAll(name);
+  if (others.length > 0) throw invalidRequest(`The parameter ${name} is repeated.`);
+  return value || undefined;
+}
+
+export function requiredParam(params: URLSearchParams, name: string): string {
+  const value = single(params, name);
+  if (value === undefined) throw invalidRequest(`The parameter ${name} is missing.`);
+  return value;
+}
+
+export function queryOf({ url = '' }: IncomingMessage): URLSearchParams {
+  return new URLSearchParams(url.includes('?') ? url.slice(url.indexOf('?')) : '');
+}
+
+export async function readForm(
+  request: IncomingMessage,
+  withinMs: number,
+): Promise<URLSearchParams> {
+  const body = await readBody(request, FORM_TYPE, withinMs);
+  if (!isObject(body)) return new URLSearchParams(String(body));
+  return new URLSearchParams(
+    Object.entries(body).flatMap(([name, values]) =>
+      [values].flat().map((value): [string, string] => [name, String(value)]),
+    ),
+  );
+}
+
+export async function readJson(request: IncomingMessage, withinMs: number): Promise<unknown> {
+  const body = await readBody(request, 'application/json', withinMs);
+  try {
+    return typeof body === 'string' ? JSON.parse(body) : body;
+  } catch {
+    throw invalidRequest('The body is not valid JSON.');
+  }
+}
+
+/** Gives text, or what a parser has made of it, if the app put one on Express before Nest began. */
+async function readBody(
+  request: IncomingMessage,
+  type: string,
+  withinMs: number,
+): Promise<unknown> {
+  if (request.headers['content-type']?.split(';')[0]?.trim().toLowerCase() !== type) {
+    throw invalidRequest(`The Content-Type must be ${type}.`);
+  }
+  if (request.readableEnded) {
+    const parsed: unknown = Reflect.get(request, 'body') ?? '';
+    return Buffer.isBuffer(parsed) ? parsed.toString() : parsed;
+  }
+  const tooLarge = (): Error => invalidRequest(`The body is over ${MAX_BODY_BYTES} bytes.`, 413);
+  const tooSlow = (): Error => invalidRequest('The body came too slowly.', 408);
+  // The request outlives a refusal, which is yet to be sent on its socket.
+  const chunks = request.iterator({ destroyOnReturn: false });
+  const reading = readBytes(chunks, MAX_BODY_BYTES, tooLarge).catch((error: unknown) => {
+    request.resume();
+    throw error instanceof OAuthError ? error : invalidRequest('The body was cut short.');
+  });
+  return new TextDecoder().decode(await withTimeout(withinMs, reading, tooSlow));
+}

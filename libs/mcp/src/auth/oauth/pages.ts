@@ -1,0 +1,231 @@
+import { createHash } from 'node:crypto';
+import { isLocal, readName, redirectHost } from './client-metadata.js';
+import type { Answer, OAuthError } from './http.js';
+import type { OAuthServer } from './oauth-server.js';
+import { PAGE_STYLE } from './page-style.js';
+import type { PendingLogin } from './pending-logins.js';
+
+const STYLE_HASH = createHash('sha256').update(PAGE_STYLE).digest('base64');
+const OUR_SOURCES = `default-src 'none'; style-src 'sha256-${STYLE_HASH}'`;
+const APP_SOURCES = "default-src 'self' https: data: 'unsafe-inline'; script-src 'none'";
+
+/** What a consent page shows. Every string is already escaped for HTML text and quoted attributes. */
+export interface McpConsentView {
+  /** The server's `title`, or else its `name`. */
+  serverName: string;
+  /** The user's id. It is absent with `upstream`, where consent comes before the login. */
+  subject?: string;
+  /** The account's `label`, or else its id. It is absent with `upstream`. */
+  label?: string;
+  /** Where to go to log in as someone else, if `consent.switchAccount` is set. */
+  switchAccount?: string;
+  client: {
+    name?: string;
+    /** Whether it is listed in `clients.known`. Any other client chose its own name. */
+    isKnown: boolean;
+    /** The host that serves its metadata document, if it has one. */
+    publisher?: string;
+  };
+  redirect: {
+    uri: string;
+    /** For a custom scheme, the scheme. */
+    host: string;
+    /** Whether it is a loopback address or a custom scheme, which any local program can claim. */
+    isLocal: boolean;
+  };
+  scopes: { name: string; description?: string }[];
+  /** The scopes that the host asked for, and that this account can't grant. */
+  withheld: { name: string; description?: string }[];
+  /** The provider that the user logs in at next, and what is asked of it. */
+  upstream?: { host: string; scopes: string[] };
+  /** POST a form to `action` that holds the markup in `fields`, and `decision`: `allow` or `deny`. */
+  form: { action: string; fields: string };
+}
+
+/** What the page of a login that is still open adds to its view. */
+interface OpenLogin extends Pick<McpConsentView, 'subject' | 'label'> {
+  readonly ticket?: string;
+  /** What the account can grant. */
+  readonly scopes?: readonly string[];
+}
+
+/** @internal */
+export function consentView(
+  { site, runtime, options: { consent, login: provider } }: OAuthServer,
+  login: PendingLogin,
+  { ticket = '', subject, label, scopes = [] }: OpenLogin = {},
+): McpConsentView {
+  const { client, redirectUri } = login;
+  const descriptions = new Map(Object.entries(consent.describe ?? {}));
+  const shown = (name: string): McpConsentView['scopes'][number] => ({
+    name,
+    description: descriptions.get(name),
+  });
+  const view = escapeAll({
+    serverName: runtime.options.title ?? runtime.options.name,
+    subject,
+    label,
+    switchAccount: consent.switchAccount && site.appPage(consent.switchAccount, login.id),
+    client: {
+      name: readName(client.name),
+      isKnown: client.registration === 'known',
+      publisher: client.registration === 'document' ? new URL(client.clientId).host : undefined,
+    },
+    redirect: {
+      uri: new URL(redirectUri).href,
+      host: redirectHost(redirectUri),
+      isLocal: isLocal(redirectUri),
+    },
+    scopes: scopes.map(shown),
+    withheld: login.scopes.filter((scope) => !scopes.includes(scope)).map(shown),
+    upstream:
+      typeof provider === 'string' ? undefined : { host: provider.host, scopes: provider.scopes },
+  });
+  const hidden = (name: string, value: string): string =>
+    `<input type="hidden" name="${name}" value="${escapeHtml(value)}">`;
+  const fields = hidden('ticket', ticket) + hidden('csrf', login.csrf);
+  return { ...view, form: { action: escapeHtml(site.url('consent')), fields } };
+}
+
+function escapeHtml(text: string): string {
+  return text.replaceAll(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
+}
+
+/** A copy in which every string is escaped, so that none can be forgotten. */
+function escapeAll<T>(value: T): T {
+  return JSON.parse(JSON.stringify(value), (_key, item: unknown) =>
+    typeof item === 'string' ? escapeHtml(item) : item,
+  );
+}
+
+export async function consentPage(
+  view: McpConsentView,
+  render?: (view: McpConsentView) => unknown,
+): Promise<Answer> {
+  if (!render) return page(200, renderConsent(view));
+  const html = await render(view);
+  if (typeof html === 'string' && html.includes(view.form.fields))
+    return page(200, html, APP_SOURCES);
+  throw new Error('"consent.render" must give HTML that holds view.form.fields as it is.');
+}
+
+/** What became of a login that is no longer open. */
+export type Ending = 'allowed' | 'declined' | 'failed' | 'expired';
+
+export function endingPage(ending: Ending, view: McpConsentView): Answer {
+  const { serverName, client, redirect } = view;
+  const name = `<bdi>${client.name ?? redirect.host}</bdi>`;
+  const again = `To connect, go back to ${name} and start again.`;
+  const [title, text] = {
+    allowed: [
+      `You allowed ${name}`,
+      `It has access to your ${serverName} account, so you can go back to it. To end that, disconnect it there.`,
+    ],
+    declined: [`You declined ${name}`, `This sign-in gave it no access. ${again}`],
+    failed: [`The sign-in for ${name} was not completed`, `It gives no access. ${again}`],
+    expired: [`The sign-in for ${name} has expired`, `It gives no access. ${again}`],
+  }[ending];
+  const wayOn = redirect.isLocal
+    ? 'You can close this tab.'
+    : `<a href="https://${redirect.host}/" rel="noreferrer">Go to ${redirect.host}</a>`;
+  const content = `<h1>${title}</h1>\n<p>${text}</p>\n<p>${wayOn}</p>`;
+  return page(ending === 'allowed' ? 200 : 400, layout(serverName, content));
+}
+
+export function accountRefusedPage(view: McpConsentView): Answer {
+  const content = `<h1>This account may not connect to ${view.serverName}</h1>
+${renderAccount(view)}
+<p>Ask for access, or connect again with another account.</p>`;
+  return page(403, layout('Sign-in failed', content));
+}
+
+export function errorPage(error: OAuthError): Answer {
+  const content = `<h1>You can’t be signed in</h1>
+<p>${escapeHtml(error.message)}</p>
+<p>Go back to the application that sent you here, and connect again.</p>
+<p class="quiet">Error: <code>${escapeHtml(error.code)}</code></p>`;
+  // With 401, the browser would ask for a password.
+  const status = error.getStatus() === 401 ? 400 : error.getStatus();
+  return page(status, layout('Sign-in failed', content));
+}
+
+function page(status: number, body: string, sources = OUR_SOURCES): Answer {
+  const headers = {
+    'Content-Type': 'text/html; charset=utf-8',
+    // There is no `form-action`, since Chromium would apply it to the redirect to the host too.
+    'Content-Security-Policy': `${sources}; base-uri 'none'; frame-ancestors 'none'`,
+    'X-Frame-Options': 'DENY',
+    // Under `no-referrer`, the form would be sent with `Origin: null`.
+    'Referrer-Policy': 'same-origin',
+  };
+  return { status, headers, body };
+}
+
+function renderConsent(view: McpConsentView): string {
+  const { serverName, client, redirect, scopes, form } = view;
+  const name = client.name ? `<bdi>${client.name}</bdi>` : 'an unnamed application';
+  const abilities =
+    scopes.length > 0 ? scopes.map(renderScope) : [`<li>Use ${serverName} as you</li>`];
+  const warning = `<p class="warning"><strong>This is a program on your device.</strong> Any program
+there can use this address, so allow it only if you have just asked it to connect.</p>`;
+  return layout(
+    `Connect to ${serverName}`,
+    `<h1>Allow ${name} to use your ${serverName} account?</h1>
+${renderAccount(view)}
+${renderOrigin(client)}
+<h2>It will be able to</h2>
+<ul>${abilities.join('')}</ul>
+${renderWithheld(view)}
+<h2>Access goes to</h2>
+<p><strong>${redirect.host}</strong><small><code>${redirect.uri}</code></small></p>
+${redirect.isLocal ? warning : ''}
+${renderUpstream(view)}
+<form method="post" action="${form.action}">${form.fields}
+<button name="decision" value="deny">Cancel</button>
+<button name="decision" value="allow">Allow</button>
+</form>`,
+  );
+}
+
+function renderAccount({ label, switchAccount }: McpConsentView): string {
+  if (!label) return '';
+  const other = switchAccount ? ` <a href="${switchAccount}">Use another account</a>` : '';
+  return `<p>Signed in as <strong dir="auto">${label}</strong>.${other}</p>`;
+}
+
+function renderWithheld({ withheld }: McpConsentView): string {
+  if (withheld.length === 0) return '';
+  return `<h2>It also asks for what this account can’t grant</h2>
+<ul class="withheld">${withheld.map(renderScope).join('')}</ul>`;
+}
+
+function renderOrigin({ isKnown, publisher }: McpConsentView['client']): string {
+  if (isKnown) return '';
+  return publisher
+    ? `<p class="quiet">This application is published by <strong>${publisher}</strong>.</p>`
+    : '<p class="quiet">This application is not verified. Allow it only if you trust the address below.</p>';
+}
+
+function renderScope({ name, description }: McpConsentView['scopes'][number]): string {
+  return `<li>${description ? `${description}<small><code>${name}</code></small>` : name}</li>`;
+}
+
+function renderUpstream({ serverName, upstream }: McpConsentView): string {
+  if (!upstream) return '';
+  const asked = `<small>${serverName} asks it for <code>${upstream.scopes.join(', ')}</code></small>`;
+  return `<h2>Next, you sign in at</h2>
+<p><strong>${upstream.host}</strong>${upstream.scopes.length > 0 ? asked : ''}</p>`;
+}
+
+function layout(title: string, content: string): string {
+  return `<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>${title}</title>
+<style>${PAGE_STYLE}</style>
+<main>
+${content}
+</main>
+</html>`;
+}
