@@ -206,10 +206,8 @@ it('the guards of two resources on one listen stream start from the same state',
     resourceSubscriptions: ['a://1', 'b://1'],
   });
   stream.drop();
-  expect(seen).toEqual([
-    [undefined, undefined],
-    [undefined, undefined],
-  ]);
+  // Each runs for the request, and again for the read that checks the subscriber.
+  expect(seen).toEqual(Array(4).fill([undefined, undefined]));
 });
 
 it("the guard that finds a session's owner leaves nothing to a public tool", async () => {

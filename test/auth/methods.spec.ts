@@ -81,7 +81,11 @@ const ROWS: Record<string, Record<string, Row>> = {
       ],
     },
     ping: {},
-    'resources/subscribe': { touches: true, forms: uris, runs: ['onSubscribe'] },
+    'resources/subscribe': {
+      touches: true,
+      forms: uris,
+      runs: ['scoped', 'around', 'onSubscribe'],
+    },
     'resources/unsubscribe': { touches: true, forms: uris, runs: ['onUnsubscribe'] },
     'logging/setLevel': { forms: () => [{ level: 'info' }], runs: ['onLogLevelSet'] },
     ...notifying('notifications/canceled', { requestId: 99 }),
@@ -100,7 +104,7 @@ const ROWS: Record<string, Record<string, Row>> = {
     'subscriptions/listen': {
       touches: true,
       forms: (name) => [{ notifications: { resourceSubscriptions: [`${name}://item/1`] } }],
-      runs: ['onListen {"resourceSubscriptions":["scoped://item/1"]}'],
+      runs: ['scoped', 'around', 'onListen {"resourceSubscriptions":["scoped://item/1"]}'],
     },
     'tasks/get': ofTask,
     'tasks/update': ofTask,

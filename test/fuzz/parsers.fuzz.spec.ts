@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { Readable } from 'node:stream';
-import { formatEventId, parseEventId } from '../../libs/mcp/src/core/eras/legacy/stream-record.js';
+import { formatEventId, parseEventId } from '../../libs/mcp/src/core/eras/legacy/resumption.js';
 import { jsonCharset, readAccept } from '../../libs/mcp/src/transports/http/media-types.js';
 import { cursorAt, offsetOf } from '../../libs/mcp/src/core/protocol/cursor.js';
 import { McpProtocolError } from '../../libs/mcp/src/core/protocol/errors.js';

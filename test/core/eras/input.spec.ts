@@ -167,6 +167,45 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       expect(JSON.parse(textOf((await stream.whole()).result))).toEqual(ADA);
     });
 
+    it('is asked again, with the reason and what was filled in, if the answer breaks a rule', async () => {
+      const schema = z.object({
+        code: z.string().refine((code) => code !== 'old', 'has expired'),
+        seats: z.int(),
+      });
+      handler = (ctx) => ctx.elicit('code', { message: 'Your code?', schema });
+      const replies = [
+        { code: 'old', seats: 2 },
+        { code: 'new', seats: 'two' },
+        { code: 'new', seats: 2 },
+      ];
+      const onElicit = jest.fn((_question) => accept(replies.shift()));
+      const client = await createTestClient(live.app.app, { era: 'legacy', onElicit });
+      const { text } = await client.callTool('run');
+      expect(JSON.parse(text)).toEqual(accept({ code: 'new', seats: 2 }));
+      const shown = onElicit.mock.calls.map(([{ message, requestedSchema }]) => {
+        const { code, seats } = requestedSchema.properties;
+        return [message, code.default, seats.default];
+      });
+      expect(shown).toEqual([
+        ['Your code?', undefined, undefined],
+        ['Your code?\n\nPlease correct your answer:\n- code: has expired', 'old', 2],
+        [expect.stringMatching(/answer:\n- seats: [^\n]+$/), 'new', undefined],
+      ]);
+    });
+
+    it('is asked three times at most, and only once of a client that breaks the protocol', async () => {
+      handler = askName;
+      for (const [reply, times] of [
+        [accept({}), 3],
+        [{ action: 'yes' }, 1],
+      ] as const) {
+        const onElicit = jest.fn((): any => reply);
+        const client = await createTestClient(live.app.app, { era: 'legacy', onElicit });
+        await expect(client.callTool('run')).rejects.toMatchObject({ code: -32602 });
+        expect(onElicit).toHaveBeenCalledTimes(times);
+      }
+    });
+
     it('is a failure for the model when the client answers with an error', async () => {
       const { wire, stream, id } = await asked();
       await wire.post({ id, error: { code: -1, message: 'No screen.' } });

@@ -1,10 +1,10 @@
-import { ForbiddenException } from '@nestjs/common';
+import { ForbiddenException, NotFoundException } from '@nestjs/common';
 import { type McpContext, McpToolError } from 'nest-mcp-server';
 import { ADAPTERS, ERAS } from '../../support/app.js';
 import { aborted } from '../../support/deferred.js';
 import { Wire, type WireResponse } from '../../support/wire.js';
-import { AUTH, bearer } from './live.fixture.js';
-import { openNotices, startLive, useLive } from './setup.js';
+import { askName, AUTH, bearer } from './live.fixture.js';
+import { CAPABLE, openNotices, startLive, useLive } from './setup.js';
 
 const SUBSCRIPTION = 'io.modelcontextprotocol/subscriptionId';
 const END = 'notes://end';
@@ -26,8 +26,19 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     limits: { subscriptions: 5 },
   });
 
+  const reads: string[] = [];
+
   beforeAll(() => {
     const { server } = live.app;
+    server.addResource({ uri: 'mail://{owner}/{how}' }, ({ owner, how }, ctx) => {
+      reads.push(`${ctx.method} ${ctx.name}`);
+      if (owner === ctx.principal?.subject) return 'Dear Ada';
+      if (how === 'asks') return askName(ctx);
+      if (how === 'crash') throw new Error('The database is down.');
+      if (how === '403') throw new ForbiddenException('Not yours.');
+      if (how === '404') throw new NotFoundException();
+      return undefined;
+    });
     server.addResource({ uri: 'vault://plans', scopes: ['secrets'] }, () => '');
     server.addResource(
       { uri: 'staff://rota', visible: (who) => !!who?.scopes.includes('staff') },
@@ -77,6 +88,29 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       const insider = await open('bob//staff', 'staff://rota');
       live.app.server.notifyResourceUpdated('staff://rota');
       expect(await Promise.all([outsider, insider].map(heardOn))).toEqual([[], ['staff://rota']]);
+    });
+
+    it('does not hear of a resource whose handler refuses it, and neither does the hook', async () => {
+      const uris = ['403', '404', 'none', 'asks'].map((how) => `mail://ada/${how}`);
+      const outsider = await open('bob', ...uris);
+      const calls = [...hooks.onListen.mock.calls, ...hooks.onSubscribe.mock.calls];
+      expect(JSON.stringify(calls.map(([params]) => params))).toMatch(/^(?!.*mail).*notes/);
+      const owner = await open('ada', ...uris);
+      for (const uri of uris) live.app.server.notifyResourceUpdated(uri);
+      expect(await Promise.all([outsider, owner].map(heardOn))).toEqual([[], uris]);
+    });
+
+    it('is told if the resource could not be read, which runs once and as a read', async () => {
+      const uri = 'mail://ada/crash';
+      const wire = await live.connect(era, bearer('bob'));
+      reads.length = 0;
+      const { status, error } = await (era === 'legacy'
+        ? wire.request('resources/subscribe', { uri })
+        : wire.request('subscriptions/listen', {
+            notifications: { resourceSubscriptions: [uri] },
+          }));
+      expect([status, error.message]).toEqual([500, expect.stringContaining('Reference')]);
+      expect(reads).toEqual([`resources/read ${uri}`]);
     });
 
     it('needs the scopes of the resource before any hook runs', async () => {
@@ -199,6 +233,34 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
         ctx.principal.subject,
       ]);
       expect(seen).toEqual([[{ uri: 'notes://1' }, 'ada']]);
+    });
+
+    it('is told why it may not subscribe', async () => {
+      const wire = await live.connect('legacy', { ...CAPABLE, ...bearer('bob') });
+      const reasons: string[] = [];
+      for (const how of ['403', '404', 'asks']) {
+        const { error } = await wire.request('resources/subscribe', { uri: `mail://ada/${how}` });
+        reasons.push(error.message);
+      }
+      expect(reasons).toEqual([
+        'Not yours.',
+        'Resource not found: "mail://ada/404".',
+        "This resource asks for input, so it can't be subscribed to.",
+      ]);
+    });
+
+    it('hears on a new stream only what the handler gives to that stream’s caller', async () => {
+      const wire = await live.connect('legacy');
+      const uri = 'mail://ada/403';
+      (await openNotices(withToken(wire, 'ada'), [uri, END])).drop();
+      for (const [token, heard] of [
+        ['bob', []],
+        ['ada', [uri]],
+      ] as const) {
+        const stream = await withToken(wire, token).get();
+        live.app.server.notifyResourceUpdated(uri);
+        expect(await heardOn(stream)).toEqual(heard);
+      }
     });
 
     it('changes nothing when a hook throws', async () => {

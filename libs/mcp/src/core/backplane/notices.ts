@@ -1,9 +1,10 @@
-import type { CoreEvents, EventBus } from './bus.js';
+import type { Call } from '../call/call.js';
+import { SetMap } from '../call/set-map.js';
+import { LIST_KINDS, type McpListKind } from '../catalog/catalog.js';
 import { Meta } from '../protocol/client.js';
 import type { JsonObject } from '../protocol/json.js';
-import { notificationText, type RequestId } from '../protocol/message.js';
-import { LIST_KINDS, type McpListKind } from '../catalog/catalog.js';
-import { SetMap } from '../call/set-map.js';
+import { notificationText } from '../protocol/message.js';
+import type { CoreEvents, EventBus } from './bus.js';
 
 /** Changes to one list within this time give one notice. */
 const BURST_MS = 25;
@@ -11,53 +12,47 @@ const BURST_MS = 25;
 export const listTopic = (kind: McpListKind): string => `list ${kind}`;
 export const resourceTopic = (uri: string): string => `resource ${uri}`;
 
+/** The URIs or ids in those of the topics that `topicOf` makes. */
+export function subjectsIn(topics: Iterable<string>, topicOf: (id: string) => string): string[] {
+  const prefix = topicOf('');
+  const own = [...topics].filter((topic) => topic.startsWith(prefix));
+  return own.map((topic) => topic.slice(prefix.length));
+}
+
 /** An open stream, and what it wants to hear. */
 export class Subscriber {
   readonly topics = new Set<string>();
-  /** What ends a notice's `_meta`, on a stream that has a subscription id. */
-  readonly #tail: string | undefined;
-  #tenant: string | undefined;
+  tenant: string | undefined;
 
   constructor(
-    private readonly send: (text: string) => void,
-    tenant: string | undefined,
-    subscriptionId?: RequestId,
+    private readonly call: Call,
+    private readonly byTopic: SetMap<string, Subscriber>,
   ) {
-    this.#tenant = tenant;
-    if (subscriptionId === undefined) return;
-    this.#tail = `"${Meta.SubscriptionId}":${JSON.stringify(subscriptionId)}}}}`;
+    this.tenant = call.tenant;
+    call.onStop(() => this.unfollow());
   }
 
-  get tenant(): string | undefined {
-    return this.#tenant;
+  follow(topics: Iterable<string>): void {
+    for (const topic of topics) {
+      this.topics.add(topic);
+      this.byTopic.add(topic, this);
+    }
   }
 
-  moveTo(tenant: string): void {
-    this.#tenant = tenant;
+  unfollow(topics: Iterable<string> = this.topics): void {
+    for (const topic of topics) {
+      this.topics.delete(topic);
+      this.byTopic.delete(topic, this);
+    }
   }
 
-  deliver({ text, head }: Notice): void {
-    this.send(this.#tail ? head + this.#tail : text);
+  /** A stream that a request opened, as in the modern era, names that request in each notice. */
+  deliver(method: string, params: JsonObject = {}): void {
+    const { message, exchange } = this.call;
+    const { id } = message;
+    const _meta = id === undefined ? id : { ...Object(params._meta), [Meta.SubscriptionId]: id };
+    exchange.channel.send({ kind: 'notice', text: notificationText(method, { ...params, _meta }) });
   }
-}
-
-/** A notification, serialized once for all subscribers. `head` ends inside its `_meta`. */
-interface Notice {
-  readonly text: string;
-  readonly head: string;
-}
-
-export function notice(method: string, { _meta, ...params }: JsonObject = {}): Notice {
-  const text = notificationText(method, { ...params, _meta });
-  const head = _meta
-    ? withoutClosingBrace(text.slice(0, -2))
-    : `${withoutClosingBrace(text.slice(0, -1))}"_meta":{`;
-  return { text, head };
-}
-
-/** Opens the object that ends `json` again, so that another member can follow. */
-function withoutClosingBrace(json: string): string {
-  return json.endsWith('{}') ? json.slice(0, -1) : `${json.slice(0, -1)},`;
 }
 
 /** Delivers change notices to the streams that this process holds. */
@@ -75,34 +70,23 @@ export class Notices {
     });
   }
 
-  add(subscriber: Subscriber, topic: string): void {
-    subscriber.topics.add(topic);
-    this.#byTopic.add(topic, subscriber);
-  }
-
-  remove(subscriber: Subscriber, topics: Iterable<string> = subscriber.topics): void {
-    for (const topic of topics) {
-      subscriber.topics.delete(topic);
-      this.#byTopic.delete(topic, subscriber);
-    }
+  /** A subscriber on the call's stream, which leaves when the call stops. */
+  subscriberOn(call: Call): Subscriber {
+    if (call.reason) throw call.reason;
+    return new Subscriber(call, this.#byTopic);
   }
 
   has(topic: string): boolean {
     return this.#byTopic.has(topic);
   }
 
-  /** The URIs or ids that someone here listens for. */
-  watched(topicOf: (subject: string) => string): string[] {
-    const prefix = topicOf('');
-    const topics = [...this.#byTopic.keys()].filter((topic) => topic.startsWith(prefix));
-    return topics.map((topic) => topic.slice(prefix.length));
+  subscribersOf(topic: string): ReadonlySet<Subscriber> {
+    return this.#byTopic.of(topic);
   }
 
-  /** With a `tenant`, only that tenant's subscribers hear of it. */
-  deliver(topic: string, message: Notice, tenant?: string): void {
-    for (const subscriber of this.#byTopic.of(topic)) {
-      if (tenant === undefined || subscriber.tenant === tenant) subscriber.deliver(message);
-    }
+  /** The URIs or ids that someone here listens for. */
+  watched(topicOf: (subject: string) => string): string[] {
+    return subjectsIn(this.#byTopic.keys(), topicOf);
   }
 
   listChanged(kind: McpListKind, tenant?: string): void {
@@ -111,9 +95,9 @@ export class Notices {
     const tenants = new Set([tenant]);
     const flush = (): void => {
       this.#bursts.delete(kind);
-      const message = notice(`notifications/${kind}/list_changed`);
-      for (const subscriber of this.#byTopic.of(topic)) {
-        if (tenants.has(undefined) || tenants.has(subscriber.tenant)) subscriber.deliver(message);
+      for (const each of this.subscribersOf(topic)) {
+        const hears = tenants.has(undefined) || tenants.has(each.tenant);
+        if (hears) each.deliver(`notifications/${kind}/list_changed`);
       }
     };
     this.#bursts.set(kind, tenants);
@@ -121,8 +105,9 @@ export class Notices {
   }
 
   #resourceUpdated(uri: string, tenant?: string): void {
-    const topic = resourceTopic(uri);
-    if (!this.has(topic)) return;
-    this.deliver(topic, notice('notifications/resources/updated', { uri }), tenant);
+    for (const each of this.subscribersOf(resourceTopic(uri))) {
+      const hears = tenant === undefined || each.tenant === tenant;
+      if (hears) each.deliver('notifications/resources/updated', { uri });
+    }
   }
 }

@@ -113,12 +113,9 @@ export class CallContext extends McpContext {
   }
 
   memo<T>(key: string, work: () => T | Promise<T>): Promise<T> {
-    return this.#withInput(async (input) => {
+    return this.#withInput((input) => {
       if (this.#call.reason) throw this.#call.reason;
-      const memo = await input.memo(key, async () => ({ value: await work() }));
-      // A copy through JSON in every round and era, so that the first round is like the rest.
-      const copy: { value: T } = JSON.parse(JSON.stringify(memo));
-      return copy.value;
+      return input.memo(key, work);
     });
   }
 

@@ -66,6 +66,8 @@ export interface EraHooks extends AppHooks {
 export class Call implements Invoker {
   readonly login: Login;
   readonly credentials: Credentials | undefined;
+  /** The async context from which the guards of the entries that are used have started. */
+  scopeBeforeEntries: AsyncScope | undefined;
   #over = false;
   #listening = false;
   #muted = false;

@@ -13,6 +13,36 @@ import type { InputSchema, McpSchema, SchemaOptions, Verdict } from '../schema/s
 const FORM_DEPTH = 2;
 const FORM_VALUES = 1000;
 
+/** Something that a handler asks of the client. */
+export interface Question<T> {
+  readonly method: string;
+  readonly params: JsonObject;
+  readonly needs: readonly Capability[];
+  read(answer: unknown): MaybePromise<Verdict<T>>;
+}
+
+/** How a running handler gets input: live, or by running again with the answers. */
+export abstract class InputStrategy {
+  /** Rejects if the handler is being unwound, which holds even if it returns. */
+  unfinished: Promise<never> | undefined;
+  /** The JSON of each memo. Its value is boxed as `{ value }`, because `undefined` is a value too. */
+  protected memos: Map<string, Promise<string>> | undefined;
+
+  abstract ask<T>(key: string, question: Question<T>): Promise<T>;
+
+  /** Gives a copy through JSON in every round and era, so that the first round is like the rest. */
+  async memo<T>(key: string, work: () => T | Promise<T>): Promise<T> {
+    const memos = (this.memos ??= new Map<string, Promise<string>>());
+    const run = async (): Promise<string> => JSON.stringify({ value: await work() });
+    const json = memos.get(key) ?? run();
+    memos.set(key, json);
+    json.catch(() => memos.delete(key));
+    return JSON.parse(await json).value;
+  }
+
+  async detach(): Promise<void> {}
+}
+
 export type ElicitRequest = { message: string; schema?: McpSchema; url?: string };
 
 export function elicitationQuestion(
@@ -106,26 +136,4 @@ function isSamplingContent(value: unknown): boolean {
 
 function isRoot(value: unknown): value is McpRoot {
   return isObject(value) && typeof value.uri === 'string';
-}
-
-/** Something that a handler asks of the client. */
-export interface Question<T> {
-  readonly method: string;
-  readonly params: JsonObject;
-  readonly needs: readonly Capability[];
-  read(answer: unknown): MaybePromise<Verdict<T>>;
-}
-
-/** How a running handler gets input: live, or by running again with the answers. */
-export interface InputStrategy {
-  ask<T>(key: string, question: Question<T>): Promise<T>;
-  memo(key: string, work: () => Promise<Memo>): Promise<Memo>;
-  detach(): Promise<void>;
-  /** Rejects if the handler is being unwound, which holds even if it returns. */
-  readonly unfinished?: Promise<never>;
-}
-
-/** The JSON value of a piece of work. It is boxed because `undefined` is a value too. */
-export interface Memo {
-  readonly value?: unknown;
 }

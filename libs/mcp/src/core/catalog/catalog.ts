@@ -24,6 +24,9 @@ export type McpListKind = 'tools' | 'resources' | 'prompts';
 
 export const LIST_KINDS: readonly McpListKind[] = ['tools', 'resources', 'prompts'];
 
+/** What a server advertises as a capability once it has any. */
+export type Offer = McpListKind | 'completions';
+
 export interface FoundResource {
   readonly entry: ResourceEntry;
   readonly variables: UriVariables;
@@ -163,7 +166,7 @@ export class Catalog {
     return this.#templatesByText.get(uri) ?? this.resources.get(normalize(uri));
   }
 
-  offers(capability: McpListKind | 'completions'): boolean {
+  offers(capability: Offer): boolean {
     switch (capability) {
       case 'resources':
         return this.resources.size + this.templates.size > 0;

@@ -1,7 +1,7 @@
 import type { Call } from '../call/call.js';
 import { tryGuards } from '../call/guards.js';
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
-import type { AnyList, Catalog, FoundResource, McpListKind } from './catalog.js';
+import type { AnyList, Catalog, FoundResource } from './catalog.js';
 import { Listing, type EntryList, type ListVariant } from './entry-list.js';
 import type { Entry } from './entry.js';
 import { ProvidedTools } from './provided-tools.js';
@@ -110,11 +110,6 @@ export class CatalogView {
 
   findDeclaredResource(uri: string): ResourceEntry | undefined {
     return this.#ifSeen(this.catalog.findDeclaredResource(uri));
-  }
-
-  /** Whether the server has anything of this kind, be it hidden from this request or not. */
-  offers(capability: McpListKind | 'completions'): boolean {
-    return this.catalog.offers(capability);
   }
 
   /** The entries that `listGuards` keep out of this caller's lists. */

@@ -1,7 +1,7 @@
 import type { Call, EraHooks, Negotiated } from '../call/call.js';
 import type { Exchange } from '../call/exchange.js';
 import { EMPTY, type MethodResult } from '../call/plan.js';
-import type { CatalogView } from '../catalog/view.js';
+import type { Catalog, Offer } from '../catalog/catalog.js';
 import { complete } from '../methods/completion.js';
 import { listEntries, type Method, type MethodTable } from '../methods/method.js';
 import type { ServerOptions } from '../methods/options.js';
@@ -44,24 +44,27 @@ export interface EraExtension {
   readonly nameParams?: NameParams;
 }
 
-/** What each era makes of the methods that both have. */
-interface EraWrappers {
+/** What an era makes of the methods that both have, and its own. */
+interface EraMethods {
   /** Lets the method's handler ask for input. */
   readonly asking: (method: Method) => Method;
   /** Decides what the method does while the server has nothing of its kind. */
-  readonly offering: (capability: Parameters<CatalogView['offers']>[0], method: Method) => Method;
+  readonly offering: (capability: Offer, method: Method) => Method;
+  readonly own: MethodTable;
 }
 
-export function sharedMethods(
+/** An era's methods, with those that the extensions add to it. None may replace another. */
+export function methodsOf(
   runtime: Runtime,
   runTool: ToolRunner,
-  { asking, offering }: EraWrappers,
-): MethodTable {
-  const { catalog, limits, scopes, cacheHints, options } = runtime;
-  return {
+  { asking, offering, own }: EraMethods,
+  added: readonly (MethodTable | undefined)[],
+): Map<string, Method> {
+  const { catalog, limits, cacheHints, options } = runtime;
+  const shared: MethodTable = {
     'tools/list': offering('tools', listEntries(catalog.tools, cacheHints)),
     'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
-    'resources/list': offering('resources', listResources(scopes, cacheHints)),
+    'resources/list': offering('resources', listResources(runtime)),
     'resources/templates/list': offering('resources', listEntries(catalog.templates, cacheHints)),
     'resources/read': asking(readResource(limits, cacheHints)),
     'prompts/list': offering('prompts', listEntries(catalog.prompts, cacheHints)),
@@ -69,17 +72,9 @@ export function sharedMethods(
     'completion/complete': offering('completions', complete(limits)),
     'notifications/cancelled': cancel(runtime),
   };
-}
-
-/** An era's own methods, and those that the extensions add to it. None may replace another. */
-export function methodsOf(
-  era: McpEra,
-  own: MethodTable,
-  extensions: readonly EraExtension[],
-): Map<string, Method> {
-  const methods = new Map(Object.entries(own));
-  for (const [name, method] of extensions.flatMap((each) =>
-    Object.entries(each.methods?.[era] ?? {}),
+  const methods = new Map<string, Method>();
+  for (const [name, method] of [shared, own, ...added].flatMap((each) =>
+    Object.entries(each ?? {}),
   )) {
     if (methods.has(name)) throw new Error(`The method "${name}" is defined twice.`);
     methods.set(name, method);
@@ -129,18 +124,18 @@ export function serverInfo(options: ServerOptions): JsonObject {
 
 /** The capabilities follow from what the server has. `added` are those of its extensions. */
 export function capabilities(
-  view: CatalogView,
+  catalog: Catalog,
   can: { listChanged: boolean; subscribe: boolean; log: boolean },
   added: readonly (JsonObject | undefined)[],
 ): JsonObject {
   const changes = can.listChanged ? { listChanged: true } : {};
   const all: JsonObject = {
-    ...(view.offers('tools') && { tools: changes }),
-    ...(view.offers('prompts') && { prompts: changes }),
-    ...(view.offers('resources') && {
+    ...(catalog.offers('tools') && { tools: changes }),
+    ...(catalog.offers('prompts') && { prompts: changes }),
+    ...(catalog.offers('resources') && {
       resources: { ...changes, ...(can.subscribe && { subscribe: true }) },
     }),
-    ...(view.offers('completions') && { completions: {} }),
+    ...(catalog.offers('completions') && { completions: {} }),
     ...(can.log && { logging: {} }),
   };
   for (const [name, value] of added.flatMap((each) => Object.entries(each ?? {}))) {

@@ -5,15 +5,14 @@ import { isObject, type JsonObject } from '../protocol/json.js';
 import type { ResourceEntry } from '../catalog/resource-entry.js';
 import { toJson } from '../schema/output/to-json.js';
 import { orProtocolError, runCallback } from './run-handler.js';
-import type { CacheHints } from './cache-hints.js';
+import type { Runtime } from './runtime.js';
 import { tryGuards } from '../call/guards.js';
 import type { Method } from './method.js';
-import type { ScopePolicy } from '../catalog/scope-policy.js';
 import { currentScope, inScope } from '../call/binding.js';
 
 const hasList = (entry: ResourceEntry): unknown => entry.list;
 
-export function listResources(scopes: ScopePolicy, cacheHints: CacheHints): Method {
+export function listResources({ scopes, cacheHints }: Runtime): Method {
   return (call, view) => ({
     async run() {
       const { resources, templates } = view.catalog;

@@ -1,3 +1,7 @@
+import { inScope, type Permit } from '../call/binding.js';
+import type { Call } from '../call/call.js';
+import { tryGuards } from '../call/guards.js';
+import type { ScopePolicy } from '../catalog/scope-policy.js';
 import type { Limits } from '../call/limits.js';
 import { clientFailure } from '../call/failure.js';
 import { checkAndDropNulls } from '../protocol/content-rules.js';
@@ -15,10 +19,12 @@ import { textOf } from './tool-result.js';
 import type { CatalogView } from '../catalog/view.js';
 
 /** A resource, with what its guards will see. */
-interface ResourceUse {
+export interface ResourceUse {
+  readonly uri: string;
   readonly entry: ResourceEntry;
   readonly body: JsonObject;
   readonly params: JsonObject;
+  isolation?: 'one-of-many';
 }
 
 export function readResource(limits: Limits, cacheHints: CacheHints): Method {
@@ -62,7 +68,17 @@ export function resourceUse(
   if (!found) return undefined;
   const { entry, variables } = found;
   const body = convertedArguments(entry, variables, limits) ?? { ...variables };
-  return { entry, params: variables, body };
+  return { uri, entry, params: variables, body };
+}
+
+/** Asks a resource's scopes and guards for a verdict without which the request can go on. */
+export async function permitFor(
+  call: Call,
+  { entry, body, params }: Omit<ResourceUse, 'uri'>,
+  scopes: ScopePolicy,
+): Promise<Permit | undefined> {
+  if (scopes.refusal(call.exchange, entry.scopes)) return undefined;
+  return inScope(call.scope, () => tryGuards(call, entry.binding, { body, params }));
 }
 
 export function notFound(uri: string, detail?: string): McpProtocolError {

@@ -98,5 +98,5 @@ export function runHandler(
     const verdict = await entry.input.validate(args);
     if (verdict.ok) return invocation.invoke(verdict.value);
     throw invalidParams(`Invalid arguments:\n${listProblems(verdict.problems, limits.problems)}`);
-  });
+  }, invocation.context);
 }

@@ -32,11 +32,17 @@ export function pick(source: JsonObject, keys: readonly string[]): JsonObject {
 
 /** The same text for equal values, whatever the order of their keys. */
 export function canonicalJson(value: unknown): string {
-  return JSON.stringify(value, (_key, item: unknown) =>
-    isObject(item)
-      ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : item,
-  );
+  return JSON.stringify(withSortedKeys(value));
+}
+
+/** A replacer would do the same, in up to three times as long. */
+function withSortedKeys(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withSortedKeys);
+  if (!isObject(value)) return value;
+  if (typeof value.toJSON === 'function') return withSortedKeys(value.toJSON());
+  const sorted: JsonObject = Object.hasOwn(value, '__proto__') ? Object.create(null) : {};
+  for (const key of Object.keys(value).sort()) sorted[key] = withSortedKeys(value[key]);
+  return sorted;
 }
 
 /** A client's text, cut short and escaped, for a message or a log line. */

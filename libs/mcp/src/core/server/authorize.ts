@@ -110,6 +110,7 @@ async function checkUses(
   if (needed.length > 0) scopes.check(call.exchange, needed);
   // Each entry's guards start from this scope, so none sees a store that another entry's entered.
   const scope = call.scope ?? (uses.length > 1 ? currentScope() : undefined);
+  call.scopeBeforeEntries = scope;
   let invocation: Invocation | undefined;
   for (const use of uses) {
     const permit = await inScope(scope, () => runGuards(call, use.entry.binding, use));

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
-import { notice, type Subscriber } from '../../core/backplane/notices.js';
+import type { Subscriber } from '../../core/backplane/notices.js';
 import type { Call } from '../../core/call/call.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { after } from '../../core/call/timers.js';
@@ -84,9 +84,9 @@ export class TaskMethods {
         const memory = new ByteAccount(budget, holderOf(task));
         if (!memory.setSize(detailBytesOf(task))) continue;
         const detail = await this.tasks.detailOf(task).finally(() => memory.give());
-        const status = notice('notifications/tasks', detail);
-        if (!subscriber) notices.deliver(topic, status);
-        else if (isWanted()) subscriber.deliver(status);
+        for (const each of notices.subscribersOf(topic)) {
+          if (!subscriber || each === subscriber) each.deliver('notifications/tasks', detail);
+        }
         return;
       }
     };

@@ -12,19 +12,16 @@ import {
   methodsOf,
   nameParamsOf,
   serverInfo,
-  sharedMethods,
   unsupportedVersion,
 } from '../era.js';
-import { LiveQuestions } from './live-questions.js';
+import { liveQuestions } from './live-questions.js';
 import type { Method, MethodTable } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
-import { ResumableStreams } from './resumable-streams.js';
 import { Resumption } from './resumption.js';
 import { SessionRecords } from './session-records.js';
-import { Sessions } from './sessions.js';
+import { type KeptCapability, Sessions } from './sessions.js';
 import { requireStream } from '../open-stream.js';
-import { SessionStreams } from './session-streams.js';
-import type { KeptCapability } from './session-id.js';
+import { sessionStreams, subscriptionMethods } from './session-streams.js';
 import type { ToolRunner } from '../../methods/tools.js';
 import type { ServerOptions } from '../../methods/options.js';
 import { readClient } from '../../protocol/client.js';
@@ -69,37 +66,33 @@ export function legacyEra(
     records,
     extensions.flatMap((each) => each.sessionCapability ?? []),
   );
-  const streams = new SessionStreams(runtime, records);
-  const questions = new LiveQuestions(runtime, records);
-  const resumable = new ResumableStreams(runtime);
+  const openNotices = sessionStreams(runtime, records);
+  const { asking, takeResponse } = liveQuestions(runtime, records);
   const resumption = new Resumption(runtime);
   // With no session, nothing is known of a legacy client's capabilities.
   const since = options.serverless ? `, and protocol version ${MODERN.id}` : '';
   const own: MethodTable = {
-    ...sharedMethods(runtime, runTool, {
-      asking: (method) => questions.allow(method),
-      // Clients probe every list, whatever was advertised.
-      offering: (_capability, method) => method,
-    }),
     initialize: initialize(options, sessions, extensions),
     ping: () => ({ run: () => EMPTY }),
-    'resources/subscribe': streams.subscribe,
-    'resources/unsubscribe': streams.unsubscribe,
+    ...subscriptionMethods(runtime, records),
     'logging/setLevel': setLogLevel(options, records),
     'notifications/canceled': cancel(runtime),
     'notifications/progress': takeProgress(options),
   };
+  // Clients probe every list, whatever was advertised.
+  const offering = (_capability: unknown, method: Method): Method => method;
+  const added = extensions.map((each) => each.methods?.legacy);
 
   return {
     hooks: {
       ...runtime.appHooks,
       nameParams: nameParamsOf(extensions),
-      streamFor: (call) => resumable.streamFor(call),
+      streamFor: (call) => resumption.streamFor(call),
       lacks: ({ name }) => new McpToolError(`This needs a client that supports ${name}${since}.`),
     },
-    methods: methodsOf('legacy', own, extensions),
+    methods: methodsOf(runtime, runTool, { asking, offering, own }, added),
     unknownMethod: methodNotFound(200),
-    takeResponse: questions.receive,
+    takeResponse,
     read: (message, exchange) => negotiate(message, exchange, options, sessions),
     admit: (call) => call.negotiated.session && sessions.admit(call, call.negotiated.session),
     encode: resultJson,
@@ -110,11 +103,11 @@ export function legacyEra(
       const lastEventId = headerOf(call.exchange.headers, 'last-event-id');
       return lastEventId
         ? resumption.resume(call, session, lastEventId)
-        : streams.open(call, view, session);
+        : openNotices(call, view, session);
     },
     endSession(call) {
       const session = sessionOf(call.negotiated);
-      return { run: () => sessions.end(call, session).then(() => EMPTY) };
+      return { run: () => records.end(call, session).then(() => EMPTY) };
     },
   };
 }
@@ -178,8 +171,7 @@ function initialize(
       if (call.exchange.inBatch) throw new Refusal(400, '"initialize" cannot be part of a batch.');
       stringParam(params, 'protocolVersion');
       const client = readClient(params.clientInfo, objectParam(params, 'capabilities'));
-      const hasSession =
-        !isServerless(options, call.exchange) && sessions.start(call, version, client);
+      const hasSession = !isServerless(options, call.exchange) && sessions.start(call, client);
       const can = {
         listChanged: hasSession,
         subscribe: hasSession && Boolean(onSubscribe),
@@ -189,7 +181,7 @@ function initialize(
         result: {
           protocolVersion: version.id,
           capabilities: capabilities(
-            view,
+            view.catalog,
             can,
             extensions.map((each) => each.capabilities?.('legacy')),
           ),

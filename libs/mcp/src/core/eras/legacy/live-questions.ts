@@ -1,68 +1,62 @@
+import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
-import type { InputStrategy, Memo, Question } from '../../call/questions.js';
 import type { StreamEvent } from '../../call/exchange.js';
 import { EMPTY } from '../../call/plan.js';
-import type { Holder } from '../../limits/quota.js';
+import { InputStrategy, type Question } from '../../call/questions.js';
 import { SharedQuota } from '../../limits/shared-quota.js';
-import { McpToolError, Refusal } from '../../protocol/errors.js';
+import type { Method } from '../../methods/method.js';
+import type { Runtime } from '../../methods/runtime.js';
+import { McpToolError } from '../../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../../protocol/json.js';
 import { notificationText, requestText } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
-import type { Method } from '../../methods/method.js';
-import type { Runtime } from '../../methods/runtime.js';
-import { paramsFor } from './older-questions.js';
-import type { SessionRecords } from './session-records.js';
+import { listProblems } from '../../schema/problems.js';
 import { badAnswer } from '../era.js';
-import { Records } from '../../backplane/store.js';
+import { formAgain, paramsFor } from './question-params.js';
+import { isOverLimit, type SessionRecords } from './session-records.js';
 
 const QUESTION_ID = /^[\w-]{22}$/;
 /** Any client can send answers, so only those of a form's size are stored. */
 const MAX_STORED_LENGTH = 16_384;
+/** A client that fills in forms by itself may repeat its mistake for ever. */
+const MAX_TRIES = 3;
 
 const CALL_ENDED = new Error('The call ended before the client answered.');
 const INPUT_ENDED = 'This call needs input, and the client can send no more.';
 
-interface Waiter {
-  readonly session: string | undefined;
-  settle(response: JsonObject): void;
-}
+/** For each open question, by `<session>.<question>`, what takes the client's response. */
+type Waiters = Map<string, (response: JsonObject) => void>;
 
 /** Input in mid-call over a stream: a request goes down, and the handler waits for the response. */
-export class LiveQuestions {
-  readonly #waiters = new Map<string, Waiter>();
-  /** Answers that are stored for a replica that may be missing events just then. */
-  readonly #answers: Records<{ response: JsonObject }>;
-  readonly #slots: SharedQuota;
-  readonly #ttlMs: number;
+export function liveQuestions(
+  { limits, store, bus }: Runtime,
+  records: SessionRecords,
+): { asking: (method: Method) => Method; takeResponse: Method } {
+  const waiters: Waiters = new Map();
+  const ttlMs = 2 * limits.leaseMs;
+  // An answer is stored too, for a replica that may be missing events just then.
+  const answers = new Records<{ response: JsonObject }>(store, 'answer', () => ttlMs);
+  const quota = { limit: 'inFlight', unit: 'stored answers', max: limits.inFlight };
+  const slots = new SharedQuota(store, 'answer', quota);
 
-  constructor(
-    private readonly runtime: Pick<Runtime, 'limits' | 'store' | 'bus'>,
-    private readonly records: SessionRecords,
-  ) {
-    const quota = { limit: 'inFlight', unit: 'stored answers', max: runtime.limits.inFlight };
-    this.#slots = new SharedQuota(runtime.store, 'answer', quota);
-    this.#ttlMs = 2 * runtime.limits.leaseMs;
-    this.#answers = new Records(runtime.store, 'answer', () => this.#ttlMs);
-    runtime.bus.on('answered', ({ session, response }) => this.#settle(session, response));
-    runtime.bus.on('gap', () => {
-      for (const [id, { session }] of this.#waiters) {
-        if (!session) continue;
-        this.#answers.read(`${session}.${id}`).then(
-          (found) => found && this.#settle(session, found.response),
-          () => {},
-        );
-      }
-    });
-  }
+  bus.on('answered', ({ session, response }) => {
+    waiters.get(`${session}.${String(response.id)}`)?.(response);
+  });
+  bus.on('gap', () => {
+    for (const [key, settle] of waiters) {
+      const stored = answers.read(key).catch(() => undefined);
+      void stored.then((found) => found && settle(found.response));
+    }
+  });
 
-  /** Lets a method's handler ask for input. */
-  allow(method: Method): Method {
-    return (call, view) => {
+  const asking =
+    (method: Method): Method =>
+    (call, view) => {
       const plan = method(call, view);
       return {
         ...plan,
-        run: async (invocation) => {
-          const input = new LiveInput(call, this.#waiters, this.runtime.limits.problems);
+        async run(invocation) {
+          const input = new LiveInput(call, waiters, limits.problems);
           call.allowInput(input);
           try {
             return await plan.run(invocation);
@@ -72,104 +66,93 @@ export class LiveQuestions {
         },
       };
     };
-  }
 
   /** Takes a client's response to whichever replica waits for it. */
-  readonly receive: Method = (call) => ({
-    run: async () => {
-      const [session, response] = [call.negotiated.session, call.message.params];
-      if (session && !this.#settle(session.id, response))
-        await this.#relay(session.id, response, this.records.holderOf(call, session));
+  const takeResponse: Method = (call) => ({
+    async run() {
+      const [{ session }, response] = [call.negotiated, call.message.params];
+      if (!session || typeof response.id !== 'string' || !QUESTION_ID.test(response.id)) {
+        return EMPTY;
+      }
+      const key = `${session.id}.${response.id}`;
+      const settle = waiters.get(key);
+      settle?.(response);
+      if (settle || !store.backplane.shared) return EMPTY;
+      try {
+        if (JSON.stringify(response).length <= MAX_STORED_LENGTH) {
+          await slots.acquireSlot(records.holderOf(call, session), key, ttlMs);
+          await answers.write(key, { response });
+        }
+      } catch (error) {
+        // An answer beyond its sender's share is passed on all the same, but with no stored copy.
+        if (!isOverLimit(error)) throw error;
+      }
+      await bus.emit('answered', { session: session.id, response });
       return EMPTY;
     },
   });
 
-  async #relay(session: string, response: JsonObject, holder: Holder): Promise<void> {
-    const { store, bus } = this.runtime;
-    const { id } = response;
-    if (!store.backplane.shared || typeof id !== 'string' || !QUESTION_ID.test(id)) return;
-    const key = `${session}.${id}`;
-    try {
-      if (JSON.stringify(response).length <= MAX_STORED_LENGTH) {
-        await this.#slots.acquireSlot(holder, key, this.#ttlMs);
-        await this.#answers.write(key, { response });
-      }
-    } catch (error) {
-      // An answer beyond its sender's share is passed on all the same, but with no stored copy.
-      if (!(error instanceof Refusal && error.details.limit)) throw error;
-    }
-    await bus.emit('answered', { session, response });
-  }
-
-  #settle(session: string, response: JsonObject): boolean {
-    const waiter = typeof response.id === 'string' ? this.#waiters.get(response.id) : undefined;
-    if (waiter?.session !== session) return false;
-    waiter.settle(response);
-    return true;
-  }
+  return { asking, takeResponse };
 }
 
-class LiveInput implements InputStrategy {
-  #memos: Map<string, Promise<Memo>> | undefined;
+class LiveInput extends InputStrategy {
   /** For each open question, how to give up on it. */
   #open: Set<(reason: Error) => void> | undefined;
   #ended: Error | undefined;
 
   constructor(
     private readonly call: Call,
-    private readonly waiters: Map<string, Waiter>,
+    private readonly waiters: Waiters,
     private readonly maxProblems: number,
-  ) {}
+  ) {
+    super();
+  }
 
+  /** The client can't check every rule of a form, nor resend an answer, so its user is asked again. */
   async ask<T>(key: string, question: Question<T>): Promise<T> {
-    const { error, result } = await this.#request(question);
-    if (isObject(error)) {
-      const reason = typeof error.message === 'string' ? error.message : '';
-      throw new McpToolError(`The client could not answer ${quote(key)}: ${quote(reason)}`);
+    for (let tries = 1, { params } = question; ; tries++) {
+      const { error, result } = await this.#request({ ...question, params });
+      if (isObject(error)) {
+        const reason = typeof error.message === 'string' ? error.message : '';
+        throw new McpToolError(`The client could not answer ${quote(key)}: ${quote(reason)}`);
+      }
+      const verdict = await question.read(result);
+      if (verdict.ok) return verdict.value;
+      const content = isObject(result) && result.action === 'accept' && (result.content ?? {});
+      if (params.mode !== 'form' || !isObject(content) || tries === MAX_TRIES) {
+        throw badAnswer(key, verdict.problems, this.maxProblems);
+      }
+      const problems = listProblems(verdict.problems, this.maxProblems);
+      params = formAgain(question.params, content, problems);
     }
-    const verdict = await question.read(result);
-    if (!verdict.ok) throw badAnswer(key, verdict.problems, this.maxProblems);
-    return verdict.value;
   }
-
-  memo(key: string, work: () => Promise<Memo>): Promise<Memo> {
-    const memos = (this.#memos ??= new Map<string, Promise<Memo>>());
-    const known = memos.get(key);
-    if (known) return known;
-    const memo = work();
-    memos.set(key, memo);
-    memo.catch(() => memos.delete(key));
-    return memo;
-  }
-
-  async detach(): Promise<void> {}
 
   end(reason: Error): void {
     this.#ended ??= reason;
-    for (const giveUp of this.#open ?? []) giveUp(reason);
+    this.#open?.forEach((giveUp) => giveUp(reason));
   }
 
   #request(question: Question<unknown>): Promise<JsonObject> {
     const { call, waiters } = this;
-    const { stream } = call;
+    const { stream, exchange, negotiated } = call;
     if (!this.#open) call.onStop((reason) => this.end(reason));
     const open = (this.#open ??= new Set());
     if (this.#ended) throw this.#ended;
-    if (!stream.reachable || call.exchange.channel.isBuffered) {
+    if (!stream.reachable || exchange.channel.isBuffered) {
       throw new McpToolError('This call needs input, and has no event stream to ask for it on.');
     }
-    const inputEnded = call.exchange.connection?.inputEnded;
+    const inputEnded = exchange.connection?.inputEnded;
     if (inputEnded?.aborted) throw new McpToolError(INPUT_ENDED);
-    const { method } = question;
-    const params = paramsFor(call.negotiated.version, question);
+    const params = paramsFor(negotiated.version, question);
     const id = randomId();
+    const key = `${negotiated.session?.id}.${id}`;
     const identity = params.mode === 'url' ? { elicitationId: id } : undefined;
-    const text = requestText(id, method, { ...params, ...identity });
+    const text = requestText(id, question.method, { ...params, ...identity });
     const event: StreamEvent = { kind: 'message', text };
 
     return new Promise((resolve, reject) => {
       const close = (): void => {
-        waiters.delete(id);
+        waiters.delete(key);
         open.delete(giveUp);
         inputEnded?.removeEventListener('abort', onInputEnded);
         stream.withdraw(event);
@@ -184,12 +167,9 @@ class LiveInput implements InputStrategy {
       const onInputEnded = (): void => giveUp(new McpToolError(INPUT_ENDED));
       inputEnded?.addEventListener('abort', onInputEnded);
       open.add(giveUp);
-      waiters.set(id, {
-        session: call.negotiated.session?.id,
-        settle(response) {
-          close();
-          resolve(response);
-        },
+      waiters.set(key, (response) => {
+        close();
+        resolve(response);
       });
       stream.send(event);
     });

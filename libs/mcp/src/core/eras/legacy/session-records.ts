@@ -8,150 +8,135 @@ import type { Runtime } from '../../methods/runtime.js';
 import { Refusal } from '../../protocol/errors.js';
 import type { McpLogLevel } from '../../protocol/log-level.js';
 import { digest } from '../../protocol/seal.js';
-import { checkSubscriptions } from '../open-stream.js';
+import { checkSubscriptions } from '../subscriptions.js';
 
 /** Forgetting that a session was renewed costs only an early renewal. */
 const REMEMBERED_RENEWALS = 20_000;
 /** A record of up to this size is covered by its slot. */
 const FREE_BYTES = 512;
 
-export interface Subscriptions {
-  readonly tenant?: string;
-  readonly uris: readonly string[];
+/** One kind of record that a session may have. Each record takes a slot. */
+interface Kind<T extends object> {
+  readonly records: Records<T>;
+  readonly slots: SharedQuota;
 }
 
 /** What sessions store: that one has ended, its log level and its subscriptions. */
 export class SessionRecords {
   /** How often a session that is in use has its records renewed. */
   readonly renewalMs: number;
-  readonly #ttlMs: number;
-  readonly #slots: Record<'ended' | 'level' | 'subscriptions', SharedQuota>;
+  readonly subscriptions: Kind<{ readonly tenant?: string; readonly uris: readonly string[] }>;
+  readonly #ended: Kind<{ expiresAt: number }>;
+  readonly #level: Kind<{ level: McpLogLevel }>;
   readonly #sizes: SharedQuota;
-  readonly #ended: Records<{ expiresAt: number }>;
-  readonly #levels: Records<{ level: McpLogLevel }>;
-  readonly #subscriptions: Records<Subscriptions>;
+  readonly #ttlMs: number;
   readonly #renewed = new Set<string>();
   #renewedUntil = 0;
 
-  constructor(
-    private readonly runtime: Pick<
-      Runtime,
-      'options' | 'limits' | 'store' | 'usage' | 'isProtected'
-    >,
-  ) {
+  constructor(private readonly runtime: Runtime) {
     const { store, limits, usage } = runtime;
     this.renewalMs = limits.idleSessionMs / 8;
     // The time between renewals is added, so that no record expires before it has been idle.
-    const ttlMs = Math.min(limits.sessionMs, limits.idleSessionMs + this.renewalMs);
-    this.#ttlMs = ttlMs;
+    this.#ttlMs = Math.min(limits.sessionMs, limits.idleSessionMs + this.renewalMs);
     // The delay is a guess, because a session may end at any time.
-    const retryAfterMs = Math.min(ttlMs, 60_000);
-    const slots = (kind: string): SharedQuota =>
-      new SharedQuota(store, kind, {
+    const retryAfterMs = Math.min(this.#ttlMs, 60_000);
+    const kind = <T extends object>(name: string, ttlOf: (record: T) => number): Kind<T> => ({
+      records: new Records(store, name, ttlOf),
+      slots: new SharedQuota(store, name, {
         limit: 'sessionRecords',
-        unit: `sessions with a stored "${kind}" record`,
+        unit: `sessions with a stored "${name}" record`,
         max: limits.sessionRecords,
         callerParts: 10,
         retryAfterMs,
-      });
-    this.#slots = {
-      ended: slots('ended'),
-      level: slots('level'),
-      subscriptions: slots('subscriptions'),
-    };
+      }),
+    });
+    // This record can't expire when idle, or the session would open again.
+    this.#ended = kind('ended', ({ expiresAt }) => expiresAt - Date.now());
+    this.#level = kind('level', () => this.#ttlMs);
+    // An empty record expires at once, which unlike a delete can't undo another writer's change.
+    this.subscriptions = kind('subscriptions', ({ uris }) => (uris.length > 0 ? this.#ttlMs : 1));
     this.#sizes = new SharedQuota(store, 'subscriptions', {
       limit: 'heldBytes',
       unit: 'bytes of stored subscriptions',
       max: limits.heldBytes / 4,
       retryAfterMs,
     });
+    const kinds = [this.#ended, this.#level, this.subscriptions];
     usage.offerLimit('sessionRecords', limits.sessionRecords, async () =>
-      Math.max(...(await Promise.all(Object.values(this.#slots).map((each) => each.countSlots())))),
-    );
-    this.#ended = new Records(store, 'ended', ({ expiresAt }) => expiresAt - Date.now());
-    this.#levels = new Records(store, 'level', () => ttlMs);
-    // An empty record expires at once, which unlike a delete can't undo another writer's change.
-    this.#subscriptions = new Records(store, 'subscriptions', ({ uris }) =>
-      uris.length > 0 ? ttlMs : 1,
+      Math.max(...(await Promise.all(kinds.map(({ slots }) => slots.countSlots())))),
     );
   }
 
   /** The token is checked on every request, so this check may be skipped while the store is down. */
   hasEnded(id: string): Promise<boolean> {
-    return this.#ended.has(id).catch(() => false);
+    return this.#ended.records.has(id).catch(() => false);
   }
 
-  /** This record can't expire when idle, or the session would open again. */
-  async markEnded(call: Call, session: Session): Promise<void> {
+  /** Ends a session on every replica, and frees what it had stored. */
+  async end(call: Call, session: Session): Promise<void> {
     const { id, expiresAt } = session;
-    await this.#slots.ended
-      .acquireSlot(this.holderOf(call, session), session.id, expiresAt - Date.now())
-      .catch((error) => {
-        const limit = error instanceof Refusal && error.details.limit;
-        if (!limit) throw error;
-        // The specification has 405 for a server that does not let a client end its session.
-        const message = 'No more sessions can be ended for now (limits.sessionRecords).';
-        throw new Refusal(405, message, { headers: { Allow: 'GET, POST' }, limit });
-      });
-    await this.#ended.write(id, { expiresAt });
-  }
-
-  /** Frees what an ended session had stored. */
-  async forget(call: Call, session: Session): Promise<void> {
-    const { onLogLevelSet, onSubscribe } = this.runtime.options;
+    const { options, bus } = this.runtime;
     const holder = this.holderOf(call, session);
-    if (onLogLevelSet) {
-      await this.#levels.delete(session.id);
-      await this.#slots.level.releaseSlot(holder, session.id);
-    }
-    if (!onSubscribe) return;
-    await this.#subscriptions.delete(session.id);
-    await this.#slots.subscriptions.releaseSlot(holder, session.id);
-    await this.#sizes.setSize(holder, session.id, 0, 0);
+    await this.#ended.slots.acquireSlot(holder, id, expiresAt - Date.now()).catch((error) => {
+      if (!isOverLimit(error)) throw error;
+      // The specification has 405 for a server that does not let a client end its session.
+      const message = 'No more sessions can be ended for now (limits.sessionRecords).';
+      throw new Refusal(405, message, { headers: { Allow: 'GET, POST' }, limit: 'sessionRecords' });
+    });
+    await this.#ended.records.write(id, { expiresAt });
+    bus.announce('session-ended', { session: id });
+    if (options.onSubscribe) await this.keepSubscriptions(call, session, () => false);
+    if (!options.onLogLevelSet) return;
+    await this.#level.records.delete(id);
+    await this.#level.slots.releaseSlot(holder, id);
   }
 
-  async logLevelOf(id: string): Promise<McpLogLevel | undefined> {
-    return (await this.#levels.read(id))?.level;
+  /** While the store is down there is none, so a call goes on and sends no log messages. */
+  async logLevel({ id }: Session): Promise<McpLogLevel | undefined> {
+    return (await this.#level.records.read(id).catch(() => undefined))?.level;
   }
 
   async setLogLevel(call: Call, session: Session, level: McpLogLevel): Promise<void> {
-    await this.#slots.level.acquireSlot(this.holderOf(call, session), session.id, this.#ttlMs);
-    await this.#levels.write(session.id, { level });
-  }
-
-  async subscriptionsOf(id: string): Promise<Subscriptions | undefined> {
-    return this.runtime.options.onSubscribe ? this.#subscriptions.read(id) : undefined;
+    await this.#level.slots.acquireSlot(this.holderOf(call, session), session.id, this.#ttlMs);
+    await this.#level.records.write(session.id, { level });
   }
 
   async subscribe(call: Call, session: Session, uri: string): Promise<void> {
     const { tenant } = call;
     const holder = this.holderOf(call, session);
-    await this.#slots.subscriptions.acquireSlot(holder, session.id, this.#ttlMs);
-    const record = await this.#subscriptions.update(session.id, (old) => {
+    const isOther = (each: string): boolean => each !== uri;
+    await this.subscriptions.slots.acquireSlot(holder, session.id, this.#ttlMs);
+    const record = await this.subscriptions.records.update(session.id, (old) => {
       // What one tenant was allowed to follow says nothing about another.
       const kept = old && (old.tenant === undefined || old.tenant === tenant) ? old.uris : [];
-      const uris = [...kept.filter((each) => each !== uri), uri];
+      const uris = [...kept.filter(isOther), uri];
       checkSubscriptions(uris, this.runtime.limits);
       return { tenant, uris };
     });
     // The size is known only once the change is made, so one that does not fit is taken back.
-    if (sizeOf(record) === 0) return;
-    await this.#sizes
-      .acquireSize(holder, session.id, sizeOf(record), this.#ttlMs)
-      .catch(async (error: unknown) => {
-        await this.unsubscribe(call, session, uri);
-        throw error;
-      });
+    const size = sizeOf(record?.uris);
+    if (size === 0) return;
+    await this.#sizes.acquireSize(holder, session.id, size, this.#ttlMs).catch(async (error) => {
+      await this.keepSubscriptions(call, session, isOther);
+      throw error;
+    });
   }
 
-  async unsubscribe(call: Call, session: Session, uri: string): Promise<void> {
-    const record = await this.#subscriptions.update(
-      session.id,
-      (old) => old && { ...old, uris: old.uris.filter((each) => each !== uri) },
-    );
+  /** Renews the subscriptions that pass `test`, and drops the others. */
+  async keepSubscriptions(
+    call: Call,
+    session: Session,
+    test: (uri: string) => boolean,
+  ): Promise<void> {
+    const { records, slots } = this.subscriptions;
     const holder = this.holderOf(call, session);
-    await this.#sizes.setSize(holder, session.id, sizeOf(record), this.#ttlMs);
-    if (record?.uris.length === 0) await this.#slots.subscriptions.releaseSlot(holder, session.id);
+    const record = await records.update(
+      session.id,
+      (old) => old && { ...old, uris: old.uris.filter(test) },
+    );
+    await this.#sizes.setSize(holder, session.id, sizeOf(record?.uris), this.#ttlMs);
+    if (record?.uris.length) await slots.acquireSlot(holder, session.id, this.#ttlMs);
+    else await slots.releaseSlot(holder, session.id);
   }
 
   /** Notes that a session is in use, which keeps its records from expiring. Never rejects. */
@@ -164,21 +149,15 @@ export class SessionRecords {
     }
     if (this.#renewed.has(session.id)) return undefined;
     this.#renewed.add(session.id);
-    return this.#renew(call, session).catch((error: unknown) => {
-      // After an outage the next request tries again. A full share is not helped by that.
-      if (!(error instanceof Refusal && error.details.limit)) this.#renewed.delete(session.id);
-    });
-  }
-
-  async #renew(call: Call, session: Session): Promise<void> {
-    const { onLogLevelSet, onSubscribe } = this.runtime.options;
-    const level = onLogLevelSet && (await this.#levels.update(session.id, (same) => same));
-    const record = onSubscribe && (await this.#subscriptions.update(session.id, (same) => same));
-    const holder = this.holderOf(call, session);
-    if (level) await this.#slots.level.acquireSlot(holder, session.id, this.#ttlMs);
-    if (!record?.uris.length) return;
-    await this.#slots.subscriptions.acquireSlot(holder, session.id, this.#ttlMs);
-    await this.#sizes.setSize(holder, session.id, sizeOf(record), this.#ttlMs);
+    const renew = async (): Promise<void> => {
+      const level = onLogLevelSet && (await this.#level.records.update(session.id, (same) => same));
+      const holder = this.holderOf(call, session);
+      const isSubscribed = onSubscribe && (await this.subscriptions.records.has(session.id));
+      if (isSubscribed) await this.keepSubscriptions(call, session, () => true);
+      if (level) await this.#level.slots.acquireSlot(holder, session.id, this.#ttlMs);
+    };
+    // After an outage the next request tries again. A full share is not helped by that.
+    return renew().catch((error) => isOverLimit(error) || this.#renewed.delete(session.id));
   }
 
   holderOf({ caller, tenant }: Call, { owner = ownerOf(caller) }: Session): Holder {
@@ -187,6 +166,10 @@ export class SessionRecords {
   }
 }
 
-function sizeOf(record: Subscriptions | undefined): number {
-  return Math.max(Buffer.byteLength(JSON.stringify(record?.uris ?? [])) - FREE_BYTES, 0);
+export function isOverLimit(error: unknown): boolean {
+  return error instanceof Refusal && error.details.limit !== undefined;
+}
+
+function sizeOf(uris: readonly string[] = []): number {
+  return Math.max(Buffer.byteLength(JSON.stringify(uris)) - FREE_BYTES, 0);
 }

@@ -1,33 +1,35 @@
-import {
-  listTopic,
-  notice,
-  type Notices,
-  resourceTopic,
-  type Subscriber,
-} from '../../backplane/notices.js';
+import { listTopic, resourceTopic, type Subscriber } from '../../backplane/notices.js';
 import type { Call } from '../../call/call.js';
 import { cancellation } from '../../call/interruption.js';
-import type { MethodResult, EntryUse } from '../../call/plan.js';
+import type { Limits } from '../../call/limits.js';
+import type { MethodResult } from '../../call/plan.js';
+import { LIST_KINDS } from '../../catalog/catalog.js';
 import type { CatalogView } from '../../catalog/view.js';
 import type { Method } from '../../methods/method.js';
-import { notFound, resourceUse } from '../../methods/resources.js';
+import { notFound } from '../../methods/resources.js';
 import { runHook } from '../../methods/run-handler.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { type Capability, Meta, supports } from '../../protocol/client.js';
-import { isObject } from '../../protocol/json.js';
+import { invalidParams } from '../../protocol/errors.js';
+import { isObject, isStringArray, type JsonObject } from '../../protocol/json.js';
 import { notificationText, objectParam } from '../../protocol/message.js';
-import { holdOpen, requireStream, subscriberOn, subscriptionBytes } from '../open-stream.js';
+import { holdOpen, requireStream } from '../open-stream.js';
 import {
-  filterJson,
-  narrowFilter,
-  readFilter,
-  trimListenParams,
-  type ListenFilter,
-} from './listen-filter.js';
-import type { Limits } from '../../call/limits.js';
-import type { ResourceEntry } from '../../catalog/resource-entry.js';
+  checkSubscriptions,
+  findResources,
+  type FoundResources,
+  refusedReads,
+  subscriptionBytes,
+} from '../subscriptions.js';
 
 const URIS = 'resourceSubscriptions';
+/** The topic that each flag of a filter asks for. */
+const FLAGS = new Map(LIST_KINDS.map((kind) => [`${kind}ListChanged`, listTopic(kind)]));
+/** Room for the reserved keys, a trace context and whatever a guard reads there. */
+const KEPT_META_CHARS = 4096;
+
+/** What a stream carries, as the wire has it: `true` for a list, or the URIs or ids to follow. */
+type Filter = Record<string, true | string[]>;
 
 /**
  * Subjects of an extension that a stream can follow. They need no `onListen`, because a client
@@ -45,115 +47,132 @@ export interface ListenTopics {
   onFollowed(id: string, subscriber: Subscriber): void;
 }
 
-export function listen(
-  { options: { onListen }, limits, notices }: Pick<Runtime, 'options' | 'limits' | 'notices'>,
-  extraTopics: readonly ListenTopics[],
-): Method {
+export function listen(runtime: Runtime, extraTopics: readonly ListenTopics[]): Method {
+  const { limits, notices } = runtime;
+  const { onListen } = runtime.options;
   const fields = [URIS, ...extraTopics.map(({ field }) => field)];
 
   return (call, view) => {
     requireStream(call);
     call.mute();
-    const asked = readFilter(objectParam(call.message.params, 'notifications'), fields, limits);
-    const extra = extraTopics.filter(({ field }) => asked.subjects.get(field)?.length);
-    const unsupported = extra.find(
-      ({ capability }) => !supports(call.negotiated.client, capability),
-    );
-    if (unsupported) throw call.hooks.lacks(unsupported.capability);
-    const uris = (onListen && asked.subjects.get(URIS)) ?? [];
-    let matched: MatchedUris | undefined;
-    // Matching is most of the work, so it waits until the stream is known to fit the limits.
-    const resources = (): MatchedUris => (matched ??= matchUris(view, uris, limits));
+    let filter = readFilter(objectParam(call.message.params, 'notifications'), fields, limits);
+    if (!onListen) for (const field of [...FLAGS.keys(), URIS]) delete filter[field];
+    const idsIn = (field: string): string[] => (isStringArray(filter[field]) ? filter[field] : []);
+    const extra = extraTopics.filter(({ field }) => filter[field]);
+    const lacking = extra.find(({ capability }) => !supports(call.negotiated.client, capability));
+    if (lacking) throw call.hooks.lacks(lacking.capability);
+    const uris = idsIn(URIS);
+    const namesOnlyUris = Object.keys(filter).every((field) => field === URIS);
+    let found: FoundResources | undefined;
+    // Matching is slow, so it waits until the stream is known to fit the limits.
+    const resources = (): FoundResources => (found ??= findResources(view, uris, limits));
     let subscriber: Subscriber | undefined;
+
+    /** Narrows the filter to what the caller may hear, and then to what the app's hook chooses. */
+    async function agree(): Promise<void> {
+      // A faulty URI is refused only here, once the client has passed the guards.
+      const { uses, fault } = resources();
+      if (fault) throw fault;
+      const refused = await refusedReads(call, uses, runtime);
+      const readable = uses.map(({ uri }) => uri).filter((uri) => !refused.has(uri));
+      const allowed: Filter = { ...filter, [URIS]: readable };
+      for (const each of extra)
+        allowed[each.field] = await each.allowed(idsIn(each.field), call, view);
+      filter = narrowed(filter, allowed);
+      if (!onListen) return;
+      const hook = (): unknown => onListen(structuredClone(filter), call.context);
+      const chosen = await runHook(call, 'onListen', hook).catch((error: unknown) => {
+        // The hook may have tied something to its signal before it threw.
+        call.unwind(cancellation('The stream was refused.'));
+        throw error;
+      });
+      if (isObject(chosen)) filter = narrowed(filter, chosen);
+    }
 
     return {
       listens: true,
-      holdsBytes: subscriptionBytes([...asked.subjects.values()].flat()),
+      holdsBytes: subscriptionBytes(fields.flatMap(idsIn)),
       get uses() {
         return resources().uses;
       },
       get usesEndpoint() {
-        return asked.lists.length > 0 || extra.length > 0 || resources().uses.length < uris.length;
+        return !namesOnlyUris || resources().uses.length < uris.length;
       },
       interrupted: ({ name }) => (name === 'ShutdownError' ? gracefulEnd(call) : undefined),
       async run() {
-        const { uses, fault } = resources();
-        if (fault) throw fault;
-        const subjects = new Map([[URIS, uses.map(({ uri }) => uri)]]);
+        await agree();
+        trimParams(call.message.params, fields);
+        call.exchange.recount?.();
+        subscriber = notices.subscriberOn(call);
+        subscriber.follow(Object.keys(filter).flatMap((field) => FLAGS.get(field) ?? []));
+        subscriber.follow(idsIn(URIS).map(resourceTopic));
+        subscriber.deliver('notifications/subscriptions/acknowledged', { notifications: filter });
         for (const topics of extra) {
-          const ids = asked.subjects.get(topics.field) ?? [];
-          subjects.set(topics.field, await topics.allowed(ids, call, view));
+          for (const id of idsIn(topics.field)) {
+            subscriber.follow([topics.topicOf(id)]);
+            topics.onFollowed(id, subscriber);
+          }
         }
-        const open = (filter: ListenFilter): MethodResult | Promise<undefined> => {
-          trimListenParams(call.message.params, fields);
-          call.exchange.recount?.();
-          subscriber = subscriberOn(call, notices, call.message.id);
-          return serve(call, subscriber, filter, extra, notices);
-        };
-        if (!onListen) return open({ lists: [], subjects });
-        const allowed = { lists: asked.lists, subjects };
-        const chosen = await runHook(call, 'onListen', () =>
-          onListen(filterJson(allowed), call.context),
-        ).catch((error: unknown) => {
-          // The hook may have tied something to its signal before it threw.
-          call.unwind(cancellation('The stream was refused.'));
-          throw error;
+        if (subscriber.topics.size === 0) {
+          call.unwind(cancellation('There is nothing to listen for.'));
+          return gracefulEnd(call);
+        }
+        // A stream that is revoked ends with no result, since only then does a client listen again.
+        return holdOpen(call, () => {
+          const text = endNotification(call);
+          if (text) call.exchange.channel.send({ kind: 'notice', text });
         });
-        return open(isObject(chosen) ? narrowFilter(allowed, chosen) : allowed);
       },
       async recheck(again) {
-        const { uses } = resources();
-        if (uses.length === 0 && extra.length === 0) return;
+        if (resources().uses.length === 0 && extra.length === 0) return;
         const renewed = await view.renewedFor(again);
-        const hidden = uses.find(({ entry }) => !renewed.sees(entry));
+        const hidden = resources().uses.find(({ entry }) => !renewed.sees(entry));
         if (hidden) throw notFound(hidden.uri);
         for (const topics of extra) {
-          const isFollowed = (id: string): boolean =>
-            subscriber?.topics.has(topics.topicOf(id)) ?? false;
-          const ids = asked.subjects.get(topics.field)?.filter(isFollowed) ?? [];
+          const ids = idsIn(topics.field).filter((id) =>
+            subscriber?.topics.has(topics.topicOf(id)),
+          );
           const allowed = new Set(await topics.allowed(ids, again, renewed));
-          const lost = ids.filter((id) => !allowed.has(id)).map((id) => topics.topicOf(id));
-          if (subscriber) notices.remove(subscriber, lost);
+          subscriber?.unfollow(
+            ids.filter((id) => !allowed.has(id)).map((id) => topics.topicOf(id)),
+          );
         }
       },
     };
   };
 }
 
-function serve(
-  call: Call,
-  subscriber: Subscriber,
-  filter: ListenFilter,
-  extra: readonly ListenTopics[],
-  notices: Notices,
-): MethodResult | Promise<undefined> {
-  const subjectsOf = (field: string): readonly string[] => filter.subjects.get(field) ?? [];
-  const topics = [
-    ...filter.lists.map(listTopic),
-    ...subjectsOf(URIS).map(resourceTopic),
-    ...extra.flatMap((each) => subjectsOf(each.field).map((id) => each.topicOf(id))),
-  ];
-  for (const topic of topics) notices.add(subscriber, topic);
-  const notifications = filterJson(filter);
-  subscriber.deliver(notice('notifications/subscriptions/acknowledged', { notifications }));
-  if (topics.length === 0) {
-    call.unwind(cancellation('There is nothing to listen for.'));
-    return gracefulEnd(call);
+/** `fields` are those that name URIs or ids. The result has no empty field. */
+function readFilter(sent: JsonObject, fields: readonly string[], limits: Limits): Filter {
+  const filter: Filter = {};
+  for (const flag of FLAGS.keys()) {
+    const value = sent[flag] ?? false;
+    if (typeof value !== 'boolean') throw invalidParams(`"${flag}" must be true or false.`);
+    if (value) filter[flag] = true;
   }
-  for (const each of extra)
-    for (const id of subjectsOf(each.field)) each.onFollowed(id, subscriber);
-  // A stream that is revoked ends with no result, since only then does a client listen again.
-  return holdOpen(call, () => {
-    const text = endNotification(call);
-    if (text) call.exchange.channel.send({ kind: 'notice', text });
-  });
+  for (const field of fields) {
+    const values = sent[field] ?? [];
+    if (!isStringArray(values)) throw invalidParams(`"${field}" must be a list of strings.`);
+    checkSubscriptions(values, limits);
+    if (values.length > 0) filter[field] = [...new Set(values)];
+  }
+  return filter;
+}
+
+/** Keeps only what `chosen` has too. */
+function narrowed(filter: Filter, chosen: JsonObject): Filter {
+  const both: Filter = {};
+  for (const [field, asked] of Object.entries(filter)) {
+    const ids = new Set(isStringArray(chosen[field]) ? chosen[field] : []);
+    const kept = asked === true ? Boolean(chosen[field]) : asked.filter((id) => ids.has(id));
+    if (kept === true || (kept && kept.length > 0)) both[field] = kept;
+  }
+  return both;
 }
 
 function gracefulEnd(call: Call): MethodResult {
-  return {
-    result: { _meta: { [Meta.SubscriptionId]: call.message.id } },
-    followUp: endNotification(call),
-  };
+  const _meta = { [Meta.SubscriptionId]: call.message.id };
+  return { result: { _meta }, followUp: endNotification(call) };
 }
 
 /** On a shared connection there is no stream to close, so the end is spelt out. */
@@ -162,30 +181,24 @@ function endNotification({ message: { id }, exchange }: Call): string | undefine
   return exchange.connection && notificationText('notifications/cancelled', params);
 }
 
-interface UriUse extends EntryUse {
-  readonly entry: ResourceEntry;
-  readonly uri: string;
+/**
+ * Deletes what an open stream does not need of its request. It does so in place, because the
+ * framework's request holds the same objects for as long as the stream is open.
+ */
+function trimParams(params: JsonObject, fields: readonly string[]): void {
+  keepOnly(params, (name) => name === 'notifications' || name === '_meta');
+  keepOnly(params.notifications, (name) => fields.includes(name) || FLAGS.has(name));
+  let room = KEPT_META_CHARS;
+  keepOnly(params._meta, (name, value) => {
+    const size = JSON.stringify([name, value]).length;
+    // The call has copies of what is under the reserved keys, so those stay, and are counted.
+    if (size > room) return name.startsWith('io.modelcontextprotocol/');
+    room -= size;
+    return true;
+  });
 }
 
-/** The resources that a listen request names. */
-interface MatchedUris {
-  readonly uses: readonly UriUse[];
-  /** Why the request is faulty. Its client learns that only after passing the guards. */
-  readonly fault?: unknown;
-}
-
-/** A URI that names no resource in the view is left out. */
-function matchUris(view: CatalogView, uris: readonly string[], limits: Limits): MatchedUris {
-  const isolation = uris.length > 1 ? 'one-of-many' : undefined;
-  const uses: UriUse[] = [];
-  try {
-    for (const uri of uris) {
-      const use = resourceUse(view, uri, limits);
-      // A spread here would take as long as the match.
-      if (use) uses.push({ entry: use.entry, body: use.body, params: use.params, uri, isolation });
-    }
-  } catch (fault) {
-    return { uses: [], fault };
-  }
-  return { uses };
+function keepOnly(object: unknown, isKept: (name: string, value: unknown) => boolean): void {
+  if (!isObject(object)) return;
+  for (const name of Object.keys(object)) if (!isKept(name, object[name])) delete object[name];
 }

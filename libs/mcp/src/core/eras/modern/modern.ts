@@ -1,8 +1,7 @@
 import { directStream, type Exchange } from '../../call/exchange.js';
 import type { Negotiated } from '../../call/call.js';
 import { type MethodResult, resultJson } from '../../call/plan.js';
-import type { CatalogView } from '../../catalog/view.js';
-import type { Method, MethodTable } from '../../methods/method.js';
+import type { Method } from '../../methods/method.js';
 import type { ServerOptions } from '../../methods/options.js';
 import type { Runtime } from '../../methods/runtime.js';
 import type { ToolRunner } from '../../methods/tools.js';
@@ -28,12 +27,11 @@ import {
   methodsOf,
   nameParamsOf,
   serverInfo,
-  sharedMethods,
   supportedVersions,
   unsupportedVersion,
 } from '../era.js';
 import { listen, type ListenTopics } from './listen.js';
-import { Rounds } from './rounds.js';
+import { inRounds } from './rounds.js';
 
 /** The part of an extension that the modern era reads. */
 export interface ModernExtension extends EraExtension {
@@ -45,8 +43,8 @@ export interface ModernExtension extends EraExtension {
 const unknownMethod = methodNotFound(404);
 
 /** A modern method is unknown for as long as the server has nothing for it to serve. */
-export function offeredIf(isOffered: (view: CatalogView) => boolean, method: Method): Method {
-  return (call, view) => (isOffered(view) ? method : unknownMethod)(call, view);
+export function offeredIf(isOffered: () => boolean, method: Method): Method {
+  return (call, view) => (isOffered() ? method : unknownMethod)(call, view);
 }
 
 /** 2026-07-28: every request stands alone. */
@@ -55,20 +53,22 @@ export function modernEra(
   runTool: ToolRunner,
   extensions: readonly ModernExtension[],
 ): Era {
-  const { options } = runtime;
-  const rounds = new Rounds(runtime);
+  const { options, catalog } = runtime;
   const nameParams = nameParamsOf(extensions);
-  const own: MethodTable = {
-    ...sharedMethods(runtime, runTool, {
-      asking: (method) => rounds.allow(method),
-      offering: (capability, method) => offeredIf((view) => view.offers(capability), method),
-    }),
-    'server/discover': discover(runtime, extensions),
-    'subscriptions/listen': listen(
-      runtime,
-      extensions.flatMap((each) => each.listenTopics ?? []),
-    ),
-  };
+  const topics = extensions.flatMap((each) => each.listenTopics ?? []);
+  const methods = methodsOf(
+    runtime,
+    runTool,
+    {
+      asking: (method) => inRounds(runtime, method),
+      offering: (capability, method) => offeredIf(() => catalog.offers(capability), method),
+      own: {
+        'server/discover': discover(runtime, extensions),
+        'subscriptions/listen': listen(runtime, topics),
+      },
+    },
+    extensions.map((each) => each.methods?.modern),
+  );
 
   return {
     hooks: {
@@ -81,7 +81,7 @@ export function modernEra(
           data: { requiredCapabilities: declared },
         }),
     },
-    methods: methodsOf('modern', own, extensions),
+    methods,
     unknownMethod,
     takeResponse() {
       throw new Refusal(
@@ -116,10 +116,11 @@ function discover(
     run: () => ({
       result: {
         supportedVersions: supportedVersions(options),
-        capabilities: capabilities(view, isServerless(options, exchange) ? unstreamed : streamed, [
-          ...extensions.map((each) => each.capabilities?.('modern')),
-          declared,
-        ]),
+        capabilities: capabilities(
+          view.catalog,
+          isServerless(options, exchange) ? unstreamed : streamed,
+          [...extensions.map((each) => each.capabilities?.('modern')), declared],
+        ),
         instructions: options.instructions,
       },
       cache: cacheHints.forDiscovery(view),

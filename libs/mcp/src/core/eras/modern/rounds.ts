@@ -2,13 +2,13 @@ import type { Call } from '../../call/call.js';
 import { isOwner } from '../../call/caller.js';
 import { isInputRequired } from '../../call/interruption.js';
 import type { MethodResult } from '../../call/plan.js';
+import type { Method } from '../../methods/method.js';
+import type { Runtime } from '../../methods/runtime.js';
 import { invalidParams } from '../../protocol/errors.js';
 import { canonicalJson } from '../../protocol/json.js';
 import { type Message, objectParam } from '../../protocol/message.js';
 import { nameOf } from '../../protocol/mirrored-headers.js';
-import type { Seal } from '../../protocol/seal.js';
-import type { Method } from '../../methods/method.js';
-import type { Runtime } from '../../methods/runtime.js';
+import type { Problem } from '../../schema/schema.js';
 import { badAnswer } from '../era.js';
 import { type GivenAnswer, Replay, type Transcript } from './replay.js';
 
@@ -24,87 +24,70 @@ interface RequestState extends Transcript {
   readonly asked: readonly (readonly [key: string, digest: string])[];
 }
 
-/** Input in mid-call with no state on the server: the client retries with its answers. */
-export class Rounds {
-  readonly #seal: Seal;
+/** Lets a method's handler ask for input with no state on the server: the client retries with its answers. */
+export function inRounds({ limits, sealFor }: Runtime, method: Method): Method {
+  const seal = sealFor('request state');
 
-  constructor(private readonly runtime: Pick<Runtime, 'limits' | 'sealFor'>) {
-    this.#seal = runtime.sealFor('request state');
-  }
-
-  /** Lets a method's handler ask for input. */
-  allow(method: Method): Method {
-    return (call, view) => {
-      const plan = method(call, view);
-      // The state is opened before the guards run, since they see `ctx.callId` too. Its owner is
-      // checked later, because the guards decide who the caller is.
-      const state = this.#open(call.message);
-      if (state) call.continueCall(state.callId);
-      return {
-        ...plan,
-        run: (invocation) => this.#play(call, state, async () => plan.run(invocation)),
-      };
-    };
-  }
-
-  #open(message: Message): RequestState | undefined {
+  function openState(message: Message): RequestState | undefined {
     const { requestState } = message.params;
     if (typeof requestState !== 'string') return undefined;
-    const text = this.#seal.open(requestState, stateBoundTo(message));
+    const text = seal.open(requestState, stateBoundTo(message));
     const state: RequestState | undefined = text === undefined ? text : JSON.parse(text);
     return state?.v === 1 && state.expiresAt > Date.now() ? state : undefined;
   }
 
-  async #play(
-    call: Call,
-    state: RequestState | undefined,
-    run: () => Promise<MethodResult | undefined>,
-  ): Promise<MethodResult | undefined> {
-    const { requestState, inputResponses } = call.message.params;
-    const isRetry = (requestState ?? inputResponses ?? null) !== null;
-    const replay = new Replay(call, isRetry ? transcriptOf(call, state) : {}, (key, problems) => {
-      throw badAnswer(key, problems, this.runtime.limits.problems);
-    });
-    call.allowInput(replay);
-    try {
-      const result = await run();
-      // An `around` or an interceptor may have swallowed the unwinding.
-      if (replay.unfinished && !replay.detached) await replay.unfinished;
-      // What depends on answers must not be cached: they are no part of the cache's key.
-      const isUncacheable = isRetry && result?.cache;
-      return isUncacheable ? { ...result, cache: { ttlMs: 0, cacheScope: 'private' } } : result;
-    } catch (error) {
-      if (!isInputRequired(error) || replay.questions.length === 0) throw error;
-      return this.#askFor(call, replay);
-    }
+  function refuseAnswer(key: string, problems: readonly Problem[]): never {
+    throw badAnswer(key, problems, limits.problems);
   }
 
-  async #askFor(call: Call, replay: Replay): Promise<MethodResult> {
-    const transcript = await replay.transcript();
+  async function askFor(call: Call, replay: Replay): Promise<MethodResult> {
     const { questions } = replay;
-    const state: RequestState = {
+    const state = await replay.transcriptJson({
       v: 1,
       owner: call.login.requireOwner(),
       anonymous: call.caller === undefined || undefined,
-      expiresAt: Date.now() + this.runtime.limits.requestStateMs,
+      expiresAt: Date.now() + limits.requestStateMs,
       asked: questions.map((question) => [question.key, question.digest]),
-      ...transcript,
-    };
+    } satisfies Omit<RequestState, keyof Transcript>);
+    const inputRequests = Object.fromEntries(questions.map(({ key, request }) => [key, request]));
+    const requestState = seal.seal(state, stateBoundTo(call.message));
+    return { result: { resultType: 'input_required', inputRequests, requestState } };
+  }
+
+  return (call, view) => {
+    const plan = method(call, view);
+    // The state is opened before the guards run, since they see `ctx.callId` too. Its owner is
+    // checked later, because the guards decide who the caller is.
+    const state = openState(call.message);
+    if (state) call.continueCall(state.callId);
     return {
-      result: {
-        resultType: 'input_required',
-        inputRequests: Object.fromEntries(questions.map(({ key, request }) => [key, request])),
-        requestState: this.#seal.seal(JSON.stringify(state), stateBoundTo(call.message)),
+      ...plan,
+      async run(invocation) {
+        const past = transcriptOf(call, state);
+        const replay = new Replay(call, past, refuseAnswer);
+        call.allowInput(replay);
+        try {
+          const result = await plan.run(invocation);
+          // An `around` or an interceptor may have swallowed the unwinding.
+          if (replay.unfinished && !replay.detached) await replay.unfinished;
+          if (!past || !result?.cache) return result;
+          // What depends on answers must not be cached: they are no part of the cache's key.
+          return { ...result, cache: { ttlMs: 0, cacheScope: 'private' } };
+        } catch (error) {
+          if (!isInputRequired(error) || replay.questions.length === 0) throw error;
+          return askFor(call, replay);
+        }
       },
     };
-  }
+  };
 }
 
 /** What a retry brings: the earlier rounds from its state, and the answers to the last. */
-function transcriptOf(call: Call, state: RequestState | undefined): Partial<Transcript> {
+function transcriptOf(call: Call, state?: RequestState): Partial<Transcript> | undefined {
   const { params } = call.message;
+  if ((params.requestState ?? params.inputResponses ?? null) === null) return undefined;
   const responses = objectParam(params, 'inputResponses');
-  if (params.requestState === undefined || params.requestState === null) {
+  if ((params.requestState ?? null) === null) {
     return { answers: Object.entries(responses).map(([key, value]) => [key, { value }]) };
   }
   if (!state || !mayContinue(call, state)) {
@@ -112,7 +95,7 @@ function transcriptOf(call: Call, state: RequestState | undefined): Partial<Tran
   }
   const fresh = state.asked
     .filter(([key]) => Object.hasOwn(responses, key))
-    .map(([key, to]): [string, GivenAnswer] => [key, { to, value: responses[key] }]);
+    .map(([key, to]): GivenAnswer => [key, { to, value: responses[key] }]);
   return { ...state, answers: [...state.answers, ...fresh] };
 }
 
