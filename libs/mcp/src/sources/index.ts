@@ -51,7 +51,7 @@ export class AppSources {
     isReady: () => boolean,
     private readonly options: () => McpModuleOptions | undefined,
   ) {
-    this.#router = new AppRouter(adapterHost, { login: () => http.login, isReady });
+    this.#router = new AppRouter(adapterHost, http, isReady);
     this.#routes = new RouteTools(modules, config, enhancers);
     adapterHost.init$.subscribe(() => {
       const { httpAdapter } = adapterHost;

@@ -40,9 +40,11 @@ export interface GraphqlEndpoint {
 export interface DriverHooks {
   /** Stands around the app's context function. `request` is Express's or Fastify's. */
   context(request: unknown, make: () => unknown): unknown;
-  /** Gives a listener for the errors of an operation as they were thrown, if one is wanted. */
-  errorListener(context: unknown): ((errors: readonly Error[]) => void) | undefined;
+  /** Gives the list for an operation's errors as they were thrown, if they are wanted. */
+  thrownIn(context: unknown): unknown[] | undefined;
 }
+
+type WithErrors = { readonly errors: readonly Error[] };
 
 /** The number under which `@Context()` records a parameter. */
 export const CONTEXT_PARAMTYPE = 1;
@@ -121,8 +123,8 @@ export function hookDrivers(modules: ModulesContainer, hooks: DriverHooks): void
 function withApolloPlugin(options: DriverOptions, hooks: DriverHooks): DriverOptions {
   const plugin = {
     async requestDidStart({ contextValue }: { contextValue: unknown }) {
-      const listen = hooks.errorListener(contextValue);
-      return listen && { didEncounterErrors: async (at: { errors: Error[] }) => listen(at.errors) };
+      const thrown = hooks.thrownIn(contextValue);
+      return thrown && { didEncounterErrors: async (at: WithErrors) => thrown.push(...at.errors) };
     },
   };
   return { ...options, plugins: [...(options.plugins ?? []), plugin] };
@@ -138,8 +140,8 @@ async function watchingMercurius(
   fastify.register = (plugin: object, options: { errorFormatter?: Function }): unknown => {
     fastify.register = register;
     const format = options.errorFormatter ?? Object(plugin).defaultErrorFormatter;
-    const errorFormatter = (result: { errors: Error[] }, context: unknown): unknown => {
-      hooks.errorListener(context)?.(result.errors);
+    const errorFormatter = (result: WithErrors, context: unknown): unknown => {
+      hooks.thrownIn(context)?.push(...result.errors);
       return format(result, context);
     };
     return register?.call(fastify, plugin, format ? { ...options, errorFormatter } : options);

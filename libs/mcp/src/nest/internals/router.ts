@@ -1,6 +1,6 @@
 // How Nest's router builds and matches paths. Only route tools need these internals, so they are
 // imported on demand, and a Nest release that moves them leaves other apps running.
-import { RequestMethod, type VersioningOptions } from '@nestjs/common';
+import { RequestMethod } from '@nestjs/common';
 import { PATH_METADATA, VERSION_METADATA } from '@nestjs/common/constants.js';
 import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
@@ -15,7 +15,8 @@ import { modulePathOf, requestMethodOf } from './metadata.js';
 /** Where the router serves a controller's method: under all prefixes, and in which version. */
 interface Address {
   readonly paths: string[];
-  readonly version: VersioningOptions['defaultVersion'];
+  /** The first version, unless the route is neutral. */
+  readonly version: string | undefined;
 }
 
 export interface NestRouter {
@@ -120,5 +121,6 @@ function addressOf(
       factory.create({ ...metadata, ctrlPath, methodPath }, requestMethodOf(method)),
     ),
   );
-  return { paths, version: versioningOptions && factory.getVersion(metadata) };
+  const [version] = [versioningOptions && factory.getVersion(metadata)].flat();
+  return { paths, version: typeof version === 'string' ? version : undefined };
 }

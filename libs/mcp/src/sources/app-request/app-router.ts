@@ -1,136 +1,40 @@
 import { BadRequestException } from '@nestjs/common';
 import type { AbstractHttpAdapter, HttpAdapterHost } from '@nestjs/core';
-import type { Invoker } from '../../core/call/binding.js';
 import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
-import type { McpRequest } from '../../core/protocol/principal.js';
-import { type HandlerHooks, hookRequest } from '../../nest/internals/handler-hooks.js';
+import { hookRequest } from '../../nest/internals/handler-hooks.js';
 import { rawOf } from '../../nest/internals/overlay.js';
 import type { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
-import { type AppAnswer, type MemoryHttp, memoryHttp, type RequestMessage } from './memory-http.js';
+import { AppRequest, appRequestOf, type FastifyRequest } from './app-request.js';
+import { memoryRequest, memoryResponse } from './memory-http.js';
+import type { RequestInvocation, RequestPlan } from './request-invocation.js';
 
 /** Headers that describe the caller's own message and connection, or would change the route's answer. */
 const NOT_PASSED_ON =
   /^(:|content-|if-|x-(http-)?method|(accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/;
-
-/** What an `AppRequest` is made of. Its headers are laid over the caller's, and `undefined` removes one. */
-export interface RequestPlan extends RequestMessage {
-  /** The headers that a model chose. None may replace one of the caller's, or a credential. */
-  readonly chosenHeaders?: Readonly<Record<string, string>>;
-  /** The values that the router must find in the path, or it has chosen another route. */
-  readonly params: Readonly<Record<string, string>>;
-}
-
-export interface AppRouterSettings {
-  readonly login: () => LoginMiddleware | undefined;
-  /** Whether the app has been initialized, so that its router is complete. */
-  readonly isReady: () => boolean;
-}
-
-/** A symbol, so that no client can mark a request as ours. */
-const APP_REQUEST = Symbol('app request');
-const prepared = new WeakSet<AbstractHttpAdapter>();
-
-/** The call's request that Node's own request `raw` stands for, if it does. */
-export function appRequestOf(raw: object): AppRequest | undefined {
-  return Object(raw)[APP_REQUEST];
-}
-
-/** One request on its way through the app's router. */
-export class AppRequest {
-  /** The request as guards get it: Node's own, until Fastify has wrapped that. */
-  request: McpRequest;
-  /** The router has taken it to another handler than the intended one, which has not run. */
-  hasStrayed = false;
-  expressRoute: ExpressRoute | undefined;
-
-  constructor(
-    private readonly http: MemoryHttp,
-    readonly plan: RequestPlan,
-    private readonly user: unknown,
-  ) {
-    this.request = Object(http.request);
-    if (user !== undefined) this.request.user = user;
-  }
-
-  get answer(): Promise<AppAnswer> {
-    return this.http.answer;
-  }
-
-  get isClosed(): boolean {
-    return this.http.request.socket.destroyed;
-  }
-
-  /** The app sees a client that has gone away. */
-  close(): void {
-    this.http.request.socket.destroy();
-  }
-
-  closeAsStray(): void {
-    this.hasStrayed = true;
-    this.close();
-  }
-
-  /**
-   * Express tells a request each route that is about to get it, in any router or sub-app: once when
-   * the route matches, and again, with its parameters, where an error is caught. A route that takes
-   * an argument for a fixed part of its path is a rival. Any other may be there as middleware.
-   */
-  enterExpressRoute(route: ExpressRoute | undefined): void {
-    const isDispatched = route === this.expressRoute && typeof route?.path === 'string';
-    this.expressRoute = route;
-    if (!isDispatched) return;
-    const fixed = String(route?.path).toLowerCase().split('/');
-    const taken = Object.values(Object(this.request.params)).flat().join('/');
-    const isFixed = (value: string): boolean =>
-      !taken.includes(value) &&
-      value
-        .toLowerCase()
-        .split('/')
-        .some((part) => fixed.includes(part));
-    if (!Object.values(this.plan.params).some(isFixed)) return;
-    this.closeAsStray();
-    throw new BadRequestException('The tool call was not run.');
-  }
-
-  /** Fastify has chosen its route by now, which may be one that Nest doesn't know. */
-  adopt(request: FastifyRequest): void {
-    this.request = request;
-    if (this.user !== undefined) request.user ??= this.user;
-    const found = Object(request.params);
-    const isFound = ([name, value]: [string, string]): boolean =>
-      (found[name] ?? found['*']) === value;
-    if (!request.is404 && !Object.entries(this.plan.params).every(isFound)) this.closeAsStray();
-  }
-}
-
-interface ExpressRoute {
-  readonly path?: unknown;
-}
 
 /** Stands for `req.route`. All requests share it, so that they keep one shape. */
 const EXPRESS_ROUTE: PropertyDescriptor = {
   get(this: object) {
     return appRequestOf(this)?.expressRoute;
   },
-  set(this: object, route: ExpressRoute | undefined) {
+  set(this: object, route: AppRequest['expressRoute']) {
     appRequestOf(this)?.enterExpressRoute(route);
   },
   configurable: true,
 };
 
-interface FastifyRequest extends McpRequest {
-  readonly raw: object;
-  readonly is404: boolean;
-}
+const prepared = new WeakSet<AbstractHttpAdapter>();
 
 /** Sends the requests of calls through the app's own router, in process. */
 export class AppRouter {
   #dispatch: Function | undefined;
 
+  /** `isReady` says whether the app has been initialized, so that its router is complete. */
   constructor(
     private readonly adapterHost: HttpAdapterHost,
-    private readonly settings: AppRouterSettings,
+    private readonly http: { readonly login: LoginMiddleware | undefined },
+    private readonly isReady: () => boolean,
   ) {}
 
   /** Call it before the app is initialized, if any request is to be sent. */
@@ -139,41 +43,40 @@ export class AppRouter {
     prepared.add(adapter);
     const onRequest = (request: FastifyRequest, _reply: unknown, done: () => void): void => {
       const ours = appRequestOf(request.raw);
-      ours?.adopt(request);
+      ours?.enterFastifyRoute(request);
       if (!ours?.hasStrayed) done();
     };
     adapter.getInstance().addHook('onRequest', onRequest);
   }
 
-  /**
-   * Makes the request, and gives it with the function that sends it. With `inheritsUser`, it starts
-   * with the caller's `req.user`.
-   */
-  async open(
-    plan: RequestPlan,
-    { request: outer, exchange, credentials }: Invoker,
-    hooks: HandlerHooks,
-    { inheritsUser, maxBytes }: { inheritsUser: boolean; maxBytes: number },
-  ): Promise<{ request: AppRequest; send: () => void }> {
+  /** Sends a new request for the invocation, and resolves when that is held or answered. */
+  async send(invocation: RequestInvocation): Promise<AppRequest> {
+    const { plan, caller, app } = invocation;
+    const { request: outer, exchange, credentials } = caller;
     const dispatch = (this.#dispatch ??= await this.#dispatcher());
     const given = credentials ? await credentials.replaceIn(outer.headers) : outer.headers;
-    const headers = headersFor(plan, given);
-    const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
+    if (caller.reason) throw caller.reason;
     const { method, url, body } = plan;
-    const http = memoryHttp({ method, url, headers, body }, peer, maxBytes);
-    const request = new AppRequest(http, plan, inheritsUser ? outer.user : undefined);
-    const isExpress = this.adapterHost.httpAdapter.getType() !== 'fastify';
-    if (isExpress) Object.defineProperty(http.request, 'route', EXPRESS_ROUTE);
-    Reflect.set(http.request, APP_REQUEST, request);
-    hookRequest(http.request, hooks);
-    const skipsLogin = exchange.principal !== undefined && !credentials;
-    this.settings.login()?.announce(http.request, skipsLogin);
-    return { request, send: () => dispatch(http.request, http.response) };
+    const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
+    const raw = memoryRequest({ method, url, headers: headersFor(plan, given), body }, peer);
+    // With its own credential the app logs the caller in, and no route gets a user that REST lacks.
+    const inheritsUser = !credentials || !app.replacedGuards.isEmpty;
+    const sent = new AppRequest(raw, invocation, inheritsUser ? outer.user : undefined);
+    invocation.sent = sent;
+    hookRequest(raw, sent);
+    if (this.adapterHost.httpAdapter.getType() !== 'fastify')
+      Object.defineProperty(raw, 'route', EXPRESS_ROUTE);
+    this.http.login?.announce(raw, exchange.principal !== undefined && !credentials);
+    const response = memoryResponse(raw, app.maxBytes, (answer) => sent.onAnswer(answer));
+    const stopped = sent.nextStop();
+    dispatch(raw, response);
+    await stopped;
+    return sent;
   }
 
   async #dispatcher(): Promise<Function> {
     const { httpAdapter } = this.adapterHost;
-    if (!httpAdapter || !this.settings.isReady()) {
+    if (!httpAdapter || !this.isReady()) {
       throw new McpProtocolError(
         ErrorCode.InternalError,
         "This tool sends a request through the app's router, which needs an HTTP application that " +
@@ -188,17 +91,14 @@ export class AppRouter {
   }
 }
 
-function headersFor(
-  { headers: own, chosenHeaders = {}, body }: RequestPlan,
-  callers: Headers,
-): Headers {
+function headersFor({ headers: own, chosenHeaders, body }: RequestPlan, callers: Headers): Headers {
   const headers: Record<string, Headers[string]> = { host: callers[':authority'] ?? 'localhost' };
   for (const name in callers) {
     const value = callers[name];
     if (value !== undefined && !NOT_PASSED_ON.test(name)) headers[name] = value;
   }
   headers.accept = 'application/json, */*;q=0.8';
-  for (const [name, value] of Object.entries(chosenHeaders)) {
+  for (const [name, value] of chosenHeaders ?? []) {
     if ((headers[name] ??= value) === value) continue;
     throw new BadRequestException(
       `The connection sets the header ${name}. Leave that argument out.`,

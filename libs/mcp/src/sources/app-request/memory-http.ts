@@ -1,10 +1,12 @@
 // Node's own request and response, on a socket in memory. light-my-request would make the same pair,
 // but it rewrites the prototypes of an Express app's requests, which breaks the app's real ones.
-import { IncomingMessage, type OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { EventEmitter } from 'node:events';
+import { IncomingMessage, type OutgoingHttpHeaders, ServerResponse, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
+import { describeBody } from '../../core/call/failure.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
+import { asClientFault } from '../providers/response-view.js';
 import { headerLines } from '../providers/shown-credentials.js';
 
 export interface RequestMessage {
@@ -15,129 +17,112 @@ export interface RequestMessage {
   readonly body?: Buffer | (() => Buffer | undefined);
 }
 
+const NO_BODY = [204, 205, 304];
+const JSON_TYPE = /^application\/(.+\+)?json$/;
+
 /** What a REST client would receive. */
-export interface AppAnswer {
+export class AppAnswer {
   readonly status: number;
   readonly headers: OutgoingHttpHeaders;
-  readonly body: Buffer;
-  /** Why the body is incomplete, if it is. */
-  readonly cutShort?: 'too-large' | 'closed';
-}
+  /** The media type, without its parameters. */
+  readonly mediaType: string | undefined;
+  readonly isJson: boolean;
 
-export interface MemoryHttp {
-  readonly request: IncomingMessage;
-  readonly response: ServerResponse;
-  /** Resolves when the response has ended or the socket has closed. Never rejects. */
-  readonly answer: Promise<AppAnswer>;
-}
-
-/** What the app may ask of the caller's connection. */
-export type Peer = Partial<TLSSocket>;
-
-const NO_BODY = [204, 205, 304];
-
-/** Has the caller's address and protocol, and discards what is written to it. */
-class MemorySocket extends Duplex {
-  readonly remoteAddress: string | undefined;
-  readonly remotePort: number | undefined;
-  readonly remoteFamily: string | undefined;
-  readonly localAddress: string | undefined;
-  readonly localPort: number | undefined;
-  readonly encrypted: boolean | undefined;
-  readonly authorized: boolean | undefined;
-  readonly getPeerCertificate: Peer['getPeerCertificate'];
-
-  constructor(private readonly peer: Peer) {
-    super({ decodeStrings: false });
-    this.remoteAddress = peer.remoteAddress;
-    this.remotePort = peer.remotePort;
-    this.remoteFamily = peer.remoteFamily;
-    this.localAddress = peer.localAddress;
-    this.localPort = peer.localPort;
-    this.encrypted = peer.encrypted;
-    this.authorized = peer.authorized;
-    this.getPeerCertificate = peer.getPeerCertificate?.bind(peer);
+  constructor(
+    response: ServerResponse,
+    /** A body that the app has given as one string stays a string. */
+    readonly body: Buffer | string,
+    /** Why the body is incomplete, if it is. */
+    readonly cutShort?: 'too-large' | 'closed',
+  ) {
+    this.status = response.statusCode;
+    this.headers = response.getHeaders();
+    this.mediaType = this.headers['content-type']?.toString().split(';')[0]?.trim().toLowerCase();
+    this.isJson = JSON_TYPE.test(this.mediaType ?? '');
   }
 
-  override _read(): void {}
+  /** The words for a redirect, such as `a redirect (302) to /login`. Other answers have none. */
+  get redirect(): string | undefined {
+    if (this.status < 300 || this.status > 399) return undefined;
+    const { location } = this.headers;
+    return `a redirect (${this.status})${location === undefined ? '' : ` to ${location}`}`;
+  }
 
-  override _writev(_chunks: unknown, done: () => void): void {
-    done();
+  /** The body's value, if the body is the JSON that its type says. */
+  json(): unknown {
+    try {
+      return this.isJson ? JSON.parse(this.body.toString()) : undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** The exception that stands for a 4xx answer, with all that a REST client would be told. */
+  exception(): Error | undefined {
+    const { status } = this;
+    const json = this.json();
+    const body = json === undefined ? this.body : describeBody(json, status, STATUS_CODES[status]);
+    return asClientFault({ status, body });
+  }
+}
+
+/**
+ * Has the caller's address and protocol, and discards what is written to it. It is no `Duplex`,
+ * because V8 puts a part of each `Writable` into the old generation. That would keep the whole
+ * request alive until a full collection, and double the cost of a call.
+ */
+class MemorySocket extends EventEmitter {
+  destroyed = false;
+  readable = true;
+  writable = true;
+  readonly writableLength = 0;
+  /** Node's response writes to this when it ends. */
+  readonly _writableState = {};
+
+  constructor(private readonly peer: Partial<TLSSocket>) {
+    super();
+    const { remoteAddress, remotePort, remoteFamily, localAddress, localPort } = peer;
+    Object.assign(this, { remoteAddress, remotePort, remoteFamily, localAddress, localPort });
+    if (!peer.encrypted) return;
+    const getPeerCertificate = peer.getPeerCertificate?.bind(peer);
+    Object.assign(this, { encrypted: true, authorized: peer.authorized, getPeerCertificate });
+  }
+
+  static {
+    const streamMethods = ['cork', 'uncork', 'pause', 'resume'];
+    const socketMethods = ['setTimeout', 'setNoDelay', 'setKeepAlive', 'ref', 'unref'];
+    for (const name of [...streamMethods, ...socketMethods]) {
+      Reflect.set(this.prototype, name, function (this: MemorySocket) {
+        return this;
+      });
+    }
   }
 
   address(): object {
     return this.peer.address?.() ?? {};
   }
 
-  setTimeout(): this {
-    return this;
+  write(_chunk: unknown, _encoding?: unknown, done?: () => void): boolean {
+    if (done) process.nextTick(done);
+    return true;
   }
 
-  setNoDelay(): this {
-    return this;
+  end(): this {
+    return this.destroy();
   }
 
-  setKeepAlive(): this {
+  destroy(): this {
+    if (this.destroyed) return this;
+    this.destroyed = true;
+    this.readable = this.writable = false;
+    process.nextTick(() => this.emit('close'));
     return this;
   }
 }
 
-/** A streamed body is cut at `maxBytes`. One that is given whole is in memory already. */
-export function memoryHttp(message: RequestMessage, peer: Peer, maxBytes: number): MemoryHttp {
+export function memoryRequest(message: RequestMessage, peer: Partial<TLSSocket>): IncomingMessage {
+  const { method, url, headers, body } = message;
   const socket: Socket = Object(new MemorySocket(peer));
-  const request = incoming(message, socket);
-  const response = new ServerResponse(request);
-  response.assignSocket(socket);
-  // `getHeaders()` has the headers of `writeHead` only once a header was set.
-  response.setHeader('Connection', 'close');
-
-  const chunks: Buffer[] = [];
-  let size = 0;
-  let cutShort: AppAnswer['cutShort'] = 'closed';
-  const recording =
-    (name: 'write' | 'end') =>
-    (...args: unknown[]): unknown => {
-      const bytes = response.writableEnded || socket.destroyed ? undefined : bytesOf(args);
-      if (bytes) chunks.push(bytes);
-      if (name === 'write' && (size += bytes?.length ?? 0) > maxBytes) {
-        cutShort = 'too-large';
-        socket.destroy();
-      }
-      return Reflect.apply(Reflect.get(ServerResponse.prototype, name), response, args);
-    };
-  // These are the response's own properties, since Express replaces its prototype. Neither is
-  // assigned as a literal: V8 would put it, and so the whole request, into the old generation.
-  Object.assign(response, { write: recording('write'), end: recording('end') });
-
-  const answer = new Promise<AppAnswer>((resolve) => {
-    const settle = (): void => {
-      const { statusCode: status } = response;
-      const isEmpty =
-        cutShort !== undefined || message.method === 'HEAD' || NO_BODY.includes(status);
-      const body =
-        (!isEmpty && chunks.length === 1 && chunks[0]) || Buffer.concat(isEmpty ? [] : chunks);
-      resolve({ status, headers: response.getHeaders(), body, cutShort });
-    };
-    // The rest is what Node's server does for a real connection.
-    response.on('finish', () => {
-      if (socket.destroyed) return;
-      cutShort = undefined;
-      settle();
-      request.resume();
-      // Inside the callback of a write, a stream would build an error for this.
-      process.nextTick(() => socket.destroy());
-    });
-    socket.on('drain', () => response.emit('drain')).on('error', () => {});
-    socket.on('close', () => {
-      if (!cutShort) return;
-      settle();
-      request.destroy();
-    });
-  });
-  return { request, response, answer };
-}
-
-function incoming({ method, url, headers, body }: RequestMessage, socket: Socket): IncomingMessage {
   const request = new IncomingMessage(socket);
   request.method = method;
   request.url = url;
@@ -156,12 +141,65 @@ function incoming({ method, url, headers, body }: RequestMessage, socket: Socket
   return request;
 }
 
-/** The bytes in the arguments of `write` or `end`. They are copied, as a writer may reuse them. */
-function bytesOf([chunk, encoding]: unknown[]): Buffer | undefined {
-  if (typeof chunk !== 'string')
-    return ArrayBuffer.isView(chunk) ? Buffer.copyBytesFrom(Object(chunk)) : undefined;
-  return Buffer.from(
-    chunk,
-    typeof encoding === 'string' && Buffer.isEncoding(encoding) ? encoding : 'utf8',
-  );
+/**
+ * Calls `onAnswer` once, when the response has ended or its socket has closed. A streamed body is
+ * cut at `maxBytes`. One that is given whole is in memory already.
+ */
+export function memoryResponse(
+  request: IncomingMessage,
+  maxBytes: number,
+  onAnswer: (answer: AppAnswer) => void,
+): ServerResponse {
+  const { socket, method } = request;
+  const response = new ServerResponse(request);
+  response.assignSocket(socket);
+  // `getHeaders()` has the headers of `writeHead` only once a header was set.
+  response.setHeader('Connection', 'close');
+
+  const chunks: (Buffer | string)[] = [];
+  let size = 0;
+  let cutShort: AppAnswer['cutShort'] = 'closed';
+  const recording =
+    (name: 'write' | 'end') =>
+    (...args: unknown[]): unknown => {
+      const chunk = response.writableEnded || socket.destroyed ? undefined : chunkIn(args);
+      if (chunk) chunks.push(chunk);
+      if (chunk && name === 'write' && (size += Buffer.byteLength(chunk)) > maxBytes) {
+        cutShort = 'too-large';
+        socket.destroy();
+      }
+      return Reflect.apply(ServerResponse.prototype[name], response, args);
+    };
+  // These are the response's own properties, since Express replaces its prototype. Neither is
+  // assigned as a literal: V8 would put it, and so the whole request, into the old generation.
+  Object.assign(response, { write: recording('write'), end: recording('end') });
+
+  // The rest is what Node's server does for a real connection.
+  response.on('finish', () => {
+    if (socket.destroyed) return;
+    cutShort = undefined;
+    const isEmpty = method === 'HEAD' || NO_BODY.includes(response.statusCode);
+    onAnswer(new AppAnswer(response, isEmpty ? '' : joined(chunks)));
+    request.resume();
+    process.nextTick(() => socket.destroy());
+  });
+  socket.on('close', () => {
+    if (!cutShort) return;
+    onAnswer(new AppAnswer(response, '', cutShort));
+    request.destroy();
+  });
+  return response;
+}
+
+/** What the arguments of `write` or `end` send. Bytes are copied, as a writer may reuse them. */
+function chunkIn([chunk, encoding]: unknown[]): Buffer | string | undefined {
+  if (ArrayBuffer.isView(chunk)) return Buffer.copyBytesFrom(Object(chunk));
+  if (typeof chunk !== 'string') return undefined;
+  const isEncoded = typeof encoding === 'string' && Buffer.isEncoding(encoding);
+  return isEncoded ? Buffer.from(chunk, encoding) : chunk.toWellFormed();
+}
+
+function joined(chunks: readonly (Buffer | string)[]): Buffer | string {
+  if (chunks.length <= 1) return chunks[0] ?? '';
+  return Buffer.concat(chunks.map((each) => (typeof each === 'string' ? Buffer.from(each) : each)));
 }

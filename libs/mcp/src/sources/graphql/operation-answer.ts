@@ -5,7 +5,6 @@ import { clientFailure, describeBody, FailedAfterChange } from '../../core/call/
 import { McpToolError } from '../../core/protocol/errors.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { WrittenJson } from '../../core/schema/schema.js';
-import { exceptionFor, isJson } from '../app-request/answer.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
 import { rootFieldsIn, type ToolOperation } from './operations.js';
@@ -37,7 +36,6 @@ const MAX_ERRORS = 20;
 
 /** Reads what an endpoint has answered to an operation. */
 export class OperationAnswer {
-  readonly #text: string;
   readonly #body: JsonObject;
   readonly #data: JsonObject | undefined;
   readonly #errors: JsonObject[];
@@ -49,8 +47,7 @@ export class OperationAnswer {
     private readonly bound: { operation: ToolOperation; errorTypes: ReadonlySet<string> },
     private readonly caller: Invoker,
   ) {
-    this.#text = isJson(answer) ? answer.body.toString().trimEnd() : '';
-    this.#body = bodyOf(this.#text);
+    this.#body = Object(answer.json());
     const { data, errors } = this.#body;
     this.#data = isObject(data) ? data : undefined;
     this.#errors = Array.isArray(errors) ? errors.map(Object) : [];
@@ -80,8 +77,9 @@ export class OperationAnswer {
       const isError = (value: unknown): boolean => errorTypes.has(Object(value).__typename);
       if (values.length > 0 && values.every(isError)) throw new McpToolError(JSON.stringify(data));
       // Any other member, such as a plugin's trace, is not for the model.
-      const isAsSent = Object.keys(this.#body).length === 1 && !NOT_SENT_AS_IS.test(this.#text);
-      return isAsSent ? new WrittenJson(this.#body, this.#text) : { data };
+      const text = this.answer.body.toString().trimEnd();
+      const isAsSent = Object.keys(this.#body).length === 1 && !NOT_SENT_AS_IS.test(text);
+      return isAsSent ? new WrittenJson(this.#body, text) : { data };
     }
     const shown = this.#shown();
     if (values.some((value) => value !== null)) {
@@ -91,7 +89,7 @@ export class OperationAnswer {
     const cause =
       shown.length > 0
         ? new McpToolError(wordsFor(shown))
-        : (exceptionFor(this.answer) ??
+        : (this.answer.exception() ??
           new Error(`The endpoint answered with ${status}, and no data.`));
     // A later mutation of the same operation may have run, whatever came of the first.
     const isSingle = rootFieldsIn(this.bound.operation).length === 1;
@@ -182,13 +180,4 @@ function wordsFor(errors: readonly ShownError[]): string {
 
 function isClientStatus(status: unknown): boolean {
   return typeof status === 'number' && status >= 400 && status < 500;
-}
-
-function bodyOf(text: string): JsonObject {
-  try {
-    return Object(JSON.parse(text));
-  } catch {
-    // The body is no JSON, so it has neither data nor errors.
-    return {};
-  }
 }

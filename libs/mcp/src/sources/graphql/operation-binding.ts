@@ -1,23 +1,17 @@
-import type { NestInterceptor } from '@nestjs/common';
 import { type GraphQLResolveInfo, print } from 'graphql';
 import type { Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
 import { isStringArray, type JsonObject, pick } from '../../core/protocol/json.js';
 import type { DriverHooks } from '../../nest/internals/graphql.js';
-import {
-  type HandlerCall,
-  holdRequest,
-  hookContext,
-  requestOfContext,
-} from '../../nest/internals/handler-hooks.js';
+import { type HandlerCall, hookRequest } from '../../nest/internals/handler-hooks.js';
 import { rawOf } from '../../nest/internals/overlay.js';
-import { appRequestOf, type RequestPlan } from '../app-request/app-router.js';
+import { type AppRequest, appRequestOf } from '../app-request/app-request.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import {
   type AppAccess,
   type Outcome,
   RequestBinding,
   RequestInvocation,
-  type RequestTarget,
+  type RequestPlan,
 } from '../app-request/request-invocation.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import { OperationAnswer } from './operation-answer.js';
@@ -38,24 +32,21 @@ export interface BoundOperation {
 /** A tool whose call is a POST of an operation. */
 export class OperationBinding extends RequestBinding {
   readonly #query: string;
-  readonly #variables: string[];
 
   constructor(
     declared: NestBinding | undefined,
     readonly bound: BoundOperation,
   ) {
     super(declared);
-    const { definition } = bound.operation;
-    this.#query = print(definition);
-    this.#variables = (definition.variableDefinitions ?? []).map(
-      (each) => each.variable.name.value,
-    );
+    this.#query = print(bound.operation.definition);
   }
 
-  begin(invoker: Invoker, { body }: RequestFields): Invocation {
-    const request = { query: this.#queryFor(body), variables: pick(body, this.#variables) };
-    const target = new OperationTarget(this.bound, invoker, request);
-    return new RequestInvocation(this.bound.app, invoker, target);
+  begin(caller: Invoker, { body }: RequestFields): Invocation {
+    const { name, variableDefinitions = [] } = this.bound.operation.definition;
+    const names = variableDefinitions.map(({ variable }) => variable.name.value);
+    const query = this.#queryFor(body);
+    const request = { query, variables: pick(body, names), operationName: name?.value };
+    return new OperationInvocation(this.bound, caller, request);
   }
 
   #queryFor({ fields }: JsonObject): string {
@@ -70,47 +61,56 @@ export class OperationBinding extends RequestBinding {
 /** Where the GraphQL context of a call has what a resolver's `McpContext` parameter gets. */
 export const MCP_CONTEXT = Symbol('McpContext');
 
-function targetOf(raw: object | undefined): OperationTarget | undefined {
-  return Object(raw && appRequestOf(raw)?.plan).operation;
-}
-
 export const DRIVER_HOOKS: DriverHooks = {
   context(request, make) {
-    const raw = rawOf(Object(request));
-    return targetOf(raw)?.makeContext(raw, make) ?? make();
+    const sent = appRequestOf(rawOf(Object(request)));
+    if (!(sent?.invocation instanceof OperationInvocation)) return make();
+    return sent.invocation.makeContext(sent, make);
   },
-  errorListener(context) {
-    const target = targetOf(requestOfContext(context));
-    return target && ((errors) => target.thrown.push(...errors));
+  thrownIn(context) {
+    const invocation = appRequestOf(context)?.invocation;
+    return invocation instanceof OperationInvocation ? invocation.thrown : undefined;
   },
 };
 
-class OperationTarget implements RequestTarget {
-  readonly plan: RequestPlan & { readonly operation: OperationTarget };
+/** Stands for a handler where Nest resolves no root field. */
+const NO_HANDLER: HandlerCall<never> = {
+  type: undefined,
+  args: [],
+  instance: {},
+  method: () => {},
+  enhancers: [],
+  run: async (_none, _args, handler) => handler?.(),
+};
+
+class OperationInvocation extends RequestInvocation {
+  readonly plan: RequestPlan;
   /** What was thrown, before the driver and the app put it into words. */
-  readonly thrown: unknown[] = [];
-  readonly #name: string | undefined;
+  thrown: unknown[] = [];
   #hasContext = false;
 
   constructor(
     private readonly bound: BoundOperation,
-    private readonly caller: Invoker,
-    request: { query: string; variables: JsonObject },
+    caller: Invoker,
+    request: JsonObject,
   ) {
-    this.#name = bound.operation.definition.name?.value;
-    const body = Buffer.from(JSON.stringify({ ...request, operationName: this.#name }));
+    super(bound.app, caller);
+    const body = Buffer.from(JSON.stringify(request));
     const headers = { 'content-type': 'application/json' };
-    this.plan = { method: 'POST', url: bound.path, params: {}, headers, body, operation: this };
+    this.plan = { method: 'POST', url: bound.path, params: new Map(), headers, body };
   }
 
-  async makeContext(raw: object, make: () => unknown): Promise<object> {
-    this.thrown.length = 0;
+  async makeContext(sent: AppRequest, make: () => unknown): Promise<object> {
+    this.thrown = [];
     try {
-      const context = hookContext(Object(await make()), raw);
-      Reflect.set(context, MCP_CONTEXT, this.caller.context);
+      // The app may share its context between requests, so ours is a copy. Apollo copies it again.
+      const made: object = Object(await make());
+      const context = Object.assign(Object.create(Object.getPrototypeOf(made)), made);
+      context[MCP_CONTEXT] = this.context;
+      hookRequest(context, sent);
       this.#hasContext = true;
       // No guard stands before a field that Nest doesn't resolve, so this is the last point to wait.
-      if (!this.bound.hasResolvers) await holdRequest(raw);
+      if (!this.bound.hasResolvers) await sent.intercept(NO_HANDLER, async () => null);
       return context;
     } catch (error) {
       this.thrown.push(error);
@@ -118,39 +118,27 @@ class OperationTarget implements RequestTarget {
     }
   }
 
-  isHandler(call: HandlerCall): boolean {
-    if (call.type === 'hold') return true;
-    const info = rootInfoOf(call);
-    return info !== undefined && info.operation.name?.value === this.#name;
+  roleOf(call: HandlerCall<unknown>): 'handler' | 'nested' | undefined {
+    if (call.type !== 'graphql') return call === NO_HANDLER ? 'handler' : undefined;
+    const { path, operation }: Partial<GraphQLResolveInfo> = Object(call.args[3]);
+    if (!path || path.prev) return 'nested';
+    const { name } = this.bound.operation.definition;
+    return operation?.name?.value === name?.value ? 'handler' : undefined;
   }
 
-  isNested(call: HandlerCall): boolean {
-    return call.type === 'graphql' && !rootInfoOf(call);
-  }
-
-  enter(_call: HandlerCall, interceptors: NestInterceptor[]): NestInterceptor[] {
-    return interceptors;
-  }
-
-  isCached(answer: AppAnswer): boolean {
+  protected override isCached(answer: AppAnswer): boolean {
     return this.#hasContext && this.#read(answer).needsNoResolver;
   }
 
-  refusalIn(answer: AppAnswer): unknown {
+  protected override refusalIn(answer: AppAnswer): unknown {
     return this.#read(answer).refusal();
   }
 
-  resultOf(outcome: Outcome): unknown {
-    return this.#read(outcome.answer).result(outcome);
+  protected resultOf(answer: AppAnswer, outcome: Outcome): unknown {
+    return this.#read(answer).result(outcome);
   }
 
   #read(answer: AppAnswer): OperationAnswer {
     return new OperationAnswer(answer, this.thrown, this.bound, this.caller);
   }
-}
-
-/** A resolver's `info`, if it resolves a field at the root of an operation. */
-function rootInfoOf({ type, args }: HandlerCall): GraphQLResolveInfo | undefined {
-  const info: Partial<GraphQLResolveInfo> = Object(args[3]);
-  return type === 'graphql' && info.path && !info.path.prev ? Object(info) : undefined;
 }

@@ -4,6 +4,13 @@ import { lineageOf } from '../../core/schema/dto-class.js';
 import { pluginMetadataOf } from '../../core/schema/dto/swagger.js';
 import type { Target } from '../../nest/internals/execution.js';
 
+/** Headers that prove who the caller is, or hold what a gateway says of the caller. */
+const CREDENTIAL =
+  /auth|cookie|token|jwt|bearer|secret|pass(word|code|phrase)|credential|session|signature|hmac|[cx]srf|cert|otp|(?<!idempoten(cy|ce|t)[-_]?)key|user|role|permission|scope|admin|email|impersonat|principal|identity/i;
+/** Headers that describe the message, its connection or its way here. */
+const OF_THE_TRANSPORT =
+  /^(content-|mcp-|proxy-|sec-|cf-|x-(forwarded|real|original|client-ip|(http-)?method)|(forwarded|via|host|origin|referer|accept|accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/i;
+
 /** The summary and the description of `@ApiOperation()`, or those that the plugin read in comments. */
 export function documentedPurpose(
   { type, method }: Target,
@@ -35,25 +42,28 @@ export function documentedParameters(
     .filter((parameter) => parameter.in === location);
 }
 
+/** The required headers that a model may set. `fixed` has those that the tool sets itself. */
+export function requiredHeaders(target: Target, fixed: object): JsonObject[] {
+  return documentedParameters(target, 'header').filter(({ name, required }) => {
+    if (required !== true || typeof name !== 'string' || name.toLowerCase() in fixed) return false;
+    return !CREDENTIAL.test(name) && !OF_THE_TRANSPORT.test(name);
+  });
+}
+
 /** The media types of `@ApiConsumes()`. */
 export function documentedMediaTypes(target: Target): string[] {
   return recorded(target, 'apiConsumes').map(String);
 }
 
-/** The names of the headers that any `@ApiResponse()` lists. */
+/** The headers that any `@ApiResponse()` lists and a model may read, in lower case. */
 export function documentedResponseHeaders(target: Target): string[] {
   return recorded(target, 'apiResponse')
     .flatMap((byStatus) => Object.values(Object(byStatus)))
-    .flatMap((response) => Object.keys(Object(Object(response).headers)));
+    .flatMap((response) => Object.keys(Object(Object(response).headers)))
+    .filter((name) => !CREDENTIAL.test(name))
+    .map((name) => name.toLowerCase());
 }
 
 function recorded({ type, method }: Target, key: string): unknown[] {
   return [type, method].flatMap((holder) => Reflect.getMetadata(`swagger/${key}`, holder) ?? []);
-}
-
-/** A type may be given lazily, and as `[Type]`. */
-export function documentedType({ type, isArray }: JsonObject): { type: unknown; isArray: boolean } {
-  const isLazy = typeof type === 'function' && (!type.prototype || type.name === 'type');
-  const given: unknown = isLazy ? Reflect.apply(type, undefined, []) : type;
-  return { type: [given].flat()[0], isArray: isArray === true || Array.isArray(given) };
 }

@@ -1,7 +1,7 @@
 // Reads a route's path in the syntax of either adapter. Neither gives a meaning to the other's.
 import type { NestRouter } from '../../nest/internals/router.js';
 
-interface Slot {
+export interface Slot {
   readonly name: string;
   readonly isWildcard: boolean;
   /** The expression in Fastify's `:id(^\d+)`. */

@@ -9,14 +9,6 @@ import { wellFormed } from '../../core/protocol/json.js';
 import { parseLossless } from '../../core/schema/json-schema/lossless.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
 import { trace } from '../../core/schema/output/trace.js';
-import {
-  describeRedirect,
-  exceptionFor,
-  headerIn,
-  isJson,
-  isRedirect,
-  mediaTypeOf,
-} from '../app-request/answer.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
 import type { MaskedBody } from './masks.js';
@@ -29,6 +21,8 @@ export interface AnswerRules {
   /** An empty answer becomes a sentence, since a model may take an empty result for a failure. */
   readonly confirmsEmpty: boolean;
   readonly isWrite: boolean;
+  /** The documented headers of the answer, which follow the result. */
+  readonly headers: readonly string[];
 }
 
 const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
@@ -36,24 +30,40 @@ const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
 const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
 /** The types that Express and Fastify give a string of their own accord. */
 const PLAIN_TYPES = [undefined, 'text/html', 'text/plain'];
+const FOLLOWS_RESULT =
+  /^(location|link|content-range|(x-)?(total.*|pagination.*|page(s|-.+)?|per-page|has-more|(next|prev|previous)-(page|cursor|token|page-token)|cursor|continuation-token))$/;
+
+/** Puts into words the headers that belong to an answer's data. */
+export function headersNote(
+  { headers, status }: AppAnswer,
+  rules: AnswerRules,
+): string | undefined {
+  let lines = '';
+  for (const name in headers) {
+    if (!FOLLOWS_RESULT.test(name) && !rules.headers.includes(name)) continue;
+    // The result of a redirect names its target already.
+    if (name !== 'location' || status < 300)
+      lines += `\n${name}: ${[headers[name]].flat().join(', ')}`;
+  }
+  return lines ? `Response headers:${lines}` : undefined;
+}
 
 /** Gives the handler's value that stands for what a REST client would get, or throws its failure. */
 export function resultOf(
-  outcome: Outcome,
+  answer: AppAnswer,
+  { value, error, hasReturned }: Outcome,
   body: MaskedBody,
   { verb, path }: { verb: string; path: string },
   rules: AnswerRules,
 ): unknown {
-  const { answer, value, error, hasReturned } = outcome;
-  const { status, cutShort } = answer;
+  const { status, cutShort, redirect, isJson } = answer;
   const isDownload = value instanceof StreamableFile;
   const unsent = body.error ?? (isDownload && value.getStream().errored);
   if (unsent && (error ?? unsent) === unsent) return new UnusableResult(unsent);
-  if (error !== undefined && isRedirect(answer)) {
-    throw new McpToolError(`${verb} ${path} failed, with ${describeRedirect(answer)}.`);
-  }
+  if (error !== undefined && redirect)
+    throw new McpToolError(`${verb} ${path} failed, with ${redirect}.`);
   if (status >= 400 || (cutShort && error !== undefined)) {
-    const fault = exceptionFor(answer);
+    const fault = answer.exception();
     // A filter that makes a 5xx of a 4xx has hidden its message.
     const isLogged = error !== undefined && !clientFailure(error);
     const cause =
@@ -64,22 +74,20 @@ export function resultOf(
     throw isLate ? new FailedAfterChange(cause) : cause;
   }
   if (cutShort === 'closed') return new UnusableResult(new Error("The route's answer broke off."));
-  const isText = typeof value === 'string' || PLAIN_TYPES.includes(mediaTypeOf(answer));
-  // A string is sent in UTF-8, whatever the header says.
-  const text =
-    typeof value === 'string' && isUtf8(answer.body) ? answer.body.toString() : textIn(answer);
-  const isData = !isDownload && (isJson(answer) || isText) && text !== undefined;
-  if (cutShort || (!isData && answer.body.length > rules.maxBytes)) {
+  const isText = typeof value === 'string' || PLAIN_TYPES.includes(answer.mediaType);
+  const text = textIn(answer, typeof value === 'string');
+  const isData = !isDownload && (isJson || isText) && text !== undefined;
+  if (cutShort || (!isData && Buffer.byteLength(answer.body) > rules.maxBytes)) {
     const limit = `The answer is larger than ${rules.maxBytes} bytes (limits.bodyBytes).`;
     return new UnusableResult(new McpToolError(limit));
   }
-  if (isRedirect(answer)) {
-    const message = `${verb} ${path} answered with ${describeRedirect(answer)}.`;
+  if (redirect) {
+    const message = `${verb} ${path} answered with ${redirect}.`;
     return rules.hasOutput ? new UnusableResult(new McpToolError(message)) : message;
   }
   if (!isData && answer.body.length > 0) return fileResult(answer, text, path);
   if (rules.hasOutput) return forOutput(answer, value, body);
-  if (text) return isJson(answer) ? wellFormed(text) : text;
+  if (text) return isJson ? wellFormed(text) : text;
   return rules.confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
 }
 
@@ -91,7 +99,7 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
   const text = answer.body.toString();
   const isScalar = ['number', 'boolean'].includes(typeof returned);
   if (text === '') return returned === null || returned === '' ? returned : undefined;
-  if (!isJson(answer)) return isScalar && text === String(returned) ? returned : text;
+  if (!answer.isJson) return isScalar && text === String(returned) ? returned : text;
   const data =
     text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
   trace(APP_COPIES, data, body.value, new Map());
@@ -100,9 +108,11 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
 }
 
 /** The body as text, if it is valid in the charset that the answer names. */
-function textIn(answer: AppAnswer): string | undefined {
-  const [, charset] = /charset="?([^\s";]+)/i.exec(headerIn(answer, 'content-type') ?? '') ?? [];
-  return decodeText(answer.body, charset);
+function textIn({ body, headers }: AppAnswer, wasString: boolean): string | undefined {
+  if (typeof body === 'string') return body.replace(/^\uFEFF/, '');
+  // A string is sent in UTF-8, whatever the header says.
+  if (wasString && isUtf8(body)) return decodeText(body);
+  return decodeText(body, /charset="?([^\s";]+)/i.exec(String(headers['content-type']))?.[1]);
 }
 
 function fileResult(
@@ -111,12 +121,12 @@ function fileResult(
   path: string,
 ): { content: McpContent[] } {
   const mimeType =
-    mediaTypeOf(answer)?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
+    answer.mediaType?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
   const resource = { uri: `route://${path}`, mimeType };
   if (TEXT_TYPE.test(mimeType) && text !== undefined) {
     return { content: [{ type: 'resource', resource: { ...resource, text } }] };
   }
-  const data = answer.body.toString('base64');
+  const data = Buffer.from(answer.body).toString('base64');
   if (IMAGE_TYPE.test(mimeType)) return { content: [{ type: 'image', data, mimeType }] };
   if (mimeType.startsWith('audio/')) return { content: [{ type: 'audio', data, mimeType }] };
   return { content: [{ type: 'resource', resource: { ...resource, blob: data } }] };

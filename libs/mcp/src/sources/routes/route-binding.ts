@@ -1,207 +1,161 @@
 import type { NestInterceptor } from '@nestjs/common';
-import type { Invocation, Invoker, RequestFields } from '../../core/call/binding.js';
-import { inScope } from '../../core/call/binding.js';
+import { inScope, type Invoker, type RequestFields } from '../../core/call/binding.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
-import type { RequestPlan } from '../app-request/app-router.js';
 import {
   type AppAccess,
   type Outcome,
   RequestBinding,
   RequestInvocation,
-  type RequestTarget,
+  type RequestPlan,
 } from '../app-request/request-invocation.js';
-import type { NestBinding } from '../providers/nest-binding.js';
 import { Interception } from '../providers/interception.js';
+import type { NestBinding } from '../providers/nest-binding.js';
 import type { Argument } from './argument-collector.js';
 import type { Arguments } from './arguments.js';
 import { supplyContext } from './context-parameter.js';
 import { type MaskedBody, maskResponse } from './masks.js';
-import { download, type Upload } from './request-body.js';
-import { type RequestParts, requestPartsOf, unreachable } from './request-parts.js';
-import { type AnswerRules, resultOf } from './route-answer.js';
+import { download } from './request-body.js';
+import { type RequestParts, requestPartsOf } from './request-parts.js';
+import { type AnswerRules, headersNote, resultOf } from './route-answer.js';
 import type { Route } from './route.js';
-
-const DOWNLOAD_MS = 30_000;
-
-export interface BoundRoute {
-  readonly route: Route;
-  readonly rivals: readonly RegExp[];
-  readonly args: Arguments;
-  readonly rules: AnswerRules;
-  readonly app: AppAccess;
-  /** What follows the result of an answer. */
-  noteOn(answer: AppAnswer): string | undefined;
-}
+import { Unsendable } from './text-values.js';
 
 /** A tool whose call is a request to a route. */
 export class RouteBinding extends RequestBinding {
+  /** What `problemWith` has built last, which `begin` usually asks for next. */
+  #checked: { args: JsonObject; parts: RequestParts } | undefined;
+
   constructor(
     override readonly declared: NestBinding,
-    readonly bound: BoundRoute,
+    readonly app: AppAccess,
+    readonly route: Route,
+    readonly args: Arguments,
+    readonly rules: AnswerRules,
   ) {
     super(declared);
   }
 
   get headerArguments(): [name: string, header: string][] {
-    const headers = this.bound.args.list.filter(({ location }) => location === 'header');
-    return headers.map(({ name, key = name }) => [name, key.toLowerCase()]);
+    const headers = this.args.list.filter(({ location }) => location === 'headers');
+    return headers.map(({ name, key }) => [name, key.toLowerCase()]);
   }
 
   problemWith(args: JsonObject): Problem | undefined {
-    return unreachable(this.bound.route, this.bound.rivals, this.#partsOf(args));
+    try {
+      this.#checked = { args, parts: requestPartsOf(this.route, this.args, args) };
+      return undefined;
+    } catch (error) {
+      if (error instanceof Unsendable) return { path: error.path, message: error.message };
+      throw error;
+    }
   }
 
-  begin(invoker: Invoker, { body }: RequestFields): Invocation {
-    const target = new RouteTarget(this, invoker, this.#partsOf(body));
-    return new RouteInvocation(this.bound.app, invoker, target);
-  }
-
-  #partsOf(args: JsonObject): RequestParts {
-    return requestPartsOf(this.bound.route, this.bound.args, args);
+  begin(caller: Invoker, { body }: RequestFields): RouteInvocation {
+    const checked = this.#checked?.args === body ? this.#checked.parts : undefined;
+    this.#checked = undefined;
+    return new RouteInvocation(
+      this,
+      caller,
+      checked ?? requestPartsOf(this.route, this.args, body),
+    );
   }
 }
 
 class RouteInvocation extends RequestInvocation {
+  readonly plan: RequestPlan;
+  note: string | undefined;
+  #awaitsFiles: boolean;
+  #isBodyRead = false;
+  #watch = new TransformerWatch();
+  #masked: MaskedBody = {};
+
   constructor(
-    private readonly access: AppAccess,
-    private readonly invoker: Invoker,
-    private readonly route: RouteTarget,
+    private readonly binding: RouteBinding,
+    caller: Invoker,
+    private readonly parts: RequestParts,
   ) {
-    super(access, invoker, route);
+    super(binding.app, caller);
+    const { verb: method, versionHeader } = binding.route;
+    const { url, params, body: content, headers: chosenHeaders } = parts;
+    this.#awaitsFiles = content?.files.some((file) => file.url !== undefined) === true;
+    const writeLater = (): Buffer | undefined => {
+      this.#isBodyRead = true;
+      return content?.write();
+    };
+    const body = this.#awaitsFiles ? writeLater : content?.write();
+    const headers = { ...versionHeader, 'content-type': content?.type };
+    this.plan = { method, url, params, headers, chosenHeaders, body };
   }
 
-  get note(): string | undefined {
-    return this.route.note;
-  }
-
-  /** Files are downloaded only here, for a call that has passed its guards and its validation. */
   override async invoke(): Promise<unknown> {
-    const account = this.route.awaitsFiles ? this.invoker.exchange.account : undefined;
-    const reserved = account?.resize(0, this.access.maxBytes);
-    const watch = (this.route.watch = new TransformerWatch());
+    const account = this.#awaitsFiles ? this.caller.exchange.account : undefined;
+    const reserved = account?.resize(0, this.app.maxBytes);
+    const watch = (this.#watch = new TransformerWatch());
     try {
-      return await (this.route.awaitsFiles ? this.#invokeWithFiles() : super.invoke());
+      return await (this.#awaitsFiles ? this.#invokeWithFiles() : super.invoke());
     } finally {
       watch.end();
       account?.give(reserved);
     }
   }
 
+  /** Files are downloaded only here, for a call that has passed its guards and its validation. */
   async #invokeWithFiles(): Promise<unknown> {
-    const { route, access, context } = this;
-    await download(route.files, {
-      maxBytes: access.maxBytes,
-      timeoutMs: DOWNLOAD_MS,
-      signal: context.signal,
-    });
-    route.awaitsFiles = false;
-    if (!route.isBodyRead) return super.invoke();
+    await download(this.parts.body?.files ?? [], this.app.maxBytes, this.context.signal);
+    this.#awaitsFiles = false;
+    if (!this.#isBodyRead) return super.invoke();
     // The app has read the body ahead of its guards, with empty files, so it gets a second request.
     this.close();
     await this.guard();
     return inScope(this.scope, () => super.invoke());
   }
-}
 
-class RouteTarget implements RequestTarget {
-  readonly plan: RequestPlan;
-  readonly files: readonly Upload[];
-  awaitsFiles: boolean;
-  isBodyRead = false;
-  note: string | undefined;
-  watch = new TransformerWatch();
-  #masked: MaskedBody = {};
-
-  constructor(
-    private readonly binding: RouteBinding,
-    private readonly caller: Invoker,
-    private readonly parts: RequestParts,
-  ) {
-    const { verb: method, versionHeader } = binding.bound.route;
-    const { url, params, body, headers: chosenHeaders } = parts;
-    this.files = body?.files ?? [];
-    this.awaitsFiles = this.files.some((file) => file.url !== undefined);
-    const writeLater = (): Buffer | undefined => {
-      this.isBodyRead = true;
-      return body?.write();
-    };
-    const headers = { ...versionHeader, 'content-type': body?.type };
-    this.plan = {
-      method,
-      url,
-      params,
-      headers,
-      chosenHeaders,
-      body: this.awaitsFiles ? writeLater : body?.write(),
-    };
-  }
-
-  isHandler({ instance, method }: HandlerCall): boolean {
+  roleOf({ instance, method }: HandlerCall<unknown>): 'handler' | undefined {
     const { type, method: declared, methodName } = this.binding.declared.handler;
     // A subclass may serve the same function at another path, under other guards.
-    if (Object.getPrototypeOf(instance) !== type.prototype) return false;
-    return (
-      method === declared ||
-      method === Reflect.get(instance, methodName) ||
-      method.name === methodName
-    );
+    if (Object.getPrototypeOf(instance) !== type.prototype) return undefined;
+    const isNamed = method === Reflect.get(instance, methodName) || method.name === methodName;
+    return method === declared || isNamed ? 'handler' : undefined;
   }
 
-  enter({ args: [request, response] }: HandlerCall, all: NestInterceptor[]): NestInterceptor[] {
-    const { declared, bound } = this.binding;
-    restoreLists(Object(request), this.parts.query);
-    supplyContext(declared.handler, Object(request), this.caller.context);
-    this.#masked = maskResponse(Object(response), this.watch, bound.rules.hasOutput);
-    const interceptors = bound.rules.hasOutput
-      ? new Interception(all, this.watch).interceptors
-      : all;
-    const { falseFlags } = this.parts;
-    if (falseFlags.length === 0) return interceptors;
+  protected override enter({ args, enhancers }: HandlerCall<NestInterceptor>): NestInterceptor[] {
+    const [request, response] = args.map(Object);
+    const { declared, rules } = this.binding;
+    const { query, falseFlags } = this.parts;
+    // A flat query parser reads a list of one item as a text, in which `includes` finds any part.
+    for (const [argument, sent] of query) {
+      const read = Array.isArray(sent) && sent.length === 1 && request.query?.[argument.key];
+      if (typeof read === 'string') replace(request, argument, [read]);
+    }
+    supplyContext(declared.handler, request, this.context);
+    this.#masked = maskResponse(response, this.#watch, rules.hasOutput);
+    const all = rules.hasOutput ? new Interception(enhancers, this.#watch).interceptors : enhancers;
+    if (falseFlags.length === 0) return all;
     // This interceptor comes last, since a form is parsed by an interceptor.
     const last: NestInterceptor = {
       intercept(_context, next) {
-        restoreFalse(Object(request), falseFlags);
+        for (const flag of falseFlags)
+          if (request[flag.location]?.[flag.key] === 'false') replace(request, flag, false);
         return next.handle();
       },
     };
-    return [...interceptors, last];
+    return [...all, last];
   }
 
-  resultOf(outcome: Outcome): unknown {
-    this.note = this.binding.bound.noteOn(outcome.answer);
+  protected resultOf(answer: AppAnswer, outcome: Outcome): unknown {
+    const { rules } = this.binding;
+    this.note = headersNote(answer, rules);
     const line = { verb: this.plan.method, path: this.parts.path };
-    return resultOf(outcome, this.#masked, line, this.binding.bound.rules);
-  }
-}
-
-type ParsedRequest = Partial<Record<'query' | 'params' | 'body', JsonObject>>;
-
-/** A flat query parser reads a list of one item as a text, in which `includes` finds any part. */
-function restoreLists(request: ParsedRequest, sent: JsonObject): void {
-  for (const [name, list] of Object.entries(sent)) {
-    const read = Array.isArray(list) && list.length === 1 && request.query?.[name];
-    if (typeof read === 'string') replace(request, 'query', name, [read]);
-  }
-}
-
-function restoreFalse(request: ParsedRequest, flags: readonly Argument[]): void {
-  for (const { name, key = name, location } of flags) {
-    const part = location === 'param' ? 'params' : location;
-    if (part !== 'header' && request[part]?.[key] === 'false') replace(request, part, key, false);
+    return resultOf(answer, outcome, this.#masked, line, rules);
   }
 }
 
 /** The part is defined anew, since Express parses the query in a getter. */
-function replace(
-  request: ParsedRequest,
-  part: keyof ParsedRequest,
-  key: string,
-  member: unknown,
-): void {
-  const value = { ...request[part], [key]: member };
-  Object.defineProperty(request, part, { value, configurable: true, writable: true });
+function replace(request: object, { location, key }: Argument, member: unknown): void {
+  const value = { ...Reflect.get(request, location), [key]: member };
+  Object.defineProperty(request, location, { value, configurable: true, writable: true });
 }

@@ -24,7 +24,7 @@ import {
   type Operation,
 } from '../../nest/discovery/source.js';
 import type { Module } from '../../nest/internals/container.js';
-import { loadRouter, type NestRouter } from '../../nest/internals/router.js';
+import { loadRouter } from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import { AppRouter } from '../app-request/app-router.js';
@@ -34,10 +34,14 @@ import { type Handler, NestBinding } from '../providers/nest-binding.js';
 import { handlerOf } from '../providers/provider-source.js';
 import { argumentsOf } from './arguments.js';
 import { declareContextParameters } from './context-parameter.js';
-import { documentedParameters, documentedPurpose, isExcluded } from './documentation.js';
-import { headerNotes } from './headers.js';
+import {
+  documentedParameters,
+  documentedPurpose,
+  documentedResponseHeaders,
+  isExcluded,
+} from './documentation.js';
 import { RouteBinding } from './route-binding.js';
-import { allRoutes, isClass, rivalsAmong, type RivalsOf, routeOf, routesOf } from './route.js';
+import { AppRoutes, controllersOf } from './route.js';
 
 /** Stands for a route of a controller that has none. */
 const AT_CONTROLLER = (): void => {};
@@ -45,9 +49,8 @@ Reflect.defineMetadata(PATH_METADATA, '/', AT_CONTROLLER);
 
 /** Makes tools of routes. */
 export class RouteTools {
-  #router: Promise<NestRouter> | undefined;
+  #routes: Promise<AppRoutes> | undefined;
   #adapter: AbstractHttpAdapter | undefined;
-  #rivalsOf: RivalsOf | undefined;
 
   constructor(
     private readonly modules: ModulesContainer,
@@ -59,7 +62,7 @@ export class RouteTools {
   prepare(adapter: AbstractHttpAdapter): void {
     this.#adapter = adapter;
     const exposing = [...this.modules.values()]
-      .flatMap(({ controllers }) => [...controllers.keys()].filter(isClass))
+      .flatMap(controllersOf)
       .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
     if (exposing.length === 0) return;
     for (const type of exposing) {
@@ -87,10 +90,10 @@ export class RouteTools {
     if (!middleware || !module.controllers.has(type)) return;
     const mounted = middleware.routePaths;
     if (mounted.length === 0 && !middleware.controllers.has(type)) return;
-    const router = await this.#loadRouter();
-    const own = routesOf(type, module, router).map(({ path }) => path);
+    const routes = await this.#loadRoutes();
+    const own = routes.addressesOf(type, module).map(({ path }) => path);
     const paths =
-      own.length > 0 ? own : router.addressOf({ type, method: AT_CONTROLLER }, module).paths;
+      own.length > 0 ? own : routes.router.addressOf({ type, method: AT_CONTROLLER }, module).paths;
     const isCovered = (path: string): boolean => mounted.some((each) => covers(each, path));
     const covered = middleware.controllers.has(type) ? paths[0] : paths.find(isCovered);
     if (covered === undefined) return;
@@ -100,8 +103,11 @@ export class RouteTools {
     );
   }
 
-  #loadRouter(): Promise<NestRouter> {
-    return (this.#router ??= loadRouter(this.modules, this.config));
+  #loadRoutes(): Promise<AppRoutes> {
+    const { modules, config } = this;
+    return (this.#routes ??= loadRouter(modules, config).then(
+      (router) => new AppRoutes(router, modules, config, this.#adapter),
+    ));
   }
 
   async #bind(
@@ -110,13 +116,10 @@ export class RouteTools {
     report: BootReport,
     app: AppAccess,
   ): Promise<BoundEntry> {
-    const {
-      declaration: { kind, options },
-      summary,
-      methodName,
-    } = candidate;
+    const { declaration, summary, methodName } = candidate;
+    const { kind, options } = declaration;
     const { module, prototype } = host;
-    const router = await this.#loadRouter();
+    const routes = await this.#loadRoutes();
     const { handler, own } = await handlerOf(candidate, host, this.enhancers, true);
     checkNothingLost(Reflect.get(prototype, methodName), handler.method);
     if (kind !== 'tool') {
@@ -134,7 +137,7 @@ export class RouteTools {
     }
     const isOfController = summary !== undefined;
     checkHandler(handler, module, isOfController);
-    const route = routeOf(handler, module, router, this.config, this.#adapter);
+    const route = routes.routeOf(handler, module);
     if (!options.input && lacksMetadata({ prototype, methodName }) && needsDto(handler)) {
       // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
       report.fail(
@@ -165,28 +168,17 @@ export class RouteTools {
         ['PUT', 'DELETE'].includes(route.verb),
       ),
     };
-    this.#rivalsOf ??= rivalsAmong(allRoutes(this.modules, router), router);
-    const rivals = this.#rivalsOf(route);
-    const hasOutput = options.output !== undefined;
     const rules = {
       maxBytes: app.maxBytes,
-      hasOutput,
+      hasOutput: options.output !== undefined,
       isWrite: !tool.annotations.readOnlyHint,
       confirmsEmpty: isOfController,
+      headers: documentedResponseHeaders(handler),
     };
     report.warn('open', args.gaps);
     const declared = new NestBinding(handler, pipeline, this.enhancers);
-    return {
-      declaration: { kind, options: tool },
-      binding: new RouteBinding(declared, {
-        app,
-        route,
-        rivals,
-        args,
-        rules,
-        noteOn: headerNotes(handler),
-      }),
-    };
+    const binding = new RouteBinding(declared, app, route, args, rules);
+    return { declaration: { kind, options: tool }, binding };
   }
 }
 

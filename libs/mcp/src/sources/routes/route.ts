@@ -1,16 +1,13 @@
 import { parse } from 'node:querystring';
 import { RequestMethod, type Type, VersioningType } from '@nestjs/common';
-import {
-  type AbstractHttpAdapter,
-  type ApplicationConfig,
-  type ModulesContainer,
-} from '@nestjs/core';
+import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import type { JsonObject } from '../../core/protocol/json.js';
 import { memoize } from '../../core/schema/memoize.js';
-import type { Handler } from '../providers/nest-binding.js';
+import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { Module } from '../../nest/internals/container.js';
 import { requestMethodOf, ROUTE_EXTRAS, routeMethodsOf } from '../../nest/internals/metadata.js';
-import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { NestRouter } from '../../nest/internals/router.js';
+import type { Handler } from '../providers/nest-binding.js';
 import {
   formsOf,
   isRival,
@@ -29,111 +26,107 @@ export interface Route {
   readonly path: string;
   readonly forms: readonly (PathForm & { readonly pattern: RegExp })[];
   readonly params: readonly PathParam[];
+  /**
+   * The routes that take some of this one's URLs, as `/users/me` takes one of `/users/:id`. What the
+   * app allows for such a URL was never meant for this handler.
+   */
+  readonly rivals: readonly RegExp[];
   /** The header that selects the route's version, with no value for a neutral route. */
-  readonly versionHeader: Readonly<Record<string, string | undefined>> | undefined;
-  /** What the app's own parser reads from the query of a URL. */
-  parseQuery(url: string): unknown;
+  readonly versionHeader: Readonly<Record<string, string | undefined>>;
+  /** What the app's own parser reads from a query. */
+  parseQuery(path: string, search: string): JsonObject;
 }
-
-export type Address = Pick<Route, 'verb' | 'path'>;
-export type RivalsOf = (route: Route) => RegExp[];
 
 const OBSTACLES: readonly [key: string, reason: string][] = [
   [ROUTE_EXTRAS.render, 'it answers with a rendered page'],
   [ROUTE_EXTRAS.sse, 'it answers with a stream of events'],
 ];
 
-/** Throws if a call could not stand for a request to this route. */
-export function routeOf(
-  handler: Handler,
-  module: Module,
-  router: NestRouter,
-  config: ApplicationConfig,
-  adapter: AbstractHttpAdapter | undefined,
-): Route {
-  const { type, method } = handler;
-  const metadata = (key: string): object | undefined =>
-    Reflect.getMetadata(key, method) ?? Reflect.getMetadata(key, type);
-  const [, obstacle] = OBSTACLES.find(([key]) => metadata(key) !== undefined) ?? [];
-  if (obstacle) throw new CannotBeTool(obstacle);
-  const verb = verbOf(method) === 'ALL' ? 'POST' : verbOf(method);
-  const { paths, version } = router.addressOf(handler, module);
-  const [path = '/'] = paths;
-  const forms = formsOf(path);
-  const params = paramsOf(forms);
-  if (new Set(params.map(({ name }) => name)).size < params.length) {
-    throw new CannotBeTool(`its path ${path} has two parameters of one name`);
+/** All routes of the app. */
+export class AppRoutes {
+  #forms: { verb: string; form: PathForm }[] | undefined;
+  readonly #patternOf = memoize((form: PathForm) => strictPatternOf(form, this.router));
+
+  constructor(
+    readonly router: NestRouter,
+    private readonly modules: ModulesContainer,
+    private readonly config: ApplicationConfig,
+    private readonly adapter: AbstractHttpAdapter | undefined,
+  ) {}
+
+  /** Throws if a call could not stand for a request to this route. */
+  routeOf(handler: Handler, module: Module): Route {
+    const { type, method } = handler;
+    for (const [key, obstacle] of OBSTACLES) {
+      if ([method, type].some((each) => Reflect.getMetadata(key, each) !== undefined))
+        throw new CannotBeTool(obstacle);
+    }
+    const verb = verbOf(method) === 'ALL' ? 'POST' : verbOf(method);
+    const address = this.router.addressOf(handler, module);
+    const [path = '/'] = address.paths;
+    const forms = formsOf(path);
+    const params = paramsOf(forms);
+    if (new Set(params.map(({ name }) => name)).size < params.length) {
+      throw new CannotBeTool(`its path ${path} has two parameters of one name`);
+    }
+    const verbs = [verb, 'ALL', verb === 'HEAD' && 'GET'];
+    const rivals = (this.#forms ??= this.#allForms()).filter(
+      (other) => verbs.includes(other.verb) && isRival(other.form, forms),
+    );
+    return {
+      verb,
+      path,
+      forms: forms.map((form) => ({ ...form, pattern: patternOf(form, this.router) })),
+      params,
+      rivals: rivals.map(({ form }) => this.#patternOf(form)),
+      versionHeader: this.#versionHeader(address.version),
+      parseQuery: (at, search) => this.#parseQuery(verb, at, search),
+    };
   }
-  const [first] = [version].flat();
-  return {
-    verb,
-    path,
-    forms: forms.map((form) => ({ ...form, pattern: patternOf(form, router) })),
-    params,
-    versionHeader: versionHeader(config, typeof first === 'string' ? first : undefined),
-    parseQuery: (url) => parseQuery(adapter, verb, url),
-  };
+
+  /** The verb and path of each of a controller's routes. */
+  addressesOf(type: Type, module: Module): { verb: string; path: string }[] {
+    return routeMethodsOf(type).flatMap((name) => {
+      const method: Handler['method'] = Reflect.get(type.prototype, name);
+      const address = this.router.addressOf({ type, method }, module);
+      return address.paths.map((path) => ({ verb: verbOf(method), path }));
+    });
+  }
+
+  #allForms(): { verb: string; form: PathForm }[] {
+    return [...this.modules.values()]
+      .flatMap((module) => controllersOf(module).flatMap((type) => this.addressesOf(type, module)))
+      .flatMap(({ verb, path }) => formsOf(path).map((form) => ({ verb, form })));
+  }
+
+  #parseQuery(method: string, path: string, search: string): JsonObject {
+    const app = this.adapter?.getInstance();
+    try {
+      if (this.adapter?.getType() === 'express')
+        return Object(app.get('query parser fn')?.(search));
+      // `findRoute` finds no route that has a constraint, such as a version in a header.
+      const found = app?.findRoute?.({ method, url: `${path}?${search}` });
+      const parser = app?.initialConfig?.routerOptions?.querystringParser ?? parse;
+      return Object(found?.searchParams ?? parser(search));
+    } catch {
+      // The parser refuses the query, and so reads nothing from it.
+      return {};
+    }
+  }
+
+  #versionHeader(version: string | undefined): Route['versionHeader'] {
+    const versioning = this.config.getVersioning();
+    if (versioning?.type === VersioningType.HEADER)
+      return { [versioning.header.toLowerCase()]: version };
+    if (versioning?.type !== VersioningType.MEDIA_TYPE) return {};
+    return { accept: `application/json${version ? `;${versioning.key}${version}` : ''}` };
+  }
 }
 
-/** The verb and path of each of the app's routes. */
-export function allRoutes(modules: ModulesContainer, router: NestRouter): Address[] {
-  return [...modules.values()].flatMap((module) =>
-    [...module.controllers.keys()]
-      .filter(isClass)
-      .flatMap((type) => routesOf(type, module, router)),
-  );
-}
-
-/** The verb and path of each of a controller's routes. */
-export function routesOf(type: Type, module: Module, router: NestRouter): Address[] {
-  return routeMethodsOf(type).flatMap((name) => {
-    const method: Handler['method'] = Reflect.get(type.prototype, name);
-    const { paths } = router.addressOf({ type, method }, module);
-    return paths.map((path) => ({ verb: verbOf(method), path }));
-  });
-}
-
-/**
- * Gives the routes that take some of a route's URLs, as `/users/me` takes one of `/users/:id`. What
- * the app allows for such a URL was never meant for this handler.
- */
-export function rivalsAmong(all: readonly Address[], router: NestRouter): RivalsOf {
-  const others = all.flatMap(({ verb, path }) => formsOf(path).map((form) => ({ verb, form })));
-  const patternFor = memoize((form: PathForm) => strictPatternOf(form, router));
-  return (route) => {
-    const verbs = [route.verb, 'ALL', route.verb === 'HEAD' && 'GET'];
-    return others
-      .filter(({ verb, form }) => verbs.includes(verb) && isRival(form, route.forms))
-      .map(({ form }) => patternFor(form));
-  };
-}
-
-function parseQuery(
-  adapter: AbstractHttpAdapter | undefined,
-  method: string,
-  url: string,
-): unknown {
-  const app = adapter?.getInstance();
-  const search = url.slice(url.indexOf('?') + 1);
-  if (adapter?.getType() === 'express') return app.get('query parser fn')?.(search);
-  // `findRoute` finds no route that has a constraint, such as a version in a header.
-  const parser = app?.initialConfig?.routerOptions?.querystringParser ?? parse;
-  return app?.findRoute?.({ method, url })?.searchParams ?? parser(search);
+export function controllersOf({ controllers }: Module): Type[] {
+  return [...controllers.keys()].filter((token): token is Type => typeof token === 'function');
 }
 
 function verbOf(method: object): string {
   return RequestMethod[requestMethodOf(method) ?? RequestMethod.ALL];
-}
-
-export function isClass(token: unknown): token is Type {
-  return typeof token === 'function';
-}
-
-function versionHeader(config: ApplicationConfig, version?: string): Route['versionHeader'] {
-  const versioning = config.getVersioning();
-  if (versioning?.type === VersioningType.HEADER) {
-    return { [versioning.header.toLowerCase()]: version };
-  }
-  if (versioning?.type !== VersioningType.MEDIA_TYPE) return undefined;
-  return { accept: version ? `application/json;${versioning.key}${version}` : 'application/json' };
 }

@@ -8,17 +8,16 @@ import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import { pipeField } from '../../nest/internals/pipes.js';
 import type { Handler } from '../providers/nest-binding.js';
+import type { Argument } from './argument-collector.js';
 import { documentedMediaTypes, documentedParameters } from './documentation.js';
-import { defined, describeValue } from './value-schema.js';
+import { defined, describeDocumented } from './value-schema.js';
 
 /** A field of a form that holds a file, or a list of files. */
-export interface FileField {
+interface FileField {
   readonly name: string;
   readonly isList: boolean;
   readonly maxCount?: number;
   readonly isRequired?: boolean;
-  /** Whether the file is the raw body, and not a field of a form. */
-  readonly isWhole?: boolean;
   readonly description?: unknown;
 }
 
@@ -39,7 +38,7 @@ const FILE = {
 const CALLS_MULTER = /^async intercept\b.*\bthis\.multer\.(single|array|fields|any|none)\(/s;
 
 /** From multer's interceptors, Swagger's binary properties and the option `args`. */
-export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] = {}): FileField[] {
+export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] = {}): Argument[] {
   const parameters = handler.parameters.filter(({ upload }) => upload);
   const pipes = parameters.flatMap((each) => each.pipes.map(({ instance }) => instance));
   const demands = pipes.flatMap((pipe) =>
@@ -54,7 +53,7 @@ export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] =
   const named = Object.entries(options).flatMap(([name, given]) =>
     given && given.file ? { name, isList: given.type === 'array' } : [],
   );
-  const known = Array.isArray(parsed) ? parsed : [...named, ...documented];
+  const known: FileField[] = Array.isArray(parsed) ? parsed : [...named, ...documented];
   const stray = named.find(({ name }) => !known.some((each) => each.name === name));
   if (stray) throw new Error(`"args.${stray.name}": the route's interceptor takes no such file.`);
   if (known.length === 0 && parsed === 'any') known.push({ name: 'files', isList: true });
@@ -67,29 +66,19 @@ export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] =
     ({ name }, at) => known.findIndex((each) => each.name === name) === at,
   );
   const hasOtherBody = handler.parameters.some(({ metadata }) => metadata?.type === 'body');
-  return fields.map((field) => {
-    const { description, isRequired: isListed } =
-      documented.find(({ name }) => name === field.name) ?? {};
-    const isWhole = field.name === 'body' && parameters.length === 0;
+  return fields.map(({ name, isList, maxCount }) => {
+    const listed = documented.find((each) => each.name === name);
+    const isWhole = name === 'body' && parameters.length === 0;
     // A pipe knows best. With none, a route that takes nothing but one file has no use for a call without it.
     const isNeeded =
-      demands.length > 0 ? demands.includes(true) : isListed || isWhole || !hasOtherBody;
-    return {
-      ...field,
-      description,
-      isWhole,
-      isRequired: fields.length === 1 ? isNeeded : isListed,
-    };
+      demands.length > 0 ? demands.includes(true) : listed?.isRequired || isWhole || !hasOtherBody;
+    const isRequired = fields.length === 1 ? isNeeded : listed?.isRequired === true;
+    const shape = isList ? { type: 'array', items: FILE, maxItems: maxCount } : FILE;
+    const about = [listed?.description, !isList && FILE.description].filter(Boolean).join('\n');
+    const json = defined({ ...shape, description: about || undefined });
+    const schema = enforce(json, { isRequired, keywords: {} });
+    return { name, key: name, location: 'body', schema, isRequired, isWhole, isFile: true };
   });
-}
-
-export function fileSchemaOf(
-  { isList, maxCount, description }: FileField,
-  isRequired: boolean,
-): JsonObject {
-  const schema = isList ? defined({ type: 'array', items: FILE, maxItems: maxCount }) : FILE;
-  const about = [description, !isList && FILE.description].filter(Boolean).join('\n');
-  return enforce({ ...schema, ...(about && { description: about }) }, { isRequired, keywords: {} });
 }
 
 /** Runs Nest's interceptor on a stand-in for multer, which stops it before it reads a request. */
@@ -123,12 +112,7 @@ function documentedFilesOf(handler: Handler): FileField[] {
   const isBinary = (schema: unknown): boolean =>
     isObject(schema) && (schema.format === 'binary' || schema.type === 'file');
   return [...documentedParameters(handler, 'body'), ...types].flatMap((body) => {
-    const { schema } = describeValue(
-      undefined,
-      { metatype: undefined, pipes: [] },
-      body,
-      new Set(),
-    );
+    const { schema } = describeDocumented(body, new Set());
     return Object.entries<JsonObject>(Object(schema?.properties))
       .filter(([, member]) => isBinary(member) || isBinary(member.items))
       .map(([name, { type, description }]) => {

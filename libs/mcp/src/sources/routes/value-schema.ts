@@ -21,30 +21,32 @@ import { isStandardSchema, standardJson } from '../../core/schema/standard-schem
 import { toJson } from '../../core/schema/output/to-json.js';
 import { pipeField } from '../../nest/internals/pipes.js';
 import type { Handler } from '../providers/nest-binding.js';
-import { documentedType } from './documentation.js';
 
 export type Parameter = Handler['parameters'][number];
 
 /** What is known of one value that a route takes. */
 export interface RouteValue {
   /** The schema is absent if the value's type is unknown at run time. */
-  readonly schema: JsonObject | undefined;
+  readonly schema?: JsonObject;
   /** The description and default, which go with any schema. */
-  readonly notes: JsonObject;
-  readonly isRequired: boolean;
-  /** The text at which `ParseArrayPipe` splits the value. */
-  readonly separator: string | undefined;
+  readonly notes?: JsonObject;
+  readonly isRequired?: boolean;
+  readonly separator?: string;
 }
 
-/** The class of a parameter, and the options of each `ValidationPipe` that checks it as one. */
-export interface ValidationSetup {
+/** What reads a parameter's value on its way to the handler. */
+export interface Reader {
   readonly metatype: unknown;
+  /** The parameter's own Standard Schema. */
+  readonly standard?: unknown;
+  /** The options of each `ValidationPipe` that checks the value as `metatype`. */
   readonly pipes: readonly PipeOptions[];
+  readonly hasPipe: boolean;
+  /** The parameter has a schema or a pipe of its own, which may be waiting for a text. */
+  readonly hasOwnParser: boolean;
 }
 
-const DATE = { type: 'string', format: 'date-time' };
-
-const PARSERS = new Map<Function, (pipe: object, gaps: Gaps) => JsonObject>([
+const PARSERS: [Function, (pipe: object, gaps: Gaps) => JsonObject][] = [
   [ParseIntPipe, () => ({ type: 'integer' })],
   [ParseFloatPipe, () => ({ type: 'number' })],
   [ParseBoolPipe, () => ({ type: 'boolean' })],
@@ -56,13 +58,13 @@ const PARSERS = new Map<Function, (pipe: object, gaps: Gaps) => JsonObject>([
     ParseArrayPipe,
     (pipe, gaps) => listOf(schemaOfType(optionsOf(pipe).items, gaps, [optionsOf(pipe)])),
   ],
-]);
+];
 
 const PRIMITIVES = new Map<unknown, JsonObject>([
   [String, { type: 'string' }],
   [Number, { type: 'number' }],
   [Boolean, { type: 'boolean' }],
-  [Date, DATE],
+  [Date, { type: 'string', format: 'date-time' }],
   ...['string', 'number', 'integer', 'boolean'].map((type) => [type, { type }] as const),
 ]);
 
@@ -71,101 +73,91 @@ const PRIMITIVES = new Map<unknown, JsonObject>([
  * its DTO, Swagger, and the type that TypeScript emitted. A class on a value from the URL is ignored,
  * because it describes what a pipe makes of the value, and not what is sent.
  */
-export function describeValue(
-  parameter: Parameter | undefined,
-  { metatype, pipes: validating }: ValidationSetup,
-  documented: JsonObject | undefined,
+export function describeParameter(
+  { metadata, pipes: own }: Parameter,
+  { metatype, standard, pipes: validating }: Reader,
+  documented: JsonObject,
   gaps: Gaps,
 ): RouteValue {
-  const { type: location, data: name, schema: given } = parameter?.metadata ?? {};
-  const pipes = parameter?.pipes.flatMap(({ instance }) => instance ?? []) ?? [];
-  const [parser, parsed] = parserAmong(pipes, gaps) ?? [];
+  const pipes = own.flatMap(({ instance }) => instance ?? []);
+  const parser = pipes.find((pipe) => PARSERS.some(([type]) => pipe instanceof type));
+  const parsed = parser && PARSERS.find(([type]) => parser instanceof type)?.[1](parser, gaps);
   const fallback = pipes.find((pipe) => pipe instanceof DefaultValuePipe);
-  const standard = isStandardSchema(given) ? given : undefined;
-  const isText = location !== 'body' && name !== undefined;
-  const emitted = metatype === Array ? listOf(isText ? undefined : {}) : undefined;
+  const isText = metadata?.type !== 'body' && metadata?.data !== undefined;
   const schema =
-    (standard && standardSchemaOf(standard, 'A parameter', gaps)) ??
-    parsed ??
+    (isStandardSchema(standard) ? standardSchemaOf(standard, 'A parameter', gaps) : parsed) ??
     (!isText && isDtoClass(metatype) ? schemaOfType(metatype, gaps, validating) : undefined) ??
-    (documented && documentedSchema(documented, gaps)) ??
-    emitted ??
-    PRIMITIVES.get(metatype);
+    describeDocumented(documented, gaps).schema ??
+    (metatype === Array ? listOf(isText ? undefined : {}) : PRIMITIVES.get(metatype));
   const { optional, default: lazyDefault, separator } = optionsOf(parser);
-  const isDemanded = parser ? !optional && !lazyDefault : documented?.required === true;
-  const isRequired = isDemanded && !fallback;
+  const isRequired =
+    !fallback && (parser ? !optional && !lazyDefault : documented.required === true);
   // Only a parser's demands are sure: nothing holds a caller to Swagger's.
   const keywords = pick(parsed ?? {}, ['enum', 'format']);
   return {
     schema: parsed && schema ? enforce(schema, { isRequired, keywords }) : schema,
     notes: defined({
-      description: documented?.description,
+      description: documented.description,
       default: fallback && toJson(pipeField(fallback, 'defaultValue')),
     }),
     isRequired,
-    separator: parser instanceof ParseArrayPipe ? textOr(separator, ',') : undefined,
+    separator: parser instanceof ParseArrayPipe ? String(separator || ',') : undefined,
   };
+}
+
+/** Reads the options of `@ApiQuery()` and its like. */
+export function describeDocumented(documented: JsonObject, gaps: Gaps): RouteValue {
+  const { schema, type, isArray, required } = documented;
+  const value = { notes: pick(documented, ['description']), isRequired: required === true };
+  // A `$ref` points into the OpenAPI document, which a client of ours does not have.
+  if (isObject(schema) && !JSON.stringify(schema).includes('"$ref"')) return { ...value, schema };
+  // A type may be given lazily, and as `[Type]`.
+  const isLazy = typeof type === 'function' && (!type.prototype || type.name === 'type');
+  const given: unknown = isLazy ? Reflect.apply(type, undefined, []) : type;
+  const [itemType] = [given].flat();
+  // `@ApiBody()` says `String` when it is given no type.
+  const isUntyped = documented.in === 'body' && itemType === String;
+  const item = isUntyped ? undefined : schemaOfType(itemType, gaps);
+  return { ...value, schema: isArray === true || Array.isArray(given) ? listOf(item) : item };
 }
 
 /** `outer` has the pipes of the app, the controller and the method. */
-export function validatingOf(
-  parameter: Parameter | undefined,
-  outer: Parameter['pipes'],
-): ValidationSetup {
-  const declared = parameter?.metadata?.metatype;
-  const pipes = (parameter ? [...outer, ...parameter.pipes] : []).flatMap(({ instance }) =>
-    instance instanceof ValidationPipe ? [instance] : [],
-  );
+export function readerOf({ metadata, pipes: own }: Parameter, outer: Parameter['pipes']): Reader {
+  const { metatype: declared, schema: standard } = metadata ?? {};
+  const all = [...outer, ...own].map(({ instance }) => instance);
+  const validating = all.filter((pipe) => pipe instanceof ValidationPipe);
   const typeOf = (pipe: object): unknown => pipeField(pipe, 'expectedType') ?? declared;
-  const metatype = pipes.map(typeOf).findLast((type) => type !== declared) ?? declared;
+  const metatype = validating.map(typeOf).findLast((type) => type !== declared) ?? declared;
+  const keepsText = ({ instance }: Parameter['pipes'][number]): boolean =>
+    instance instanceof DefaultValuePipe || instance instanceof ValidationPipe;
   return {
     metatype,
-    pipes: pipes
-      .filter((pipe) => typeOf(pipe) === metatype)
-      .map((pipe) => {
-        const options: PipeOptions = Object(pipeField(pipe, 'validatorOptions'));
-        // A pipe that was given any option of the validator hands on what it has converted, too.
-        const transform =
-          pipeField(pipe, 'isTransformEnabled') === true || Object.keys(options).length > 1;
-        const given = pipeField(pipe, 'transformOptions');
-        return { ...options, transform, transformOptions: isObject(given) ? given : undefined };
-      }),
+    standard,
+    pipes: validating.filter((pipe) => typeOf(pipe) === metatype).map(validationOptionsOf),
+    hasPipe: all.length > 0,
+    hasOwnParser: Boolean(standard) || !own.every(keepsText),
   };
 }
 
-function parserAmong(pipes: readonly object[], gaps: Gaps): [object, JsonObject] | undefined {
-  for (const pipe of pipes) {
-    for (const [type, describe] of PARSERS)
-      if (pipe instanceof type) return [pipe, describe(pipe, gaps)];
-  }
-  return undefined;
+function validationOptionsOf(pipe: ValidationPipe): PipeOptions {
+  const options: PipeOptions = Object(pipeField(pipe, 'validatorOptions'));
+  // A pipe that was given any option of the validator hands on what it has converted, too.
+  const transform =
+    pipeField(pipe, 'isTransformEnabled') === true || Object.keys(options).length > 1;
+  const given = pipeField(pipe, 'transformOptions');
+  return { ...options, transform, transformOptions: isObject(given) ? given : undefined };
 }
 
 function optionsOf(pipe: object | undefined): JsonObject {
-  const options: unknown = pipe && pipeField(pipe, 'options');
-  return isObject(options) ? options : {};
+  return Object(pipe && pipeField(pipe, 'options'));
 }
 
-function documentedSchema(documented: JsonObject, gaps: Gaps): JsonObject | undefined {
-  const { schema } = documented;
-  // A `$ref` points into the OpenAPI document, which a client of ours does not have.
-  if (isObject(schema) && !JSON.stringify(schema).includes('"$ref"')) return schema;
-  const { type, isArray } = documentedType(documented);
-  // `@ApiBody()` says `String` when it is given no type.
-  const item = documented.in === 'body' && type === String ? undefined : schemaOfType(type, gaps);
-  return isArray ? listOf(item) : item;
-}
-
-function schemaOfType(
-  type: unknown,
-  gaps: Gaps,
-  pipes: readonly PipeOptions[] = [],
-): JsonObject | undefined {
+function schemaOfType(type: unknown, gaps: Gaps, pipes?: Reader['pipes']): JsonObject | undefined {
   if (!isDtoClass(type)) return PRIMITIVES.get(type);
   const carried = carriedSchema(type);
   return isStandardSchema(carried)
     ? standardSchemaOf(carried, type.name, gaps)
-    : describeDto(type, gaps, pipes);
+    : describeDto(type, gaps, pipes ?? []);
 }
 
 function standardSchemaOf(schema: StandardSchema, owner: string, gaps: Gaps): JsonObject {
@@ -179,15 +171,10 @@ function choiceOf(values: readonly unknown[]): JsonObject {
   return { type: types.length === 1 ? types[0] : types, enum: values };
 }
 
-function listOf(item: JsonObject = { type: 'string' }): JsonObject {
-  const { $defs, ...items } = item;
+function listOf({ $defs, ...items }: JsonObject = { type: 'string' }): JsonObject {
   return defined({ type: 'array', items, $defs });
 }
 
 export function defined(members: JsonObject): JsonObject {
-  return Object.fromEntries(Object.entries(members).filter(([, value]) => value !== undefined));
-}
-
-function textOr(value: unknown, fallback: string): string {
-  return typeof value === 'string' && value !== '' ? value : fallback;
+  return pick(members, Object.keys(members));
 }

@@ -8,7 +8,7 @@ import { countServers } from '../../nest/lifecycle/several-servers.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
 import { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
 import type { McpModuleOptions, McpPage } from '../../nest/options/module-options.js';
-import { appRequestOf } from '../../sources/app-request/app-router.js';
+import { appRequestOf } from '../../sources/app-request/app-request.js';
 import type { HttpSide } from '../../sources/index.js';
 import { closeWhenFinished, completeStub } from './buffered-response.js';
 import { Drain } from './drain.js';
