@@ -11,7 +11,7 @@ export const ONE_INSTANCE: any = {
       keeps: 'events',
       async start({ retainMs, run }) {
         const log = new MemoryLog(retainMs, 2 ** 20);
-        return { log, index: log, queue: new MemoryQueue(run), concurrency: 10 };
+        return { log, queue: new MemoryQueue(run), concurrency: 10 };
       },
     },
   },

@@ -18,8 +18,7 @@ export {
   McpTool,
   McpToolProvider,
 } from './nest/decorators/entry.decorator.js';
-export type { McpEventOptions } from './extensions/events/event-entry.js';
-export type { McpEmitOptions } from './extensions/events/event-options.js';
+export type { McpEmitOptions, McpEventOptions } from './extensions/events/event-entry.js';
 export { McpField, type McpFieldOptions } from './nest/decorators/mcp-field.decorator.js';
 export { InjectMcpServer, McpCtx, McpInput } from './nest/decorators/parameter.decorator.js';
 export { McpTools, type McpToolsOptions } from './nest/decorators/tools.decorator.js';

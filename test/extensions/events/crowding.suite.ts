@@ -130,17 +130,13 @@ describeWith('redis-server', 'crowding in Redis', () => {
       times(12, () => shop.caller({ app, tenant: 'slow' })),
     ];
     for (const each of [quiet, ...slow]) await each.subscribe();
-    const waiting = [];
-    for (const { path } of slow) {
-      shop.receiver.behave(path, (_post, response) => (waiting.push(response), 'answered'));
-    }
+    const held = shop.receiver.hold(slow.map(({ path }) => path));
     await slow[0]!.ship('1');
-    await eventually(() => expect(waiting).toHaveLength(4));
+    await held.until(4);
     await quiet.ship('2');
     await quiet.received(1);
-    expect(waiting).toHaveLength(4);
-    for (const { path } of slow) shop.receiver.behave(path, () => 200);
-    for (const response of waiting) response.end();
+    expect(held.most).toBe(4);
+    held.release();
     await Promise.all(slow.map((each) => each.received(1)));
   });
 
@@ -150,15 +146,13 @@ describeWith('redis-server', 'crowding in Redis', () => {
     const [quiet, slow] = [shop.caller({ app }), shop.caller({ app })];
     await quiet.subscribe();
     for (let n = 0; n < 9; n++) await slow.subscribe({ arguments: { n } });
-    const waiting = [];
-    shop.receiver.behave(slow.path, (_post, response) => (waiting.push(response), 'answered'));
+    const held = shop.receiver.hold([slow.path]);
     await app.server.disconnect({ subject: slow.subject, tenant: slow.tenant });
-    await slow.received(4);
+    await held.until(4);
     await quiet.ship('1');
     await quiet.received(1);
-    expect(waiting).toHaveLength(4);
-    shop.receiver.behave(slow.path, () => 200);
-    for (const response of waiting) response.end();
+    expect(held.most).toBe(4);
+    held.release();
     const types = (await slow.received(9)).map(({ body }) => body.type);
     expect(types).toEqual(times(9, () => 'terminated'));
   });

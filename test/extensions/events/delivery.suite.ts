@@ -156,7 +156,7 @@ describeWith('redis-server', 'events in Redis', () => {
     }
   });
 
-  it('warns of a forgotten tenant in a process that serves no subscriber', async () => {
+  it('rejects a forgotten tenant in a process that serves no subscriber', async () => {
     const [serving, emitting] = [
       await shop.start({ name: 'two' }),
       await shop.start({ name: 'two' }),
@@ -164,8 +164,9 @@ describeWith('redis-server', 'events in Redis', () => {
     const ann = shop.caller({ app: serving });
     await ann.poll();
     const to = { subject: ann.subject };
-    await shop.caller({ app: emitting }).ship('1', 'Ann', { to });
-    expect(emitting.logs.join()).toContain('"to: { subject, tenant }"');
+    await expect(shop.caller({ app: emitting }).ship('1', 'Ann', { to })).rejects.toThrow(
+      '"to: { subject, tenant }"',
+    );
     await Promise.all([serving.close(), emitting.close()]);
   });
 

@@ -60,6 +60,29 @@ export async function startReceiver(options = {}) {
     secret,
     url: (path: string) => site.origin + path,
     behave: (path: string, behaviour: Behaviour) => void behaviours.set(path, behaviour),
+    /** Leaves the posts to these paths unanswered, until `release`. */
+    hold(paths: string[]) {
+      const open = new Set<ServerResponse>();
+      const held = {
+        /** The most that were open at once. A post that its sender has given up is not open. */
+        most: 0,
+        async until(count: number) {
+          while (open.size < count) await once(arrivals, 'post');
+        },
+        release() {
+          for (const path of paths) behaviours.delete(path);
+          for (const response of open) response.end();
+        },
+      };
+      for (const path of paths) {
+        behaviours.set(path, (_post, response) => {
+          open.add(response.on('close', () => open.delete(response)));
+          held.most = Math.max(held.most, open.size);
+          return 'answered';
+        });
+      }
+      return held;
+    },
     /** All that was posted to a path, and all of it but challenges. */
     at,
     delivered,

@@ -186,21 +186,53 @@ describe('a server', () => {
     });
 
     it.each([
-      ['acme', { subject: 'ann' }, 'Write "to: { subject, tenant }"'],
-      [undefined, { tenant: 'acme' }, 'no subscriber has one'],
-      ['acme', { subject: 'ann', tenant: undefined }, ''],
-      ['acme', { tenant: 'globex' }, ''],
-      [undefined, { subject: 'bob' }, ''],
-    ])('for a subscriber of the tenant %s, takes %j, and logs %j', async (tenant, to, outcome) => {
+      [{ tenant: 'acme' }, { subject: 'ann' }, 'Write "to: { subject, tenant }"'],
+      [{}, { tenant: 'acme' }, 'no subscriber has one'],
+      [{}, { subject: 'ann', tenant: 'acme' }, 'no subscriber has one'],
+      [{ user: { id: 1 } }, { tenant: 'acme' }, 'no subscriber has one'],
+      [{ tenant: undefined }, { tenant: 'acme' }, ''],
+      [{ user: { orgId: null } }, { tenant: 'acme' }, ''],
+      [{ tenant: 'acme' }, { subject: 'ann', tenant: undefined }, ''],
+      [{ tenant: 'acme' }, { tenant: 'globex' }, ''],
+      [{}, { subject: 'bob' }, ''],
+    ])('for a subscriber with %p, takes %p or rejects with %p', async (login, to, refusal) => {
       const server = await boot();
       await server.emit(name, ORDER, { to });
-      const client = await createTestClient(server, { principal: { ...principal, tenant } });
+      const { subject, scopes } = principal;
+      const client = await createTestClient(server, { principal: { subject, scopes, ...login } });
       const shipped = await client.subscribe(name);
-      const warn = jest.spyOn(Logger.prototype, 'warn');
-      await server.emit(name, ORDER, { to });
-      expect(warn.mock.calls).toEqual(outcome ? [[expect.stringContaining(outcome)]] : []);
+      const emitted = expect(server.emit(name, ORDER, { to }));
+      await (refusal ? emitted.rejects.toThrow(refusal) : emitted.resolves.toBeUndefined());
       await server.emit(name, ORDER, { to: 'everyone', id: 'last' });
       expect((await shipped.next()).eventId).toBe('last');
+    });
+
+    it('takes a tenant for good once one subscriber has had one', async () => {
+      const server = await boot();
+      const { subject, scopes } = principal;
+      const poll = async (each) =>
+        (await createTestClient(server, { principal: each })).request('events/poll', { name });
+      const emit = () => server.emit(name, ORDER, { to: { tenant: 'acme' } });
+      await poll({ subject, scopes });
+      await expect(emit()).rejects.toThrow('no subscriber has one');
+      await poll(principal);
+      jest.spyOn(Date, 'now').mockReturnValue(Date.now() + 7 * 86_400_000);
+      await poll({ subject, scopes });
+      await expect(emit()).resolves.toBeUndefined();
+    });
+
+    it.each([
+      ['req.user', { id: 7 }, undefined, true],
+      ['req.user', { id: 7, tenantId: null }, undefined, false],
+      ['callerOf', { id: 7, tenantId: 'acme' }, ({ user }) => ({ id: user?.id }), true],
+      ['callerOf', { id: 7 }, ({ user }) => ({ id: user?.id, tenant: user?.shop }), false],
+    ])('goes by %s for the user %j of a guard', async (_source, user, callerOf, rejects) => {
+      const canActivate = (context) => (context.switchToHttp().getRequest().user = user);
+      const guard = { provide: APP_GUARD, useValue: { canActivate } };
+      const server = await boot({ auth: undefined, callerOf }, [...declaring({}), guard]);
+      await (await createTestClient(server)).subscribe('alert');
+      const emitted = expect(server.emit('alert', {}, { to: { tenant: 'acme' } }));
+      await (rejects ? emitted.rejects.toThrow('"callerOf"') : emitted.resolves.toBeUndefined());
     });
 
     it("reaches a caller whom the app's guard logged in by its id, through a request-scoped provider", async () => {

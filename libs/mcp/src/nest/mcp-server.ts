@@ -11,7 +11,7 @@ import { LIST_KINDS, type McpListKind } from '../core/catalog/catalog.js';
 import type { McpInfer, McpSchema } from '../core/schema/schema.js';
 import type { Engine } from '../core/server/engine.js';
 import { MemoryChannel } from '../core/server/memory-channel.js';
-import type { McpEmitOptions } from '../extensions/events/event-options.js';
+import type { McpEmitOptions } from '../extensions/events/event-entry.js';
 import { isEventsExtension } from '../extensions/events/events.extension.js';
 
 /** Returns a value, a promise or an Observable, as a decorated method does. */

@@ -49,6 +49,21 @@ export function callerOfRequest(request: McpRequest, callerOf?: CallerOption): C
   return { key, formerKey: `{"user":${id}}`, subject: textOf(id), tenant };
 }
 
+/** The verifiers whose options show that none of their principals has a tenant. */
+export const TENANTLESS_VERIFIERS = new WeakSet<object>();
+
+/** Whether a login has a field for a tenant, be it an empty one. */
+export function hasTenantField(
+  principal: McpPrincipal | undefined,
+  request: McpRequest | undefined,
+  callerOf: CallerOption | undefined,
+): boolean {
+  const chosen = principal ?? (request && callerOf?.(request));
+  const isPair = isObject(chosen) && Object.hasOwn(chosen, 'id');
+  const holders = principal ? [principal, principal.user] : [isPair ? chosen : request?.user];
+  return holders.some((each) => isObject(each) && TENANT_FIELDS.some((field) => field in each));
+}
+
 /** A caller's key as it is stored with what it owns, such as a session: a digest hides the id. */
 export function ownerOf(key: string | undefined): string | undefined {
   return key && digest(key);

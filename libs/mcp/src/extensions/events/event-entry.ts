@@ -1,3 +1,4 @@
+import { isDate } from 'node:util/types';
 import type { EntryKind } from '../../core/catalog/catalog.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
@@ -8,10 +9,11 @@ import * as is from '../../core/protocol/rules.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { compileOutput } from '../../core/schema/compile/compile.js';
 import type { McpSchema, OutputSchema } from '../../core/schema/schema.js';
-import { EVENT_BYTES } from './event-log.js';
-import type { DeliveryMode, Occurrence } from './wire.js';
+import type { McpEventAudience } from './audience.js';
+import { type DeliveryMode, EVENT_BYTES, type Occurrence } from './wire.js';
 
 const NO_ARGUMENTS = { type: 'object', properties: {} };
+const MAX_ID_LENGTH = 256;
 
 /** Options of `@McpEvent`. `input` describes a subscriber's arguments. */
 export interface McpEventOptions extends McpEntryOptions {
@@ -21,6 +23,15 @@ export interface McpEventOptions extends McpEntryOptions {
   description: string;
   /** Published as `payloadSchema`. Payloads are checked against it, and hold only what it declares. */
   payload: McpSchema;
+}
+
+/** Options of `McpServer.emit`. */
+export interface McpEmitOptions {
+  to: McpEventAudience;
+  /** The `eventId`, by which clients drop duplicates. Default: a random one. */
+  id?: string;
+  /** The event's `timestamp`. It changes neither its order nor how long it is kept. Default: now. */
+  occurredAt?: Date;
 }
 
 /** The decorator notes its method's name under this key, which no user can set as an option. */
@@ -42,54 +53,52 @@ const RULES: is.OptionRules<McpEventOptions> = {
   payload: is.required(ENTRY_RULES.input),
 };
 
+const EMIT_RULES: is.OptionRules<McpEmitOptions> = {
+  to: is.either(is.object, is.text),
+  id: is.rule(
+    `a string of 1 to ${MAX_ID_LENGTH} characters`,
+    (value) => typeof value === 'string' && value !== '' && value.length <= MAX_ID_LENGTH,
+  ),
+  occurredAt: is.rule('a valid Date', (value) => isDate(value) && !Number.isNaN(value.getTime())),
+};
+
 export function eventKind(
   list: EntryList<EventEntry>,
   deliveryOf: (origin: Origin) => DeliveryMode[],
 ): EntryKind<EventEntry> {
-  return {
-    name: 'event',
-    list,
-    rules: RULES,
-    build: (options: DeclaredOptions, origin) => eventEntry(options, origin, deliveryOf(origin)),
-  };
-}
-
-function eventEntry(
-  options: DeclaredOptions,
-  origin: Origin,
-  delivery: readonly DeliveryMode[],
-): EventEntry {
-  const base = baseEntry(options, origin);
-  const payload = compileOutput(options.payload);
-  if (payload.json.type !== 'object') {
-    throw new Error('"payload" must describe an object. Put any other value in a property.');
-  }
-  const inputSchema = base.input?.json ?? NO_ARGUMENTS;
-  return {
-    ...base,
-    kind: 'event',
-    key: options.name,
-    label: options.name,
-    methodName: options[METHOD_NAME],
-    revision: digest(JSON.stringify([options.name, inputSchema])),
-    payload,
-    delivery,
-    describe: () => ({
-      ...baseDescription(options),
+  const build = (options: DeclaredOptions, origin: Origin): EventEntry => {
+    const base = baseEntry(options, origin);
+    const payload = compileOutput(options.payload);
+    if (payload.json.type !== 'object') {
+      throw new Error('"payload" must describe an object. Put any other value in a property.');
+    }
+    const delivery = deliveryOf(origin);
+    const inputSchema = base.input?.json ?? NO_ARGUMENTS;
+    const described = { delivery, inputSchema, payloadSchema: payload.json };
+    return {
+      ...base,
+      kind: 'event',
+      key: options.name,
+      label: options.name,
+      methodName: options[METHOD_NAME],
+      revision: digest(JSON.stringify([options.name, inputSchema])),
+      payload,
       delivery,
-      inputSchema,
-      payloadSchema: payload.json,
-    }),
+      describe: () => ({ ...baseDescription(options), ...described }),
+    };
   };
+  return { name: 'event', list, rules: RULES, build };
 }
 
 /** Checks and strips a payload as a tool's output is, and gives the JSON of the event. */
 export async function occurrenceText(
   event: EventEntry,
   payload: unknown,
-  eventId = `evt_${randomId()}`,
-  occurredAt = new Date(),
+  options: McpEmitOptions,
 ): Promise<string> {
+  // An unknown option is refused, because a `tenant` beside `to` would narrow nothing.
+  is.checkOptions(options, EMIT_RULES);
+  const { id: eventId = `evt_${randomId()}`, occurredAt = new Date() } = options;
   const timestamp = occurredAt.toISOString();
   const verdict = await event.payload.shape(payload);
   if (!verdict.ok || !isObject(verdict.value)) {

@@ -1,23 +1,19 @@
-import { holderOf } from '../../core/call/calls.js';
+import type { Call } from '../../core/call/call.js';
+import { TENANTLESS_VERIFIERS } from '../../core/call/caller.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { SetMap } from '../../core/call/set-map.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
-import { ByteAccount } from '../../core/limits/byte-account.js';
-import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import { MemoryQueue } from '../queue/memory-queue.js';
 import { RunningJobs } from '../queue/queue.js';
-import { groupOf, type Recipient, recipientOf, topicOf } from './audience.js';
+import { groupOf, type Recipient, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
-import type { McpEventsOptions } from './event-options.js';
-import type { EventUse } from './event-request.js';
-import { EventRoster } from './event-roster.js';
-import { poll } from './feed.js';
+import type { McpEventsOptions } from './events.extension.js';
+import { type EventUse, Feed } from './feed.js';
 import { MemoryLog } from './memory-log.js';
-import { CONCURRENCY, type EventStore, type EventWork, unavailable } from './runner.js';
-import { EventStream } from './stream.js';
+import { CONCURRENCY, type EventWork, type StartedRunner } from './runner.js';
 import { TenantCheck } from './tenant-check.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
@@ -36,7 +32,8 @@ export interface EventService {
   poll(use: EventUse): Promise<MethodResult>;
   stream(use: EventUse): Promise<undefined>;
   subscribe(use: EventUse): Promise<MethodResult>;
-  readonly webhooks: WebhookMethods;
+  unsubscribe(use: EventUse): Promise<MethodResult>;
+  endRefused(call: Call): Promise<void>;
   /** Deliveries that have begun get `limits.shutdownMs`, and the last calls may still emit. */
   close(lastCalls: Promise<void>): Promise<void>;
 }
@@ -58,34 +55,22 @@ export async function startEvents(
     run: ({ job }, runId) => jobs.run(() => worker.run(job, runId).then(() => 'done')),
     report,
   };
-  const memory = new MemoryLog(retainMs, work.maxBytes);
-  const { log, index, queue, concurrency } = runner
-    ? await runner.start(work)
-    : {
-        log: memory,
-        index: memory,
-        queue: new MemoryQueue(work.run, CONCURRENCY),
-        concurrency: CONCURRENCY,
-      };
-  const enqueue: EventStore['enqueue'] = (added, group) => {
-    const queued = added.map((job) => ({ data: { job }, dueAt: job.dueAt }));
-    return queue.add(queued, group).catch((error: unknown) => unavailable(work, error));
-  };
-  const store = { log, index, enqueue, concurrency };
-
+  const started = runner ? await runner.start(work) : inProcess(work);
+  const { log, queue } = started;
   const sender = new WebhookSender(privateCallbacks, runtime.log);
-  const webhooks = new WebhookStore(runtime, store, !runner);
-  const roster = new EventRoster([...events.values()], store, work);
-  const parts = { events, roster, runner: store, webhooks, sender };
-  const worker = new WebhookWorker(runtime, server, parts);
-  runtime.bus.onOwn('caller-disconnected', (named) => webhooks.disconnect(named));
+  const webhooks = new WebhookStore(runtime, started, work, !runner);
+  const worker = new WebhookWorker(runtime, server, events, webhooks, sender);
+  // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.
+  const maxTtlMs = Math.min(runner ? DAY_MS : IN_PROCESS_TTL_MS, retainMs);
+  const methods = new WebhookMethods(runtime, webhooks, sender, maxTtlMs);
+  const tenants = new TenantCheck(log, report);
 
   // A new event, from any replica, wakes this process's streams of its topic.
-  const streams = new SetMap<string, EventStream>();
-  const wake = (topic: string): void => streams.of(topic).forEach((stream) => stream.wake());
+  const wakers = new SetMap<string, () => void>();
+  const wake = (topic: string): void => wakers.of(topic).forEach((each) => each());
   const bus = runtime.busFor<{ 'event-appended': { topic: string } }>();
   bus.on('event-appended', ({ topic }) => wake(topic));
-  bus.on('gap', () => [...streams.keys()].forEach(wake));
+  bus.on('gap', () => [...wakers.keys()].forEach(wake));
 
   for (const { key } of events.values()) {
     runtime.usage.offer({
@@ -93,50 +78,41 @@ export async function startEvents(
       description: 'Webhook subscriptions to an event, on all replicas together.',
       unit: '{subscription}',
       attributes: { 'nest_mcp.event': key },
-      read: () => index.count(topicOf(key, {})),
+      read: () => log.countMembers(topicOf(key, {})),
     });
   }
   // In process, no webhook outlives the code that declares its event.
-  if (runner) await roster.start();
+  if (runner) await worker.announceEvents();
   // A delivery that a script cuts off is tried again, so webhooks need not wait for `listening`.
   const serving = server.isServer() ? server.appReady : undefined;
   void server.appReady.then(() => jobs.isOpen && queue.startWork(serving));
 
-  // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.
-  const maxTtlMs = Math.min(runner ? DAY_MS : IN_PROCESS_TTL_MS, retainMs);
-  const accountOf = ({ call }: EventUse): ByteAccount =>
-    new ByteAccount(runtime.budget, holderOf(call, UNKNOWN_CALLERS));
-  const methods = new WebhookMethods(runtime, log, webhooks, sender, maxTtlMs);
-  const tenants = new TenantCheck(index, work, runtime.log);
-  const hasLogin = ({ delivery, binding }: EventEntry): boolean =>
-    delivery.includes('webhook') ||
-    Boolean(runtime.hasOwnCaller || runtime.preparesRequestFor?.(binding)) ||
+  const mayGiveTenants = ({ delivery, binding }: EventEntry): boolean => {
+    const { auth } = runtime.options;
     // A worker does not see what the main file of a server sets up.
-    (runner !== undefined && !server.isServer());
-  const forSubscriber =
-    <T>(serve: (use: EventUse) => T) =>
-    (use: EventUse): T => {
-      tenants.subscribed(recipientOf(use.call));
-      return serve(use);
-    };
+    if (runtime.hasOwnCaller || (runner && !server.isServer())) return true;
+    if (auth && !auth.anonymous)
+      return !TENANTLESS_VERIFIERS.has(Object(Reflect.get(auth, 'verifier')));
+    return delivery.includes('webhook') || runtime.preparesRequestFor?.(binding) === true;
+  };
+  const noted = (use: EventUse): EventUse => (tenants.subscribed(use.call), use);
   let isClosed = false;
   return {
     async append(event, to, text) {
       if (isClosed) throw new Error('the server has shut down.');
-      await tenants.check(to, hasLogin(event));
+      await tenants.check(to, mayGiveTenants(event));
       const topic = topicOf(event.key, to);
       const hasWebhooks = await log.append(topic, text);
       bus.announce('event-appended', { topic });
-      if (hasWebhooks) await enqueue([{ type: 'fan-out', topic }], groupOf(topic));
+      if (hasWebhooks) await webhooks.enqueue([{ type: 'fan-out', topic }], groupOf(topic));
     },
-    poll: forSubscriber((use) => poll(use, log, accountOf(use), limits)),
-    stream: forSubscriber((use) =>
-      new EventStream(use, log, accountOf(use)).serve(streams, limits),
-    ),
-    subscribe: forSubscriber((use) => methods.subscribe(use)),
-    webhooks: methods,
+    poll: (use) => new Feed(noted(use), log, runtime).poll(),
+    stream: (use) => new Feed(noted(use), log, runtime).stream(wakers),
+    subscribe: (use) => methods.subscribe(noted(use)),
+    unsubscribe: (use) => methods.unsubscribe(use),
+    endRefused: (call) => methods.endRefused(call),
     async close(lastCalls) {
-      roster.stop();
+      worker.stopAnnouncing();
       queue.stopWork();
       await Promise.all([lastCalls, jobs.close(limits.shutdownMs, () => sender.abort())]);
       sender.abort();
@@ -144,4 +120,9 @@ export async function startEvents(
       await queue.close();
     },
   };
+}
+
+function inProcess({ retainMs, maxBytes, run }: EventWork): StartedRunner {
+  const log = new MemoryLog(retainMs, maxBytes);
+  return { log, queue: new MemoryQueue(run, CONCURRENCY), concurrency: CONCURRENCY };
 }

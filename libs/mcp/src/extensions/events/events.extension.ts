@@ -1,22 +1,55 @@
+import type { Call } from '../../core/call/call.js';
+import type { MethodResult, Plan } from '../../core/call/plan.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Origin } from '../../core/catalog/entry.js';
+import type { CatalogView } from '../../core/catalog/view.js';
 import { methodNotFound } from '../../core/eras/era.js';
 import { requireStream } from '../../core/eras/open-stream.js';
 import { listEntries, type Method, type MethodTable } from '../../core/methods/method.js';
+import { checkParamHeaders, convertedArguments, planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { tryLater } from '../../core/protocol/errors.js';
-import { quote } from '../../core/protocol/json.js';
-import { messageOf } from '../../core/protocol/rules.js';
+import { Meta, supports } from '../../core/protocol/client.js';
+import { Refusal, tryLater } from '../../core/protocol/errors.js';
+import { isObject, quote } from '../../core/protocol/json.js';
+import { objectParam, stringParam } from '../../core/protocol/message.js';
+import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
-import { declaresEvents, DIALECTS } from './dialect.js';
-import { type EventEntry, eventKind, occurrenceText } from './event-entry.js';
-import { type McpEmitOptions, type McpEventsOptions, readEmitOptions } from './event-options.js';
-import { eventPlanner, streamResult } from './event-request.js';
+import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
+import { readAudience } from './audience.js';
+import { type EventEntry, eventKind, type McpEmitOptions, occurrenceText } from './event-entry.js';
 import type { EventService } from './event-service.js';
-import { type DeliveryMode, EVENT_NAME_PARAMS, unsupportedMode } from './wire.js';
+import type { EventUse } from './feed.js';
+import type { McpEventRunner } from './runner.js';
+import {
+  type DeliveryMode,
+  EVENT_NAME_PARAMS,
+  EventErrorCode,
+  EVENTS,
+  unknownEvent,
+  unsupportedMode,
+} from './wire.js';
 
 const WEBHOOK_METHODS = ['events/subscribe', 'events/unsubscribe'];
+
+/** The module's option `events`. */
+export interface McpEventsOptions {
+  /** How long an event can be replayed, and so the longest life of a webhook. Default: 24 hours. */
+  retainMs?: number;
+  /** HTTPS origins of callbacks that may be at a private address. Default: none. */
+  privateCallbacks?: readonly string[];
+  /** What keeps and delivers events, such as `bullmqEvents({ connection })`. Default: in process. */
+  runner?: McpEventRunner;
+}
+
+export const EVENTS_RULE = is.shape<McpEventsOptions>({
+  retainMs: is.integerFrom(1000),
+  privateCallbacks: PRIVATE_ORIGINS_RULE,
+  runner: is.rule(
+    'what bullmqEvents({ connection }) returns',
+    (value) => isObject(value) && typeof value.start === 'function' && value.keeps === 'events',
+  ),
+});
 
 /** What the extension reads of the module's options. */
 export interface EventOptions {
@@ -36,7 +69,28 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     return started;
   };
 
-  const planOf = eventPlanner(list, runtime.limits);
+  /** The plan of a request that names an event. Its scopes and guards come before `run`. */
+  function planOf(
+    call: Call,
+    view: CatalogView,
+    run: (use: EventUse) => Promise<MethodResult | undefined>,
+  ): Plan {
+    const name = stringParam(call.message.params, 'name');
+    const sent = objectParam(call.message.params, 'arguments');
+    const event = view.find(list, name);
+    if (!event) throw unknownEvent(name);
+    const args = convertedArguments(event, sent, runtime.limits) ?? {};
+    const plan = planFor(event, { body: args }, (invocation) => {
+      checkParamHeaders(call, event, args);
+      return run({ call, event, invocation, args });
+    });
+    plan.reword = withEventCode;
+    plan.recheck = async (again) => {
+      if (!(await view.renewedFor(again)).sees(event)) throw unknownEvent(name);
+    };
+    return plan;
+  }
+
   const table: MethodTable = {
     'events/list': listEntries(list, runtime.cacheHints),
     'events/poll': (call, view) => planOf(call, view, (use) => service().poll(use)),
@@ -52,7 +106,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       revoked: () => streamResult(call),
     }),
     'events/subscribe': (call, view) => {
-      const onRefused = async (): Promise<void> => started?.webhooks.endRefused(call);
+      const onRefused = async (): Promise<void> => started?.endRefused(call);
       try {
         return { ...planOf(call, view, (use) => service().subscribe(use)), onRefused };
       } catch (error) {
@@ -60,8 +114,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
         return { onRefused, run: () => onRefused().then(() => Promise.reject(error)) };
       }
     },
-    'events/unsubscribe': (call, view) =>
-      planOf(call, view, (use) => service().webhooks.unsubscribe(use)),
+    'events/unsubscribe': (call, view) => planOf(call, view, (use) => service().unsubscribe(use)),
   };
   const offered = (unknown: Method): MethodTable =>
     Object.fromEntries(
@@ -73,13 +126,11 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
 
   return {
     entryKinds: [eventKind(list, (origin) => deliveryOf(runtime, origin))],
-    capabilities: () =>
-      list.size > 0
-        ? { ...DIALECTS.specification.capability, ...DIALECTS.chatgpt.capability }
-        : undefined,
+    // ChatGPT looks for `events`. Both forms are advertised, since clients ask before they tell.
+    capabilities: () => (list.size > 0 ? { ...EVENTS.declared, events: {} } : undefined),
     methods: { modern: offered(methodNotFound(404)), legacy: offered(methodNotFound(200)) },
     nameParams: EVENT_NAME_PARAMS,
-    mayOmitName: (method, client) => WEBHOOK_METHODS.includes(method) && !declaresEvents(client),
+    mayOmitName: (method, client) => WEBHOOK_METHODS.includes(method) && !supports(client, EVENTS),
     checkCatalog() {
       const [first] = list.values();
       if (first && !events.runner && runtime.store.backplane.shared)
@@ -103,10 +154,10 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       try {
         const event = list.get(name);
         if (!event) throw undeclared(list);
-        const { to, id, occurredAt } = readEmitOptions(options);
-        await service().append(event, to, await occurrenceText(event, payload, id, occurredAt));
+        const to = readAudience(options?.to);
+        await service().append(event, to, await occurrenceText(event, payload, options));
       } catch (cause) {
-        throw new Error(`emit(${quote(String(name))}): ${messageOf(cause)}`, { cause });
+        throw new Error(`emit(${quote(String(name))}): ${is.messageOf(cause)}`, { cause });
       }
     },
   };
@@ -114,6 +165,27 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
 
 export function isEventsExtension(extension: Extension): extension is EventsExtension {
   return 'emit' in extension;
+}
+
+/** The extension has codes of its own for the core's refusals. Their status and challenge stay. */
+function withEventCode(error: unknown): unknown {
+  if (!(error instanceof Refusal) || error.details.code !== undefined) return error;
+  const { status, message, details } = error;
+  if (status === 401 || status === 403) {
+    return new Refusal(status, message, { ...details, code: EventErrorCode.Forbidden });
+  }
+  if (status !== 429) return error;
+  const code = EventErrorCode.ResourceExhausted;
+  return new Refusal(status, message, {
+    data: { limit: details.limit ?? 'requests' },
+    ...details,
+    code,
+  });
+}
+
+/** The last frame of a stream that the server ends. */
+function streamResult({ message }: Call): MethodResult {
+  return { result: { _meta: { [Meta.SubscriptionId]: message.id } } };
 }
 
 function undeclared(list: EntryList<EventEntry>): Error {

@@ -1,56 +1,207 @@
-import type { Limits } from '../../core/call/limits.js';
+import type { Invocation } from '../../core/call/binding.js';
+import type { Call } from '../../core/call/call.js';
+import { holderOf } from '../../core/call/calls.js';
+import { clientFailure, toProtocolError } from '../../core/call/failure.js';
+import { Revocation } from '../../core/call/interruption.js';
+import { warnOnce } from '../../core/call/log.js';
 import type { MethodResult } from '../../core/call/plan.js';
-import type { ByteAccount } from '../../core/limits/byte-account.js';
-import { McpProtocolError } from '../../core/protocol/errors.js';
+import type { SetMap } from '../../core/call/set-map.js';
+import { after } from '../../core/call/timers.js';
+import { holdOpen } from '../../core/eras/open-stream.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
+import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
+import type { Runtime } from '../../core/methods/runtime.js';
+import { Meta } from '../../core/protocol/client.js';
+import { ErrorCode, invalidParams, McpProtocolError } from '../../core/protocol/errors.js';
+import type { JsonObject } from '../../core/protocol/json.js';
+import { notificationText } from '../../core/protocol/message.js';
+import { listProblems } from '../../core/schema/problems.js';
 import { recipientOf, topicsFor } from './audience.js';
-import { runEventFilter, inputOf } from './event-filter.js';
-import { cursorOf, type EventLog, type LogEntry, type LogPage, LogReader } from './event-log.js';
-import { type EventUse, rangeOf, wholeParam } from './event-request.js';
-import { isForbidden } from './wire.js';
+import type { EventEntry } from './event-entry.js';
+import { cursorOf, type LogPage, LogReader, rangeOf, readPage, wholeParam } from './log-reader.js';
+import type { EventLog, LogEntry } from './runner.js';
+import { errorJson, forbidden, isForbidden, type Occurrence } from './wire.js';
 
 /** The most events that are judged for one poll, or for one turn of a stream. */
-export const PAGE_SIZE = 100;
-
+const PAGE_SIZE = 100;
 /** An event on which the method still fails at this age is skipped, so that it blocks no others. */
 const GIVE_UP_MS = 5 * 60_000;
 const NEXT_POLL_MS = 5000;
+const HEARTBEAT_MS = { min: 1000, usual: 30_000, max: 60_000 };
+const RETRY_MS = 2000;
 
-/** `events/poll`: the events after the client's cursor. The server remembers nothing of it. */
-export async function poll(
-  use: EventUse,
-  log: EventLog,
-  account: ByteAccount,
-  limits: Limits,
-): Promise<MethodResult> {
-  const { call, event } = use;
-  const range = rangeOf(call.message.params);
-  const limit = Math.min(wholeParam(call.message.params, 'maxEvents', 1) ?? PAGE_SIZE, PAGE_SIZE);
-  const input = await inputOf(use, limits);
-  const reader = new LogReader(log, topicsFor(event.key, recipientOf(call)), account);
-  try {
-    const page = await reader.read(range, limit);
-    const { entries, end, truncated, hasMore } = await filterPage(page, use, input);
-    const events = entries.map(({ text }) => text).join(',');
+/** One authorized use of an event, with a subscriber's arguments. */
+export interface EventUse {
+  readonly call: Call;
+  readonly event: EventEntry;
+  readonly invocation: Invocation;
+  readonly args: JsonObject;
+}
+
+/** Says whether one subscriber gets an event. */
+type EventFilter = (entry: LogEntry) => Promise<boolean>;
+
+/** Validates a subscriber's arguments, and gives the event's method as that subscriber's filter. */
+export async function filterFor(use: EventUse, { limits }: Runtime): Promise<EventFilter> {
+  const { call, event, invocation, args } = use;
+  const rethrow = (error: unknown): never => {
+    const fault = clientFailure(error);
+    // A 401 or 403 from the app says that the subscriber has lost its access.
+    if (fault?.status === 401 || fault?.status === 403) throw forbidden(fault.message);
+    throw toProtocolError(call.explain(error, event.declaredAt));
+  };
+  const validate = async (): Promise<unknown> => {
+    const verdict = await event.input?.validate(args);
+    if (verdict?.ok !== false) return verdict?.value;
+    throw invalidParams(`Invalid arguments:\n${listProblems(verdict.problems, limits.problems)}`);
+  };
+  const input = event.input ? await call.run(validate).catch(rethrow) : args;
+  const isAccepted = (verdict: unknown): boolean => {
+    // A method with an empty body would otherwise withhold every event in silence.
+    if (verdict === undefined) {
+      warnOnce(
+        call.hooks.log,
+        `${event.declaredAt} returned nothing, so the event was withheld. Return true to send it, or false.`,
+      );
+    }
+    // `input.flag && …` may give any falsy value, but a truthy one, such as a list, is a mistake.
+    if (verdict === true || !verdict) return verdict === true;
+    throw new Error(
+      `It must return true or false, and returned a value of type ${typeof verdict}.`,
+    );
+  };
+  return ({ text }) => {
+    // Each subscriber's method gets a copy, so its changes reach no other subscriber.
+    const { data }: Occurrence = JSON.parse(text);
+    const ask = (): unknown => invocation.callMethod(event.methodName, [input, data, call.context]);
+    return call.run(ask).then(isAccepted).catch(rethrow);
+  };
+}
+
+/** The events of one request's subscriber, for `events/poll` and `events/stream`. */
+export class Feed {
+  readonly #call: Call;
+  readonly #topics: string[];
+  readonly #account: ByteAccount;
+
+  constructor(
+    private readonly use: EventUse,
+    private readonly log: EventLog,
+    private readonly runtime: Runtime,
+  ) {
+    this.#call = use.call;
+    this.#topics = topicsFor(use.event.key, recipientOf(use.call));
+    this.#account = new ByteAccount(runtime.budget, holderOf(use.call, UNKNOWN_CALLERS));
+  }
+
+  /** Gives the events after the client's cursor. The server remembers nothing of it. */
+  async poll(): Promise<MethodResult> {
+    const { params } = this.#call.message;
+    const range = rangeOf(params);
+    const limit = Math.min(wholeParam(params, 'maxEvents', 1) ?? PAGE_SIZE, PAGE_SIZE);
+    const filter = await filterFor(this.use, this.runtime);
+    const page = await new LogReader(this.log, this.#topics, this.#account)
+      .read(range, limit)
+      .then((whole) => filterPage(whole, filter))
+      .finally(() => this.#account.give());
+    const events = page.entries.map(({ text }) => text).join(',');
     return {
       result:
-        `{"events":[${events}],"cursor":"${cursorOf(end)}","truncated":${truncated},` +
-        `"hasMore":${hasMore},"nextPollMs":${NEXT_POLL_MS}}`,
+        `{"events":[${events}],"cursor":"${cursorOf(page.end)}","truncated":${page.truncated},` +
+        `"hasMore":${page.hasMore},"nextPollMs":${NEXT_POLL_MS}}`,
     };
-  } finally {
-    account.give();
+  }
+
+  /**
+   * Resolves once the call has stopped. Until then, `wakers` has a function under each of its topics
+   * that has it read on from its own position. So order holds, and a wake-up that is lost only delays
+   * an event until the next heartbeat.
+   */
+  async stream(wakers: SetMap<string, () => void>): Promise<undefined> {
+    const call = this.#call;
+    const { id, params } = call.message;
+    const asked = wholeParam(params, 'heartbeatMs', 0) ?? HEARTBEAT_MS.usual;
+    const heartbeatMs = Math.min(Math.max(asked, HEARTBEAT_MS.min), HEARTBEAT_MS.max);
+    const range = rangeOf(params);
+    const filter = await filterFor(this.use, this.runtime);
+    const first = await readPage(this.log, this.#topics, range);
+    if (call.reason) throw call.reason;
+
+    let position = first.start;
+    let refusal: McpProtocolError | undefined;
+    let endPause = (): void => {};
+    const wake = (): void => endPause();
+    const heartbeat = after(heartbeatMs, () => {
+      send('heartbeat', { cursor: cursorOf(position) });
+      wake();
+    });
+    const send = (type: string, fields: object): void => {
+      if (call.reason) return;
+      const _meta = { [Meta.SubscriptionId]: id };
+      const text = notificationText(`notifications/events/${type}`, { ...fields, _meta });
+      call.exchange.channel.send({ kind: 'notice', text });
+      heartbeat.refresh();
+    };
+    const activate = ({ start, truncated }: LogPage): void =>
+      send('active', { cursor: cursorOf((position = start)), truncated, heartbeatMs });
+    const sendPage = async (): Promise<void> => {
+      const reader = new LogReader(this.log, this.#topics, this.#account);
+      const whole = await reader.read({ after: position }, PAGE_SIZE);
+      await reader.settle();
+      const page = await filterPage(whole, filter);
+      if (page.truncated) activate(page);
+      for (const entry of page.entries) {
+        position = entry.position;
+        send('event', { ...JSON.parse(entry.text), cursor: cursorOf(position) });
+        // The log holds the backlog, so a slow reader is waited for and not cut off.
+        const drained = call.exchange.channel.drained?.();
+        if (drained) await drained;
+      }
+      position = page.end;
+      if (page.hasMore) wake();
+    };
+
+    for (const topic of this.#topics) wakers.add(topic, wake);
+    void holdOpen(call, () => {
+      // An expired token ends no subscription: its client comes back with a new one, and its cursor.
+      if (!refusal && hasExpired(call)) return;
+      send('terminated', { error: errorJson(refusal ?? forbidden('Access revoked')) });
+    });
+    call.mute();
+    call.onStop(wake);
+    try {
+      activate(first);
+      while (!call.reason) {
+        const pause = new Promise<void>((resolve) => (endPause = resolve));
+        let retry: NodeJS.Timeout | undefined;
+        await sendPage().catch((error: unknown) => {
+          if (call.reason) return;
+          if (isForbidden(error)) return call.stop(new Revocation((refusal = error).message));
+          send('error', { error: errorJson(shown(error, call)) });
+          retry = after(RETRY_MS, wake);
+        });
+        this.#account.give();
+        if (!call.reason) await pause;
+        clearTimeout(retry);
+      }
+      return undefined;
+    } finally {
+      clearTimeout(heartbeat);
+      for (const topic of this.#topics) wakers.delete(topic, wake);
+    }
   }
 }
 
 /**
- * The part of a page that the event's method accepts. The page ends before an event on which the
- * method fails, and the failure is thrown once that event comes first, so no cursor passes it.
+ * The part of a page that the filter accepts. The page ends before an event on which the filter
+ * fails, and the failure is thrown once that event comes first, so no cursor passes it.
  */
-export async function filterPage(page: LogPage, use: EventUse, input: unknown): Promise<LogPage> {
+async function filterPage(page: LogPage, filter: EventFilter): Promise<LogPage> {
   const entries: LogEntry[] = [];
   let { start, truncated } = page;
   for (const entry of page.entries) {
     try {
-      if (await runEventFilter(use, input, entry)) entries.push(entry);
+      if (await filter(entry)) entries.push(entry);
     } catch (error) {
       if (isForbidden(error) || !(error instanceof McpProtocolError)) throw error;
       if (entries.length > 0) {
@@ -61,4 +212,15 @@ export async function filterPage(page: LogPage, use: EventUse, input: unknown): 
     }
   }
   return { ...page, start, truncated, entries };
+}
+
+/** A timer may fire a little before its time. */
+function hasExpired({ exchange }: Call): boolean {
+  return (exchange.principal?.expiresAt?.getTime() ?? Infinity) < Date.now() + 100;
+}
+
+function shown(error: unknown, call: Call): McpProtocolError {
+  if (error instanceof McpProtocolError) return error;
+  const { message } = call.explain(error, 'An event stream');
+  return new McpProtocolError(ErrorCode.InternalError, message);
 }

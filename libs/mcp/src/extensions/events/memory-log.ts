@@ -1,8 +1,7 @@
 import { ExpiringSets } from '../../core/backplane/expiring-sets.js';
 import { EvictingQuota } from '../../core/limits/evicting-quota.js';
 import { groupOf } from './audience.js';
-import type { EventLog, LogEntry, LogRange, LogSlice, PageSize } from './event-log.js';
-import type { WebhookIndex } from './runner.js';
+import type { EventLog, LogEntry, LogRange, LogSlice, PageSize } from './runner.js';
 
 /** What an entry costs beyond its text. */
 const OVERHEAD_BYTES = 256;
@@ -16,8 +15,8 @@ interface Topic {
   floor: number;
 }
 
-/** The log of a single process, and the index of its webhooks. It has no timers. */
-export class MemoryLog implements EventLog, WebhookIndex {
+/** The log of a single process. It has no timers. */
+export class MemoryLog implements EventLog {
   readonly #topics = new Map<string, Topic>();
   readonly #index = new ExpiringSets();
   readonly #quota: EvictingQuota;
@@ -64,13 +63,13 @@ export class MemoryLog implements EventLog, WebhookIndex {
     return { start, head, entries, hasMore: found.length > entries.length };
   }
 
-  async add(topics: readonly string[], id: string, ttlMs: number): Promise<void> {
+  async addMember(topics: readonly string[], id: string, ttlMs: number): Promise<void> {
     for (const topic of topics) {
       this.#index.set(topic, id, 1, Math.max(ttlMs, this.#index.timeLeft(topic, id)));
     }
   }
 
-  async remove(topics: readonly string[], id: string): Promise<void> {
+  async removeMember(topics: readonly string[], id: string): Promise<void> {
     for (const topic of topics) this.#index.delete(topic, id);
   }
 
@@ -78,7 +77,7 @@ export class MemoryLog implements EventLog, WebhookIndex {
     return this.#index.members(topic);
   }
 
-  async count(topic: string): Promise<number> {
+  async countMembers(topic: string): Promise<number> {
     return this.#index.members(topic).length;
   }
 

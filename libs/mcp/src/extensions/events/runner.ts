@@ -2,7 +2,6 @@ import type { McpBackplane } from '../../core/backplane/backplane.js';
 import type { Holder } from '../../core/limits/quota.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import type { Queue, QueueOwner, RunJob } from '../queue/queue.js';
-import type { EventLog } from './event-log.js';
 
 /** Keeps a server's events and runs its deliveries: what `bullmqEvents()` returns. */
 export interface McpEventRunner {
@@ -24,25 +23,56 @@ export interface EventWork extends QueueOwner {
 /** @internal */
 export interface StartedRunner {
   readonly log: EventLog;
-  readonly index: WebhookIndex;
   readonly queue: Queue<{ job: WebhookJob }>;
   readonly concurrency: number;
 }
 
-/** @internal What the parts of the service use of their runner. */
-export interface EventStore extends Pick<StartedRunner, 'log' | 'index' | 'concurrency'> {
-  enqueue(jobs: readonly WebhookJob[], group?: string): Promise<void>;
+/**
+ * @internal The events of all topics, in one order. A position is a time in microseconds on the
+ * log's clock, raised where needed to be unique. So one number is a position in any set of topics,
+ * and tells its age.
+ *
+ * Its index has the ids of webhooks by topic, and the few names that replicas tell each other.
+ */
+export interface EventLog {
+  /** `text` is the JSON of an `Occurrence`. Says whether the topic may have webhooks. */
+  append(topic: string, text: string): Promise<boolean>;
+  /** Gives the first entries of the topics that come after `LogSlice.start`, in order. */
+  read(topics: readonly string[], range: LogRange, most: PageSize): Promise<LogSlice>;
+  /** A member is forgotten when its time is up, and adding it again never shortens that time. */
+  addMember(topics: readonly string[], member: string, ttlMs: number): Promise<void>;
+  removeMember(topics: readonly string[], member: string): Promise<void>;
+  members(topic: string): Promise<string[]>;
+  countMembers(topic: string): Promise<number>;
 }
 
-/**
- * @internal The ids of webhook subscriptions by topic, and the few names that replicas tell each
- * other. A member is forgotten when its time is up, and adding it again never shortens that time.
- */
-export interface WebhookIndex {
-  add(topics: readonly string[], id: string, ttlMs: number): Promise<void>;
-  remove(topics: readonly string[], id: string): Promise<void>;
-  members(topic: string): Promise<string[]>;
-  count(topic: string): Promise<number>;
+/** @internal */
+export interface PageSize {
+  readonly events: number;
+  readonly bytes: number;
+}
+
+/** @internal */
+export interface LogRange {
+  /** Without it, reading starts at the head. */
+  readonly after?: number;
+  readonly maxAgeMs?: number;
+}
+
+/** @internal */
+export interface LogEntry {
+  readonly position: number;
+  readonly text: string;
+}
+
+/** @internal */
+export interface LogSlice {
+  /** `after`, or else the nearest position from which nothing is missing or too old. */
+  readonly start: number;
+  /** Every later event gets a higher position. */
+  readonly head: number;
+  readonly entries: LogEntry[];
+  readonly hasMore: boolean;
 }
 
 /** @internal */

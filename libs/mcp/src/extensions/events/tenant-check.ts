@@ -1,16 +1,21 @@
-import { type Log, warnOnce } from '../../core/call/log.js';
+import type { Call } from '../../core/call/call.js';
+import { hasTenantField } from '../../core/call/caller.js';
 import type { Recipient } from './audience.js';
-import type { EventWork, WebhookIndex } from './runner.js';
+import type { EventLog } from './runner.js';
 
-const CHECK_INTERVAL_MS = 60_000;
-
-/** No event has this topic. Its members are the kinds of subscriber that the server has had. */
-const SUBSCRIBERS_TOPIC = JSON.stringify({ subscribers: true });
+/** No event has these topics. Their members are the kinds of subscriber that the server has had. */
+const EVER = JSON.stringify({ subscribers: true });
+const LATELY = JSON.stringify({ subscribers: 'lately' });
+const EVER_MS = 365 * 24 * 60 * 60_000;
+/** A deploy may have given callers a tenant, so older subscribers are no reason to refuse. */
+const LATELY_MS = 60 * 60_000;
+const RENEW_MS = 60_000;
 
 const MISMATCHES = {
   'with a tenant':
     '"to" names a tenant, but no subscriber has one, so it would reach nobody. Have the verifier ' +
-    'or "callerOf" give each caller a tenant, or write "to: { subject }" or "everyone".',
+    'or "callerOf" give each caller a "tenant", which may be undefined for some, or write ' +
+    '"to: { subject }" or "everyone".',
   'without a tenant':
     '"to: { subject }" reaches only a caller who has no tenant, and every subscriber has one. ' +
     'Write "to: { subject, tenant }", also where that tenant may be undefined.',
@@ -19,55 +24,46 @@ const MISMATCHES = {
 type Kind = keyof typeof MISMATCHES;
 
 /**
- * Refuses an `emit` to a tenant where nobody logs in. It only warns of one that disagrees with the
- * subscribers so far on whether there are tenants, since the next may be of the other kind. What it
- * has seen is kept in the index, because the process that emits may serve no subscriber.
+ * Refuses an `emit` whose audience disagrees with the app's login on whether there are tenants. What
+ * subscribers show of that login is kept in the log's index, because the process that emits may
+ * serve none of them.
  */
 export class TenantCheck {
-  /** Until when a kind of subscriber is known to be in the index. */
-  readonly #notedUntil = new Map<Kind, number>();
-  /** Until when an audience of a kind passes with no look at the index. */
-  readonly #passesUntil = new Map<Kind, number>();
+  /** When this process last noted each kind of subscriber, or read that there has been one. */
+  readonly #notedAt = new Map<Kind, number>();
 
   constructor(
-    private readonly index: WebhookIndex,
-    private readonly work: Pick<EventWork, 'retainMs' | 'report'>,
-    private readonly log: Log,
+    private readonly log: EventLog,
+    private readonly report: (error: unknown) => void,
   ) {}
 
-  subscribed({ subject, tenant }: Recipient): void {
-    const kind = kindOf(tenant);
+  subscribed({ login, exchange, hooks }: Call): void {
     // An anonymous caller says nothing of the app's users.
-    if (subject === undefined || isAhead(this.#notedUntil.get(kind))) return;
-    const { retainMs, report } = this.work;
-    this.#notedUntil.set(kind, Date.now() + retainMs / 2);
-    this.#passesUntil.clear();
-    this.index.add([SUBSCRIBERS_TOPIC], kind, retainMs).catch((error: unknown) => {
-      this.#notedUntil.delete(kind);
-      report(error);
-    });
+    if (!login.caller) return;
+    if (login.caller.tenant !== undefined) return this.#note('with a tenant');
+    this.#note('without a tenant');
+    // An empty field, as an administrator may have, shows that other users have a tenant.
+    if (hasTenantField(exchange.principal, login.request, hooks.callerOf))
+      this.#note('with a tenant');
   }
 
-  /** `hasLogin` says whether anything may tell who subscribes to the event. */
-  async check(to: Recipient, hasLogin: boolean): Promise<void> {
-    const { subject, tenant } = to;
-    const kind = kindOf(tenant);
-    const mayMiss = tenant !== undefined || (subject !== undefined && !('tenant' in to));
-    if (!mayMiss || isAhead(this.#notedUntil.get(kind))) return;
-    if (hasLogin && isAhead(this.#passesUntil.get(kind))) return;
-    const seen = await this.index.members(SUBSCRIBERS_TOPIC);
-    if (!seen.includes(kind)) {
-      if (!hasLogin && tenant !== undefined) throw new Error(MISMATCHES[kind]);
-      if (seen.length > 0) warnOnce(this.log, `emit: ${MISMATCHES[kind]}`);
-    }
-    this.#passesUntil.set(kind, Date.now() + CHECK_INTERVAL_MS);
+  /** `mayGiveTenants` is false if the app's set-up shows that no login can. */
+  async check(to: Recipient, mayGiveTenants: boolean): Promise<void> {
+    const mayMiss = to.tenant !== undefined || (to.subject !== undefined && !('tenant' in to));
+    const kind = to.tenant === undefined ? 'without a tenant' : 'with a tenant';
+    if (!mayMiss || this.#notedAt.has(kind)) return;
+    if ((await this.log.members(EVER)).includes(kind)) return void this.#notedAt.set(kind, 0);
+    const isImpossible = to.tenant !== undefined && !mayGiveTenants;
+    if (isImpossible || (await this.log.countMembers(LATELY)) > 0)
+      throw new Error(MISMATCHES[kind]);
   }
-}
 
-function kindOf(tenant: string | undefined): Kind {
-  return tenant === undefined ? 'without a tenant' : 'with a tenant';
-}
-
-function isAhead(time = 0): boolean {
-  return Date.now() < time;
+  #note(kind: Kind): void {
+    if (Date.now() < (this.#notedAt.get(kind) ?? 0) + RENEW_MS) return;
+    this.#notedAt.set(kind, Date.now());
+    this.log
+      .addMember([EVER], kind, EVER_MS)
+      .then(() => this.log.addMember([LATELY], kind, LATELY_MS))
+      .catch(this.report);
+  }
 }

@@ -1,24 +1,45 @@
-import type { Log } from '../../core/call/log.js';
+import { inScope } from '../../core/call/binding.js';
+import { Interruption } from '../../core/call/interruption.js';
+import { EMPTY, type MethodResult } from '../../core/call/plan.js';
+import { BackgroundCall, STILL_HAS_ACCESS } from '../../core/call/requester.js';
+import type { McpOutcome } from '../../core/call/telemetry.js';
 import type { ByteAccount } from '../../core/limits/byte-account.js';
-import { McpProtocolError } from '../../core/protocol/errors.js';
-import { quote } from '../../core/protocol/json.js';
+import { orProtocolError, planFor } from '../../core/methods/run-handler.js';
+import type { Runtime } from '../../core/methods/runtime.js';
+import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
 import { digest } from '../../core/protocol/seal.js';
+import type { StartedServer } from '../../core/server/extension.js';
 import { topicsFor } from './audience.js';
-import { DIALECTS } from './dialect.js';
-import { cursorOf, type EventLog, type LogEntry, LogReader, readPage } from './event-log.js';
+import type { EventEntry } from './event-entry.js';
+import { filterFor } from './feed.js';
+import { cursorOf, LogReader } from './log-reader.js';
+import type { LogEntry } from './runner.js';
 import type { Destination, WebhookMessage, WebhookSender } from './webhook-sender.js';
-import type { WebhookVerdict } from './webhook-verdict.js';
-import { type Retry, retryAt, statusAfter, watermarkOf, type Webhook } from './webhook.js';
-import type { Occurrence } from './wire.js';
+import {
+  watermarkOf,
+  type Webhook,
+  type WebhookSecrets,
+  type WebhookStore,
+} from './webhook-store.js';
+import {
+  DELIVER_METHOD,
+  DIALECTS,
+  EventErrorCode,
+  forbidden,
+  isForbidden,
+  type Occurrence,
+} from './wire.js';
 
 /** The events of one subscription that are sent at once. */
 const BATCH_SIZE = 20;
 
 /** With this many events to retry, newer ones wait in the log. */
-const MAX_RETRIES = 100;
+export const MAX_RETRIES = 100;
 
 /** What a delivery holds beside its event: a call of the method, a request and a TLS connection. */
 const DELIVERY_BYTES = 16 * 1024;
+
+const NO_VERDICT = { code: ErrorCode.InternalError, message: 'The method gave no verdict.' };
 
 /** An event's members other than its id, as JSON. All who send one entry of the log share them. */
 const bodies = new WeakMap<LogEntry, { eventId: string; members: Buffer }>();
@@ -32,135 +53,156 @@ function bodyOf(entry: LogEntry): { eventId: string; members: Buffer } {
   return body;
 }
 
-export type Progress = Pick<Webhook, 'position' | 'retries' | 'status'>;
-
-interface Delivery {
-  readonly entry: LogEntry;
-  readonly position: number;
-  /** The attempts before this one. */
-  readonly attempts: number;
+/** The subscription's other events wait for the method, so by default it gets less than a call. */
+export function verdictTimeoutOf(event: EventEntry): number {
+  return event.timeoutMs ?? 10_000;
 }
 
-/** When a subscription next has something to send, if it has anything. */
-export async function nextDue(webhook: Webhook, log: EventLog): Promise<number | undefined> {
-  const { event, recipient, position, retries } = webhook;
-  if (retries.length < MAX_RETRIES) {
-    const page = await readPage(log, topicsFor(event, recipient), { after: position });
-    if (page.hasMore || page.truncated) return 0;
-  }
-  return retries.length > 0 ? Math.min(...retries.map(({ dueAt }) => dueAt)) : undefined;
+/** `attempts` counts those before this one. */
+interface Delivery {
+  readonly entry: LogEntry;
+  readonly attempts: number;
 }
 
 /** One turn of a subscription: the retries that are due, and then new events. */
 export class WebhookBatch {
+  /** The subscription as this turn leaves it. */
+  readonly progress: { -readonly [Key in 'position' | 'retries' | 'status']: Webhook[Key] };
+  /** Whether an event was lost or given up. */
+  hasGap = false;
   #deliveries: Delivery[] = [];
-  #position: number;
-  #retries: Retry[];
-  #status: Webhook['status'];
-  #hasGap = false;
 
   constructor(
     private readonly webhook: Webhook,
-    private readonly log: Log,
+    private readonly runtime: Runtime,
+    private readonly webhooks: WebhookStore,
+    private readonly sender: WebhookSender,
   ) {
-    this.#position = webhook.position;
-    this.#retries = [...webhook.retries];
-    this.#status = webhook.status;
-  }
-
-  get progress(): Progress {
-    return { position: this.#position, retries: this.#retries, status: this.#status };
-  }
-
-  /** Whether an event was lost or given up. */
-  get hasGap(): boolean {
-    return this.#hasGap;
+    const { position, retries, status } = webhook;
+    this.progress = { position, retries, status };
   }
 
   /** Waits for room in the byte account, and rejects if there is none. */
-  async load(events: EventLog, account: ByteAccount, now: number): Promise<void> {
-    const topics = topicsFor(this.webhook.event, this.webhook.recipient);
-    const reader = new LogReader(events, topics, account);
-    const due = this.#retries.filter(({ dueAt }) => dueAt <= now).slice(0, BATCH_SIZE);
-    const room = Math.min(BATCH_SIZE - due.length, MAX_RETRIES - this.#retries.length);
+  async load(account: ByteAccount, now: number): Promise<void> {
+    const { id, event, recipient, retries } = this.webhook;
+    const reader = new LogReader(this.webhooks.runner.log, topicsFor(event, recipient), account);
+    const due = retries.filter(({ dueAt }) => dueAt <= now).slice(0, BATCH_SIZE);
     for (const retry of due) {
-      const { position, attempts } = retry;
-      const {
-        entries: [entry],
-        hasMore,
-      } = await reader.read({ after: position - 1 }, 1);
+      const { entries, hasMore } = await reader.read({ after: retry.position - 1 }, 1);
+      const [entry] = entries;
       // The page is full, so the other retries wait for the next turn.
       if (!entry && hasMore) break;
-      this.#retries = this.#retries.filter((each) => each !== retry);
-      if (entry?.position === position) this.#deliveries.push({ entry, position, attempts });
-      else this.#hasGap = true;
+      this.progress.retries = this.progress.retries.filter((each) => each !== retry);
+      if (entry?.position !== retry.position) this.hasGap = true;
+      else this.#deliveries.push({ entry, attempts: retry.attempts });
     }
+    const room = Math.min(BATCH_SIZE - due.length, MAX_RETRIES - retries.length);
     if (room > 0) {
-      const page = await reader.read({ after: this.#position }, room);
-      this.#deliveries.push(
-        ...page.entries.map((entry) => ({ entry, position: entry.position, attempts: 0 })),
-      );
-      this.#position = page.end;
-      this.#hasGap ||= page.truncated;
+      const page = await reader.read({ after: this.progress.position }, room);
+      this.#deliveries.push(...page.entries.map((entry) => ({ entry, attempts: 0 })));
+      this.progress.position = page.end;
+      this.hasGap ||= page.truncated;
     }
     await reader.settle(this.#deliveries.length * DELIVERY_BYTES);
-    if (this.#hasGap) {
-      this.log.warn(`The webhook ${this.webhook.id} is behind the log, and may have lost events.`);
-    }
+    if (this.hasGap)
+      this.runtime.log.warn(`The webhook ${id} is behind the log, and may have lost events.`);
   }
 
-  /** Keeps the events that the event's method accepts. Gives the error, if one ends the subscription. */
+  /**
+   * Keeps the events that the event's method accepts. It runs in the background, as the caller who
+   * last refreshed the subscription. Gives the error, if one ends the subscription.
+   */
   async judge(
-    verdictOn: (entry: LogEntry) => Promise<WebhookVerdict>,
+    event: EventEntry,
+    { args, requester }: WebhookSecrets,
+    { hooks, dispatcher }: StartedServer,
   ): Promise<McpProtocolError | undefined> {
-    const judged = await Promise.all(
-      this.#deliveries.map(async (delivery) => ({
-        delivery,
-        verdict: await verdictOn(delivery.entry),
-      })),
-    );
-    this.#deliveries = [];
-    for (const { delivery, verdict } of judged) {
-      if (verdict instanceof McpProtocolError) return verdict;
-      if (verdict === 'send') this.#deliveries.push(delivery);
-      if (verdict === 'failed') this.#retry(delivery, 'its method failed');
-    }
-    return undefined;
+    const message = { method: DELIVER_METHOD, params: { name: event.key, arguments: args } };
+    const original = this.webhooks.requesters.get(this.webhook.id);
+    const timeoutMs = verdictTimeoutOf(event);
+    const rejected = new Set<Delivery>();
+    let ending: McpProtocolError | undefined;
+    const judgeOne = async (delivery: Delivery): Promise<void> => {
+      const call = new BackgroundCall(message, requester, hooks, original);
+      const plan = planFor(event, { body: args }, async (invocation) => {
+        await checkAccess(call, this.runtime);
+        const use = { call, event, invocation, args };
+        const filter = await filterFor(use, this.runtime).catch(asChangedSchema);
+        return (await filter(delivery.entry)) ? EMPTY : undefined;
+      });
+      const succeeded = (accepted: MethodResult | undefined): McpOutcome => {
+        if (!accepted) rejected.add(delivery);
+        return {};
+      };
+      const failed = (error: unknown): McpOutcome => {
+        rejected.add(delivery);
+        if (error instanceof Interruption)
+          call.report(`${event.declaredAt} gave no verdict`, error);
+        const known = error instanceof McpProtocolError ? error : undefined;
+        if (isForbidden(known) || known?.code === EventErrorCode.Unsupported) ending ??= known;
+        else this.#retry(delivery, 'its method failed');
+        return { error: known ?? NO_VERDICT };
+      };
+      await dispatcher.runInBackground(call, { ...plan, timeoutMs }, { succeeded, failed }, {});
+      call.finish({ status: 200 });
+    };
+    await inScope(original?.scope, () => Promise.all(this.#deliveries.map(judgeOne)));
+    this.#deliveries = this.#deliveries.filter((delivery) => !rejected.has(delivery));
+    return ending;
   }
 
-  async send(sender: WebhookSender, to: Destination): Promise<void> {
-    const open = [...this.#deliveries, ...this.#retries];
+  async send(to: Destination): Promise<void> {
+    const { progress } = this;
+    const open = [...this.#deliveries.map(({ entry }) => entry), ...progress.retries];
     const sending = this.#deliveries.map(async (delivery) => {
+      const { entry } = delivery;
       // An event's cursor may cover the event itself, but no other that is still open.
-      const retries = open.filter((each) => each !== delivery);
-      const watermark = watermarkOf({ position: delivery.position, retries });
-      const failure = await sender.send(to, this.#messageOf(delivery, watermark));
-      this.#status = statusAfter(this.#status, failure?.category);
+      const others = open.filter((each) => each !== entry);
+      const cursor = cursorOf(watermarkOf(entry.position, others));
+      const failure = await this.sender.send(to, this.#messageOf(entry, cursor));
+      const now = new Date().toISOString();
+      progress.status = failure
+        ? { failedSince: now, ...progress.status, lastError: failure.category }
+        : { lastDeliveryAt: now, lastError: null };
       if (failure?.mayRetry) this.#retry(delivery, failure.category);
     });
     await Promise.all(sending);
   }
 
-  #messageOf({ entry, position }: Delivery, watermark: number): WebhookMessage {
+  #messageOf(entry: LogEntry, cursor: string): WebhookMessage {
     const { id, salt, dialect } = this.webhook;
     const { eventId: given, members } = bodyOf(entry);
-    const messageId = `msg_${digest(`${salt}.${position}`)}`;
+    const messageId = `msg_${digest(`${salt}.${entry.position}`)}`;
     const { eventId, webhookId } = DIALECTS[dialect].idsOf(given, messageId);
     const head = Buffer.from(`{"eventId":${JSON.stringify(eventId)},`);
-    const tail = Buffer.from(`,"cursor":"${cursorOf(watermark)}"}`);
+    const tail = Buffer.from(`,"cursor":"${cursor}"}`);
     return { subscriptionId: id, webhookId, body: [head, members, tail] };
   }
 
   /** The specification bounds the attempts, so after the last one the subscriber is told of a gap. */
-  #retry({ entry, position, attempts: before }: Delivery, cause: string): void {
+  #retry({ entry, attempts: before }: Delivery, cause: string): void {
+    const { progress, webhook } = this;
     const attempts = before + 1;
-    const dueAt = retryAt(attempts);
-    if (dueAt !== undefined) return void this.#retries.push({ position, attempts, dueAt });
-    this.#hasGap = true;
-    const { eventId } = bodyOf(entry);
-    const { id } = this.webhook;
-    this.log.warn(
-      `Gave up on ${quote(eventId)} for the webhook ${id} after ${attempts} attempts: ${cause}.`,
-    );
+    const dueAt = this.sender.retryAt(attempts, bodyOf(entry).eventId, webhook.id, cause);
+    if (dueAt === undefined) this.hasGap = true;
+    else progress.retries = [...progress.retries, { position: entry.position, attempts, dueAt }];
   }
+}
+
+/** A subscription outlives its token, so an issuer that can judge its caller without one is asked. */
+async function checkAccess(call: BackgroundCall, { options: { auth } }: Runtime): Promise<void> {
+  const { principal } = call.exchange;
+  const check = auth && auth[STILL_HAS_ACCESS];
+  if (!check || !principal) return;
+  const hasAccess = await orProtocolError(call, "The check of a webhook's caller", () =>
+    check(principal),
+  );
+  if (!hasAccess) throw forbidden('Access revoked');
+}
+
+/** The arguments were valid when the client subscribed. */
+function asChangedSchema(error: unknown): never {
+  if (!(error instanceof McpProtocolError) || error.code !== ErrorCode.InvalidParams) throw error;
+  const data = { feature: 'inputSchema', reason: 'schema_changed' };
+  throw new McpProtocolError(EventErrorCode.Unsupported, error.message, data);
 }

@@ -1,43 +1,57 @@
+import { Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
 import { type Caller, matchesCaller } from '../../core/call/caller.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { requesterOf, storesOf } from '../../core/call/requester.js';
+import { SingleFlight } from '../../core/call/single-flight.js';
+import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
-import { recipientOf, topicsFor } from './audience.js';
-import { dialectOf, DIALECTS } from './dialect.js';
-import { inputOf } from './event-filter.js';
-import { cursorOf, type EventLog, readPage } from './event-log.js';
-import { type EventUse, rangeOf } from './event-request.js';
-import type { Destination, WebhookSender } from './webhook-sender.js';
-import { holderOf, type WebhookKey, type WebhookStore } from './webhook-store.js';
-import { WebhookVerifier } from './webhook-verifier.js';
-import { watermarkOf, type Webhook } from './webhook.js';
-import { EventErrorCode, forbidden, unsupportedMode } from './wire.js';
+import { recipientOf } from './audience.js';
+import { type EventUse, filterFor } from './feed.js';
+import { cursorOf, rangeOf } from './log-reader.js';
+import type { Destination, FailureCategory, WebhookSender } from './webhook-sender.js';
+import {
+  holderOf,
+  watermarkOf,
+  type Webhook,
+  type WebhookKey,
+  type WebhookStore,
+} from './webhook-store.js';
+import { dialectOf, DIALECTS, EventErrorCode, forbidden, unsupportedMode } from './wire.js';
 
 const MIN_TTL_MS = 1000;
 const USUAL_TTL_MS = 60 * 60_000;
 const ROTATION_MS = 5 * 60_000;
 /** Bounds the reads that a caller with no login can cause. */
 const MAX_AT_ONE_ADDRESS = 100;
+/** Bounds what a client can put into a record, so that one caller can't fill the store. */
+const MAX_CHOSEN_LENGTH = 4096;
+
+const VERIFIED_MS = 60 * 60_000;
+
+/** Challenges that one host has not answered within a minute: from one caller, and from all. */
+const UNANSWERED = { limit: 'verifications', unit: 'challenges', perCaller: 10, max: 200 };
+const UNANSWERED_MS = 60_000;
 
 /** `events/subscribe` and `events/unsubscribe`. */
 export class WebhookMethods {
-  readonly #verifier: WebhookVerifier;
+  /** The callbacks that have echoed a challenge, each for one caller. */
+  readonly #verified: Records<object>;
+  readonly #challenges = new SingleFlight<FailureCategory | undefined>();
   /** The requests that are subscribing, and whether their caller was disconnected meanwhile. */
   readonly #subscribing = new Map<Call, boolean>();
 
   constructor(
-    private readonly runtime: Pick<Runtime, 'options' | 'limits' | 'store' | 'bus'>,
-    private readonly log: EventLog,
+    private readonly runtime: Runtime,
     private readonly webhooks: WebhookStore,
     private readonly sender: WebhookSender,
     private readonly maxTtlMs: number,
   ) {
-    this.#verifier = new WebhookVerifier(runtime.store, sender);
+    this.#verified = new Records(runtime.store, 'webhook-verified', () => VERIFIED_MS);
     runtime.bus.on('caller-disconnected', (named) => {
       for (const call of this.#subscribing.keys()) {
         if (matchesCaller(named, call.login.caller, call.exchange.principal))
@@ -50,17 +64,14 @@ export class WebhookMethods {
     const { call } = use;
     const { params } = call.message;
     const fresh = this.#keyOf(use);
-    const destination = destinationOf(objectParam(params, 'delivery'));
-    this.sender.check(destination);
+    const destination = this.sender.destinationIn(objectParam(params, 'delivery'));
     const ttlMs = this.#grant(params.ttlMs);
     this.#subscribing.set(call, false);
     try {
-      await inputOf(use, this.runtime.limits);
-      const key = {
-        ...fresh,
-        id: (await this.#formerOf(use.call, use.call.login.caller))?.id ?? fresh.id,
-      };
-      return { result: await this.#save(use, key, destination, ttlMs) };
+      // This validates the arguments.
+      await filterFor(use, this.runtime);
+      const { id } = (await this.#formerOf(call, call.login.caller)) ?? fresh;
+      return { result: await this.#save(use, { ...fresh, id }, destination, ttlMs) };
     } finally {
       this.#subscribing.delete(call);
     }
@@ -110,6 +121,11 @@ export class WebhookMethods {
     const dialect = dialectOf(call);
     // A webhook's method can ask the client nothing, so its capabilities are not kept.
     const client = { ...call.negotiated.client, capabilities: {} };
+    if (JSON.stringify([args, client]).length > MAX_CHOSEN_LENGTH) {
+      throw invalidParams(
+        `A webhook's arguments and client info may have ${MAX_CHOSEN_LENGTH} characters of JSON.`,
+      );
+    }
     const requester = { ...requesterOf(call, await storesOf(call)), client, meta: {} };
     const stored = await webhooks.read(key.id);
     const before = stored && (await webhooks.secretsOf(stored))?.destination;
@@ -117,30 +133,23 @@ export class WebhookMethods {
     const secrets = { destination: rotated(before, destination), args, requester };
     const sealed = webhooks.seal(key.id, secrets);
     // A live subscription goes on from its own position, whatever cursor the client has kept.
-    const from = live ? { after: live.position } : range;
-    const page = await readPage(this.log, topicsFor(key.event, key.recipient), from);
-    const position = page.hasMore ? page.start : page.end;
+    const page = await webhooks.peek(key, live ? { after: live.position } : range);
 
     let webhook: Webhook;
     let hadGap = false;
     try {
-      // A slot is never shortened, because a refresh that fails leaves the longer grant standing.
-      await webhooks.acquire(
-        key,
-        sealed,
-        live,
-        Math.max(ttlMs, (live?.expiresAt ?? 0) - Date.now()),
-      );
-      if (!live) await this.#verifier.verify(holderOf(key), destination, key.id, DIALECTS[dialect]);
+      await webhooks.acquire(key, sealed, ttlMs, live);
+      if (!live) await this.#verify(call, key, destination);
       if (call.reason) throw call.reason;
       const granted = { revision: event.revision, dialect, sealed, expiresAt: Date.now() + ttlMs };
-      const fresh = { salt: randomId(), position, retries: [], status: { lastError: null } };
+      const fresh = { salt: randomId(), retries: [], status: { lastError: null } };
+      webhooks.requesters.keep(key.id, call, ttlMs);
       webhook = await webhooks.save(key, ttlMs, (current) => {
-        if (!current) return { ...key, ...granted, ...fresh };
+        if (!current) return { ...key, ...granted, ...fresh, position: page.end };
         const isIdle = !current.lease && current.position === live?.position;
         const { hasGap = false, ...kept } = current;
         hadGap = hasGap;
-        return { ...kept, ...key, ...granted, position: isIdle ? position : current.position };
+        return { ...kept, ...key, ...granted, position: isIdle ? page.end : current.position };
       });
     } catch (error) {
       if (!(await webhooks.read(key.id))) await webhooks.release(key);
@@ -153,10 +162,47 @@ export class WebhookMethods {
     return {
       id: key.id,
       refreshBefore: new Date(webhook.expiresAt).toISOString(),
-      cursor: cursorOf(watermarkOf(webhook)),
+      cursor: cursorOf(watermarkOf(webhook.position, webhook.retries)),
       truncated: page.truncated || hadGap,
       deliveryStatus: live && { active: true, ...webhook.status },
     };
+  }
+
+  /** Makes sure that an endpoint wants a caller's events, so that nobody can aim them at a victim. */
+  async #verify(call: Call, key: WebhookKey, to: Destination): Promise<void> {
+    const name = digest(JSON.stringify([key.owner, to.url]));
+    const reason = await this.#challenges.run(name, () => this.#challengeOnce(name, key, to));
+    if (!reason) return;
+    throw new McpProtocolError(
+      DIALECTS[dialectOf(call)].callbackErrorCode,
+      'The callback was not verified. It must be at a public address, and echo the challenge.',
+      { reason },
+    );
+  }
+
+  async #challengeOnce(
+    name: string,
+    key: WebhookKey,
+    to: Destination,
+  ): Promise<FailureCategory | undefined> {
+    if (await this.#verified.has(name)) return undefined;
+    const host = new URL(to.url).hostname.replace(/\.$/, '');
+    const quota = new SharedQuota(this.runtime.store, `challenges.${digest(host)}`, UNANSWERED);
+    const member = randomId();
+    await quota.acquireSlot(holderOf(key), member, UNANSWERED_MS).catch((error: unknown) => {
+      if (!(error instanceof Refusal && error.details.limit)) throw error;
+      const { limit, perCaller, max } = UNANSWERED;
+      throw new McpProtocolError(
+        EventErrorCode.ResourceExhausted,
+        "The callback's host has left too many challenges unanswered. Try again in a minute.",
+        { limit, max: error.details.limit === 'perCaller' ? perCaller : max },
+      );
+    });
+    const failure = await this.sender.challenge(to, key.id);
+    if (failure) return failure;
+    await this.#verified.write(name, {});
+    await quota.releaseSlot(holderOf(key), member);
+    return undefined;
   }
 
   #keyOf({ call, event }: EventUse): WebhookKey {
@@ -199,15 +245,6 @@ function addressOf(call: Call): string {
 function targetOf({ message: { params } }: Call): unknown[] {
   const url = stringParam(objectParam(params, 'delivery'), 'url', 'delivery');
   return [url, params.name, objectParam(params, 'arguments')];
-}
-
-function destinationOf(delivery: JsonObject): Destination {
-  const mode = stringParam(delivery, 'mode', 'delivery');
-  if (mode !== 'webhook') throw unsupportedMode(mode);
-  return {
-    url: stringParam(delivery, 'url', 'delivery'),
-    secret: stringParam(delivery, 'secret', 'delivery'),
-  };
 }
 
 function rotated(before: Destination | undefined, given: Destination): Destination {

@@ -2,6 +2,8 @@ import { createHmac, timingSafeEqual } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import type { Log } from '../../core/call/log.js';
 import { invalidParams } from '../../core/protocol/errors.js';
+import { type JsonObject, quote } from '../../core/protocol/json.js';
+import { stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import {
   checkUrl,
@@ -10,12 +12,13 @@ import {
   type FetchFailure,
   guardedFetch,
 } from '../../outbound/guarded-fetch.js';
+import { unsupportedMode } from './wire.js';
 
 /** All that a subscriber is told of a failure. Anything more would let it probe other hosts. */
 export type FailureCategory =
   'connection_refused' | 'timeout' | 'tls_error' | 'http_4xx' | 'http_5xx' | 'challenge_failed';
 
-export interface SendFailure {
+interface SendFailure {
   readonly category: FailureCategory;
   readonly mayRetry: boolean;
 }
@@ -48,6 +51,9 @@ const CATEGORIES: Readonly<Record<FetchFailure, FailureCategory>> = {
   size: 'challenge_failed',
 };
 
+/** The waits between five attempts. */
+const RETRY_DELAYS_MS = [1000, 10_000, 60_000, 300_000];
+
 /** Posts messages that are signed by Standard Webhooks, always through the guarded fetch. */
 export class WebhookSender {
   readonly #closing = new AbortController();
@@ -60,15 +66,17 @@ export class WebhookSender {
     setMaxListeners(0, this.#closing.signal);
   }
 
-  /** Refuses what can be refused without a request. */
-  check({ url, secret }: Destination): void {
-    const encoded = secret.slice(SECRET_PREFIX.length);
+  /** Reads a request's `delivery`, and refuses what can be refused without sending anything. */
+  destinationIn(delivery: JsonObject): Destination {
+    const mode = stringParam(delivery, 'mode', 'delivery');
+    if (mode !== 'webhook') throw unsupportedMode(mode);
+    const url = stringParam(delivery, 'url', 'delivery');
+    const secret = stringParam(delivery, 'secret', 'delivery');
     const key = keyOf(secret);
     // Node's decoder skips what it doesn't know, so the key is encoded again to compare.
-    const isBase64 = [key.toString('base64'), key.toString('base64').replace(/=+$/, '')].includes(
-      encoded,
-    );
-    if (!secret.startsWith(SECRET_PREFIX) || !isBase64 || key.length < 24 || key.length > 64) {
+    const padded = SECRET_PREFIX + key.toString('base64');
+    const isWellFormed = secret === padded || secret === padded.replace(/=+$/, '');
+    if (!isWellFormed || key.length < 24 || key.length > 64) {
       throw invalidParams('"delivery.secret" must be whsec_ and the Base64 of 24 to 64 bytes.');
     }
     if (url.length > MAX_URL_LENGTH) {
@@ -76,6 +84,7 @@ export class WebhookSender {
     }
     try {
       checkUrl(url, this.privateOrigins);
+      return { url, secret };
     } catch (error) {
       if (!(error instanceof FetchError)) throw error;
       throw invalidParams(`"delivery.url" is refused: ${error.message}.`);
@@ -86,6 +95,16 @@ export class WebhookSender {
   async send(to: Destination, message: WebhookMessage): Promise<SendFailure | undefined> {
     const answer = await this.#post(to, message, 0);
     return Buffer.isBuffer(answer) ? undefined : answer;
+  }
+
+  /** When to try a message again. After its last attempt, this warns and gives nothing. */
+  retryAt(attempts: number, messageId: string, id: string, cause: string): number | undefined {
+    const delayMs = RETRY_DELAYS_MS[attempts - 1];
+    if (delayMs !== undefined) return Date.now() + delayMs;
+    this.log.warn(
+      `Gave up on ${quote(messageId)} for the webhook ${id} after ${attempts} attempts: ${cause}.`,
+    );
+    return undefined;
   }
 
   /** Gives nothing if the endpoint has echoed a fresh challenge. */
@@ -148,20 +167,17 @@ function headersOf(
   const now = Date.now();
   const timestamp = String(Math.floor(now / 1000));
   const secrets = replaced && replaced.until > now ? [secret, replaced.secret] : [secret];
-  const signatures = secrets.map((each) =>
-    body
-      .reduce(
-        (hmac, part) => hmac.update(part),
-        createHmac('sha256', keyOf(each)).update(`${webhookId}.${timestamp}.`),
-      )
-      .digest('base64'),
-  );
+  const signatures = secrets.map((each) => {
+    const hmac = createHmac('sha256', keyOf(each)).update(`${webhookId}.${timestamp}.`);
+    for (const part of body) hmac.update(part);
+    return `v1,${hmac.digest('base64')}`;
+  });
   return {
     'Content-Type': 'application/json',
     'Content-Length': String(body.reduce((sum, { length }) => sum + length, 0)),
     'webhook-id': webhookId,
     'webhook-timestamp': timestamp,
-    'webhook-signature': signatures.map((signature) => `v1,${signature}`).join(' '),
+    'webhook-signature': signatures.join(' '),
     'X-MCP-Subscription-Id': subscriptionId,
   };
 }

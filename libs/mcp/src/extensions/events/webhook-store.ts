@@ -1,45 +1,84 @@
 import { Records } from '../../core/backplane/store.js';
-import { type AsyncScope, currentScope } from '../../core/call/binding.js';
 import { matchesCaller, type NamedCaller } from '../../core/call/caller.js';
-import { after } from '../../core/call/timers.js';
+import { LiveRequesters, type Requester } from '../../core/call/requester.js';
 import type { Holder } from '../../core/limits/quota.js';
 import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { invalidParams, type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
+import { type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
+import type { JsonObject } from '../../core/protocol/json.js';
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
-import { topicsFor } from './audience.js';
-import { DIALECTS } from './dialect.js';
-import type { EventStore } from './runner.js';
-import type { Destination } from './webhook-sender.js';
-import { isHeldByAnother, queueGroupOf, type Webhook, type WebhookSecrets } from './webhook.js';
-import { errorJson, EventErrorCode, forbidden } from './wire.js';
+import { groupOf, type Recipient, topicOf, topicsFor } from './audience.js';
+import { type LogPage, readPage } from './log-reader.js';
+import {
+  type EventWork,
+  type LogRange,
+  type StartedRunner,
+  unavailable,
+  type WebhookJob,
+} from './runner.js';
+import type { Destination, FailureCategory } from './webhook-sender.js';
+import { type DialectName, DIALECTS, errorJson, EventErrorCode, forbidden } from './wire.js';
 
-/** Bounds what a client can put into a record, so that one caller can't fill the store. */
-const MAX_CHOSEN_LENGTH = 4096;
 /** What a subscription costs beyond its sealed part: its other fields, and its index entries. */
 const OVERHEAD_BYTES = 1024;
+
+/** A webhook subscription, as it is stored. */
+export interface Webhook {
+  readonly id: string;
+  readonly event: string;
+  /** The `revision` of the event that accepted the arguments. */
+  readonly revision?: string;
+  readonly dialect: DialectName;
+  /** The digest of the caller. */
+  readonly owner: string;
+  readonly recipient: Recipient;
+  /** The digest of its event, URL and arguments, by which a refused refresh finds it. */
+  readonly address?: string;
+  /** Random. It tells this subscription from a later one with the same id, and seeds message ids. */
+  readonly salt: string;
+  readonly expiresAt: number;
+  /** `WebhookSecrets`, sealed to `id`. */
+  readonly sealed: string;
+  /** Every event up to here is settled, or is in `retries`. */
+  readonly position: number;
+  readonly retries: readonly { position: number; attempts: number; dueAt: number }[];
+  /** An event was given up or lost since the last refresh. */
+  readonly hasGap?: boolean;
+  /** The run of a job that is sending for it. */
+  readonly lease?: { readonly holder: string; readonly until: number };
+  readonly status: {
+    readonly lastDeliveryAt?: string;
+    readonly lastError: FailureCategory | null;
+    readonly failedSince?: string;
+  };
+}
+
+/** What only the server may read of a subscription. The URL may be a secret too. */
+export interface WebhookSecrets {
+  readonly destination: Destination;
+  readonly args: JsonObject;
+  readonly requester: Requester;
+}
 
 /** What is known of a subscription before it is stored. */
 export type WebhookKey = Pick<Webhook, 'id' | 'event' | 'owner' | 'recipient' | 'address'>;
 
-/** Keeps webhook subscriptions, their quotas, and the index that finds them. */
+/** Keeps webhook subscriptions, their quotas and the index that finds them, and queues their jobs. */
 export class WebhookStore {
+  readonly requesters: LiveRequesters;
   readonly #records: Records<Webhook>;
   readonly #seal: Seal;
   readonly #slots: SharedQuota;
   readonly #sizes: SharedQuota;
-  readonly #scopes = new Map<string, { scope: AsyncScope; expiry: NodeJS.Timeout }>();
 
   constructor(
-    private readonly runtime: Pick<Runtime, 'store' | 'limits' | 'log' | 'sealFor'>,
-    private readonly runner: Pick<EventStore, 'index' | 'enqueue'>,
-    private readonly runsInProcess: boolean,
+    private readonly runtime: Runtime,
+    readonly runner: StartedRunner,
+    readonly work: EventWork,
+    runsInProcess: boolean,
   ) {
-    this.#records = new Records(
-      runtime.store,
-      'webhook',
-      ({ expiresAt }) => expiresAt - Date.now(),
-    );
+    this.requesters = new LiveRequesters(runsInProcess);
+    this.#records = new Records(runtime.store, 'webhook', timeLeft);
     this.#seal = runtime.sealFor('webhook');
     const { perCaller, perTenant, heldBytes } = runtime.limits;
     this.#slots = new SharedQuota(runtime.store, 'webhooks', {
@@ -54,6 +93,7 @@ export class WebhookStore {
       unit: 'bytes of webhook subscriptions',
       max: heldBytes / 2,
     });
+    runtime.bus.onOwn('caller-disconnected', (named) => this.#disconnect(named));
   }
 
   async read(id: string): Promise<Webhook | undefined> {
@@ -75,30 +115,39 @@ export class WebhookStore {
     );
   }
 
-  /** Takes or renews its part of the quotas. */
-  async acquire(
-    key: WebhookKey,
-    sealed: string,
-    live: Webhook | undefined,
-    ttlMs: number,
-  ): Promise<void> {
+  /** Finds out where a reader of a subscription's events stands, and reads none. */
+  peek({ event, recipient }: WebhookKey, range: LogRange): Promise<LogPage> {
+    return readPage(this.runner.log, topicsFor(event, recipient), range);
+  }
+
+  enqueue(jobs: readonly WebhookJob[], group?: string): Promise<void> {
+    const queued = jobs.map((job) => ({ data: { job }, dueAt: job.dueAt }));
+    return this.runner.queue.add(queued, group).catch((error) => unavailable(this.work, error));
+  }
+
+  /** Has a subscription look at the log, now or at `dueAt`. */
+  wake(key: WebhookKey, dueAt?: number): Promise<void> {
+    return this.enqueue([{ type: 'deliver', id: key.id, dueAt }], queueGroupOf(key));
+  }
+
+  /** Takes or renews its part of the quotas. `live` is the subscription that it refreshes. */
+  async acquire(key: WebhookKey, sealed: string, ttlMs: number, live?: Webhook): Promise<void> {
+    // A slot is never shortened, because a refresh that fails leaves the longer grant standing.
+    const heldMs = Math.max(ttlMs, live ? timeLeft(live) : 0);
     try {
-      await this.#slots.acquireSlot(holderOf(key), key.id, ttlMs);
+      await this.#slots.acquireSlot(holderOf(key), key.id, heldMs);
       // A share shrinks as others fill the store, which must not end a subscription that exists.
       const count =
         live && sealed.length < live.sealed.length + OVERHEAD_BYTES ? 'setSize' : 'acquireSize';
-      await this.#sizes[count](holderOf(key), key.id, sealed.length + OVERHEAD_BYTES, ttlMs);
+      await this.#sizes[count](holderOf(key), key.id, sealed.length + OVERHEAD_BYTES, heldMs);
     } catch (error) {
       if (!(error instanceof Refusal) || !error.details.limit) throw error;
       const { limit } = error.details;
       const max =
         limit === 'perCaller' || limit === 'perTenant' ? this.runtime.limits[limit] : undefined;
       const data = { limit: 'subscriptions', max };
-      throw new Refusal(200, error.message, {
-        code: EventErrorCode.ResourceExhausted,
-        data,
-        limit,
-      });
+      const code = EventErrorCode.ResourceExhausted;
+      throw new Refusal(200, error.message, { code, data, limit });
     }
   }
 
@@ -107,77 +156,47 @@ export class WebhookStore {
     await this.#sizes.setSize(holderOf(key), key.id, 0, 0);
   }
 
-  /** The async context of the last refresh, with the app's stores. Only its own process has it. */
-  scopeOf(id: string): AsyncScope | undefined {
-    return this.#scopes.get(id)?.scope;
-  }
-
   /** Creates or refreshes a subscription, and has it look at the log. */
   async save(
     key: WebhookKey,
     ttlMs: number,
     make: (stored: Webhook | undefined) => Webhook,
   ): Promise<Webhook> {
-    if (this.runsInProcess) this.#keepScope(key.id, ttlMs);
     // The index comes first, so that no stored subscription is out of reach of a revocation.
-    await this.runner.index.add(indexedUnder(key), key.id, ttlMs);
+    await this.runner.log.addMember(indexedUnder(key), key.id, ttlMs);
     const saved = await this.#records.update(key.id, (stored) => make(unlessExpired(stored)));
     if (!saved) throw new Error('A subscription was not written.');
     // An earlier subscription with this id may have ended meanwhile, and left the index.
-    await this.runner.index.add(indexedUnder(key), key.id, ttlMs);
-    await this.runner.enqueue([{ type: 'deliver', id: key.id }], queueGroupOf(key));
+    await this.runner.log.addMember(indexedUnder(key), key.id, ttlMs);
+    await this.wake(key);
     return saved;
   }
 
   /** With an error, the endpoint is told why. */
   async end(webhook: Webhook, error?: McpProtocolError): Promise<void> {
-    this.#forgetScope(webhook.id);
+    this.requesters.forget(webhook.id);
     await this.#records.delete(webhook.id);
     if (error) await this.tell(webhook, { type: 'terminated', error: errorJson(error) });
-    await this.runner.index.remove(indexedUnder(webhook), webhook.id);
+    await this.runner.log.removeMember(indexedUnder(webhook), webhook.id);
     await this.release(webhook);
     // The client may have subscribed again meanwhile, and that one must stay in the index.
     const again = await this.read(webhook.id);
-    if (again)
-      await this.runner.index.add(indexedUnder(again), again.id, again.expiresAt - Date.now());
-  }
-
-  #keepScope(id: string, ttlMs: number): void {
-    this.#forgetScope(id);
-    const expiry = after(ttlMs, () => this.#forgetScope(id)).unref();
-    this.#scopes.set(id, { scope: currentScope(), expiry });
-  }
-
-  #forgetScope(id: string): void {
-    clearTimeout(this.#scopes.get(id)?.expiry);
-    this.#scopes.delete(id);
+    if (again) await this.runner.log.addMember(indexedUnder(again), again.id, timeLeft(again));
   }
 
   idsAt(address: string): Promise<string[]> {
-    return this.runner.index.members(JSON.stringify({ address }));
-  }
-
-  async disconnect(named: NamedCaller): Promise<void> {
-    for (const id of await this.runner.index.members(subjectTopic(named.subject))) {
-      const webhook = await this.read(id);
-      const principal = webhook && this.open(webhook)?.requester.principal;
-      if (!webhook || !matchesCaller(named, webhook.recipient, principal)) continue;
-      await this.end(webhook, forbidden('Access revoked'));
-    }
+    return this.runner.log.members(JSON.stringify({ address }));
   }
 
   /** Queues an envelope, if the subscriber's dialect has them. */
-  async tell(
-    webhook: Webhook,
-    envelope: { type: string; [field: string]: unknown },
-  ): Promise<void> {
+  async tell(webhook: Webhook, envelope: { type: string } & JsonObject): Promise<void> {
     const { id, dialect } = webhook;
     const destination = DIALECTS[dialect].takesEnvelopes && this.open(webhook)?.destination;
     if (!destination) return;
     const sealed = this.#seal.seal(JSON.stringify(destination), `destination ${id}`);
     const webhookId = `msg_${envelope.type}_${randomId()}`;
     const body = JSON.stringify(envelope);
-    await this.runner.enqueue(
+    await this.enqueue(
       [{ type: 'envelope', id, sealed, webhookId, body, attempts: 0, holder: holderOf(webhook) }],
       queueGroupOf(webhook),
     );
@@ -189,11 +208,6 @@ export class WebhookStore {
   }
 
   seal(id: string, secrets: WebhookSecrets): string {
-    if (JSON.stringify([secrets.args, secrets.requester.client]).length > MAX_CHOSEN_LENGTH) {
-      throw invalidParams(
-        `A webhook's arguments and client info may have ${MAX_CHOSEN_LENGTH} characters of JSON.`,
-      );
-    }
     return this.#seal.seal(JSON.stringify(secrets), id);
   }
 
@@ -210,22 +224,44 @@ export class WebhookStore {
     await this.end(webhook);
     return undefined;
   }
+
+  async #disconnect(named: NamedCaller): Promise<void> {
+    for (const id of await this.runner.log.members(JSON.stringify({ subject: named.subject }))) {
+      const webhook = await this.read(id);
+      const principal = webhook && this.open(webhook)?.requester.principal;
+      if (!webhook || !matchesCaller(named, webhook.recipient, principal)) continue;
+      await this.end(webhook, forbidden('Access revoked'));
+    }
+  }
 }
 
 export function holderOf({ owner, recipient: { tenant } }: WebhookKey): Holder {
   return { caller: owner, tenant: tenant && digest(tenant) };
 }
 
+export function isHeldByAnother({ lease }: Webhook, runId: string): boolean {
+  return lease !== undefined && lease.holder !== runId && lease.until > Date.now();
+}
+
+/** The position up to which every event is acknowledged or given up, so a client may keep it. */
+export function watermarkOf(position: number, open: readonly { position: number }[]): number {
+  return Math.min(position, ...open.map((each) => each.position - 1));
+}
+
+function queueGroupOf({ event, recipient }: WebhookKey): string {
+  return groupOf(topicOf(event, recipient));
+}
+
+function timeLeft({ expiresAt }: Webhook): number {
+  return expiresAt - Date.now();
+}
+
 function unlessExpired(webhook: Webhook | undefined): Webhook | undefined {
-  return webhook && webhook.expiresAt > Date.now() ? webhook : undefined;
+  return webhook && timeLeft(webhook) > 0 ? webhook : undefined;
 }
 
+/** Besides by its events, a subscription is found by its subject and by its address. */
 function indexedUnder({ event, recipient, address }: WebhookKey): string[] {
-  const topics = [...topicsFor(event, recipient), subjectTopic(recipient.subject)];
+  const topics = [...topicsFor(event, recipient), JSON.stringify({ subject: recipient.subject })];
   return address === undefined ? topics : [...topics, JSON.stringify({ address })];
-}
-
-/** Finds all the subscriptions of one subject. No event has this topic. */
-function subjectTopic(subject: string | undefined): string {
-  return JSON.stringify({ subject });
 }

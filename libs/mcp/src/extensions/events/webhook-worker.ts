@@ -1,5 +1,5 @@
-import { inScope } from '../../core/call/binding.js';
 import { SetMap } from '../../core/call/set-map.js';
+import { every } from '../../core/call/timers.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { type Holder, LocalQuota, NOBODY } from '../../core/limits/quota.js';
@@ -7,16 +7,19 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import { groupOf } from './audience.js';
+import { groupOf, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
-import { cursorOf } from './event-log.js';
-import type { EventRoster } from './event-roster.js';
-import type { EnvelopeJob, EventStore, WebhookJob } from './runner.js';
-import { nextDue, WebhookBatch } from './webhook-batch.js';
+import { cursorOf } from './log-reader.js';
+import type { EnvelopeJob, WebhookJob } from './runner.js';
+import { MAX_RETRIES, verdictTimeoutOf, WebhookBatch } from './webhook-batch.js';
 import { SEND_TIMEOUT_MS, type WebhookSender } from './webhook-sender.js';
-import { holderOf, type WebhookStore } from './webhook-store.js';
-import { verdictOn, verdictTimeoutOf } from './webhook-verdict.js';
-import { isHeldByAnother, queueGroupOf, retryAt, watermarkOf, type Webhook } from './webhook.js';
+import {
+  holderOf,
+  isHeldByAnother,
+  watermarkOf,
+  type Webhook,
+  type WebhookStore,
+} from './webhook-store.js';
 import { EventErrorCode, unknownEvent } from './wire.js';
 
 /** The subscriptions of one caller that a process serves at once. */
@@ -25,13 +28,12 @@ const FAN_OUT_SIZE = 500;
 /** Envelopes that found no slot come back at random within this time, and so not all at once. */
 const POSTPONE_MS = 3000;
 
-interface WorkerParts {
-  readonly events: EntryList<EventEntry>;
-  readonly roster: EventRoster;
-  readonly runner: EventStore;
-  readonly webhooks: WebhookStore;
-  readonly sender: WebhookSender;
-}
+/** The topics under which the index keeps names and revisions. No event has such a topic. */
+const OFFERED = JSON.stringify({ events: 'offered' });
+const KNOWN = JSON.stringify({ events: 'known' });
+
+/** An event that no replica has offered for this many leases is gone, and not just restarting. */
+const GRACE_LEASES = 10;
 
 /**
  * Runs the jobs of webhooks. A `deliver` job holds no event: it tells its subscription to look at
@@ -42,16 +44,20 @@ export class WebhookWorker {
   readonly #slots: LocalQuota;
   /** The subscriptions that wait for a slot, by the caller or tenant whose share is full. */
   readonly #waiting = new SetMap<string | undefined, string>();
+  #announcing: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly runtime: Pick<Runtime, 'limits' | 'log' | 'options' | 'budget' | 'usage'>,
+    private readonly runtime: Runtime,
     private readonly server: StartedServer,
-    private readonly parts: WorkerParts,
+    private readonly events: EntryList<EventEntry>,
+    private readonly webhooks: WebhookStore,
+    private readonly sender: WebhookSender,
   ) {
+    const max = webhooks.runner.concurrency;
     this.#slots = new LocalQuota({
       limit: 'inFlight',
       unit: 'webhooks',
-      max: parts.runner.concurrency,
+      max,
       perCaller: PER_CALLER,
     });
   }
@@ -64,37 +70,66 @@ export class WebhookWorker {
     return this.#deliver(job.id, runId, Math.max(Date.now(), job.dueAt ?? 0));
   }
 
+  /**
+   * Keeps telling the other replicas which events this one offers. A replica that lacks an event, or
+   * a revision of one, can't tell by itself whether a deploy has removed it or is adding it.
+   * It never rejects, because a server starts while its store is down.
+   */
+  announceEvents(): Promise<void> {
+    const { leaseMs, report } = this.webhooks.work;
+    this.#announcing = every(leaseMs, () => void this.#announce().catch(report)).unref();
+    return this.#announce().catch(report);
+  }
+
+  stopAnnouncing(): void {
+    clearInterval(this.#announcing);
+  }
+
+  async #announce(): Promise<void> {
+    const { runner, work } = this.webhooks;
+    const { log } = runner;
+    const graceMs = GRACE_LEASES * work.leaseMs;
+    const announcing = [...this.events.values()].flatMap(({ key, revision }) => [
+      log.addMember([OFFERED], key, graceMs),
+      log.addMember([OFFERED], revision, graceMs),
+      // A name stays known for as long as a webhook to it can last.
+      log.addMember([KNOWN], key, graceMs + work.retainMs),
+    ]);
+    await Promise.all(announcing);
+    // Nothing emits an event that is gone, so its webhooks are woken here, and their jobs end them.
+    const known = await log.members(KNOWN);
+    const offered = await log.members(OFFERED);
+    for (const name of known.filter((each) => !offered.includes(each))) {
+      await this.#fanOut(topicOf(name, {}));
+      await log.removeMember([KNOWN], name);
+    }
+  }
+
   async #fanOut(topic: string): Promise<void> {
-    const ids = await this.parts.runner.index.members(topic);
-    for (let first = 0; first < ids.length; first += FAN_OUT_SIZE) {
-      const some = ids.slice(first, first + FAN_OUT_SIZE);
-      await this.parts.runner.enqueue(
-        some.map((id) => ({ type: 'deliver', id })),
-        groupOf(topic),
-      );
+    const ids = await this.webhooks.runner.log.members(topic);
+    const jobs = ids.map((id): WebhookJob => ({ type: 'deliver', id }));
+    for (let first = 0; first < jobs.length; first += FAN_OUT_SIZE) {
+      await this.webhooks.enqueue(jobs.slice(first, first + FAN_OUT_SIZE), groupOf(topic));
     }
   }
 
   async #deliver(id: string, runId: string, now: number): Promise<void> {
-    const webhook = await this.parts.webhooks.read(id);
+    const { webhooks } = this;
+    const { limits, budget, usage } = this.runtime;
+    const webhook = await webhooks.read(id);
     if (!webhook || isHeldByAnother(webhook, runId)) return;
-    const event = this.parts.events.get(webhook.event);
+    const event = this.events.get(webhook.event);
     if (!event) return this.#endIfRemoved(webhook, runId);
     const holder = holderOf(webhook);
     // A job that has the lease from an earlier run must take its turn, since no other job would.
     const hasLease = webhook.lease?.holder === runId;
-    const dueAt = hasLease ? 0 : await nextDue(webhook, this.parts.runner.log);
-    if (dueAt === undefined || dueAt > now) {
-      await this.#wakeNext(holder);
-      return this.#schedule(webhook, dueAt, now);
-    }
+    if (!hasLease && !(await this.#isDueElseSchedule(webhook, now))) return this.#wakeNext(holder);
 
-    const { limits, budget, usage } = this.runtime;
     const full = this.#slots.take(1, holder);
     if (full && !hasLease) {
       this.#waiting.add(holder[full === 'caller' ? full : 'tenant'], id);
       // The next free slot wakes it. This job is for the case that this process ends before that.
-      return this.#schedule(webhook, (Math.floor(now / limits.leaseMs) + 2) * limits.leaseMs, now);
+      return webhooks.wake(webhook, (Math.floor(now / limits.leaseMs) + 2) * limits.leaseMs);
     }
     if (full) this.#slots.count(1, holder);
     const account = new ByteAccount(budget, holder);
@@ -103,7 +138,7 @@ export class WebhookWorker {
         if (!(error instanceof Refusal && error.details.limit)) throw error;
         // There was no room for its events, so it goes to the end of the line.
         usage.count(error);
-        return this.parts.webhooks.change(id, ({ lease, ...stored }) =>
+        return webhooks.change(id, ({ lease, ...stored }) =>
           lease?.holder === runId ? stored : undefined,
         );
       })
@@ -112,16 +147,28 @@ export class WebhookWorker {
         this.#slots.count(-1, holder);
       });
     await this.#wakeNext(holder);
-    if (after) await this.#schedule(after, await nextDue(after, this.parts.runner.log), now);
+    if (after && (await this.#isDueElseSchedule(after, now))) await webhooks.wake(after);
+  }
+
+  /** Whether a subscription has something to send now. If it has a later retry, that gets a job. */
+  async #isDueElseSchedule(webhook: Webhook, now: number): Promise<boolean> {
+    const { position, retries } = webhook;
+    if (retries.length < MAX_RETRIES) {
+      const page = await this.webhooks.peek(webhook, { after: position });
+      if (page.hasMore || page.truncated) return true;
+    }
+    const dueAt = Math.min(...retries.map((retry) => retry.dueAt));
+    if (dueAt > now && dueAt < Infinity) await this.webhooks.wake(webhook, dueAt);
+    return dueAt <= now;
   }
 
   async #wakeNext({ caller, tenant }: Holder): Promise<void> {
     for (const share of [caller, tenant]) {
       for (const id of this.#waiting.of(share)) {
         this.#waiting.delete(share, id);
-        const next = await this.parts.webhooks.read(id);
+        const next = await this.webhooks.read(id);
         if (!next) continue;
-        await this.#schedule(next, 0, 0);
+        await this.webhooks.wake(next);
         break;
       }
     }
@@ -135,19 +182,15 @@ export class WebhookWorker {
     account: ByteAccount,
     now: number,
   ): Promise<Webhook | undefined> {
-    const { runtime } = this;
-    const { webhooks, runner, sender } = this.parts;
+    const { runtime, webhooks } = this;
     const until = Date.now() + verdictTimeoutOf(event) + SEND_TIMEOUT_MS + runtime.limits.leaseMs;
     const webhook = await webhooks.lease(id, holder, until);
     const secrets = webhook && (await webhooks.secretsOf(webhook));
     if (!webhook || !secrets) return undefined;
 
-    const scope = webhooks.scopeOf(id);
-    const batch = new WebhookBatch(webhook, runtime.log);
-    await batch.load(runner.log, account, now);
-    const ending = await batch.judge((entry) =>
-      inScope(scope, () => verdictOn(entry, event, secrets, this.server, runtime)),
-    );
+    const batch = new WebhookBatch(webhook, runtime, webhooks, this.sender);
+    await batch.load(account, now);
+    const ending = await batch.judge(event, secrets, this.server);
     // While the method ran, the subscription may have ended, or got another secret.
     const current = await webhooks.read(id);
     if (current?.salt !== webhook.salt) return undefined;
@@ -161,11 +204,12 @@ export class WebhookWorker {
     }
     const fresh = current.sealed === webhook.sealed ? secrets : await webhooks.secretsOf(current);
     if (!fresh) return undefined;
-    await batch.send(sender, fresh.destination);
+    await batch.send(fresh.destination);
 
     const { progress } = batch;
     if (batch.hasGap) {
-      await webhooks.tell(current, { type: 'gap', cursor: cursorOf(watermarkOf(progress)) });
+      const cursor = cursorOf(watermarkOf(progress.position, progress.retries));
+      await webhooks.tell(current, { type: 'gap', cursor });
     }
     return webhooks.change(id, ({ lease, ...stored }) =>
       lease?.holder === holder && lease.until === until
@@ -175,7 +219,7 @@ export class WebhookWorker {
   }
 
   async #endIfRemoved({ id, event }: Webhook, runId: string): Promise<void> {
-    const { webhooks } = this.parts;
+    const { webhooks } = this;
     await this.#leaveIfOffered(event, event);
     const webhook = await webhooks.lease(id, runId, Date.now() + this.runtime.limits.leaseMs);
     if (webhook) await webhooks.end(webhook, unknownEvent(event));
@@ -183,40 +227,27 @@ export class WebhookWorker {
 
   /** During a deploy, this throws, which leaves the job to a replica that can serve it. */
   async #leaveIfOffered(nameOrRevision: string, event: string): Promise<void> {
-    if (!(await this.parts.roster.isOffered(nameOrRevision))) return;
+    if (!(await this.webhooks.runner.log.members(OFFERED)).includes(nameOrRevision)) return;
     throw new Error(
       `This replica lacks ${quote(event)} as it was subscribed to, so a webhook waits for another.`,
     );
   }
 
-  async #schedule(webhook: Webhook, dueAt: number | undefined, now: number): Promise<void> {
-    if (dueAt === undefined) return;
-    const job = {
-      type: 'deliver',
-      id: webhook.id,
-      dueAt: dueAt > now ? dueAt : undefined,
-    } as const;
-    await this.parts.runner.enqueue([job], queueGroupOf(webhook));
-  }
-
   async #sendEnvelope(job: EnvelopeJob): Promise<void> {
     const { id, webhookId, body, holder = NOBODY } = job;
-    const destination = this.parts.webhooks.destinationOf(job);
+    const destination = this.webhooks.destinationOf(job);
     if (!destination) return;
     const queueAgain = (attempts: number, dueAt: number): Promise<void> =>
-      this.parts.runner.enqueue([{ ...job, attempts, dueAt }], holder.tenant ?? holder.caller);
+      this.webhooks.enqueue([{ ...job, attempts, dueAt }], holder.tenant ?? holder.caller);
     const full = this.#slots.take(1, holder);
     if (full) return queueAgain(job.attempts, Date.now() + Math.ceil(Math.random() * POSTPONE_MS));
-    const failure = await this.parts.sender
+    const failure = await this.sender
       .send(destination, { subscriptionId: id, webhookId, body: [Buffer.from(body)] })
       .finally(() => this.#slots.count(-1, holder));
     await this.#wakeNext(holder);
     if (!failure?.mayRetry) return;
     const attempts = job.attempts + 1;
-    const dueAt = retryAt(attempts);
-    if (dueAt !== undefined) return queueAgain(attempts, dueAt);
-    this.runtime.log.warn(
-      `Gave up on ${quote(webhookId)} for the webhook ${id} after ${attempts} attempts: ${failure.category}.`,
-    );
+    const dueAt = this.sender.retryAt(attempts, webhookId, id, failure.category);
+    if (dueAt !== undefined) await queueAgain(attempts, dueAt);
   }
 }

@@ -72,7 +72,7 @@ export function bullmqEvents(options: BullmqEventsOptions): McpEventRunner {
       const ttlMs = owner.retainMs + RETRY_TTL_MS;
       const layout = { kind: 'event-queue', jobName: 'webhook', ttlMs };
       const options = { ...layout, settings, owner, concurrency, worker };
-      return { log, index: log, queue: new BullmqQueue(redis, options, owner.run), concurrency };
+      return { log, queue: new BullmqQueue(redis, options, owner.run), concurrency };
     },
   };
 }

@@ -1,14 +1,15 @@
 import { LRUCache } from 'lru-cache';
 import { digest } from '../../core/protocol/seal.js';
 import { groupOf } from '../../extensions/events/audience.js';
-import type {
-  EventLog,
-  LogEntry,
-  LogRange,
-  LogSlice,
-  PageSize,
-} from '../../extensions/events/event-log.js';
-import { type EventWork, unavailable, type WebhookIndex } from '../../extensions/events/runner.js';
+import {
+  type EventLog,
+  type EventWork,
+  type LogEntry,
+  type LogRange,
+  type LogSlice,
+  type PageSize,
+  unavailable,
+} from '../../extensions/events/runner.js';
 import type { FailFastRedis } from './fail-fast-redis.js';
 import type { RedisNeeds } from './permissions.js';
 import { COUNT } from './scripts.js';
@@ -130,7 +131,7 @@ type ReadReply = [
 ];
 
 /** One server's events, in a Redis stream for each topic, and the index of its webhooks. */
-export class RedisEventLog implements EventLog, WebhookIndex {
+export class RedisEventLog implements EventLog {
   /** Those who read an event at about the same time get one object, and so share its body. */
   readonly #recent = new LRUCache<string, LogEntry>({
     maxSize: RECENT_BYTES,
@@ -139,7 +140,7 @@ export class RedisEventLog implements EventLog, WebhookIndex {
 
   constructor(
     private readonly redis: FailFastRedis,
-    private readonly work: Pick<EventWork, 'server' | 'retainMs' | 'maxBytes' | 'report'>,
+    private readonly work: EventWork,
   ) {}
 
   async append(topic: string, text: string): Promise<boolean> {
@@ -173,12 +174,12 @@ export class RedisEventLog implements EventLog, WebhookIndex {
     return { start: Number(start), head: Number(head), entries, hasMore: more === 1 };
   }
 
-  async add(topics: readonly string[], id: string, ttlMs: number): Promise<void> {
+  async addMember(topics: readonly string[], id: string, ttlMs: number): Promise<void> {
     const names = topics.map((topic) => this.#name('webhooks', topic));
     await this.#run('write', INDEX, names, id, Math.max(1, Math.ceil(ttlMs)));
   }
 
-  async remove(topics: readonly string[], id: string): Promise<void> {
+  async removeMember(topics: readonly string[], id: string): Promise<void> {
     const names = topics.map((topic) => this.#name('webhooks', topic));
     await this.#run('write', REMOVE, names, id);
   }
@@ -188,7 +189,7 @@ export class RedisEventLog implements EventLog, WebhookIndex {
     return Array.isArray(reply) ? reply.map(String) : [];
   }
 
-  async count(topic: string): Promise<number> {
+  async countMembers(topic: string): Promise<number> {
     return Number(await this.#run('send', COUNT, [this.#name('webhooks', topic)]));
   }
 

@@ -2,7 +2,7 @@ import { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import { CACHE_RULE, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
 import { ICONS_RULE } from '../../core/protocol/content-rules.js';
 import * as is from '../../core/protocol/rules.js';
-import { EVENTS_RULE } from '../../extensions/events/event-options.js';
+import { EVENTS_RULE } from '../../extensions/events/events.extension.js';
 import type { ExtensionOptions } from '../../extensions/index.js';
 import { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';

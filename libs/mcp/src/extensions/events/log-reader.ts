@@ -1,60 +1,21 @@
 import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { invalidParams } from '../../core/protocol/errors.js';
-
-/**
- * The events of all topics, in one order. A position is a time in microseconds on the log's clock,
- * raised where needed to be unique. So one number is a position in any set of topics, and tells its age.
- */
-export interface EventLog {
-  /** `text` is the JSON of an `Occurrence`. Says whether the topic may have webhooks. */
-  append(topic: string, text: string): Promise<boolean>;
-  /** Gives the first entries of the topics that come after `LogSlice.start`, in order. */
-  read(topics: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice>;
-}
-
-/** The most that a read gives. */
-export interface PageSize {
-  readonly events: number;
-  readonly bytes: number;
-}
-
-export interface LogRange {
-  /** Without it, reading starts at the head. */
-  readonly after?: number;
-  readonly maxAgeMs?: number;
-}
-
-export interface LogEntry {
-  readonly position: number;
-  readonly text: string;
-}
-
-export interface LogSlice {
-  /** `after`, or else the nearest position from which nothing is missing or too old. */
-  readonly start: number;
-  /** Every later event gets a higher position. */
-  readonly head: number;
-  readonly entries: LogEntry[];
-  readonly hasMore: boolean;
-}
-
-export interface LogPage {
-  readonly start: number;
-  readonly entries: readonly LogEntry[];
-  /** The position up to which the page is complete. */
-  readonly end: number;
-  readonly hasMore: boolean;
-  /** Whether events before `start` may have been skipped. */
-  readonly truncated: boolean;
-}
+import type { JsonObject } from '../../core/protocol/json.js';
+import type { EventLog, LogRange, LogSlice, PageSize } from './runner.js';
+import { EVENT_BYTES } from './wire.js';
 
 /** What is read before any room has been taken, and what is read at most. */
 const SMALL_PAGE_BYTES = 32 * 1024;
 const PAGE_BYTES = 1024 * 1024;
-/** Receivers take no larger body. */
-export const EVENT_BYTES = 256 * 1024;
 /** An event is held as text, and once more while it is judged or sent. */
 const COPIES = 2;
+
+export interface LogPage extends Omit<LogSlice, 'head'> {
+  /** The position up to which the page is complete. */
+  readonly end: number;
+  /** Whether events before `start` may have been skipped. */
+  readonly truncated: boolean;
+}
 
 /** With no `size`, it only finds out where a reader stands. */
 export async function readPage(
@@ -103,10 +64,20 @@ export function cursorOf(position: number): string {
   return `v1.${position}`;
 }
 
-/** An absent cursor means the same as `null`: now. */
-export function positionOf(cursor: unknown): number | undefined {
-  if (cursor === undefined || cursor === null) return undefined;
+/** Where a request wants to read from. An absent cursor means the same as `null`: now. */
+export function rangeOf(params: JsonObject): LogRange {
+  const { cursor = null } = params;
   const digits = typeof cursor === 'string' ? /^v1\.(\d{1,16})$/.exec(cursor)?.[1] : undefined;
-  if (digits === undefined) throw invalidParams('"cursor" must be null, or one from this server.');
-  return Number(digits);
+  if (cursor !== null && !digits)
+    throw invalidParams('"cursor" must be null, or one from this server.');
+  const after = digits ? Number(digits) : undefined;
+  return { after, maxAgeMs: wholeParam(params, 'maxAgeMs', 0) };
+}
+
+/** Absent and `null` read as `undefined`. */
+export function wholeParam(params: JsonObject, name: string, min: number): number | undefined {
+  const value = params[name] ?? undefined;
+  if (value === undefined) return undefined;
+  if (typeof value === 'number' && Number.isInteger(value) && value >= min) return value;
+  throw invalidParams(`"${name}" must be a whole number from ${min}.`);
 }
