@@ -3,14 +3,13 @@ import { withErrorPrefix } from '../../protocol/rules.js';
 import { isDtoClass, isLiteral } from '../dto-class.js';
 import { carriedSchema } from '../dto/property-validators.js';
 import { declaredDto } from '../dto/declared.js';
-import { publishDto, publishDtoList } from '../dto/publish.js';
+import { publishDto } from '../dto/publish.js';
 import { dtoValidator } from '../dto/validate.js';
 import { checkerOf } from '../json-schema/checker.js';
-import { converterOf } from '../json-schema/convert.js';
+import { converterOf, findOversized } from '../json-schema/convert.js';
 import { headersOf } from '../json-schema/headers.js';
 import { makePortable } from '../json-schema/portable.js';
 import { SchemaShape } from '../json-schema/schema-shape.js';
-import { findOversized } from '../json-schema/survey.js';
 import { memoize, memoizeByText } from '../memoize.js';
 import { hasTransforms, OutputShape, type Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
@@ -105,7 +104,9 @@ function inputOf(
 
 const dtoOutput = memoize((type: DtoClass) => presentedOutput(type, publishDto(type, 'output')));
 
-const dtoListOutput = memoize((type: DtoClass) => presentedOutput(type, publishDtoList(type)));
+const dtoListOutput = memoize((type: DtoClass) =>
+  presentedOutput(type, publishDto([type], 'output')),
+);
 
 function presentedOutput(type: DtoClass, json: JsonObject): OutputSchema {
   return withErrorPrefix(type.name, () => checkedOutput(json, declaredDto(type)));

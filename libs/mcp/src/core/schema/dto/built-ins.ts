@@ -137,14 +137,7 @@ const ANY_TYPE: Record<string, ToKeywords> = {
 /** The built-in validators, by the names under which class-validator registers them. */
 export const BUILT_INS: ReadonlyMap<string, BuiltIn> = new Map([
   ...ofType('string', STRINGS),
-  ...ofType(
-    'string',
-    Object.fromEntries(
-      OPAQUE_STRINGS.trim()
-        .split(/\s+/)
-        .map((name) => [name, nothing]),
-    ),
-  ),
+  ...(OPAQUE_STRINGS.match(/\w+/g) ?? []).flatMap((name) => ofType('string', { [name]: nothing })),
   ...ofType('number', NUMBERS),
   ...ofType('integer', { isInt: nothing }),
   ...ofType('boolean', { isBoolean: nothing }),

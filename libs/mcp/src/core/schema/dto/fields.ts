@@ -9,7 +9,7 @@ import type { DtoClass } from '../schema.js';
 import { type Transformer, transformerMetadataOf } from '../transformer-metadata.js';
 import { unguardedKeywords } from './keywords.js';
 import { type Presence, presenceOf, propertiesOf, type Property } from './properties.js';
-import { acceptsAlone } from './run-validator.js';
+import { acceptsAlone } from './property-validators.js';
 import { valueTypeOf, type ValueType } from './value-type.js';
 
 /** A property of a DTO as it appears in JSON. */

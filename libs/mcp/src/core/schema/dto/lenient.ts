@@ -11,9 +11,13 @@ import { type Field, inputFields } from './fields.js';
 import { isHiddenProperty } from './hidden.js';
 import { filterKeywords, isAnnotation, itemKeywordOf, keywordsOf } from './keywords.js';
 import { propertiesOf, type Property } from './properties.js';
-import { noValidation, type Validation, validationsOf } from './property-validators.js';
+import {
+  acceptsAlone,
+  noValidation,
+  type Validation,
+  validationsOf,
+} from './property-validators.js';
 import { type DtoView, publishDto } from './publish.js';
-import { acceptsAlone } from './run-validator.js';
 import { UNDOCUMENTED } from './swagger.js';
 import { type ValueType, valueTypeOf } from './value-type.js';
 

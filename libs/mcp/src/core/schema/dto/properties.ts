@@ -5,8 +5,12 @@ import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { transformerMetadataOf, typedProperties, type Typed } from '../transformer-metadata.js';
 import { isHiddenProperty } from './hidden.js';
-import { noValidation, validationsOf, type Validation } from './property-validators.js';
-import { acceptsAlone } from './run-validator.js';
+import {
+  acceptsAlone,
+  noValidation,
+  validationsOf,
+  type Validation,
+} from './property-validators.js';
 import { documentedProperties, UNDOCUMENTED, type Documented } from './swagger.js';
 
 /** All that decorators and the compiler have recorded about one property of a class. */

@@ -24,24 +24,26 @@ export interface DtoView {
 /** Related entities reach each other on exponentially many paths, so their copies are limited. */
 const MAX_COPIES = 200;
 
-/** The JSON Schema of a DTO. A class goes under `$defs` if it is recursive, or past `MAX_COPIES`. */
-export function publishDto(type: DtoClass, seenAs: Direction | DtoView): JsonObject {
+/**
+ * The JSON Schema of a DTO, or with `[Dto]` of an array of it. A class goes under `$defs` if it is
+ * recursive, or past `MAX_COPIES`.
+ */
+export function publishDto(type: DtoClass | [DtoClass], seenAs: Direction | DtoView): JsonObject {
   const view = typeof seenAs === 'string' ? { fieldsOf: fieldsOf[seenAs] } : seenAs;
   const publisher = new Publisher();
-  const schema = publisher.dto(type, view);
-  return publisher.withDefinitions(publisher.definitions.get(view.fieldsOf(type)) ?? schema);
-}
-
-/** The JSON Schema of an output that is an array of a DTO. */
-export function publishDtoList(type: DtoClass): JsonObject {
-  const publisher = new Publisher();
-  const items = publisher.dto(type, { fieldsOf: fieldsOf.output });
-  return publisher.withDefinitions({ type: 'array', items });
+  const { names, definitions } = publisher;
+  const schema = publisher.dto(Array.isArray(type) ? type[0] : type, view);
+  const root = Array.isArray(type)
+    ? { type: 'array', items: schema }
+    : (definitions.get(view.fieldsOf(type)) ?? schema);
+  if (names.size === 0) return root;
+  const entries = [...names].map(([fields, name]) => [name, definitions.get(fields)]);
+  return { ...root, $defs: Object.fromEntries(entries) };
 }
 
 class Publisher {
   readonly definitions = new Map<readonly Field[], JsonObject>();
-  private readonly names = new Map<readonly Field[], string>();
+  readonly names = new Map<readonly Field[], string>();
   /** The classes that have been met, and whether their schema is still being made. */
   private readonly isOpen = new Map<readonly Field[], boolean>();
   private copies = 0;
@@ -68,12 +70,6 @@ class Publisher {
     if (!this.names.has(fields) && !isShared) return schema;
     this.definitions.set(fields, schema);
     return this.reference(fields);
-  }
-
-  withDefinitions(root: JsonObject): JsonObject {
-    if (this.names.size === 0) return root;
-    const entries = [...this.names].map(([fields, name]) => [name, this.definitions.get(fields)]);
-    return { ...root, $defs: Object.fromEntries(entries) };
   }
 
   private reference(fields: readonly Field[]): JsonObject {

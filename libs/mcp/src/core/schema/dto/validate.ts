@@ -8,8 +8,8 @@ import { classOf, isLiteral } from '../dto-class.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { isWrittenNullable, propertiesOf, type Property } from './properties.js';
 import { type DtoReader, Findings, readerOf } from './read.js';
-import { isConstraint, type PropertyValidator } from './property-validators.js';
-import { itemsOf, failureMessage, passes } from './run-validator.js';
+import { failureMessage, isConstraint, itemsOf, passes } from './property-validators.js';
+import type { PropertyValidator } from './property-validators.js';
 import { nestedClassOf } from './value-type.js';
 
 type FindConstraint = (type: DtoClass) => ValidatorConstraintInterface;

@@ -1,6 +1,8 @@
+// Walks arguments side by side with what their schema says of each value.
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { admits, typeOfValue } from '../json-types.js';
-import type { InputSchema, Loss } from '../schema.js';
+import { isLarge, pathTo } from '../problems.js';
+import type { InputSchema, Loss, Problem } from '../schema.js';
 import { type ParseBudget, parseLossless } from './lossless.js';
 import { flagFor, unreadableFlag } from './rewrites.js';
 import { ANYTHING, SchemaShape } from './schema-shape.js';
@@ -22,6 +24,9 @@ const INEXACT =
 
 // A failed parse is slow, so parsing stops after this many. Such arguments fail validation anyway.
 const MAX_FAILED_PARSES = 1_000;
+
+/** A validator may count this many code units as one character: an emoji, or one with a selector. */
+const UNITS_PER_CHARACTER = 3;
 
 /**
  * A converted value shares no object with its source. The transport's limits have not been
@@ -59,7 +64,9 @@ class Conversion implements ParseBudget {
 
   value(value: unknown, shape: SchemaShape, depth: number): unknown {
     if (typeof value === 'string') return this.text(value, shape, depth);
-    if (Array.isArray(value)) return this.array(value, shape, depth + 1);
+    if (Array.isArray(value)) {
+      return value.map((item, index) => this.member(index, item, shape.item(index), depth + 1));
+    }
     if (isObject(value)) return this.object(value, shape, depth + 1);
     return this.losses ? this.scalar(value, shape) : value;
   }
@@ -117,10 +124,6 @@ class Conversion implements ParseBudget {
     return value === '' && !this.options.keepsText && !shape.takesEmptyText;
   }
 
-  private array(items: readonly unknown[], shape: SchemaShape, depth: number): unknown[] {
-    return items.map((item, index) => this.member(index, item, shape.item(index), depth));
-  }
-
   private text(text: string, shape: SchemaShape, depth: number): unknown {
     if (this.options.keepsText || shape.types.includes('string')) return text;
     if (this.failedParses >= MAX_FAILED_PARSES) return text;
@@ -131,4 +134,37 @@ class Conversion implements ParseBudget {
     this.failedParses++;
     return text;
   }
+}
+
+/**
+ * The first value that is beyond its published size. Large arguments are searched for one before any
+ * other check, because a validator may otherwise spend seconds on items that are too many anyway.
+ */
+export function findOversized(value: unknown, shape: SchemaShape, path = ''): Problem | undefined {
+  if (shape.isRewritten || shape.isOpen) return undefined;
+  const message = excessOf(value, shape.maxSize);
+  if (message) return { path, message, endsSearch: true };
+  let found: Problem | undefined;
+  if (Array.isArray(value)) {
+    value.some((item, at) => (found = findOversized(item, shape.item(at), pathTo(path, at))));
+  } else if (isObject(value)) {
+    const own = shape.narrow(value);
+    for (const key of Object.keys(value)) {
+      const inner = own.property(key);
+      found ??= inner && findOversized(value[key], inner, pathTo(path, key));
+    }
+  }
+  return found;
+}
+
+function excessOf(value: unknown, max: SchemaShape['maxSize']): string | false {
+  if (typeof value === 'string') {
+    const isTooLong = value.length > max.string * UNITS_PER_CHARACTER && isLarge(value);
+    return isTooLong && `must have at most ${max.string} characters`;
+  }
+  if (Array.isArray(value)) {
+    return value.length > max.array && `must have at most ${max.array} items, not ${value.length}`;
+  }
+  const count = isObject(value) && max.object < Infinity ? Object.keys(value).length : 0;
+  return count > max.object && `must have at most ${max.object} properties, not ${count}`;
 }

@@ -1,4 +1,4 @@
-import { bestFitAmong } from './branch.js';
+import { bestFitAmong } from './schema-shape.js';
 
 const branch = (kind, ...required) => [
   { properties: { kind: { enum: kind }, version: { const: 1 } }, required },
