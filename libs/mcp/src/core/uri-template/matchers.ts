@@ -5,6 +5,9 @@ import type { Expression, TemplatePart, Variable } from './syntax.js';
 
 const RESERVED = ":/?#[]@!$&'()*+,;=";
 
+/** The tables are cached, because thousands of templates use the same few. */
+const knownStops = new Map<string, Capture['stops']>();
+
 /** Says whether the variable of this name, if it has `*`, may hold pairs in place of a list. */
 export type TakesPairs = (name: string) => boolean;
 
@@ -130,11 +133,15 @@ function decode({ name }: Variable, text: string): string {
  * @param reserved says that an expander leaves reserved characters as they are, as in `{+path}`.
  */
 function stopsOf(delimiters: string, separators: string, reserved = false): Capture['stops'] {
+  const key = `${delimiters} ${separators} ${reserved}`;
+  const known = knownStops.get(key);
+  if (known) return known;
   const [strict, lenient] = [new Uint8Array(2 * ESCAPED), new Uint8Array(2 * ESCAPED)];
   for (const code of Buffer.from(delimiters)) strict[code] = lenient[code] = 1;
   for (const code of Buffer.from(reserved ? `${RESERVED}%` : RESERVED)) {
     strict[reserved ? ESCAPED + code : code] = 1;
   }
   for (const code of Buffer.from(separators)) strict[code] = lenient[code] = 0;
+  knownStops.set(key, { strict, lenient });
   return { strict, lenient };
 }
