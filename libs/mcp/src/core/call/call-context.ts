@@ -131,7 +131,7 @@ export class CallContext extends McpContext {
     return this.#withInput((input) => {
       const question = makeQuestion();
       this.#call.login.requireOwner();
-      const missing = question.needs.find((need) => !supports(this.client, need));
+      const missing = question.needs.find((need) => !supports(this.#call.negotiated.client, need));
       if (missing) throw this.#call.hooks.lacks(missing);
       return input.ask(key, question);
     });

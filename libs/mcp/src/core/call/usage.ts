@@ -18,7 +18,7 @@ export interface McpGauge {
 
 /** Shows an operator how much of each limit is in use, and which limits turn callers away. */
 export class Usage {
-  readonly #gauges: McpGauge[] = [];
+  readonly gauges: McpGauge[] = [];
   readonly #warnings = new Map<string, { quietUntil: number; unlogged: number }>();
 
   constructor(
@@ -26,13 +26,9 @@ export class Usage {
     private readonly onRefused: (limit: string) => void,
   ) {}
 
-  get gauges(): readonly McpGauge[] {
-    return this.#gauges;
-  }
-
   /** Gauges are handed to telemetry once every extension has started, so offer them by then. */
   offer(gauge: McpGauge): void {
-    this.#gauges.push(gauge);
+    this.gauges.push(gauge);
   }
 
   /** Offers how much of a limit is in use, beside its value. `limit` is its key in `limits`. */

@@ -50,6 +50,14 @@ describe('createTestContext', () => {
     await expect(ctx.elicit('toString', FORM)).rejects.toThrow('asks "toString"');
   });
 
+  it('gives its answers whatever the client or the principal that it is given', async () => {
+    const client = { name: 'bare', version: '1', capabilities: {} };
+    const ctx = createTestContext({ client, principal: { user: {} }, answers: { plan: 'Go.' } });
+    const params = { messages: [], maxTokens: 1, tools: [], includeContext: 'thisServer' } as const;
+    expect(await ctx.sample('plan', params)).toMatchObject({ content: { text: 'Go.' } });
+    expect([ctx.client, ctx.request, ctx.name]).toEqual([client, undefined, undefined]);
+  });
+
   it('runs a memo once, and gives its value as JSON', async () => {
     const [ctx, work] = [createTestContext(), jest.fn(() => new Date(0))];
     await ctx.memo('date', work);
