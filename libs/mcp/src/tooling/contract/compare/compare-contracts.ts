@@ -14,6 +14,16 @@ import {
 import { breaking, type Change, compatible, isSame, shown, transition } from './change.js';
 import { inputChanges, outputChanges } from './schema-changes.js';
 
+/** The members that only describe. The last two are a skill's description and its files. */
+const WORDING =
+  /^(title|description|instructions|icons|websiteUrl|annotations|frontmatter|resources)$/;
+
+const RESTRICTIONS = new Map<string, readonly [imposed: string, lifted: string]>([
+  ['hidden', ['It has become hidden from some callers.', 'It is no longer hidden.']],
+  ['needsToken', ['It has begun to need a token.', 'It no longer needs a token.']],
+  ['serverless', ['It has stopped offering streams.', 'It has begun to offer streams.']],
+]);
+
 /** One difference between two contracts. */
 export interface McpContractChange {
   /** What has changed, such as `tool find_orders`, or `server`. */
@@ -92,112 +102,90 @@ function at(entry: string, changes: readonly Change[]): McpContractChange[] {
   return changes.map((change) => ({ entry, ...change }));
 }
 
-/** Gives the changes of one member. Called only if the two values differ. */
-type MemberComparer = (before: unknown, after: unknown, member: string) => Change[];
-
-const wording: MemberComparer = (_before, _after, member) => [
-  compatible(`Its "${member}" has changed.`),
-];
-
-const plain =
-  (breaks: (before: unknown, after: unknown) => boolean): MemberComparer =>
-  (before, after, member) => [
-    { breaking: breaks(before, after), message: `Its ${transition(member, before, after)}.` },
-  ];
-
-/** The stand-in for a result beyond the budget is judged apart from the tool's own output. */
-const output: MemberComparer = (before, after) => {
-  const [earlier, later] = [withoutLeftOut(before), withoutLeftOut(after)];
-  const changes = outputChanges(earlier ?? before, later ?? after, 'output');
-  if (!before || !after || !earlier === !later) return changes;
-  const budget = later
-    ? breaking('Its output is left out when it is too large.')
-    : compatible('Its output is never left out.');
-  return [...changes, budget];
-};
-
-const unknown: MemberComparer = (before, after, member) => [
-  breaking(`Its ${transition(member, before, after)}, which can't be judged.`),
-];
-
-/** A list of names, of which either a gained or a lost one breaks clients. */
-const names =
-  (noun: string, breaksWhen: 'gained' | 'lost'): MemberComparer =>
-  (before, after) => {
-    const only = (list: unknown, other: unknown, how: string): Change[] =>
-      arrayOrEmpty(list)
-        .filter((name) => !arrayOrEmpty(other).includes(name))
-        .map((name) => ({
-          breaking: how === breaksWhen,
-          message: `It has ${how} the ${noun} ${shown(name)}.`,
-        }));
-    return [...only(after, before, 'gained'), ...only(before, after, 'lost')];
-  };
-
-const restriction =
-  (imposed: string, lifted: string): MemberComparer =>
-  (_before, after) => [after ? breaking(imposed) : compatible(lifted)];
-
-/** What hosts rely on when they let a tool run unasked. The defaults are the specification's. */
-const ASSURANCES: Readonly<Record<string, (hints: JsonObject) => boolean>> = {
-  'read-only': ({ readOnlyHint }) => readOnlyHint === true,
-  'non-destructive': (hints) => hints.readOnlyHint === true || hints.destructiveHint === false,
-  idempotent: (hints) => hints.readOnlyHint === true || hints.idempotentHint === true,
-  'confined to a closed world': ({ openWorldHint }) => openWorldHint === false,
-};
-
-const annotations: MemberComparer = (before, after, member) => {
-  const has = (hints: unknown): string[] =>
-    Object.entries(ASSURANCES).flatMap(([name, test]) =>
-      isObject(hints) && test(hints) ? [name] : [],
-    );
-  const lost = has(before).find((name) => !has(after).includes(name));
-  return lost ? [breaking(`It is no longer ${lost}.`)] : wording(before, after, member);
-};
-
-/** What a change to each member of an entry, or of the server, means for a client. */
-const JUDGES = new Map<string, MemberComparer>(
-  Object.entries({
-    title: wording,
-    description: wording,
-    instructions: wording,
-    icons: wording,
-    websiteUrl: wording,
-    // These two are a skill's description and its files.
-    frontmatter: wording,
-    resources: wording,
-    version: plain(() => false),
-    name: plain(() => false),
-    path: plain(() => true),
-    mimeType: plain((before) => before !== undefined),
-    toolset: plain((_before, after) => after !== undefined),
-    task: plain((_before, after) => after === 'required'),
-    // A tool's interface adds to it, unless it changes who may call the tool.
-    ui: plain((before, after) => !isSame(visibilityOf(before), visibilityOf(after))),
-    annotations,
-    scopes: names('required scope', 'gained'),
-    aliases: names('alias', 'lost'),
-    eras: names('era', 'lost'),
-    delivery: names('way of delivery', 'lost'),
-    defaultToolsets: (before, after, member) =>
-      (before && after ? names('default toolset', 'lost') : plain(() => !before))(
-        before,
-        after,
-        member,
-      ),
-    hidden: restriction('It has become hidden from some callers.', 'It is no longer hidden.'),
-    needsToken: restriction('It has begun to need a token.', 'It no longer needs a token.'),
-    serverless: restriction('It has stopped offering streams.', 'It has begun to offer streams.'),
-    outputSchema: output,
-    payloadSchema: (before, after) => outputChanges(before, after, 'payload'),
-  } satisfies Record<string, MemberComparer>),
-);
-
-/** A member that has no judge counts as breaking. */
 function memberChanges(before: JsonObject, after: JsonObject): Change[] {
   return Object.keys({ ...before, ...after })
     .filter((member) => !isSame(before[member], after[member]))
-    .flatMap((member) => (JUDGES.get(member) ?? unknown)(before[member], after[member], member));
+    .flatMap((member) => judge(member, before[member], after[member]));
+}
+
+/** Says what it means for a client that a member of an entry, or of the server, has changed. */
+function judge(member: string, before: unknown, after: unknown): Change | Change[] {
+  const breakingIf = (condition: boolean, remark = ''): Change => ({
+    breaking: condition,
+    message: `Its ${transition(member, before, after)}${remark}.`,
+  });
+  switch (member) {
+    case 'name':
+    case 'version':
+      return breakingIf(false);
+    case 'path':
+      return breakingIf(true);
+    case 'mimeType':
+      return breakingIf(before !== undefined);
+    case 'toolset':
+      return breakingIf(after !== undefined);
+    case 'task':
+      return breakingIf(after === 'required');
+    case 'ui':
+      // A tool's interface adds to it, unless it changes who may call the tool.
+      return breakingIf(!isSame(visibilityOf(before), visibilityOf(after)));
+    case 'scopes':
+      return listChanges(before, after, 'required scope', 'gained');
+    case 'aliases':
+      return listChanges(before, after, 'alias');
+    case 'eras':
+      return listChanges(before, after, 'era');
+    case 'delivery':
+      return listChanges(before, after, 'way of delivery');
+    case 'defaultToolsets':
+      return before && after ? listChanges(before, after, 'default toolset') : breakingIf(!before);
+    case 'outputSchema':
+      return resultChanges(before, after);
+    case 'payloadSchema':
+      return outputChanges(before, after, 'payload');
+  }
+  const restriction = RESTRICTIONS.get(member);
+  if (restriction) return after ? breaking(restriction[0]) : compatible(restriction[1]);
+  const lost = member === 'annotations' && lostAssurance(before, after);
+  if (lost) return breaking(`It is no longer ${lost}.`);
+  if (WORDING.test(member)) return compatible(`Its "${member}" has changed.`);
+  return breakingIf(true, ", which can't be judged");
+}
+
+/** For a list of names, of which either a gained or a lost one breaks clients. */
+function listChanges(before: unknown, after: unknown, noun: string, breaksWhen = 'lost'): Change[] {
+  const only = (list: unknown, other: unknown, how: string): Change[] =>
+    arrayOrEmpty(list)
+      .filter((name) => !arrayOrEmpty(other).includes(name))
+      .map((name) => ({
+        breaking: how === breaksWhen,
+        message: `It has ${how} the ${noun} ${shown(name)}.`,
+      }));
+  return [...only(after, before, 'gained'), ...only(before, after, 'lost')];
+}
+
+/** The stand-in for a result beyond the budget is judged apart from the tool's own output. */
+function resultChanges(before: unknown, after: unknown): Change[] {
+  const [earlier, later] = [withoutLeftOut(before), withoutLeftOut(after)];
+  const changes = outputChanges(earlier ?? before, later ?? after, 'output');
+  if (!before || !after || !earlier === !later) return changes;
+  if (later) return [...changes, breaking('Its output is left out when it is too large.')];
+  return [...changes, compatible('Its output is never left out.')];
+}
+
+/** Hosts rely on these when they let a tool run unasked. The defaults are the specification's. */
+function lostAssurance(before: unknown, after: unknown): string | undefined {
+  const assurancesOf = (annotations: unknown): Record<string, boolean> => {
+    const hints = isObject(annotations) ? annotations : {};
+    return {
+      'read-only': hints.readOnlyHint === true,
+      'non-destructive': hints.readOnlyHint === true || hints.destructiveHint === false,
+      idempotent: hints.readOnlyHint === true || hints.idempotentHint === true,
+      'confined to a closed world': hints.openWorldHint === false,
+    };
+  };
+  const [earlier, later] = [assurancesOf(before), assurancesOf(after)];
+  return Object.keys(earlier).find((name) => earlier[name] && !later[name]);
 }
 
 function visibilityOf(ui: unknown): string[] {
