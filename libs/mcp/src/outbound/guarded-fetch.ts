@@ -3,6 +3,7 @@ import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { Agent, globalAgent, request } from 'node:https';
 import { isIP, type LookupFunction } from 'node:net';
 import { finished } from 'node:stream/promises';
+import { withTimeout } from '../core/call/timers.js';
 import { readBytes } from '../core/protocol/bytes.js';
 import { isPublicAddress } from './public-address.js';
 
@@ -18,9 +19,6 @@ export class FetchError extends Error {
     super(message);
   }
 }
-
-/** A connection from a pool that the other side had closed meanwhile. */
-class StaleConnection extends Error {}
 
 /** Below the five seconds after which many servers close an idle connection. */
 const IDLE_MS = 4000;
@@ -61,14 +59,7 @@ export function connectionPool(): Agent {
  * that was found to be public. A redirect is returned like any other status, and never followed.
  */
 export async function guardedFetch(url: string, init: GuardedRequest): Promise<GuardedResponse> {
-  const target = checkUrl(url, init.privateOrigins);
-  const deadline = performance.now() + init.timeoutMs;
-  try {
-    return await fetchOnce(target, init, deadline);
-  } catch (error) {
-    if (!(error instanceof StaleConnection)) throw error;
-    return fetchOnce(target, { ...init, pool: undefined }, deadline);
-  }
+  return fetchOnce(checkUrl(url, init.privateOrigins), init, performance.now() + init.timeoutMs);
 }
 
 async function fetchOnce(
@@ -80,43 +71,42 @@ async function fetchOnce(
   const outgoing = request(target, {
     method: init.method,
     headers: init.headers,
+    signal: init.signal,
     lookup: isListed(target, init.privateOrigins) ? undefined : publicLookup,
     // The global agent may be a proxy's, which would resolve the name again, unchecked. Only the
     // certificates that the app trusts are taken from it.
     agent: init.pool ?? new Agent(),
     ca: globalAgent.options?.ca,
   });
-  let stage: FetchFailure = 'connection';
+  let isInHandshake = false;
   outgoing.on('socket', (socket) => {
     if (outgoing.reusedSocket) return;
-    socket.once('connect', () => (stage = 'tls'));
-    socket.once('secureConnect', () => (stage = 'connection'));
+    socket.once('connect', () => (isInHandshake = true));
+    socket.once('secureConnect', () => (isInHandshake = false));
   });
 
-  let timer: NodeJS.Timeout | undefined;
-  let onAbort = (): void => {};
-  try {
-    return await new Promise<GuardedResponse>((resolve, reject) => {
-      const fail = (error: unknown): void => reject(asFetchError(error, stage));
-      const late = `it did not answer within ${init.timeoutMs} ms`;
-      timer = setTimeout(
-        () => reject(new FetchError('timeout', late)),
-        Math.max(deadline - performance.now(), 0),
-      );
-      onAbort = () => reject(init.signal?.reason);
-      init.signal?.addEventListener('abort', onAbort);
-      let mayBeStale = outgoing.reusedSocket;
-      outgoing.on('response', (incoming) => {
-        mayBeStale = false;
-        read(incoming, init.maxBytes).then(resolve, fail);
-      });
-      outgoing.on('error', (error) => (mayBeStale ? reject(new StaleConnection()) : fail(error)));
-      if (typeof init.body === 'object') for (const part of init.body) outgoing.write(part);
-      outgoing.end(typeof init.body === 'string' ? init.body : undefined);
+  // The other side may have closed a connection while it was in the pool.
+  let mayBeStale = outgoing.reusedSocket;
+  const answered = new Promise<GuardedResponse>((resolve, reject) => {
+    outgoing.on('error', reject).on('response', (incoming) => {
+      mayBeStale = false;
+      read(incoming, init.maxBytes).then(resolve, reject);
     });
+    if (typeof init.body === 'object') for (const part of init.body) outgoing.write(part);
+    outgoing.end(typeof init.body === 'string' ? init.body : undefined);
+  });
+  const late = (): Error =>
+    new FetchError('timeout', `it did not answer within ${init.timeoutMs} ms`);
+  try {
+    return await withTimeout(deadline - performance.now(), answered, late);
+  } catch (error) {
+    init.signal?.throwIfAborted();
+    if (error instanceof FetchError) throw error;
+    if (mayBeStale) return fetchOnce(target, { ...init, pool: undefined }, deadline);
+    const { code = 'no code' } = Object(error);
+    if (isInHandshake) throw new FetchError('tls', `the TLS handshake failed (${code})`);
+    throw new FetchError('connection', `the connection failed (${code})`);
   } finally {
-    clearTimeout(timer);
-    init.signal?.removeEventListener('abort', onAbort);
     outgoing.destroy();
   }
 }
@@ -163,11 +153,4 @@ async function read(incoming: IncomingMessage, maxBytes: number): Promise<Guarde
 
 function notPublic(): FetchError {
   return new FetchError('address', 'its host is not at a public address, or is unknown');
-}
-
-function asFetchError(error: unknown, stage: FetchFailure): FetchError {
-  if (error instanceof FetchError) return error;
-  const code = String(Reflect.get(Object(error), 'code') ?? 'no code');
-  const what = stage === 'tls' ? 'the TLS handshake' : 'the connection';
-  return new FetchError(stage, `${what} failed (${code})`);
 }

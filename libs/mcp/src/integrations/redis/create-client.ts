@@ -1,5 +1,5 @@
-import type { RedisOptions } from 'ioredis';
-import { Redis } from './ioredis.js';
+import * as ioredis from 'ioredis';
+import type { Redis, RedisOptions } from 'ioredis';
 import { isObject } from '../../core/protocol/json.js';
 import type { RedisSettings } from './target.js';
 
@@ -28,7 +28,7 @@ export function createClient(
   { redis, cluster, timeoutMs }: RedisSettings,
   overrides: RedisOptions,
 ): Redis {
-  const client: Redis = new Redis({
+  const client: Redis = new ioredis.Redis({
     ...redis,
     // A Sentinel that has gone silent would otherwise keep the client from asking the next.
     sentinelCommandTimeout: redis.sentinelCommandTimeout ?? timeoutMs,

@@ -1,10 +1,10 @@
 import type { Redis } from 'ioredis';
 import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { withTimeout } from '../../core/call/timers.js';
 import { createClient, socketTimeoutOf } from './create-client.js';
 import { Sentinels } from './sentinels.js';
 import type { RedisSettings } from './target.js';
-import { withTimeout } from '../../core/call/timers.js';
 
 const SETUP_ERRORS = /^(WRONGPASS|NOAUTH|NOPERM|ERR DB index|ERR SELECT|ERR unknown command)/;
 const RECHECK_MS = 250;
@@ -65,12 +65,10 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
    */
   async open(): Promise<Error | undefined> {
     const verdict = Promise.race([once(this, 'up'), once(this, 'refused')]);
-    let failure: unknown;
-    try {
-      await withTimeout(this.settings.timeoutMs, Promise.all([this.client.connect(), verdict]));
-    } catch (error) {
-      failure = error;
-    }
+    const opening = Promise.all([this.client.connect(), verdict]);
+    const failure = await withTimeout(this.settings.timeoutMs, opening, this.#late).catch(
+      (error: unknown) => error,
+    );
     if (this.isReady) return undefined;
     const cause = this.#lastError ?? failure;
     if (isSetupError(cause)) throw new Error(`Redis refused the connection: ${cause.message}`);
@@ -114,13 +112,14 @@ export class FailFastRedis extends EventEmitter<{ up: []; down: []; refused: [] 
   /** On a timeout the socket is destroyed, so that later requests fail at once and don't wait too. */
   #timed<T>(command: Promise<T>): Promise<T> {
     const { stream } = this.client;
-    const { timeoutMs } = this.settings;
-    return withTimeout(timeoutMs, command, () => {
-      const error = new Error(`no answer within ${timeoutMs} ms (timeoutMs)`);
-      stream.destroy(error);
-      return error;
+    return withTimeout(this.settings.timeoutMs, command, () => {
+      stream.destroy(this.#late());
+      return this.#late();
     });
   }
+
+  readonly #late = (): Error =>
+    new Error(`no answer within ${this.settings.timeoutMs} ms (timeoutMs)`);
 
   async #checkUntilUp(): Promise<void> {
     const { client, settings } = this;

@@ -1,8 +1,9 @@
-import type { Cluster, ClusterNode, RedisOptions } from 'ioredis';
+// In ESM, naming an export that an older ioredis lacks would fail before its version is checked.
+import * as ioredis from 'ioredis';
+import type { Cluster, ClusterNode, Redis, RedisOptions } from 'ioredis';
 import { MAX_DELAY_MS } from '../../core/call/timers.js';
 import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import { Redis } from './ioredis.js';
 import { addressIn, ClusterMap } from './cluster-map.js';
 
 /**
@@ -81,14 +82,14 @@ export function settingsOf(target: RedisTarget, options: RedisBackplaneOptions):
 
 /** The options for each address that the target names. Only a `Cluster` names several. */
 function nodesOf(target: RedisTarget): RedisOptions[] {
-  if (typeof target === 'string') return [new Redis(target, { lazyConnect: true }).options];
+  if (typeof target === 'string') return [new ioredis.Redis(target, { lazyConnect: true }).options];
   if (!('options' in target)) return [target];
   if (!isCluster(target)) return [target.options];
   const { redisOptions, keyPrefix, natMap } = target.options;
   const shared = { ...redisOptions, keyPrefix, natMap, lazyConnect: true };
   return startupNodesOf(target).map((node) => {
     if (typeof node === 'object') return { ...shared, ...node };
-    return new Redis(String(node), { ...shared, replyMapping: 'legacy' }).options;
+    return new ioredis.Redis(String(node), { ...shared, replyMapping: 'legacy' }).options;
   });
 }
 
