@@ -4,7 +4,7 @@ import yaml from 'yaml/package.json' with { type: 'json' };
 import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
 import { checkPeer } from '../../core/protocol/optional-peers.js';
 import { checkOptions, withErrorPrefix } from '../../core/protocol/rules.js';
-import { SkillReader } from './read-skills.js';
+import { readSkills } from './read-skills.js';
 import type { McpSkills, McpSkillsOptions } from './skill.js';
 
 checkPeer('skills', 'yaml', yaml.version);
@@ -20,5 +20,5 @@ export function skillsFrom(directory: string | URL, options: McpSkillsOptions = 
   withErrorPrefix('skillsFrom()', () => checkOptions(options, { scopes, visible, toolset }));
   if (!directory) throw new TypeError('skillsFrom() takes the path or file: URL of a directory.');
   const path = resolve(typeof directory === 'string' ? directory : fileURLToPath(directory));
-  return { directory: path, options, read: (problems) => new SkillReader(problems).read(path) };
+  return { directory: path, options, read: (problems) => readSkills(path, problems) };
 }

@@ -3,7 +3,14 @@ import { createHash } from 'node:crypto';
 import { readdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { basename, extname, isAbsolute, join, relative, sep } from 'node:path';
 import { frontmatterOf } from './frontmatter.js';
-import { type ProblemList, filesIn, MANIFEST, type SkillFile, type SkillFolder } from './skill.js';
+import {
+  filesIn,
+  type Location,
+  MANIFEST,
+  type ProblemList,
+  type SkillFile,
+  type SkillFolder,
+} from './skill.js';
 
 /** The extension's limits for one skill. A host need not load a larger one. */
 const MAX_FILES = 512;
@@ -30,79 +37,60 @@ const MIME_TYPES = new Map([
   ['.webp', 'image/webp'],
 ]);
 
-/** A file or a folder on the way down. */
-interface Node {
-  readonly path: string;
-  readonly segments: readonly string[];
+interface Node extends Location {
   /** The real paths from the given directory down to this one. */
   readonly trail: readonly string[];
 }
 
 /** Reads every skill at or below a directory. It notes each fault with its path, and reads on. */
-export class SkillReader {
-  #manifests = 0;
+export function readSkills(directory: string, problems: ProblemList): SkillFolder[] {
+  let hasManifest = false;
 
-  constructor(private readonly problems: ProblemList) {}
-
-  read(directory: string): SkillFolder[] {
-    const real = this.problems.attempt(directory, () => realpathSync(directory));
-    if (real === undefined) return [];
-    const root: Node = { path: directory, segments: [], trail: [real] };
-    const top = this.#isSkill(root) ? { ...root, segments: [basename(directory)] } : root;
-    const skills = this.#skillsIn(top);
-    if (this.#manifests === 0) this.problems.add(directory, `no folder in it has a ${MANIFEST}.`);
-    return skills;
+  function childrenOf(folder: Node): Node[] {
+    const names = problems.attempt(folder.path, () => readdirSync(folder.path)) ?? [];
+    return names
+      .filter((name) => !isHidden(name))
+      .sort()
+      .flatMap(
+        (name) => problems.attempt(join(folder.path, name), () => childOf(folder, name)) ?? [],
+      );
   }
 
-  #skillsIn(folder: Node): SkillFolder[] {
-    const manifests = this.#namesIn(folder).filter((name) => /^skill\.md(\.txt)?$/i.test(name));
-    this.#manifests += manifests.length;
-    if (manifests.includes(MANIFEST)) return [this.#readSkill(folder)];
-    for (const name of manifests) {
-      this.problems.add(join(folder.path, name), `its name must be ${MANIFEST}.`);
+  function readFolder(folder: Node): SkillFolder {
+    const children = childrenOf(folder);
+    const files = children
+      .filter((child) => !isFolder(child))
+      .flatMap((child) => problems.attempt(child.path, () => readFile(child)) ?? []);
+    const manifest = files.find(({ path }) => basename(path) === MANIFEST);
+    const frontmatter = manifest && frontmatterOf(manifest, basename(folder.path), problems);
+    return { ...folder, frontmatter, files, folders: children.filter(isFolder).map(readFolder) };
+  }
+
+  function skillsIn(folder: Node): SkillFolder[] {
+    const children = childrenOf(folder);
+    const manifests = children.filter(({ path }) => /^skill\.md(\.txt)?$/i.test(basename(path)));
+    hasManifest ||= manifests.length > 0;
+    if (!manifests.some(({ path }) => basename(path) === MANIFEST)) {
+      for (const { path } of manifests) problems.add(path, `its name must be ${MANIFEST}.`);
+      return children.filter(isFolder).flatMap(skillsIn);
     }
-    return this.#childrenOf(folder)
-      .filter(isFolder)
-      .flatMap((child) => this.#skillsIn(child));
-  }
-
-  #readSkill(folder: Node): SkillFolder {
-    const skill = this.#readFolder(folder);
+    // The given directory may be a skill itself.
+    const segments = folder.segments.length > 0 ? folder.segments : [basename(directory)];
+    const skill = readFolder({ ...folder, segments });
     const files = filesIn(skill);
     const bytes = files.reduce((sum, { size }) => sum + size, 0);
     if (files.length > MAX_FILES || bytes > MAX_BYTES) {
       const limits = `A skill may have ${MAX_FILES} files and 16 MiB.`;
-      this.problems.add(skill.path, `it has ${files.length} files and ${bytes} bytes. ${limits}`);
+      problems.add(skill.path, `it has ${files.length} files and ${bytes} bytes. ${limits}`);
     }
-    return skill;
+    return [skill];
   }
 
-  #readFolder(folder: Node): SkillFolder {
-    const { path, segments } = folder;
-    const children = this.#childrenOf(folder);
-    const files = children
-      .filter((child) => !isFolder(child))
-      .flatMap((child) => this.problems.attempt(child.path, () => readFile(child)) ?? []);
-    const manifest = files.find((file) => file.segments.at(-1) === MANIFEST);
-    const frontmatter = manifest && frontmatterOf(manifest, basename(path), this.problems);
-    const folders = children.filter(isFolder).map((child) => this.#readFolder(child));
-    return { path, segments, frontmatter, files, folders };
-  }
-
-  #childrenOf(folder: Node): Node[] {
-    return this.#namesIn(folder).flatMap(
-      (name) => this.problems.attempt(join(folder.path, name), () => childOf(folder, name)) ?? [],
-    );
-  }
-
-  #namesIn({ path }: Node): string[] {
-    const names = this.problems.attempt(path, () => readdirSync(path)) ?? [];
-    return names.filter((name) => !isHidden(name)).sort();
-  }
-
-  #isSkill(folder: Node): boolean {
-    return this.#namesIn(folder).includes(MANIFEST);
-  }
+  const real = problems.attempt(directory, () => realpathSync(directory));
+  if (real === undefined) return [];
+  const skills = skillsIn({ path: directory, segments: [], trail: [real] });
+  if (!hasManifest) problems.add(directory, `no folder in it has a ${MANIFEST}.`);
+  return skills;
 }
 
 function readFile({ path, segments }: Node): SkillFile {

@@ -21,13 +21,15 @@ export interface Frontmatter extends JsonObject {
   readonly description: string;
 }
 
-/** The segments of a URI after `skill://`, not yet escaped. */
-type Segments = readonly string[];
-
-export interface SkillFile {
-  readonly segments: Segments;
+/** A file or a folder. */
+export interface Location {
+  /** The segments of its URI after `skill://`, not yet escaped. */
+  readonly segments: readonly string[];
   /** Where it is on disk. */
   readonly path: string;
+}
+
+export interface SkillFile extends Location {
   readonly mimeType: string;
   /** Text where the bytes are UTF-8, so that a client gets the same bytes back from it. */
   readonly content: string | Buffer;
@@ -36,9 +38,7 @@ export interface SkillFile {
 }
 
 /** A skill's folder, or a folder inside one. */
-export interface SkillFolder {
-  readonly segments: Segments;
-  readonly path: string;
+export interface SkillFolder extends Location {
   /** Present if the folder is a skill. */
   readonly frontmatter?: Frontmatter;
   readonly files: readonly SkillFile[];
@@ -68,10 +68,6 @@ export class ProblemList {
     const heading = lines.length > 1 ? [`The skills have ${lines.length} faults:`] : [];
     if (lines.length > 0) throw new Error([...heading, ...lines].join('\n- '));
   }
-}
-
-export function uriOf(segments: Segments): string {
-  return `skill://${segments.map(encodeURIComponent).join('/')}`;
 }
 
 export function filesIn({ files, folders }: SkillFolder): SkillFile[] {

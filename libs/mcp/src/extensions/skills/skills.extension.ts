@@ -1,15 +1,27 @@
+import type { Binding } from '../../core/call/binding.js';
+import { SetMap } from '../../core/call/set-map.js';
 import { Listing } from '../../core/catalog/entry-list.js';
+import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
+import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
+import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
 import { listEntries, type Method } from '../../core/methods/method.js';
 import { planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { offsetOf } from '../../core/protocol/cursor.js';
 import { invalidParams } from '../../core/protocol/errors.js';
-import { quote } from '../../core/protocol/json.js';
+import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { stringParam } from '../../core/protocol/message.js';
+import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
 import { normalize } from '../../core/uri-template/escapes.js';
-import { SkillTree } from './skill-tree.js';
-import { ProblemList, type McpSkills } from './skill.js';
+import {
+  filesIn,
+  MANIFEST,
+  type McpSkills,
+  type McpSkillsOptions,
+  ProblemList,
+  type SkillFolder,
+} from './skill.js';
 
 const CAPABILITY = { extensions: { 'io.modelcontextprotocol/skills': { directoryRead: true } } };
 
@@ -18,30 +30,55 @@ export interface SkillsOption {
   readonly skills?: McpSkills | readonly McpSkills[];
 }
 
+type SkillOptions = McpEntryOptions & { name: string; folder?: SkillFolder };
+
 /** Skills: folders of instructions. Their files are plain resources, which any client can read. */
 export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption): Extension {
   const sources = [skills].flat();
   if (sources.length === 0) return {};
-  const tree = new SkillTree(runtime);
-  const methods = {
-    'skills/list': listEntries(tree.list, runtime.cacheHints),
-    'skills/get': getSkill(tree, runtime),
-    'resources/directory/read': readDirectory(tree, runtime),
-  };
-  return {
-    capabilities: () => CAPABILITY,
-    entryKinds: [tree.kind],
-    declare() {
-      const problems = new ProblemList();
-      for (const source of sources) tree.add(source, problems);
-      problems.throwIfAny();
-    },
-    methods: { legacy: methods, modern: methods },
-  };
-}
+  const { catalog, fallback, schemaOptions, cacheHints } = runtime;
+  const list = catalog.newList<Entry>('skills');
+  /** The outermost skill of each directory. A folder that only groups skills has none. */
+  const owners = new Map<string, Entry>();
+  /** The lines of each directory's listing. A line shows to whoever sees its skill. */
+  const lines = new SetMap<string, { json: string; skill: Entry }>();
 
-function getSkill({ list }: SkillTree, { cacheHints }: Pick<Runtime, 'cacheHints'>): Method {
-  return (call, view) => {
+  function addLine(segments: readonly string[], info: JsonObject, skill: Entry): void {
+    const json = JSON.stringify({ uri: uriOf(segments), ...info });
+    lines.add(normalize(uriOf(segments.slice(0, -1))), { json, skill });
+  }
+
+  /** What is inside a skill belongs to its manifest, so it shows and hides with the outermost one. */
+  function addFolder(folder: SkillFolder, options: McpSkillsOptions, outer?: Entry): void {
+    const { segments, frontmatter } = folder;
+    if (frontmatter) {
+      const declared: SkillOptions = { ...options, name: frontmatter.name, folder };
+      const origin = { declaredAt: folder.path, binding: fallback, schemaOptions, partOf: outer };
+      catalog.add({ kind: 'extension:skill', options: declared }, origin);
+    }
+    const skill = outer ?? (frontmatter && list.get(normalize(uriOf([...segments, MANIFEST]))));
+    if (!skill) return;
+    owners.set(normalize(uriOf(segments)), skill);
+    // The folders above an outermost skill are directories too.
+    for (let depth = segments.length; depth > (outer ? segments.length - 1 : 1); depth--) {
+      const info = { name: segments[depth - 1], mimeType: 'inode/directory' };
+      addLine(segments.slice(0, depth), info, skill);
+    }
+    for (const file of folder.files) {
+      const fileName = file.segments.at(-1) ?? '';
+      const { name = fileName, description } = (fileName === MANIFEST && frontmatter) || {};
+      const info = { name, description, mimeType: file.mimeType };
+      const binding = constantBinding(file.content, fallback);
+      catalog.add(
+        { kind: 'resource', options: { ...options, ...info, uri: uriOf(file.segments) } },
+        { declaredAt: file.path, binding, schemaOptions, partOf: skill },
+      );
+      addLine(file.segments, { ...info, size: file.size }, skill);
+    }
+    for (const inner of folder.folders) addFolder(inner, options, skill);
+  }
+
+  const getSkill: Method = (call, view) => {
     const uri = stringParam(call.message.params, 'uri');
     const skill = view.find(list, normalize(uri));
     if (!skill) throw invalidParams(`Unknown skill: ${quote(uri)}.`, { uri });
@@ -50,26 +87,75 @@ function getSkill({ list }: SkillTree, { cacheHints }: Pick<Runtime, 'cacheHints
       cache: cacheHints.forRead(view, skill),
     }));
   };
-}
 
-function readDirectory(tree: SkillTree, { cacheHints }: Pick<Runtime, 'cacheHints'>): Method {
-  return (call, view) => {
-    const { params } = call.message;
+  const readDirectory: Method = ({ message: { params } }, view) => {
     const uri = stringParam(params, 'uri');
-    const { skill, children } = tree.directoryAt(uri) ?? {};
-    const seen = [...(children?.values() ?? [])].filter(({ skills }) =>
-      skills.some((each) => view.sees(each)),
-    );
+    const skill = owners.get(normalize(uri));
+    const seen = [...lines.of(normalize(uri))].filter((line) => view.sees(line.skill));
     if (skill ? !view.sees(skill) : seen.length === 0) {
       throw invalidParams(`Unknown directory: ${quote(uri)}.`, { uri });
     }
-    const listing = new Listing(seen.map(({ description }) => JSON.stringify(description)));
+    // A folder that groups several skills has a line for each of them.
+    const listing = new Listing([...new Set(seen.map(({ json }) => json))]);
     return {
       uses: skill && [{ entry: skill, body: {} }],
       run: () => ({
-        result: view.catalog.resources.pageOf([listing], offsetOf(params.cursor)),
-        cache: skill ? cacheHints.forRead(view, skill) : cacheHints.forList(view, tree.list),
+        result: catalog.resources.pageOf([listing], offsetOf(params.cursor)),
+        cache: skill ? cacheHints.forRead(view, skill) : cacheHints.forList(view, list),
       }),
     };
   };
+
+  const methods = {
+    'skills/list': listEntries(list, cacheHints),
+    'skills/get': getSkill,
+    'resources/directory/read': readDirectory,
+  };
+  const rules = { ...ENTRY_RULES, folder: is.object };
+  return {
+    capabilities: () => CAPABILITY,
+    entryKinds: [{ name: 'skill', list, rules, build: skillEntry }],
+    declare() {
+      const problems = new ProblemList();
+      for (const { read, options } of sources) {
+        for (const folder of read(problems))
+          problems.attempt(folder.path, () => addFolder(folder, options));
+      }
+      problems.throwIfAny();
+    },
+    methods: { legacy: methods, modern: methods },
+  };
+}
+
+function skillEntry(options: SkillOptions, origin: Origin): Entry {
+  const { folder } = options;
+  if (!folder) throw new Error('a skill needs a folder.');
+  const uri = uriOf([...folder.segments, MANIFEST]);
+  const resources = filesIn(folder).map(({ segments, digest, size }) => ({
+    uri: uriOf(segments),
+    digest,
+    size,
+  }));
+  const { _meta } = baseDescription(options);
+  return {
+    ...baseEntry(options, origin),
+    kind: 'skill',
+    key: normalize(uri),
+    label: uri,
+    describe: () => ({ uri, frontmatter: folder.frontmatter, resources, _meta }),
+  };
+}
+
+/** A file has no handler of the app's, so it stands under the guards of the endpoint as a whole. */
+function constantBinding(content: string | Buffer, guards: Binding): Binding {
+  return {
+    get guarded() {
+      return guards.guarded;
+    },
+    begin: (...args) => Object.assign(guards.begin(...args), { invoke: () => content }),
+  };
+}
+
+function uriOf(segments: readonly string[]): string {
+  return `skill://${segments.map(encodeURIComponent).join('/')}`;
 }
