@@ -3,6 +3,7 @@ import { APP_GUARD } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { McpCtx, McpEvent, McpModule, McpServer } from 'nest-mcp-server';
 import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
+import { jwtVerifier } from 'nest-mcp-server/jwt';
 import { createTestClient } from 'nest-mcp-server/testing';
 import { MemoryBackplane } from '../../../libs/mcp/src/core/backplane/memory-backplane.js';
 import { auth } from '../../auth/tokens.js';
@@ -205,6 +206,17 @@ describe('a server', () => {
       await (refusal ? emitted.rejects.toThrow(refusal) : emitted.resolves.toBeUndefined());
       await server.emit(name, ORDER, { to: 'everyone', id: 'last' });
       expect((await shipped.next()).eventId).toBe('last');
+    });
+
+    it.each([
+      [{}, true],
+      [{ toPrincipal: ({ org }) => ({ tenant: org }) }, false],
+      [{ issuer: 'https://login.example/{tenantid}', tenants: 'any' }, false],
+    ])('knows from jwtVerifier(%p) whether to reject a tenant: %p', async (given: any, rejects) => {
+      const verifier = jwtVerifier({ issuer: 'https://login.example', ...given });
+      const server = await boot({ auth: auth({ verifier }) });
+      const emitted = expect(server.emit(name, ORDER, { to: { tenant: 'acme' } }));
+      await (rejects ? emitted.rejects.toThrow('no subscriber') : emitted.resolves.toBeUndefined());
     });
 
     it('takes a tenant for good once one subscriber has had one', async () => {

@@ -1,3 +1,4 @@
+import { TENANTLESS_VERIFIERS } from '../../core/call/caller.js';
 import type { Log } from '../../core/call/log.js';
 import { MAX_DELAY_MS } from '../../core/call/timers.js';
 import {
@@ -83,7 +84,7 @@ export function cachingVerifier(
     return rejectToken(log, 'its "sub" is missing, and no "toPrincipal" gives a "subject"');
   }
 
-  return (token, request) =>
+  const verifier: McpVerifier = (token, request) =>
     andThen(cache.get(token, verify), (verified) => {
       if (!verified) return undefined;
       const expiresAt = verified.expiry === Infinity ? undefined : new Date(verified.expiry);
@@ -99,6 +100,8 @@ export function cachingVerifier(
         });
       });
     });
+  if (!toPrincipal && !('tenants' in options)) TENANTLESS_VERIFIERS.add(verifier);
+  return verifier;
 }
 
 function verifiedOf({ claims, tenant, proof }: Authentic): Verified {

@@ -94,7 +94,7 @@ export class AccessTokens {
     const { site, accounts } = this.server;
     return andThen(accounts.find(cached.subject), (account) => {
       if (!account) return undefined;
-      return {
+      const principal: CappedPrincipal = {
         issuer: site.issuer,
         subject: cached.subject,
         audience: site.resource,
@@ -102,10 +102,12 @@ export class AccessTokens {
         clientId: cached.clientId,
         claims: cached.claims,
         scopes: accounts.cap(cached.scopes, account.scopes),
-        tenant: account.tenant,
         user: account.user,
         [SCOPE_CAP]: account.scopes,
       };
+      // Even an empty field shows `emit` that the app has tenants.
+      if ('tenant' in account) principal.tenant = account.tenant;
+      return principal;
     });
   }
 }
