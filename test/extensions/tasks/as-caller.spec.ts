@@ -249,6 +249,19 @@ describeWith('redis-server', 'a task in a queue', () => {
     expect(app!.logs.join()).toContain('request.db is no plain data');
   });
 
+  it("does not run if the app can't give its credential again", async () => {
+    const credentials = jest.fn().mockResolvedValue({ authorization: `Bearer ${CREDENTIAL}` });
+    const options = { around, auth: { ...AUTH, credentials } };
+    const tasks = bullmqTasks({ ...PATIENT, connection: redis.url, worker: false });
+    const id = await (await start({ ...options, tasks })).start('credential');
+    await app!.close();
+    credentials.mockClear().mockRejectedValueOnce(new Error('The vault is down.'));
+    const ann = await start(queued(options));
+    await eventually(() => expect(credentials).toHaveBeenCalled());
+    expect(await ann.resultOf(id)).toContain('failed on the server');
+    expect(app!.logs.join()).toContain('The vault is down.');
+  });
+
   it("keeps its caller sealed, and asks again for the app's credential", async () => {
     const credentials = () => ({ authorization: `Bearer ${CREDENTIAL}` });
     const options = { around, auth: { ...AUTH, credentials } };

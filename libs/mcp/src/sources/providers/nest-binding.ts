@@ -62,6 +62,8 @@ class NestInvocation implements Invocation, ParameterSources {
   #scope: InvocationScope | undefined;
   #next: object | undefined;
   #guards: CanActivate[] | undefined;
+  /** What `prepare` failed with. The next step throws it, which for a queued task is not `guard`. */
+  #failure: { error: unknown } | undefined;
 
   constructor(
     private readonly binding: NestBinding,
@@ -92,15 +94,14 @@ class NestInvocation implements Invocation, ParameterSources {
       if (credentials) await showCredentials(credentials, this.request);
       this.#guards = await this.#resolveAll<CanActivate>(this.binding.pipeline.guards);
     } catch (error) {
-      // The failure is left for `guard` to throw, through the filters.
-      this.#guards = [{ canActivate: () => Promise.reject(error) }];
+      this.#failure = { error };
     }
   }
 
   async guard(): Promise<void> {
     try {
       const all = this.#guards;
-      if (!all) throw new Error('The guards were not prepared.');
+      if (!all) throw this.#failure?.error ?? new Error('The guards were not prepared.');
       // A stream that merely stays open must not use up its caller's rate limit.
       const { isRecheck, principal } = this.invoker.exchange;
       const asked = isRecheck ? all.filter((one) => !isThrottler(one)) : all;
@@ -122,6 +123,7 @@ class NestInvocation implements Invocation, ParameterSources {
   }
 
   invoke(input: unknown): unknown {
+    if (this.#failure) throw this.#failure.error;
     const { handler, isPlain } = this.binding;
     const { host, methodName, parameters } = handler;
     if (!isPlain || host.wrapper) return this.#invokeEnhanced(input);
@@ -134,6 +136,7 @@ class NestInvocation implements Invocation, ParameterSources {
   }
 
   async callMethod(name: string, args: readonly unknown[]): Promise<unknown> {
+    if (this.#failure) throw this.#failure.error;
     const instance = await this.#resolve(this.binding.handler.host);
     return lastValue(callOn(instance, name, args), this.context);
   }
