@@ -7,7 +7,7 @@ import type { TLSSocket } from 'node:tls';
 import { describeBody } from '../../core/call/failure.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import { asClientFault } from '../providers/response-view.js';
-import { headerLines } from '../providers/shown-credentials.js';
+import { headerLines } from '../providers/app-login.js';
 
 export interface RequestMessage {
   readonly method: string;

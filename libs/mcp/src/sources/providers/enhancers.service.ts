@@ -26,7 +26,7 @@ import {
   type Module,
 } from '../../nest/internals/container.js';
 import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
-import { ReplacedGuards } from './replaced-guards.js';
+import { ReplacedGuards } from './app-login.js';
 
 /** `replaces` is the app's login guard, if this guard stands in for it. */
 export type GuardRef = InstanceRef<CanActivate> & { readonly replaces?: InstanceRef<CanActivate> };

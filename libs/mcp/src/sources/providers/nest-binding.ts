@@ -1,5 +1,5 @@
 import { type CanActivate, type ExecutionContext, ForbiddenException } from '@nestjs/common';
-import { isObservable } from 'rxjs';
+import { fromEvent, isObservable, lastValueFrom, takeUntil } from 'rxjs';
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import { isThenable } from '../../core/protocol/json.js';
@@ -14,14 +14,13 @@ import {
 } from '../../nest/internals/execution.js';
 import { withFields } from '../../nest/internals/overlay.js';
 import { InvocationScope } from '../../nest/internals/request-scope.js';
+import { showCredentials } from './app-login.js';
 import { type Enhancers, isThrottler, type Pipeline } from './enhancers.service.js';
 import { applyFilters } from './filters.js';
 import { Interception } from './interception.js';
-import { lastValue } from './last-value.js';
 import type { HandlerParameter, ParameterSources } from './parameters.js';
 import { pipeInput } from './pipes.js';
 import { asClientFault, ResponseView } from './response-view.js';
-import { showCredentials } from './shown-credentials.js';
 
 /** A method, and how to call it. */
 export interface Handler extends Target {
@@ -248,6 +247,22 @@ class NestInvocation implements Invocation, ParameterSources {
     for (const ref of refs) instances.push(ref.wrapper ? await this.#resolve(ref) : ref.instance);
     return instances;
   }
+}
+
+/** Awaits a handler's result. An Observable gives its last value, and an abort unsubscribes. */
+export async function lastValue(
+  returned: unknown,
+  context: McpContext,
+  ifEmpty?: unknown,
+): Promise<unknown> {
+  const value: unknown = await returned;
+  if (!isObservable(value)) return value;
+  const { signal } = context;
+  signal.throwIfAborted();
+  const untilAbort = value.pipe(takeUntil(fromEvent(signal, 'abort')));
+  const last = await lastValueFrom(untilAbort, { defaultValue: ifEmpty });
+  signal.throwIfAborted();
+  return last;
 }
 
 /** Looks the method up on each call, so that a test's spy on it is used. */

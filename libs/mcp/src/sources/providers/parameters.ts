@@ -1,11 +1,5 @@
 // What each parameter of a handler gets, and what the parameters say of its input.
-import {
-  type ArgumentMetadata,
-  type ExecutionContext,
-  ParseFilePipe,
-  type PipeTransform,
-  type Type,
-} from '@nestjs/common';
+import type { ArgumentMetadata, ExecutionContext, PipeTransform, Type } from '@nestjs/common';
 import { McpContext } from '../../core/call/context.js';
 import { isObject } from '../../core/protocol/json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
@@ -18,7 +12,6 @@ import {
   ROUTE_ARGS_METADATA,
   RouteParamtypes,
 } from '../../nest/internals/metadata.js';
-import { pipeField } from '../../nest/internals/pipes.js';
 
 /** What a parameter's value can come from. */
 export interface ParameterSources {
@@ -185,18 +178,14 @@ function fromNest(
         field ? fieldOf(Reflect.get(request, field), key) : request,
     };
   }
-  // Nest's router fills a route's parameters. A provider's method gets no upload.
-  if (isRoute ? paramtype !== RouteParamtypes.NEXT : pipes.some(allowsNoFile)) {
+  // Nest's router fills a route's parameters.
+  if (isRoute && paramtype !== RouteParamtypes.NEXT) {
     return { ...UNFILLED, kind: 'other', pipes, upload: UPLOADS.get(paramtype) };
   }
   throw new Error(
     `its parameter ${index + 1} takes the HTTP ${RouteParamtypes[paramtype].toLowerCase().replace('_', ' ')}, ` +
       'which a call over MCP does not have.',
   );
-}
-
-function allowsNoFile(pipe: object): boolean {
-  return pipe instanceof ParseFilePipe && pipeField(pipe, 'fileIsRequired') === false;
 }
 
 function fieldOf(value: unknown, name: string | undefined): unknown {

@@ -6,7 +6,7 @@ import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
-import { pipeField } from '../../nest/internals/pipes.js';
+import { pipeField } from '../../nest/internals/changed-internal.js';
 import type { Handler } from '../providers/nest-binding.js';
 import type { Argument } from './argument-collector.js';
 import { documentedMediaTypes, documentedParameters } from './documentation.js';

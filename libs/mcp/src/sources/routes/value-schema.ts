@@ -19,7 +19,7 @@ import type { StandardSchema } from '../../core/schema/schema.js';
 import { makePortable } from '../../core/schema/json-schema/portable.js';
 import { isStandardSchema, standardJson } from '../../core/schema/standard-schema.js';
 import { toJson } from '../../core/schema/output/to-json.js';
-import { pipeField } from '../../nest/internals/pipes.js';
+import { pipeField } from '../../nest/internals/changed-internal.js';
 import type { Handler } from '../providers/nest-binding.js';
 
 export type Parameter = Handler['parameters'][number];
