@@ -42,7 +42,10 @@ export class Union {
         if (branch.mayBe(type)) scores.set(branch, (scores.get(branch) ?? 0) + 1 / holders.size);
       }
     }
-    const ranked = [...scores].sort(([, a], [, b]) => b - a).map(([branch]) => branch);
+    // In a large union, a branch that shares only what nearly all have is not worth a trial.
+    const least = Math.max(...scores.values()) / 100;
+    const likely = [...scores].filter(([, score]) => score >= least);
+    const ranked = likely.sort(([, a], [, b]) => b - a).map(([branch]) => branch);
     const overlapping = ranked.filter((branch) => !areDisjoint([node, branch], type));
     return (overlapping.length > 0 ? overlapping : ranked).slice(0, MAX_CANDIDATES);
   }
