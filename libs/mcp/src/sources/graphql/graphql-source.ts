@@ -30,7 +30,6 @@ import {
   descriptionOf,
   operationFor,
   operationsIn,
-  rootFieldsIn,
   type ToolOperation,
   Unsupported,
   validated,
@@ -128,7 +127,7 @@ export class GraphqlSource implements EntrySource {
     choice?: BoundOperation['choice'],
   ): Promise<BoundEntry> {
     const kind = operation.definition.operation;
-    const served = rootFieldsIn(operation).map(({ name }) => resolvers.get(`${kind} ${name}`));
+    const served = operation.rootFields.map(({ name }) => resolvers.get(`${kind} ${name}`));
     const [only] = served.length === 1 ? served : [];
     const hasResolvers = served.length > 0 && served.every(Boolean);
     const bound = { app: this.app, path, operation, errorTypes, choice, hasResolvers };

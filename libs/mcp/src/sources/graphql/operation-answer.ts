@@ -7,7 +7,7 @@ import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { WrittenJson } from '../../core/schema/schema.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
-import { rootFieldsIn, type ToolOperation } from './operations.js';
+import type { ToolOperation } from './operations.js';
 
 /** One of an answer's errors, as a model may read it. */
 interface ShownError {
@@ -92,7 +92,7 @@ export class OperationAnswer {
         : (this.answer.exception() ??
           new Error(`The endpoint answered with ${status}, and no data.`));
     // A later mutation of the same operation may have run, whatever came of the first.
-    const isSingle = rootFieldsIn(this.bound.operation).length === 1;
+    const isSingle = this.bound.operation.rootFields.length === 1;
     if (!this.#isMutation || (isSingle && !hasReturned)) throw cause;
     // An error below the root field says that its resolver has done its work.
     if (isSingle && shown.some(({ path = [] }) => path.length > 1))

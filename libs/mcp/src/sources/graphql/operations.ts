@@ -1,12 +1,17 @@
 import {
+  type ASTNode,
   type DefinitionNode,
   type DocumentNode,
   type FieldNode,
   getNamedType,
+  getNullableType,
   getOperationAST,
+  type GraphQLArgument,
   type GraphQLField,
+  type GraphQLInputField,
   type GraphQLSchema,
   isAbstractType,
+  isInputObjectType,
   isRequiredArgument,
   Kind,
   type OperationDefinitionNode,
@@ -17,10 +22,9 @@ import {
   TokenKind,
   TypeInfo,
   validate,
+  type ValueNode,
   visit,
   visitWithTypeInfo,
-  getNullableType,
-  type ASTNode,
 } from 'graphql';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
 import type { RootField } from '../../nest/internals/graphql.js';
@@ -31,6 +35,23 @@ import { defaultSelection } from './selection.js';
 export interface ToolOperation {
   readonly schema: GraphQLSchema;
   readonly definition: OperationDefinitionNode;
+  /** The root fields that it selects, without `__typename`. */
+  readonly rootFields: readonly GraphQLField<unknown, unknown>[];
+  readonly selected: readonly Selected[];
+  /** The arguments and input fields that each variable is given to. */
+  readonly uses: ReadonlyMap<string, readonly InputValue[]>;
+}
+
+export type InputValue = GraphQLArgument | GraphQLInputField;
+
+/** A field in a selection, whichever fragment it is in. */
+export interface Selected {
+  readonly key: string;
+  /** `__typename` has none. */
+  readonly field: GraphQLField<unknown, unknown> | undefined;
+  /** It is in every value of its object. */
+  readonly isSure: boolean;
+  readonly below: readonly Selected[];
 }
 
 /** What is valid GraphQL, and still can't be a tool. */
@@ -106,51 +127,65 @@ export function validated(schema: GraphQLSchema, document: DocumentNode): ToolOp
   const operation = getOperationAST(document);
   const kind = operation?.operation;
   if (kind === 'subscription') throw new Unsupported(NO_SUBSCRIPTION);
-  if (!operation || !schema.getRootType(operation.operation)) {
-    throw new Error(`the schema has no ${kind}.`);
-  }
+  const root = kind && schema.getRootType(kind);
+  if (!operation || !root) throw new Error(`the schema has no ${kind}.`);
   const mistakes = validate(schema, document);
   if (mistakes.length > 0) throw new Error(mistakes.map(({ message }) => message).join(' '));
   const fragments = document.definitions.filter((each) => each.kind === Kind.FRAGMENT_DEFINITION);
-  const inlined = visit(operation, {
-    FragmentSpread: ({ name, directives }) => {
-      const { typeCondition, selectionSet } =
-        fragments.find((each) => each.name.value === name.value) ?? {};
-      return { kind: Kind.INLINE_FRAGMENT, typeCondition, directives, selectionSet };
-    },
-  });
-  // A model, and `errorTypes`, must be able to tell the members of a union apart.
   const types = new TypeInfo(schema);
+  const uses = new Map<string, InputValue[]>();
+  const noteUse = (value: ValueNode, target: InputValue | null | undefined): void => {
+    if (value.kind !== Kind.VARIABLE || !target) return;
+    uses.set(value.name.value, [...(uses.get(value.name.value) ?? []), target]);
+  };
+  // A model, and `errorTypes`, must be able to tell the members of a union apart.
   const withTypename = ({ selectionSet: set, ...field }: FieldNode): FieldNode | undefined => {
     if (!set || !isAbstractType(getNamedType(types.getType() ?? undefined))) return undefined;
     if (set.selections.some((each) => print(each) === '__typename')) return undefined;
     return { ...field, selectionSet: { ...set, selections: [TYPENAME, ...set.selections] } };
   };
-  const definition = visit(inlined, visitWithTypeInfo(types, { Field: { leave: withTypename } }));
-  return { schema, definition };
+  const visitor = visitWithTypeInfo(types, {
+    FragmentSpread({ name, directives }) {
+      const fragment = fragments.find((each) => each.name.value === name.value);
+      return { ...fragment, kind: Kind.INLINE_FRAGMENT, directives };
+    },
+    Field: { leave: withTypename },
+    Argument: ({ value }) => noteUse(value, types.getArgument()),
+    ObjectField({ name, value }) {
+      const parent = getNamedType(types.getParentInputType() ?? undefined);
+      if (isInputObjectType(parent)) noteUse(value, parent.getFields()[name.value]);
+    },
+  });
+  const definition = visit(operation, visitor);
+  const selected = selectedIn(schema, root.name, definition.selectionSet, true);
+  const rootFields = selected.flatMap(({ field }) => field ?? []);
+  return { schema, definition, rootFields, selected, uses };
 }
 
-export function rootFieldsIn({
-  schema,
-  definition,
-}: ToolOperation): GraphQLField<unknown, unknown>[] {
-  const fields = schema.getRootType(definition.operation)?.getFields() ?? {};
-  const walk = ({ selections }: SelectionSetNode): GraphQLField<unknown, unknown>[] =>
-    selections.flatMap((each) =>
-      each.kind === Kind.INLINE_FRAGMENT
-        ? walk(each.selectionSet)
-        : (fields[each.name.value] ?? []),
-    );
-  return walk(definition.selectionSet);
+function selectedIn(
+  schema: GraphQLSchema,
+  parent: string,
+  set: SelectionSetNode | undefined,
+  isSetSure: boolean,
+): Selected[] {
+  return (set?.selections ?? []).flatMap((node): Selected | Selected[] => {
+    const isSure = isSetSure && !node.directives?.length;
+    if (node.kind === Kind.FRAGMENT_SPREAD) return [];
+    if (node.kind === Kind.INLINE_FRAGMENT) {
+      const on = node.typeCondition?.name.value ?? parent;
+      return selectedIn(schema, on, node.selectionSet, isSure && on === parent);
+    }
+    const field: Selected['field'] = Object(schema.getType(parent)).getFields?.()[node.name.value];
+    const below =
+      field && selectedIn(schema, getNamedType(field.type).name, node.selectionSet, isSure);
+    return { key: (node.alias ?? node.name).value, field, isSure, below: below ?? [] };
+  });
 }
 
 /** What an operation says of itself, or else what the schema says of its only field. */
-export function descriptionOf(operation: ToolOperation): string | undefined {
-  const [field, second] = rootFieldsIn(operation);
-  return (
-    descriptionOrComment(operation.definition) ??
-    (second ? undefined : (field?.description ?? undefined))
-  );
+export function descriptionOf({ definition, rootFields }: ToolOperation): string | undefined {
+  const [only] = rootFields.length === 1 ? rootFields : [];
+  return descriptionOrComment(definition) ?? only?.description ?? undefined;
 }
 
 /** A node's description, or the lines of comment right above it. */

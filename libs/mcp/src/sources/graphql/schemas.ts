@@ -1,16 +1,10 @@
 import {
-  assertCompositeType,
   assertInputType,
   astFromValue,
   getNamedType,
   getNullableType,
-  type GraphQLArgument,
-  type GraphQLCompositeType,
-  type GraphQLInputField,
   type GraphQLInputObjectType,
-  type GraphQLInputType,
   type GraphQLLeafType,
-  type GraphQLOutputType,
   type GraphQLType,
   isEnumType,
   isInputObjectType,
@@ -18,15 +12,9 @@ import {
   isListType,
   isNonNullType,
   isRequiredInputField,
-  isUnionType,
-  Kind,
-  type SelectionSetNode,
   typeFromAST,
-  TypeInfo,
   type ValueNode,
   valueFromASTUntyped,
-  visit,
-  visitWithTypeInfo,
 } from 'graphql';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import {
@@ -35,12 +23,16 @@ import {
   fieldPathsOf,
 } from '../../core/schema/json-schema/selection.js';
 import { memoize } from '../../core/schema/memoize.js';
-import { type ToolOperation, Unsupported, descriptionOrComment } from './operations.js';
+import {
+  descriptionOrComment,
+  type InputValue,
+  type Selected,
+  type ToolOperation,
+  Unsupported,
+} from './operations.js';
 
 /** The names that a model may give as `fields`, each with its path from the operation's root. */
 export type FieldChoice = ReadonlyMap<string, FieldPath>;
-
-type InputValue = GraphQLArgument | GraphQLInputField;
 
 const BUILT_IN = new Map([
   ['String', 'string'],
@@ -75,15 +67,15 @@ const ERRORS = {
 export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): JsonObject {
   const $defs: JsonObject = {};
   const objectSchema = (type: GraphQLInputObjectType): JsonObject => {
-    const fields = Object.values(type.getFields());
-    const schemaOf = (field: GraphQLInputField): JsonObject => ({
-      ...typeSchema(field.type, reference, type.isOneOf),
-      ...annotationsOf(field),
+    const members = Object.values(type.getFields()).map((field): Member => {
+      const schema = {
+        ...typeSchema(field.type, reference, type.isOneOf),
+        ...annotationsOf(field),
+      };
+      return [field.name, schema, isRequiredInputField(field)];
     });
     return {
-      ...objectOf(
-        fields.map((field) => [field.name, schemaOf(field), isRequiredInputField(field)]),
-      ),
+      ...objectOf(members),
       ...described(type.description),
       additionalProperties: false,
       ...(type.isOneOf && { minProperties: 1, maxProperties: 1 }),
@@ -102,11 +94,10 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
   const inline = (type: GraphQLType): JsonObject =>
     isInputObjectType(type) ? objectSchema(type) : isLeafType(type) ? leafInput(type) : {};
 
-  const uses = variableUses(operation);
   const members = (operation.definition.variableDefinitions ?? []).map((node): Member => {
     const { value: name } = node.variable.name;
-    const type: GraphQLInputType = assertInputType(typeFromAST(operation.schema, node.type));
-    const used = uses.get(name) ?? [];
+    const type = assertInputType(typeFromAST(operation.schema, node.type));
+    const used = operation.uses.get(name) ?? [];
     const refusesNull = used.some((each) => isNonNullType(each.type));
     const schema = {
       ...typeSchema(type, inline, refusesNull),
@@ -126,7 +117,7 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
 
 /** The schema of `{ data, errors }`. With a `choice`, a call may leave any field out. */
 export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): JsonObject {
-  const data = dataSchema(operation);
+  const data = dataSchema(operation.selected);
   return objectOf([
     ['data', choice ? admittingSelections(data) : data, true],
     ['errors', ERRORS, false],
@@ -135,60 +126,28 @@ export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): 
 
 /** What a model can choose from the result of an operation with one field, if anything. */
 export function fieldChoiceOf(operation: ToolOperation): FieldChoice | undefined {
-  const [[key, result] = []] = Object.entries(Object(dataSchema(operation).properties));
-  if (!key || !isObject(result) || variableUses(operation).has('fields')) return undefined;
+  const [[key, result] = []] = Object.entries(Object(dataSchema(operation.selected).properties));
+  if (!key || !isObject(result) || operation.uses.has('fields')) return undefined;
   const paths = [...fieldPathsOf(result)].filter(([, path]) => path.at(-1) !== '__typename');
   if (paths.length === 0) return undefined;
   return new Map(paths.map(([name, path]) => [name, [key, ...path]]));
 }
 
-/** A selection set. `isSure` says that its fields are in every value of their object. */
-interface Selected {
-  readonly parent: GraphQLCompositeType;
-  readonly set: SelectionSetNode;
-  readonly isSure: boolean;
-}
-
 /** The members of a union share one object, since GraphQL gives a name one shape in all of them. */
-function dataSchema({ schema, definition }: ToolOperation): JsonObject {
-  const selectedSchema = (all: Selected[]): JsonObject => {
-    type Found = { type?: GraphQLOutputType; words?: string | null; below: Selected[] };
-    const fields = new Map<string, Found>();
-    const sure = new Set<string>();
-    for (const { parent, set, isSure: isSetSure } of all) {
-      for (const node of set.selections) {
-        const isSure = isSetSure && !node.directives?.length;
-        if (node.kind === Kind.INLINE_FRAGMENT) {
-          const on = node.typeCondition ? typeFromAST(schema, node.typeCondition) : parent;
-          const inner = { set: node.selectionSet, isSure: isSure && on === parent };
-          all.push({ parent: assertCompositeType(on), ...inner });
-        } else if (node.kind === Kind.FIELD) {
-          const key = (node.alias ?? node.name).value;
-          const field = isUnionType(parent) ? undefined : parent.getFields()[node.name.value];
-          const found = fields.get(key) ?? {
-            type: field?.type,
-            words: field?.description,
-            below: [],
-          };
-          fields.set(key, found);
-          if (isSure) sure.add(key);
-          if (!field || !node.selectionSet) continue;
-          const held = assertCompositeType(getNamedType(field.type));
-          found.below.push({ parent: held, set: node.selectionSet, isSure });
-        }
-      }
-    }
-    return objectOf(
-      [...fields].map(([key, { type, words, below }]) => {
-        const named = (each: GraphQLType): JsonObject =>
-          isLeafType(each) ? leafOutput(each) : selectedSchema(below);
-        const own = type ? typeSchema(type, named) : key === '__typename' && { type: 'string' };
-        return [key, { ...own, ...described(words) }, sure.has(key)];
-      }),
-    );
-  };
-  const parent = assertCompositeType(schema.getRootType(definition.operation));
-  return selectedSchema([{ parent, set: definition.selectionSet, isSure: true }]);
+function dataSchema(selected: readonly Selected[]): JsonObject {
+  const members = [...new Set(selected.map(({ key }) => key))].map((key): Member => {
+    const namesakes = selected.filter((each) => each.key === key);
+    const field = namesakes[0]?.field;
+    const named = (type: GraphQLType): JsonObject =>
+      isLeafType(type) ? leafOutput(type) : dataSchema(namesakes.flatMap(({ below }) => below));
+    const own = field ? typeSchema(field.type, named) : key === '__typename' && { type: 'string' };
+    return [
+      key,
+      { ...own, ...described(field?.description) },
+      namesakes.some(({ isSure }) => isSure),
+    ];
+  });
+  return objectOf(members);
 }
 
 /** Puts a type's lists and nulls around the schema that `named` gives for what is inside them. */
@@ -249,25 +208,6 @@ function leafOutput(type: GraphQLLeafType): JsonObject {
   }
   const names = type.getValues().map(({ name }) => name);
   return { type: 'string', ...(names.length <= MAX_OUTPUT_ENUM && { enum: names }) };
-}
-
-/** The arguments and input fields that each variable is given to. */
-function variableUses({ schema, definition }: ToolOperation): Map<string, InputValue[]> {
-  const uses = new Map<string, InputValue[]>();
-  const types = new TypeInfo(schema);
-  const note = (value: ValueNode, target: InputValue | null | undefined): void => {
-    if (value.kind !== Kind.VARIABLE || !target) return;
-    uses.set(value.name.value, [...(uses.get(value.name.value) ?? []), target]);
-  };
-  const visitor = visitWithTypeInfo(types, {
-    Argument: ({ value }) => note(value, types.getArgument()),
-    ObjectField: ({ name, value }) => {
-      const parent = getNamedType(types.getParentInputType() ?? undefined);
-      if (isInputObjectType(parent)) note(value, parent.getFields()[name.value]);
-    },
-  });
-  visit(definition, visitor);
-  return uses;
 }
 
 function annotationsOf(value: InputValue): JsonObject {
