@@ -1,12 +1,18 @@
 const SWEEP_INTERVAL_MS = 1000;
 
+interface Member {
+  readonly size: number;
+  readonly expiresAt: number;
+  readonly value: string | undefined;
+}
+
 interface ExpiringSet {
   /** The member that was set last comes last. */
-  readonly members: Map<string, { readonly size: number; readonly expiresAt: number }>;
+  readonly members: Map<string, Member>;
   total: number;
 }
 
-/** Named sets whose members have a size and expire. It has no timers: each use sweeps. */
+/** Named sets whose members have a size, may hold a text, and expire. It has no timers: `total` sweeps. */
 export class ExpiringSets {
   readonly #sets = new Map<string, ExpiringSet>();
   #nextSweep = 0;
@@ -27,18 +33,23 @@ export class ExpiringSets {
 
   members(name: string): string[] {
     const all = this.total(name) > 0 ? this.#sets.get(name)?.members.keys() : undefined;
-    return [...(all ?? [])].filter((member) => this.timeLeft(name, member) > 0);
+    return [...(all ?? [])].filter((member) => this.get(name, member));
+  }
+
+  get(name: string, member: string): Member | undefined {
+    const found = this.#sets.get(name)?.members.get(member);
+    return found && found.expiresAt > Date.now() ? found : undefined;
   }
 
   timeLeft(name: string, member: string): number {
-    return (this.#sets.get(name)?.members.get(member)?.expiresAt ?? 0) - Date.now();
+    return (this.get(name, member)?.expiresAt ?? 0) - Date.now();
   }
 
-  set(name: string, member: string, size: number, ttlMs: number): void {
+  set(name: string, member: string, size: number, ttlMs: number, value?: string): void {
     this.delete(name, member);
     if (size === 0) return;
     const set: ExpiringSet = this.#sets.get(name) ?? { members: new Map(), total: 0 };
-    set.members.set(member, { size, expiresAt: Date.now() + ttlMs });
+    set.members.set(member, { size, expiresAt: Date.now() + ttlMs, value });
     set.total += size;
     this.#sets.set(name, set);
   }

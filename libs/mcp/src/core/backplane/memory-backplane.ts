@@ -1,40 +1,32 @@
-import { Tally } from '../limits/quota.js';
+import { SetMap } from '../call/set-map.js';
 import type { McpBackplane } from './backplane.js';
 import { ExpiringSets } from './expiring-sets.js';
 import { PART_KIND } from './store.js';
 
 /** What a map entry costs beyond its text. */
 const OVERHEAD_BYTES = 128;
-const SWEEP_INTERVAL_MS = 1000;
-
-interface Item {
-  readonly value: string;
-  readonly bytes: number;
-  readonly expiresAt: number;
-}
 
 /** The backplane of a single process. It has no timers: writes sweep out what has expired. */
 export class MemoryBackplane implements McpBackplane {
   readonly shared = false;
-  readonly #subscribers = new Map<string, ((message: string) => void)[]>();
-  readonly #items = new Map<string, Item>();
+  #subscribers = new SetMap<string, (message: string) => void>();
+  /** A set for each kind of key. */
+  readonly #keys = new ExpiringSets();
   readonly #counters = new ExpiringSets();
-  readonly #bytesByKind = new Tally();
-  #nextSweep = 0;
 
   /** A key's kind is its text up to the first colon. One full kind leaves the others alone. */
   constructor(private readonly maxBytesPerKind: number) {}
 
   async publish(topic: string, message: string): Promise<void> {
-    for (const subscriber of this.#subscribers.get(topic) ?? []) subscriber(message);
+    for (const subscriber of this.#subscribers.of(topic)) subscriber(message);
   }
 
   async subscribe(topic: string, onMessage: (message: string) => void): Promise<void> {
-    this.#subscribers.set(topic, [...(this.#subscribers.get(topic) ?? []), onMessage]);
+    this.#subscribers.add(topic, onMessage);
   }
 
   async get(key: string): Promise<string | undefined> {
-    return this.#read(key);
+    return this.#keys.get(kindOf(key), key)?.value;
   }
 
   async set(key: string, value: string, ttlMs: number): Promise<void> {
@@ -47,18 +39,18 @@ export class MemoryBackplane implements McpBackplane {
     value: string,
     ttlMs: number,
   ): Promise<boolean> {
-    if (this.#read(key) !== expected) return false;
+    if (this.#keys.get(kindOf(key), key)?.value !== expected) return false;
     this.#write(key, value, ttlMs);
     return true;
   }
 
   async delete(key: string): Promise<void> {
-    this.#remove(key);
+    this.#keys.delete(kindOf(key), key);
   }
 
   async acquireSlot(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
     const counters = this.#counters;
-    if (counters.total(pool) >= size && counters.timeLeft(pool, member) <= 0) return false;
+    if (counters.total(pool) >= size && !counters.get(pool, member)) return false;
     counters.set(pool, member, 1, ttlMs);
     return true;
   }
@@ -77,45 +69,21 @@ export class MemoryBackplane implements McpBackplane {
   }
 
   async close(): Promise<void> {
-    this.#subscribers.clear();
-  }
-
-  #read(key: string): string | undefined {
-    const item = this.#items.get(key);
-    return item && item.expiresAt > Date.now() ? item.value : undefined;
+    this.#subscribers = new SetMap();
   }
 
   #write(key: string, value: string, ttlMs: number): void {
-    this.#sweep();
-    const old = this.#items.get(key);
-    const bytes = sizeOf(key, value);
-    const growth = bytes - (old?.bytes ?? 0);
     const kind = kindOf(key);
-    const isFull = growth > 0 && this.#bytesByKind.of(kind) + growth > this.maxBytesPerKind;
-    if (isFull && kind !== PART_KIND) {
+    const bytes = key.length + Buffer.byteLength(value) + OVERHEAD_BYTES;
+    const growth = bytes - (this.#keys.get(kind, key)?.size ?? 0);
+    const isFull = this.#keys.total(kind) + growth > this.maxBytesPerKind;
+    if (isFull && growth > 0 && kind !== PART_KIND) {
       throw new Error(`The in-process store of "${kind}" is full (limits.heldBytes).`);
     }
-    this.#bytesByKind.add(kind, growth);
-    this.#items.set(key, { value, bytes, expiresAt: Date.now() + ttlMs });
-  }
-
-  #remove(key: string): void {
-    const item = this.#items.get(key);
-    if (item && this.#items.delete(key)) this.#bytesByKind.add(kindOf(key), -item.bytes);
-  }
-
-  #sweep(): void {
-    const now = Date.now();
-    if (now < this.#nextSweep) return;
-    this.#nextSweep = now + SWEEP_INTERVAL_MS;
-    for (const [key, { expiresAt }] of this.#items) if (expiresAt <= now) this.#remove(key);
+    this.#keys.set(kind, key, bytes, ttlMs, value);
   }
 }
 
 function kindOf(key: string): string {
   return key.slice(0, Math.max(key.indexOf(':'), 0));
-}
-
-function sizeOf(key: string, value: string): number {
-  return key.length + Buffer.byteLength(value) + OVERHEAD_BYTES;
 }

@@ -5,26 +5,25 @@ import type { Entry } from './entry.js';
 
 /** Descriptions in JSON that follow each other in a list. */
 export class Listing {
+  /** The pages of a list that has nothing else, by their offset. */
+  readonly pages = new Map<number, string>();
   #joined: string | undefined;
 
   constructor(readonly descriptions: readonly string[]) {}
 
-  /** One string is read much faster than many that lie scattered among other tenants' tools. */
-  get joined(): string {
-    return (this.#joined ??= this.descriptions.join(','));
+  /** The descriptions in a range, which may reach beyond either end, with commas between them. */
+  join(start: number, end: number): string {
+    const { descriptions } = this;
+    // One string is read much faster than many that lie scattered among other tenants' tools.
+    if (start <= 0 && end >= descriptions.length) return (this.#joined ??= descriptions.join(','));
+    return descriptions.slice(Math.max(start, 0), Math.max(end, 0)).join(',');
   }
 }
 
-/** A client's choices shape the keys, so caches are bounded. `max` would allocate every slot. */
-const EDITIONS = { maxSize: 64, sizeCalculation: () => 1 };
+/** A client's choices shape the keys of variants, so their caches are bounded. */
+const MAX_VARIANTS = 64;
 
 let revisions = 0;
-
-interface Cache<T> {
-  get(key: string): T | undefined;
-  set(key: string, value: T): unknown;
-  clear(): void;
-}
 
 /** One way to present a list. Requests with the same key share a cache; no key means no cache. */
 export interface ListVariant<E> {
@@ -36,37 +35,29 @@ export interface ListVariant<E> {
   sees(entry: E): boolean;
 }
 
-/** An entry with its description in JSON. */
-interface Item<E> {
-  readonly entry: E;
-  readonly json: string;
-}
-
 /** The entries of one list, in the order of their adding. Serializes them once for each change. */
 export class EntryList<E extends Entry> {
+  /** Names this list as it is. No other list has the same, and each change gives a new one. */
+  revision = ++revisions;
   readonly #entries = new Map<string, E>();
   readonly #aliases = new Map<string, E>();
-  readonly #items: Cache<readonly Item<E>[]> = new LRUCache(EDITIONS);
-  readonly #pages: Cache<Map<number, string>> = new LRUCache(EDITIONS);
   readonly #subsets = new Map<unknown, readonly E[]>();
+  readonly #descriptions = cacheOf<readonly string[]>(MAX_VARIANTS);
+  readonly #listings: LRUCache<string, Listing>;
   #toolsets: Map<string, E[]> | undefined;
-  /** Only the last is kept, since there may be a list for each of many tenants. */
-  #last: { readonly key: string; readonly listing: Listing } | undefined;
-  #revision = ++revisions;
 
+  /** `maxListings` is small where there is a list for each of many tenants. */
   constructor(
     /** The result's field that holds the list. */
     private readonly field: string,
-    private readonly pageSize: number,
-  ) {}
+    readonly pageSize: number,
+    maxListings = MAX_VARIANTS,
+  ) {
+    this.#listings = cacheOf(maxListings);
+  }
 
   get size(): number {
     return this.#entries.size;
-  }
-
-  /** Names this list as it is. No other list has the same, and each change gives a new one. */
-  get revision(): number {
-    return this.#revision;
   }
 
   /** Finds any entry, by its key or an alias. A method finds through its request's view instead. */
@@ -74,15 +65,13 @@ export class EntryList<E extends Entry> {
     return this.#entries.get(key) ?? this.#aliases.get(key);
   }
 
-  values(): Iterable<E> {
-    return this.#entries.values();
+  values(): E[] {
+    return [...this.#entries.values()];
   }
 
   /** The entries that pass `test`. Remembered until the next change, so `test` must be a constant. */
   where(test: (entry: E) => unknown): readonly E[] {
-    let entries = this.#subsets.get(test);
-    if (!entries) this.#subsets.set(test, (entries = [...this.values()].filter(test)));
-    return entries;
+    return cached(this.#subsets, test, () => this.values().filter(test));
   }
 
   has(test: (entry: E) => unknown): boolean {
@@ -93,12 +82,7 @@ export class EntryList<E extends Entry> {
   get toolsets(): ReadonlyMap<string, readonly E[]> {
     if (this.#toolsets) return this.#toolsets;
     const toolsets = new Map<string, E[]>();
-    for (const entry of this.values()) {
-      if (entry.toolset === undefined) continue;
-      const members = toolsets.get(entry.toolset) ?? [];
-      members.push(entry);
-      toolsets.set(entry.toolset, members);
-    }
+    for (const entry of this.values()) cached(toolsets, entry.toolset, () => []).push(entry);
     return (this.#toolsets = toolsets);
   }
 
@@ -130,65 +114,58 @@ export class EntryList<E extends Entry> {
     };
   }
 
-  /** The JSON of a list result. The `extra` listings follow the entries' own. */
-  page(offset: number, variant: ListVariant<E>, extra: readonly Listing[]): string {
-    const build = (): string => this.pageOf([this.listing(variant), ...extra], offset);
-    // Only pages that a cursor of ours leads to are kept, so that no client can fill the cache.
-    const isOurs = offset % this.pageSize === 0 && offset <= this.size;
-    if (!isOurs || extra.length > 0) return build();
-    const pages = cached(this.#pages, variant.pageKey, () => new Map<number, string>());
-    const page = pages.get(offset) ?? build();
-    pages.set(offset, page);
-    return page;
-  }
-
   /** The entries that the variant shows. */
   listing(variant: ListVariant<E>): Listing {
-    const { pageKey: key } = variant;
-    if (this.#last && this.#last.key === key) return this.#last.listing;
-    const items = cached(this.#items, variant.descriptionKey, () =>
-      [...this.values()].map((entry) => ({ entry, json: JSON.stringify(variant.describe(entry)) })),
-    );
-    const shown = items.filter(({ entry }) => variant.sees(entry));
-    const listing = new Listing(shown.map(({ json }) => json));
-    if (key !== undefined) this.#last = { key, listing };
-    return listing;
+    return cached<string, Listing>(this.#listings, variant.pageKey, () => {
+      const entries = this.values();
+      const all = cached<string, readonly string[]>(
+        this.#descriptions,
+        variant.descriptionKey,
+        () => entries.map((entry) => JSON.stringify(variant.describe(entry))),
+      );
+      return new Listing(all.filter((_json, at) => entries[at] && variant.sees(entries[at])));
+    });
   }
 
-  /** The JSON of a result in this list's form that holds a page of any descriptions. */
-  pageOf(listings: readonly Listing[], offset: number): string {
-    return pageOf(this.field, listings, offset, this.pageSize);
+  /** The JSON of a list result, with a page of the listings. Its cursor ends in `cursorSuffix`. */
+  pageOf(listings: readonly Listing[], offset: number, cursorSuffix = ''): string {
+    const end = offset + this.pageSize;
+    const build = (): string => {
+      const parts: string[] = [];
+      let passed = 0;
+      for (const listing of listings) {
+        const part = listing.join(offset - passed, end - passed);
+        if (part !== '') parts.push(part);
+        passed += listing.descriptions.length;
+      }
+      const next = end < passed ? `,"nextCursor":"${cursorAt(end)}${cursorSuffix}"` : '';
+      return `{"${this.field}":[${parts.join(',')}]${next}}`;
+    };
+    // Only pages that a cursor of ours leads to are kept, so that no client can fill the cache.
+    const isOurs = offset % this.pageSize === 0 && offset <= this.size;
+    const only = listings.length === 1 && listings[0];
+    return only && isOurs ? cached(only.pages, offset, build) : build();
   }
 
   #forget(): void {
-    this.#items.clear();
-    this.#pages.clear();
-    this.#subsets.clear();
-    this.#toolsets = this.#last = undefined;
-    this.#revision = ++revisions;
+    for (const cache of [this.#subsets, this.#descriptions, this.#listings]) cache.clear();
+    this.#toolsets = undefined;
+    this.revision = ++revisions;
   }
 }
 
-function cached<T extends object>(cache: Cache<T>, key: string | undefined, make: () => T): T {
-  if (key === undefined) return make();
-  const value = cache.get(key) ?? make();
-  cache.set(key, value);
-  return value;
+/** With `max` in place of `maxSize`, every slot would be allocated at once. */
+function cacheOf<Value extends object>(maxSize: number): LRUCache<string, Value> {
+  return new LRUCache({ maxSize, sizeCalculation: () => 1 });
 }
 
-/** The JSON of a list result, whose `field` holds up to `size` of the listings' descriptions. */
-export function pageOf(
-  field: string,
-  listings: readonly Listing[],
-  offset: number,
-  size: number,
-): string {
-  const end = offset + size;
-  const total = listings.reduce((sum, { descriptions }) => sum + descriptions.length, 0);
-  const parts =
-    offset === 0 && total <= end
-      ? listings.map(({ joined }) => joined).filter((joined) => joined !== '')
-      : listings.flatMap(({ descriptions }) => descriptions).slice(offset, end);
-  const next = end < total ? `,"nextCursor":"${cursorAt(end)}"` : '';
-  return `{"${field}":[${parts.join(',')}]${next}}`;
+function cached<Key, Value>(
+  cache: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key | undefined,
+  make: () => Value,
+): Value {
+  if (key === undefined) return make();
+  let value = cache.get(key);
+  if (value === undefined) cache.set(key, (value = make()));
+  return value;
 }

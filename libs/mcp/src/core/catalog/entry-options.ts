@@ -1,8 +1,25 @@
 import type { McpContext } from '../call/context.js';
 import type { McpAnnotations, McpIcon, McpResourceInfo } from '../protocol/content.js';
-import type { JsonObject, MaybePromise } from '../protocol/json.js';
+import { ANNOTATION_RULES, ICONS_RULE } from '../protocol/content-rules.js';
+import { isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
 import type { McpPrincipal } from '../protocol/principal.js';
+import * as is from '../protocol/rules.js';
 import type { McpSchema } from '../schema/schema.js';
+
+const schema = is.rule(
+  'a DTO class, a Standard Schema or a JSON Schema',
+  (value) => typeof value === 'function' || (typeof value === 'object' && value !== null),
+);
+const functionOrMethod = is.either(is.callback, is.rule("a method's name", is.name.test));
+
+/** The name by which a client picks every toolset. */
+export const ALL_TOOLSETS = 'all';
+
+/** A client writes these names into a URL or a header, with commas between them. */
+export const TOOLSET_RULE = is.rule(
+  'a name of letters, digits, "_", "." and "-", other than "all"',
+  (value) => typeof value === 'string' && /^[\w.-]+$/.test(value) && value !== ALL_TOOLSETS,
+);
 
 /** How long, and by whom, a modern client's cache may keep a result. */
 export interface McpCacheOptions {
@@ -14,6 +31,11 @@ export interface McpCacheOptions {
    */
   scope?: 'public' | 'private';
 }
+
+export const CACHE_RULE = is.shape<McpCacheOptions>({
+  ttlMs: is.integerFrom(0),
+  scope: is.oneOf('public', 'private'),
+});
 
 /** What tools, resources and prompts have in common. */
 export interface McpEntryOptions {
@@ -37,6 +59,19 @@ export interface McpEntryOptions {
   /** Published as `_meta`. */
   meta?: JsonObject;
 }
+
+export const ENTRY_RULES: is.OptionRules<McpEntryOptions> = {
+  name: is.required(is.name),
+  title: is.text,
+  description: is.text,
+  input: schema,
+  scopes: is.scopes,
+  visible: is.callback,
+  toolset: TOOLSET_RULE,
+  timeoutMs: is.integerFrom(1),
+  icons: ICONS_RULE,
+  meta: is.object,
+};
 
 /** Hints on what a tool does to the world. */
 export interface McpToolAnnotations {
@@ -80,6 +115,27 @@ export interface ToolOptions extends McpEntryOptions {
   args?: Readonly<Record<string, false | McpArgumentOptions>>;
 }
 
+export const TOOL_RULES: is.OptionRules<ToolOptions> = {
+  ...ENTRY_RULES,
+  output: schema,
+  aliases: is.listOf(is.name),
+  maxResultChars: is.integerFrom(1),
+  fields: is.flag,
+  args: is.recordOf(
+    is.rule(
+      'false, or an object whose "name" is a string',
+      (value) => value === false || (isObject(value) && is.name.test(value.name ?? 'own')),
+    ),
+  ),
+  annotations: is.shape<McpToolAnnotations>({
+    title: is.text,
+    readOnlyHint: is.flag,
+    destructiveHint: is.flag,
+    idempotentHint: is.flag,
+    openWorldHint: is.flag,
+  }),
+};
+
 /** Suggests values for an argument from what was typed so far. At most 100 are sent. */
 export type McpCompleter = (
   value: string,
@@ -107,11 +163,31 @@ export interface ResourceOptions extends McpEntryOptions {
   list?: McpLister | string;
 }
 
+export const RESOURCE_RULES: is.OptionRules<ResourceOptions> = {
+  ...ENTRY_RULES,
+  uri: is.required(
+    is.rule(
+      'a URI with a scheme, such as orders://{id}',
+      (value) => typeof value === 'string' && /^([a-z][a-z\d+.-]*:|\{)/i.test(value),
+    ),
+  ),
+  mimeType: is.name,
+  annotations: is.shape(ANNOTATION_RULES),
+  cache: CACHE_RULE,
+  complete: is.recordOf(functionOrMethod),
+  list: functionOrMethod,
+};
+
 /** Options of `@McpPrompt` and `addPrompt`. */
 export interface McpPromptOptions extends McpEntryOptions {
   /** For each argument, a function or the name of a method of the same provider. */
   complete?: Readonly<Record<string, McpCompleter | string>>;
 }
+
+export const PROMPT_RULES: is.OptionRules<McpPromptOptions> = {
+  ...ENTRY_RULES,
+  complete: is.recordOf(functionOrMethod),
+};
 
 /** An entry as it was declared, with its name settled. */
 export type Declaration =

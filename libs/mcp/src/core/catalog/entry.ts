@@ -1,8 +1,11 @@
 import type { Binding } from '../call/binding.js';
 import { isObject, isStringArray, type JsonObject } from '../protocol/json.js';
 import { compileInput } from '../schema/compile/compile.js';
+import { SchemaShape } from '../schema/json-schema/schema-shape.js';
 import type { InputSchema, SchemaOptions } from '../schema/schema.js';
-import type { McpCompleter, McpEntryOptions } from './entry-options.js';
+import { normalize } from '../uri-template/escapes.js';
+import { parseTemplate, type UriTemplate } from '../uri-template/template.js';
+import type { McpEntryOptions, McpPromptOptions, ResourceOptions } from './entry-options.js';
 
 /** The key of `_meta` under which a list names an entry's toolset. */
 export const TOOLSET_META = 'nest-mcp-server/toolset';
@@ -39,7 +42,17 @@ export interface Origin {
   readonly schemaOptions: SchemaOptions;
 }
 
-export type Completers = ReadonlyMap<string, McpCompleter | string>;
+export interface PromptEntry extends Entry {
+  readonly options: McpPromptOptions;
+}
+
+export interface ResourceEntry extends Entry {
+  readonly options: ResourceOptions;
+  readonly template: UriTemplate | undefined;
+  readonly mimeType: string | undefined;
+  /** The `_meta` of the contents in every read. */
+  readonly contentsMeta?: JsonObject;
+}
 
 export function baseEntry(
   options: McpEntryOptions,
@@ -76,14 +89,65 @@ export function requiredProperties(input: InputSchema | undefined): readonly str
   return isStringArray(input?.json.required) ? input.json.required : [];
 }
 
-export function completersFor(
-  names: readonly string[],
-  complete: Readonly<Record<string, McpCompleter | string>> = {},
-): Completers {
-  const stray = Object.keys(complete).find((name) => !names.includes(name));
-  if (stray !== undefined) {
-    const known = names.length > 0 ? `Use one of: ${names.join(', ')}.` : 'It has none.';
-    throw new Error(`"complete" names "${stray}", which is not among its arguments. ${known}`);
+export function promptEntry(
+  options: McpPromptOptions & { name: string },
+  origin: Origin,
+): PromptEntry {
+  const base = baseEntry(options, origin);
+  const properties = inputProperties(base.input);
+  checkCompleted(options, Object.keys(properties));
+  const promptArguments = Object.entries(properties).map(([name, schema]) => {
+    const { title, description } = isObject(schema) ? schema : {};
+    return { name, title, description, required: requiredProperties(base.input).includes(name) };
+  });
+  const describe = (): JsonObject => ({ ...baseDescription(options), arguments: promptArguments });
+  return { ...base, kind: 'prompt', key: options.name, label: options.name, describe };
+}
+
+export function resourceEntry(options: ResourceOptions, origin: Origin): ResourceEntry {
+  const { uri, mimeType, annotations } = options;
+  const base = baseEntry(options, origin);
+  const takesPairs = (name: string): boolean =>
+    !base.input ||
+    SchemaShape.of(base.input.json).property(name)?.types.includes('object') === true;
+  const template = /[{}]/.test(uri) ? parseTemplate(uri, takesPairs) : undefined;
+  const variables = template?.variables ?? [];
+  checkVariables(base.input, variables, uri);
+  if (options.list && !template) {
+    throw new Error('"list" is for templates: a fixed URI is listed as it is.');
   }
-  return new Map(Object.entries(complete));
+  checkCompleted(options, variables);
+  const address = template ? { uriTemplate: uri } : { uri };
+  return {
+    ...base,
+    kind: 'resource',
+    options,
+    key: template?.shape ?? normalize(uri),
+    label: uri,
+    template,
+    mimeType,
+    describe: () => ({ ...address, ...baseDescription(options), mimeType, annotations }),
+  };
+}
+
+function checkCompleted({ complete = {} }: McpPromptOptions, names: readonly string[]): void {
+  const stray = Object.keys(complete).find((name) => !names.includes(name));
+  if (stray === undefined) return;
+  const known = names.length > 0 ? `Use one of: ${names.join(', ')}.` : 'It has none.';
+  throw new Error(`"complete" names "${stray}", which is not among its arguments. ${known}`);
+}
+
+function checkVariables(input: Entry['input'], variables: readonly string[], uri: string): void {
+  const isUnmet = (name: string): boolean => !variables.includes(name);
+  const unmet = requiredProperties(input).find(isUnmet);
+  if (unmet !== undefined) {
+    throw new Error(`its input requires "${unmet}", but ${uri} has no such variable.`);
+  }
+  // An input that names no variable at all is misspelt, and would get the same values for every URI.
+  const names = Object.keys(inputProperties(input));
+  if (variables.length > 0 && names.length > 0 && names.every(isUnmet)) {
+    throw new Error(
+      `its input has ${names.join(', ')}, but the variables of ${uri} are ${variables.join(', ')}.`,
+    );
+  }
 }

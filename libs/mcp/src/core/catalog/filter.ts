@@ -8,8 +8,6 @@ import type { Entry } from './entry.js';
 import type { McpToolAnnotations, ToolOptions } from './entry-options.js';
 import type { ViewAdjuster, ViewAdjustment } from './view.js';
 
-const hasVisible = (entry: Entry): boolean => entry.visible !== undefined;
-
 /** What `filter` is told of an entry. */
 export interface McpEntrySummary {
   /** `tool`, `resource`, `prompt`, or an extension's own kind. */
@@ -30,8 +28,26 @@ const everything = (): boolean => true;
 /** Applies the option `filter`. Whatever goes wrong in it fails the request. */
 export function byFilter(filter: McpFilter, findLogins: () => readonly Binding[]): ViewAdjuster {
   let logins: readonly Binding[] | undefined;
-  return (call) => async () =>
-    adjustmentBy(filter, call, await loginOf(call, (logins ??= findLogins())));
+  return (call) => async () => {
+    const login = await loginOf(call, (logins ??= findLogins()));
+    const { context } = login?.invocation ?? call;
+    const fail = (error: unknown): never => {
+      throw toProtocolError(call.explain(error, 'The "filter"'));
+    };
+    const run = (): Promise<unknown> => call.run(() => filter(context), context);
+    const test = await inScope(login?.scope, run).catch(fail);
+    if (typeof test !== 'function') return fail(new Error('It must give a function of an entry.'));
+    return {
+      affects: everything,
+      shows(entry) {
+        try {
+          return isTrue(test(summaryOf(entry.partOf ?? entry)), 'The function that it gave');
+        } catch (error) {
+          return fail(error);
+        }
+      },
+    };
+  };
 }
 
 /**
@@ -47,52 +63,28 @@ async function loginOf(call: Call, logins: readonly Binding[]): Promise<Permit |
   return undefined;
 }
 
-async function adjustmentBy(
-  filter: McpFilter,
-  call: Call,
-  login?: Permit,
-): Promise<ViewAdjustment> {
-  const { context } = login?.invocation ?? call;
-  const fail = (error: unknown): never => {
-    throw toProtocolError(call.explain(error, 'The "filter"'));
-  };
-  const test = await inScope(login?.scope, () => call.run(() => filter(context), context)).catch(
-    fail,
-  );
-  if (typeof test !== 'function') return fail(new Error('It must give a function of an entry.'));
-  return {
-    affects: everything,
-    shows(entry) {
-      try {
-        const verdict: unknown = test(summaryOf(entry.partOf ?? entry));
-        if (!(verdict instanceof Promise)) return verdict === true;
-        verdict.catch(() => {});
-        throw new Error('The function that it gave returned a promise, and must decide at once.');
-      } catch (error) {
-        return fail(error);
-      }
-    },
-  };
-}
-
 function summaryOf({ kind, label, toolset, options }: Entry): McpEntrySummary {
   const { name = label, annotations, meta }: ToolOptions = options;
   return { kind, name, toolset, annotations, meta };
 }
 
-/** Applies the entries' `visible` option. An entry whose function fails is hidden. */
-export function byVisibleOption(call: Call): ViewAdjustment {
-  return { affects: hasVisible, shows: (entry) => isVisible(entry, call) };
-}
+/** An entry whose `visible` fails is hidden. */
+const BY_VISIBLE: ViewAdjustment = {
+  affects: (entry) => entry.visible,
+  shows(entry, call) {
+    try {
+      return isTrue(entry.visible?.(call.exchange.principal), 'It');
+    } catch (error) {
+      call.report(`${entry.declaredAt} is hidden, because "visible" failed`, error);
+      return false;
+    }
+  },
+};
 
-function isVisible(entry: Entry, call: Call): boolean {
-  try {
-    const verdict: unknown = entry.visible?.(call.exchange.principal);
-    if (!(verdict instanceof Promise)) return verdict === true;
-    verdict.catch(() => {});
-    throw new Error('It returned a promise, and must decide at once.');
-  } catch (error) {
-    call.report(`${entry.declaredAt} is hidden, because "visible" failed`, error);
-    return false;
-  }
+export const byVisibleOption: ViewAdjuster = () => BY_VISIBLE;
+
+function isTrue(verdict: unknown, subject: string): boolean {
+  if (!(verdict instanceof Promise)) return verdict === true;
+  verdict.catch(() => {});
+  throw new Error(`${subject} returned a promise, and must decide at once.`);
 }

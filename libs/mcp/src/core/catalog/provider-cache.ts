@@ -3,31 +3,27 @@ import { SetMap } from '../call/set-map.js';
 import { EvictingQuota } from '../limits/evicting-quota.js';
 
 /** Whose a value is, and for how long it is kept. */
-export interface Ownership {
+interface Ownership {
   readonly key: string;
   readonly tenant: string | undefined;
   readonly ttlMs: number;
 }
 
-interface Kept<T> {
-  readonly expiresAt: number;
-  readonly value: T;
-  readonly drop: () => void;
-}
-
-interface Build<T> {
-  readonly tenant: string | undefined;
+/** A value that is being built, or is kept. */
+interface Item<T> {
   /** Gives nothing if the call that was building has been stopped. */
   readonly outcome: Promise<T | undefined>;
+  value?: T;
+  expiresAt: number;
+  drop: () => void;
 }
 
 /** Keeps what providers gave. Past `capacity` in the sum of sizes, the largest tenant loses its oldest. */
 export class ProviderCache<T> {
-  readonly #kept = new Map<string, Kept<T>>();
-  readonly #quota: EvictingQuota;
+  readonly #items = new Map<string, Item<T>>();
   /** Lets one tenant's values be dropped without a look at any other's. */
-  readonly #keysByTenant = new SetMap<string | undefined, string>();
-  readonly #builds = new Map<string, Build<T>>();
+  readonly #byTenant = new SetMap<string | undefined, Item<T>>();
+  readonly #quota: EvictingQuota;
 
   constructor(
     capacity: number,
@@ -37,58 +33,42 @@ export class ProviderCache<T> {
   }
 
   peek(key: string): T | undefined {
-    const kept = this.#kept.get(key);
-    return kept && kept.expiresAt > Date.now() ? kept.value : undefined;
+    return this.#fresh(key)?.value;
   }
 
   /** Concurrent calls share one build. If the call that builds is stopped, another takes over. */
   async get(owner: Ownership, call: Pick<Call, 'onStop'>, build: () => Promise<T>): Promise<T> {
-    const { key, tenant } = owner;
-    for (;;) {
-      const running = this.#builds.get(key);
-      const value = this.peek(key) ?? (running && (await running.outcome));
-      if (value) return value;
-      if (!running) break;
-    }
+    const { key, tenant, ttlMs } = owner;
+    const known = this.#fresh(key);
+    if (known) return (await known.outcome) ?? this.get(owner, call, build);
+    this.#items.get(key)?.drop();
     const built = build();
     const stopped = new Promise<undefined>((resolve) => call.onStop(() => resolve(undefined)));
-    const outcome = Promise.race([built, stopped]).then(
-      (value) => {
-        if (this.#leave(key, outcome) && value) this.#keep(owner, value);
-        return value;
-      },
-      (error: unknown) => {
-        this.#leave(key, outcome);
-        throw error;
-      },
-    );
-    this.#builds.set(key, { tenant, outcome });
+    const forget = (): void => {
+      if (this.#items.get(key) === item) this.#items.delete(key);
+      this.#byTenant.delete(tenant, item);
+    };
+    const outcome = Promise.race([built, stopped]);
+    const item: Item<T> = { outcome, expiresAt: Infinity, drop: forget };
+    this.#items.set(key, item);
+    this.#byTenant.add(tenant, item);
+    outcome.then((value) => {
+      if (!value || this.#items.get(key) !== item) return forget();
+      item.drop = this.#quota.add(this.sizeOf(value), { tenant: tenant ?? key }, forget, ttlMs);
+      item.value = value;
+      item.expiresAt = Date.now() + ttlMs;
+    }, forget);
     return (await outcome) ?? built;
   }
 
   /** Drops everything, or what may be one tenant's. A build that has begun is not kept either. */
-  drop(tenant: string | undefined): void {
-    if (tenant === undefined) this.#kept.forEach(({ drop }) => drop());
-    const keys = [...this.#keysByTenant.of(tenant), ...this.#keysByTenant.of(undefined)];
-    for (const key of keys) this.#kept.get(key)?.drop();
-    for (const [key, { tenant: owner }] of this.#builds) {
-      if (tenant === undefined || owner === undefined || owner === tenant) this.#builds.delete(key);
-    }
+  drop(tenant?: string): void {
+    const tenants = tenant === undefined ? [...this.#byTenant.keys()] : [tenant, undefined];
+    for (const each of tenants) for (const item of this.#byTenant.of(each)) item.drop();
   }
 
-  /** Says whether the build was still wanted. */
-  #leave(key: string, outcome: Build<T>['outcome']): boolean {
-    return this.#builds.get(key)?.outcome === outcome && this.#builds.delete(key);
-  }
-
-  #keep({ key, tenant, ttlMs }: Ownership, value: T): void {
-    this.#kept.get(key)?.drop();
-    const forget = (): void => {
-      this.#kept.delete(key);
-      this.#keysByTenant.delete(tenant, key);
-    };
-    const drop = this.#quota.add(this.sizeOf(value), { tenant: tenant ?? key }, forget, ttlMs);
-    this.#kept.set(key, { value, drop, expiresAt: Date.now() + ttlMs });
-    this.#keysByTenant.add(tenant, key);
+  #fresh(key: string): Item<T> | undefined {
+    const item = this.#items.get(key);
+    return item && item.expiresAt > Date.now() ? item : undefined;
   }
 }

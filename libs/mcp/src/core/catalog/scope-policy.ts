@@ -82,7 +82,11 @@ export class ScopePolicy {
 
   check(caller: Credentials, scopes: readonly string[]): void {
     const refusal = this.refusal(caller, scopes);
-    if (refusal) throw this.#announced(refusal, caller);
+    if (!refusal) return;
+    const { error, scopes: asked = NONE } = refusal.details.challenge ?? {};
+    if (caller.principal && error === 'insufficient_scope')
+      this.onStepUp?.(caller.principal, asked);
+    throw refusal;
   }
 
   /** Refuses a missing or expired token, before it is known what the request asks for. */
@@ -95,18 +99,11 @@ export class ScopePolicy {
   checkEndpoint(caller: Credentials, next: readonly string[]): void {
     this.checkToken(caller);
     const { principal } = caller;
-    if (principal && !this.#hasAll(principal, this.#base))
-      throw this.#announced(this.#tooFew(principal, next, caller), caller);
+    if (principal && !this.#hasAll(principal, this.#base)) this.check(caller, next);
   }
 
   invalidToken(message: string): Refusal {
     return new Refusal(401, message, { challenge: { error: 'invalid_token', scopes: this.#base } });
-  }
-
-  #announced(refusal: Refusal, { principal }: Credentials): Refusal {
-    const { error, scopes = NONE } = refusal.details.challenge ?? {};
-    if (principal && error === 'insufficient_scope') this.onStepUp?.(principal, scopes);
-    return refusal;
   }
 
   #unidentified(

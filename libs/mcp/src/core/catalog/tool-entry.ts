@@ -16,8 +16,6 @@ export interface ToolEntry extends Entry {
   readonly shaping: ArgumentShaping | undefined;
   /** All that the table of host rules found in it, whether or not it is listed in a safe form. */
   readonly findings: readonly HostFinding[];
-  /** The messages of the findings that the developer has to fix. */
-  readonly warnings: readonly string[];
 }
 
 export function toolEntry(
@@ -45,7 +43,6 @@ export function toolEntry(
     output,
     shaping,
     findings,
-    warnings: findings.filter(({ isFixed }) => !isFixed).map(({ message }) => message),
     describe: (wrapsOutput) => ({
       ...baseDescription(options),
       inputSchema: wrapsOutput ? withObjectProperties(inputSchema) : inputSchema,

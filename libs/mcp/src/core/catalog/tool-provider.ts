@@ -8,10 +8,8 @@ import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import type { McpContext } from '../call/context.js';
 import type { SchemaOptions } from '../schema/schema.js';
 import { isStandardSchema } from '../schema/standard-schema.js';
+import type { Catalog } from './catalog.js';
 import type { EntryList } from './entry-list.js';
-import type { ToolOptions } from './entry-options.js';
-import type { Origin } from './entry.js';
-import type { ProviderCache } from './provider-cache.js';
 import type { ToolEntry } from './tool-entry.js';
 
 const DEFAULT_TTL_MS = 60_000;
@@ -54,45 +52,35 @@ export function heapBytesOf(list: ToolList): number {
   return bytes;
 }
 
-/** What a provider needs of the catalogue. */
-export interface ToolBuilder {
-  readonly tools: ToolList;
-  newList(field: string): ToolList;
-  buildTool(options: ToolOptions & { name: string }, origin: Origin): ToolEntry;
-}
-
 /** Builds the tools of a tenant or a caller, and keeps them. */
 export class ToolProvider {
+  /** Names the provider on every replica. */
+  readonly declaredAt: string;
+  readonly binding: Binding;
+
   constructor(
     private readonly source: ProviderSource,
-    private readonly catalog: ToolBuilder,
-    private readonly cache: ProviderCache<ToolList>,
-  ) {}
-
-  /** Names the provider on every replica. */
-  get declaredAt(): string {
-    return this.source.declaredAt;
-  }
-
-  get binding(): Binding {
-    return this.source.binding;
+    private readonly catalog: Catalog,
+  ) {
+    this.declaredAt = source.declaredAt;
+    this.binding = source.binding;
   }
 
   /** The tools that are kept for a verified caller. It does not say that the guards let them in. */
   peek(call: Call): ToolList | undefined {
     const key = call.exchange.principal && this.#keyOf(call, call.login.caller);
-    return key === undefined ? undefined : this.cache.peek(key);
+    return key === undefined ? undefined : this.catalog.provided.peek(key);
   }
 
   /** The caller's tools. There are none if the guards refuse, or the tenant or caller is unknown. */
   async load(call: Call): Promise<ToolList | undefined> {
-    const permit = await tryGuards(call, this.source.binding, { body: {} });
+    const permit = await tryGuards(call, this.binding, { body: {} });
     if (!permit) return undefined;
     const caller = call.login.callerUnder(permit);
     const key = this.#keyOf(call, caller);
     if (key === undefined) return this.#warnIfTenantless(call, permit);
     const owner = { key, tenant: caller?.tenant, ttlMs: this.source.ttlMs ?? DEFAULT_TTL_MS };
-    return this.cache.get(owner, call, () =>
+    return this.catalog.provided.get(owner, call, () =>
       inScope(permit.scope, () => this.#build(call, permit.invocation)),
     );
   }
@@ -105,7 +93,7 @@ export class ToolProvider {
     const fields = { body: {}, isolation: 'check-only' } as const;
     const kept = this.peek(call)?.get(name);
     if (kept) return kept;
-    const invocation = call.begin(this.source.binding, fields);
+    const invocation = call.begin(this.binding, fields);
     if (call.credentials) await invocation.prepare();
     return (await this.#build(call, invocation)).get(name);
   }
@@ -118,7 +106,7 @@ export class ToolProvider {
 
   async #build(call: Call, invocation: Invocation): Promise<ToolList> {
     const { context } = invocation;
-    const list = this.catalog.newList('tools');
+    const list = this.catalog.newList<ToolEntry>('tools', 1);
     let hasReturned = false;
     const lent =
       this.source.by === 'tenant'
@@ -147,12 +135,8 @@ export class ToolProvider {
       if (typeof name !== 'string') throw new Error('it has no "name".');
       if (typeof handler !== 'function') throw new Error('its "handler" must be a function.');
       const binding = this.source.bind(handler);
-      const origin = {
-        declaredAt: `${declaredAt}, in ${label}`,
-        provider: declaredAt,
-        binding,
-        schemaOptions,
-      };
+      const at = `${declaredAt}, in ${label}`;
+      const origin = { declaredAt: at, provider: declaredAt, binding, schemaOptions };
       // V8 gives an object that begins with a spread and adds to it a hidden class of its own,
       // which slows every read once there are thousands. So nothing in a tool begins with one.
       const tool = this.catalog.buildTool({ name, ...options }, origin);

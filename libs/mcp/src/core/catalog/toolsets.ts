@@ -3,8 +3,7 @@ import { Refusal } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import type { McpRequest } from '../protocol/principal.js';
 import type { AnyList, Catalog } from './catalog.js';
-import type { ToolOptions } from './entry-options.js';
-import { ALL_TOOLSETS } from './entry-rules.js';
+import { ALL_TOOLSETS, type ToolOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
 import type { CatalogView, ViewAdjuster, ViewAdjustment } from './view.js';
 

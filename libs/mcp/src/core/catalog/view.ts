@@ -1,11 +1,10 @@
 import type { Call } from '../call/call.js';
 import { tryGuards } from '../call/guards.js';
-import type { JsonObject, MaybePromise } from '../protocol/json.js';
-import type { AnyList, Catalog, FoundResource } from './catalog.js';
-import { Listing, type EntryList, type ListVariant } from './entry-list.js';
+import { andThen, type JsonObject, type MaybePromise } from '../protocol/json.js';
+import type { AnyList, Catalog } from './catalog.js';
+import type { EntryList, Listing, ListVariant } from './entry-list.js';
 import type { Entry } from './entry.js';
 import { ProvidedTools } from './provided-tools.js';
-import type { ResourceEntry } from './resource-entry.js';
 import type { ToolEntry } from './tool-entry.js';
 
 /** One reason why a request's view differs from what is declared. */
@@ -18,7 +17,7 @@ export interface ViewAdjustment {
   /** Which entries it has a say on. It must be a constant, since lists remember its verdicts. */
   readonly affects: (entry: Entry) => unknown;
   /** Whether the request sees an affected entry. By default it does. */
-  shows?(entry: Entry): boolean;
+  shows?(entry: Entry, call: Call): boolean;
   /** What a list says of an affected entry, in place of `description`. */
   describe?(entry: Entry, description: JsonObject): JsonObject;
   /** Throws if the client asked for a view that it can't have. Runs once the request is authorized. */
@@ -43,7 +42,7 @@ export class CatalogView {
   /** The caller's own tools, if the server has providers. */
   readonly provided: ProvidedTools | undefined;
   readonly #adjustments: ViewAdjustment[] = [];
-  #pending: (() => Promise<ViewAdjustment>)[] = [];
+  #pending: (() => Promise<ViewAdjustment>)[] | undefined;
 
   constructor(
     /** Names the lists for `find` and `page`. */
@@ -54,20 +53,20 @@ export class CatalogView {
     if (catalog.providers.length > 0) this.provided = new ProvidedTools(catalog.providers, call);
     for (const adjust of adjusters) {
       const adjustment = adjust(call);
-      if (typeof adjustment === 'function') this.#pending.push(adjustment);
+      if (typeof adjustment === 'function') (this.#pending ??= []).push(adjustment);
       else if (adjustment) this.#adjustments.push(adjustment);
     }
   }
 
   /** Until `settle` and the guards have run, the view may show too much, and no plan may run. */
   get isProvisional(): boolean {
-    return this.#pending.length > 0 || this.provided?.hasGuessed === true;
+    return this.#pending !== undefined || this.provided?.hasGuessed === true;
   }
 
   /** Finds the pending adjustments. */
   async settle(): Promise<void> {
-    for (const find of this.#pending) this.#adjustments.push(await find());
-    this.#pending = [];
+    for (const find of this.#pending ?? []) this.#adjustments.push(await find());
+    this.#pending = undefined;
   }
 
   /** What the same request would see by now. `again` is a later check of it, past its guards. */
@@ -90,7 +89,8 @@ export class CatalogView {
   /** Whether the request sees the entry, leaving the adjustment `ignored` out of account. */
   sees(entry: Entry, ignored?: ViewAdjustment): boolean {
     for (const each of this.#adjustments) {
-      if (each !== ignored && each.shows && each.affects(entry) && !each.shows(entry)) return false;
+      if (each === ignored || !each.shows || !each.affects(entry)) continue;
+      if (!each.shows(entry, this.call)) return false;
     }
     return true;
   }
@@ -102,14 +102,6 @@ export class CatalogView {
   /** A declared tool keeps its name and aliases from every provider, even while it is hidden. */
   findTool(name: string): ToolEntry | undefined {
     return this.#ifSeen(this.catalog.tools.get(name) ?? this.provided?.find(name));
-  }
-
-  findResource(uri: string): FoundResource | undefined {
-    return this.catalog.findResource(uri, (entry) => this.sees(entry));
-  }
-
-  findDeclaredResource(uri: string): ResourceEntry | undefined {
-    return this.#ifSeen(this.catalog.findDeclaredResource(uri));
   }
 
   /** The entries that `listGuards` keep out of this caller's lists. */
@@ -124,17 +116,15 @@ export class CatalogView {
     return unlisted;
   }
 
-  /** The JSON of a list result. The `descriptions` follow the entries' own. */
-  page<E extends Entry>(
-    list: EntryList<E>,
-    offset: number,
-    descriptions: readonly string[] = [],
-  ): MaybePromise<string> {
-    const extra = descriptions.length > 0 ? [new Listing(descriptions)] : [];
+  /** The JSON of a list result. */
+  page<E extends Entry>(list: EntryList<E>, offset: number): MaybePromise<string> {
+    return andThen(this.listingsOf(list), (listings) => list.pageOf(listings, offset));
+  }
+
+  /** What the request sees of a list: the declared entries, and then those of each provider. */
+  listingsOf<E extends Entry>(list: EntryList<E>): MaybePromise<Listing[]> {
     const isPlain = !list.has(hasListGuards) && !this.#isProvidedFor(list);
-    return isPlain
-      ? list.page(offset, this.#variantOf(list), extra)
-      : this.#pageForCaller(list, offset, extra);
+    return isPlain ? [list.listing(this.#variantOf(list))] : this.#listingsForCaller(list);
   }
 
   /** Whether another request may get another version of this list. */
@@ -160,31 +150,22 @@ export class CatalogView {
     return this.provided !== undefined && list === this.catalog.tools;
   }
 
-  async #pageForCaller<E extends Entry>(
-    list: EntryList<E>,
-    offset: number,
-    extra: readonly Listing[],
-  ): Promise<string> {
-    const variant = this.#variantOf(list);
-    const own = this.#isProvidedFor(list) ? await this.#providedListings() : [];
+  async #listingsForCaller<E extends Entry>(list: EntryList<E>): Promise<Listing[]> {
+    const provided = (this.#isProvidedFor(list) && (await this.provided?.loadAll())) || [];
     const guarded = list.where(hasListGuards).filter((entry) => this.sees(entry));
     const unlisted = await this.unlistedAmong(guarded);
+    const variant = this.#variantOf(list);
     const sees = (entry: E): boolean => !unlisted.has(entry) && this.sees(entry);
     const narrowed = unlisted.size > 0 ? { ...variant, pageKey: undefined, sees } : variant;
-    return list.page(offset, narrowed, own.concat(extra));
-  }
-
-  /** A name goes to the declared tool, or else to the first provider that has it. */
-  async #providedListings(): Promise<Listing[]> {
-    const lists = (await this.provided?.loadAll()) ?? [];
-    const listings: Listing[] = [];
-    let listsAhead = `${this.catalog.tools.revision}`;
-    for (const list of lists) {
-      const variant = this.#variantOf(list);
-      const pageKey = variant.pageKey && `${listsAhead} ${variant.pageKey}`;
-      const sees = (tool: ToolEntry): boolean => this.findTool(tool.key) === tool;
-      listings.push(list.listing({ ...variant, pageKey, sees }));
-      listsAhead += ` ${list.revision}`;
+    const listings = [list.listing(narrowed)];
+    // A name goes to the declared tool, or else to the first provider that has it.
+    const isFirst = (tool: ToolEntry): boolean => this.findTool(tool.key) === tool;
+    let listsAhead = `${list.revision}`;
+    for (const tools of provided) {
+      const own = this.#variantOf(tools);
+      const pageKey = own.pageKey && `${listsAhead} ${own.pageKey}`;
+      listings.push(tools.listing({ ...own, pageKey, sees: isFirst }));
+      listsAhead += ` ${tools.revision}`;
     }
     return listings;
   }

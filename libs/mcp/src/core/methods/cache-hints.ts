@@ -1,8 +1,7 @@
 import type { CacheHint } from '../call/plan.js';
 import type { AnyList } from '../catalog/catalog.js';
-import type { McpCacheOptions } from '../catalog/entry-options.js';
+import type { McpCacheOptions, ResourceOptions } from '../catalog/entry-options.js';
 import type { Entry } from '../catalog/entry.js';
-import type { ResourceEntry } from '../catalog/resource-entry.js';
 import type { CatalogView } from '../catalog/view.js';
 
 const isGuarded = (entry: Entry): boolean => entry.binding.guarded;
@@ -27,11 +26,12 @@ export class CacheHints {
     return this.#forListing(varies || list.has(isGuarded) || view.adjusts(list));
   }
 
-  forRead(view: CatalogView, entry: Entry & Pick<ResourceEntry, 'cache'>): CacheHint {
-    const scope = entry.cache?.scope ?? this.options?.scope ?? 'private';
+  forRead(view: CatalogView, entry: Entry): CacheHint {
+    const { cache }: Partial<ResourceOptions> = entry.options;
+    const scope = cache?.scope ?? this.options?.scope ?? 'private';
     const isPrivate = this.isProtected() || isGuarded(entry) || view.mayHide(entry);
     return {
-      ttlMs: entry.cache?.ttlMs ?? this.options?.ttlMs ?? 0,
+      ttlMs: cache?.ttlMs ?? this.options?.ttlMs ?? 0,
       cacheScope: isPrivate ? 'private' : scope,
     };
   }

@@ -2,9 +2,10 @@ import type { Limits } from '../call/limits.js';
 import { invalidParams } from '../protocol/errors.js';
 import { type JsonObject, quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
-import type { PromptEntry } from '../catalog/prompt-entry.js';
-import type { ResourceEntry } from '../catalog/resource-entry.js';
+import type { PromptEntry, ResourceEntry } from '../catalog/entry.js';
+import type { McpCompleter } from '../catalog/entry-options.js';
 import { convertedArguments, orProtocolError, planFor, runCallback } from './run-handler.js';
+import { normalize } from '../uri-template/escapes.js';
 import type { Method } from './method.js';
 import { findPrompt } from './prompts.js';
 import type { CatalogView } from '../catalog/view.js';
@@ -20,7 +21,8 @@ export function complete(limits: Limits): Method {
     const typed = stringParam(argument, 'value', 'argument');
     const others = stringsOf(objectParam(objectParam(params, 'context'), 'arguments'));
     const entry = findReferenced(view, objectParam(params, 'ref'));
-    const completer = entry.completers.get(name);
+    const { complete = {} } = entry.options;
+    const completer = Object.hasOwn(complete, name) && complete[name];
     const variables = ('template' in entry && entry.template?.variables) || [];
     const fields = {
       body: convertedArguments(entry, others, limits) ?? others,
@@ -29,13 +31,8 @@ export function complete(limits: Limits): Method {
 
     return planFor(entry, fields, (invocation) =>
       orProtocolError(call, `The "complete" of ${entry.declaredAt}`, async () => {
-        const all = completer
-          ? await runCallback(call, invocation, completer, [
-              typed,
-              { arguments: others },
-              call.context,
-            ])
-          : [];
+        const args: Parameters<McpCompleter> = [typed, { arguments: others }, call.context];
+        const all = completer ? await runCallback(call, invocation, completer, args) : [];
         if (!Array.isArray(all)) throw new Error('It must return a list.');
         const values = all.slice(0, MAX_VALUES).map(suggestionOf);
         const completion = { values, total: all.length, hasMore: all.length > MAX_VALUES };
@@ -56,9 +53,11 @@ function findReferenced(view: CatalogView, ref: JsonObject): PromptEntry | Resou
     throw invalidParams('"ref.type" must be "ref/prompt" or "ref/resource".');
   }
   const uri = stringParam(ref, 'uri', 'ref');
-  const resource = view.findDeclaredResource(uri);
-  if (!resource) throw invalidParams(`Unknown resource template: ${quote(uri)}.`, { uri });
-  return resource;
+  const { templates, resources } = view.catalog;
+  const template = templates.values().find(({ label }) => label === uri);
+  const resource = template ?? resources.get(normalize(uri));
+  if (resource && view.sees(resource)) return resource;
+  throw invalidParams(`Unknown resource template: ${quote(uri)}.`, { uri });
 }
 
 function stringsOf(values: JsonObject): Record<string, string> {

@@ -6,7 +6,7 @@ import { objectParam, stringParam } from '../protocol/message.js';
 import { toJson } from '../schema/output/to-json.js';
 import { convertedArguments, orProtocolError, planFor, runHandler } from './run-handler.js';
 import type { Limits } from '../call/limits.js';
-import type { PromptEntry } from '../catalog/prompt-entry.js';
+import type { PromptEntry } from '../catalog/entry.js';
 import type { CatalogView } from '../catalog/view.js';
 import type { Method } from './method.js';
 import { textOf } from './tool-result.js';
@@ -25,7 +25,7 @@ export function getPrompt(limits: Limits): Method {
           role,
           content: contentFor(call.negotiated.version, content),
         }));
-        return { result: { description: prompt.description, ...result, messages } };
+        return { result: { description: prompt.options.description, ...result, messages } };
       }),
     );
   };

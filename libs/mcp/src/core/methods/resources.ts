@@ -9,7 +9,7 @@ import { isResourceResult, type McpResourceResult } from '../protocol/content.js
 import { invalidParams, paramsOverLimit, type McpProtocolError } from '../protocol/errors.js';
 import { type JsonObject, quote } from '../protocol/json.js';
 import { stringParam } from '../protocol/message.js';
-import type { ResourceEntry } from '../catalog/resource-entry.js';
+import type { ResourceEntry } from '../catalog/entry.js';
 import { base64Of } from '../schema/output/built-ins.js';
 import { toJson } from '../schema/output/to-json.js';
 import { convertedArguments, orProtocolError, planFor, runHandler } from './run-handler.js';
@@ -64,9 +64,9 @@ export function resourceUse(
       `The URI is longer than ${uriLength} characters (limits.uriLength).`,
     );
   }
-  const found = view.findResource(uri);
+  const found = view.catalog.findResource(uri, (entry) => view.sees(entry));
   if (!found) return undefined;
-  const { entry, variables } = found;
+  const { value: entry, variables } = found;
   const body = convertedArguments(entry, variables, limits) ?? { ...variables };
   return { uri, entry, params: variables, body };
 }

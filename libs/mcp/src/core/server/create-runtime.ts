@@ -53,9 +53,9 @@ export function createRuntime(
   coreBus.on('cancelled', ({ peer, id }) => calls.cancel(peer, id));
   coreBus.on('caller-disconnected', (named) => calls.disconnect(named));
   coreBus.on('list-changed', ({ kind, tenant }) => {
-    if (kind === 'tools') catalog.dropProvided(tenant);
+    if (kind === 'tools') catalog.provided.drop(tenant);
   });
-  coreBus.on('gap', () => catalog.dropProvided());
+  coreBus.on('gap', () => catalog.provided.drop());
   const { schemaOptions, endpoint, fallback } = framework;
   const isProtected = (): boolean => Boolean(options.auth) || endpoint.guarded || fallback.guarded;
 

@@ -1,6 +1,6 @@
 import type { Binding } from '../call/binding.js';
 import { NO_CHANNEL } from '../call/exchange.js';
-import { ENTRY_RULES } from '../catalog/entry-rules.js';
+import { ENTRY_RULES } from '../catalog/entry-options.js';
 import { baseDescription, baseEntry, type Entry } from '../catalog/entry.js';
 import { listEntries } from '../methods/method.js';
 import { planFor } from '../methods/run-handler.js';

@@ -1,7 +1,6 @@
 import type { Catalog } from '../../core/catalog/catalog.js';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import type { Entry } from '../../core/catalog/entry.js';
-import type { ResourceEntry } from '../../core/catalog/resource-entry.js';
+import type { Entry, ResourceEntry } from '../../core/catalog/entry.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ViewAdjustment } from '../../core/catalog/view.js';
 import { type Capability, supports } from '../../core/protocol/client.js';

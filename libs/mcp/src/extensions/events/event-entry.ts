@@ -1,8 +1,7 @@
 import { isDate } from 'node:util/types';
 import type { EntryKind } from '../../core/catalog/catalog.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
-import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
+import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
 import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import yaml from 'yaml/package.json' with { type: 'json' };
-import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
+import { ENTRY_RULES } from '../../core/catalog/entry-options.js';
 import { checkPeer } from '../../core/protocol/optional-peers.js';
 import { checkOptions, withErrorPrefix } from '../../core/protocol/rules.js';
 import { readSkills } from './read-skills.js';

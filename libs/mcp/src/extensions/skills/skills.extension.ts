@@ -1,8 +1,7 @@
 import type { Binding } from '../../core/call/binding.js';
 import { SetMap } from '../../core/call/set-map.js';
 import { Listing } from '../../core/catalog/entry-list.js';
-import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
+import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
 import { listEntries, type Method } from '../../core/methods/method.js';
 import { planFor } from '../../core/methods/run-handler.js';

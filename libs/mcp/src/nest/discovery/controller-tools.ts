@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import { ENTRY_RULES, TOOL_RULES, TOOLSET_RULE } from '../../core/catalog/entry-rules.js';
+import { ENTRY_RULES, TOOL_RULES, TOOLSET_RULE } from '../../core/catalog/entry-options.js';
 import * as is from '../../core/protocol/rules.js';
 import { declarationsOf, type Declared } from '../decorators/entry.decorator.js';
 import {

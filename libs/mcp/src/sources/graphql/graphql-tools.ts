@@ -1,7 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import { ENTRY_RULES } from '../../core/catalog/entry-rules.js';
+import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
 import * as is from '../../core/protocol/rules.js';
 import { wrappersIn } from '../../nest/internals/container.js';
 import { CONTEXT_PARAMTYPE, hookDrivers, rootFieldsOf } from '../../nest/internals/graphql.js';

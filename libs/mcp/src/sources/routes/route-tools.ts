@@ -1,7 +1,7 @@
 import { RequestMethod, type Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { isHidden } from '../../core/catalog/argument-options.js';
-import { TOOL_RULES } from '../../core/catalog/entry-rules.js';
+import { TOOL_RULES } from '../../core/catalog/entry-options.js';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
