@@ -68,19 +68,13 @@ function validatorKeywords(
 }
 
 function statedKeywords(value: ValueType): JsonObject {
-  const { written, documented } = value;
-  const stated: JsonObject = {};
-  const state = (keyword: string, said: unknown): void => {
-    if (said instanceof RegExp) stated[keyword] = said.source;
-    else stated[keyword] = typeof said === 'string' || Number.isFinite(said) ? said : toJson(said);
-  };
-  for (const keyword in documented.keywords) state(keyword, documented.keywords[keyword]);
-  for (const keyword in written) {
-    const isOfStructure =
-      keyword === 'type' ||
-      keyword === 'nullable' ||
-      ('item' in value && keyword === itemKeywordOf(value));
-    if (!isOfStructure) state(keyword === 'header' ? HEADER_KEYWORD : keyword, written[keyword]);
+  const { type: _type, nullable: _nullable, header, ...own } = value.written;
+  if ('item' in value) delete own[itemKeywordOf(value)];
+  const stated = { ...value.documented.keywords, ...own };
+  if (header !== undefined) stated[HEADER_KEYWORD] = header;
+  for (const [keyword, said] of Object.entries(stated)) {
+    if (typeof said === 'string' || Number.isFinite(said)) continue;
+    stated[keyword] = said instanceof RegExp ? said.source : toJson(said);
   }
   return stated;
 }

@@ -51,11 +51,8 @@ class Publisher {
   dto(type: DtoClass, view: DtoView, label = type.name, mayBeEmpty = false): JsonObject {
     const fields = view.fieldsOf(type);
     if (this.isOpen.get(fields) || this.definitions.has(fields)) return this.reference(fields);
-    if (
-      fields.length === 0 &&
-      !mayBeEmpty &&
-      !propertiesOf(type).some(({ isHidden }) => isHidden)
-    ) {
+    const hidesAny = (): boolean => propertiesOf(type).some(({ isHidden }) => isHidden);
+    if (fields.length === 0 && !mayBeEmpty && !hidesAny()) {
       if (view.describeOpaque) return view.describeOpaque(type, showsNothing(type, label));
       throw showsNothing(type, label);
     }
@@ -82,11 +79,8 @@ class Publisher {
   }
 
   private field(field: Field, view: DtoView): JsonObject {
-    const own = this.value(
-      field.value,
-      field,
-      field.property.nested ? view : (view.unchecked ?? view),
-    );
+    const inner = field.property.nested ? view : (view.unchecked ?? view);
+    const own = this.value(field.value, field, inner);
     if (field.default !== undefined) own.default = field.default;
     const schema = field.isNullable ? orNull(own) : own;
     if (field.enforced) enforce(schema, field.enforced);

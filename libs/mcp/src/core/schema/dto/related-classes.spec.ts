@@ -1,6 +1,7 @@
 import { Type } from 'class-transformer';
 import { IsOptional, IsString, ValidateNested } from 'class-validator';
 import { checkerOf } from '../json-schema/checker.js';
+import { enforcedCheck } from '../json-schema/enforced.js';
 import { describeDto } from './lenient.js';
 import { publishDto } from './publish.js';
 
@@ -31,4 +32,14 @@ it.each([
     path: `${'later.'.repeat(25)}id`,
     message: expect.stringContaining('must be a string'),
   });
+});
+
+it("demands nothing inside a route's recursive property that its pipe does not check", () => {
+  class Folder {
+    @IsString() name!: string;
+    @IsOptional() @Type(() => Folder) parent?: Folder;
+  }
+  const check = enforcedCheck(describeDto(Folder, new Set(), [{}]));
+  expect(check({ name: 'a', parent: {} }).ok).toBe(true);
+  expect(check({ parent: {} }).problems).toEqual([{ path: 'name', message: 'is required' }]);
 });

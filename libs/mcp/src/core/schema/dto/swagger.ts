@@ -57,6 +57,7 @@ const OF_PROPERTY = [
   'maxProperties',
 ];
 const SUBSCHEMAS = ['additionalProperties', 'anyOf', 'oneOf', 'allOf'];
+const OF_VALUE = [...OF_ITEMS, 'exclusiveMinimum', 'exclusiveMaximum', ...SUBSCHEMAS, 'enum'];
 
 export function documentedProperties(type: DtoClass): Map<string, Documented> {
   const options = new Map<string, JsonObject>();
@@ -136,8 +137,8 @@ function describeValue(options: JsonObject): Documented {
     return { type: 'array', items: item, keywords: {} };
   }
   const keywords: JsonObject = {};
-  for (const name in options) {
-    const said = keywordOf(name, options);
+  for (const name of OF_VALUE) {
+    const said = options[name] === undefined ? undefined : keywordOf(name, options);
     if (said !== undefined) keywords[name] = said;
   }
   if (isObject(type)) return { type: inlineClass(type), keywords };
@@ -155,7 +156,6 @@ function keywordOf(name: string, options: JsonObject): unknown {
     const limit = said === true ? options[name.replace('exclusiveM', 'm')] : said;
     return typeof limit === 'number' ? limit : undefined;
   }
-  if (name !== 'enum') return undefined;
   // Apps write `enum: [First, Second]` for a union of enums, though Swagger does not read it so.
   const choices = enumValues(unwrap(said))
     .flatMap((choice) => (isObject(choice) ? enumValues(choice) : [choice]))

@@ -86,6 +86,15 @@ describe('a large value is refused by its size before any costly check', () => {
     expect(input.validate({ value: many }).ok).toBe(true);
   });
 
+  it('whichever argument makes the call large', () => {
+    const list = z.array(z.string().refine(costly)).max(1);
+    const input = compileInput(z.object({ text: z.string(), list }));
+    expect(input.validate({ text: long, list: ['a', 'b'] }).problems).toEqual([
+      { path: 'list', message: 'must have at most 1 items, not 2', endsSearch: true },
+    ]);
+    expect(costly).not.toHaveBeenCalled();
+  });
+
   it('and a small one is told all its problems', () => {
     const input = compileInput(dto(v.ArrayMaxSize(1), v.IsEmail({}, each)));
     expect(input.validate({ value: ['a', 'b'] }).problems).toHaveLength(2);
