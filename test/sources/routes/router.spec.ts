@@ -184,6 +184,25 @@ class ShopApi {
     started.resolve();
   }
 
+  @Get('pieces')
+  async pieces(@Res() response) {
+    const raw = response.raw ?? response;
+    raw.socket.setNoDelay(true).setKeepAlive(true).setTimeout(0);
+    raw.writeHead(200, { 'content-type': 'text/plain' });
+    await new Promise((resolve) => raw.write('\ufeffé ', resolve));
+    raw.write(Buffer.from('ü '));
+    raw.write('c3b6', 'hex');
+    raw.end(' \ud83d', () => ran.push('ended'));
+  }
+
+  @Get('dropped/:by')
+  dropped(@Param('by') by: string, @Req() request, @Res() response) {
+    const [incoming, outgoing] = [request.raw ?? request, response.raw ?? response];
+    outgoing.once('close', () => ran.push('closed')).write('half');
+    if (by === 'socket') incoming.socket.end();
+    else (by === 'request' ? incoming : outgoing).destroy();
+  }
+
   @Get('reshaped/:how')
   card() {
     return new Card();
@@ -455,6 +474,20 @@ describe.each(ADAPTERS)("a route's tool on %s", (adapter) => {
     await eventually(() => expect([ran, app.server.health().inFlight]).toEqual([['closed'], 0]));
     await client.close();
   });
+
+  it('joins what a handler writes in pieces, and calls its callbacks', async () => {
+    expect(textOf((await wire.call('pieces')).result)).toBe('é ü ö \ufffd');
+    expect(ran).toEqual(['ended']);
+  });
+
+  it.each(['socket', 'request', 'response'])(
+    'gives no half of an answer if the handler closes its %s',
+    async (by) => {
+      const { result } = await wire.call('dropped', { by });
+      expect([result.isError, ran]).toEqual([true, ['closed']]);
+      expect(textOf(result)).not.toContain('half');
+    },
+  );
 
   it('sends a new request if "around" tries again', async () => {
     expect(dataOf(await wire.call('flaky'))).toEqual({ tries: 2 });

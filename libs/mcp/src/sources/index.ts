@@ -14,7 +14,7 @@ import { AppRouter } from './app-request/app-router.js';
 import { type EntryOrigin, listBindingOf } from './entry-guards.js';
 import type { Enhancers } from './providers/enhancers.service.js';
 import { bindMethod, bindToolProvider } from './providers/provider-source.js';
-import { RouteTools } from './routes/route-tools.js';
+import { prepareRoutes, RouteTools } from './routes/route-tools.js';
 
 /** What the sources need of the app's HTTP side, which is there once the app has an adapter. */
 export interface HttpSide {
@@ -38,30 +38,23 @@ function needsGraphql(): never {
 
 /** The sources of one server's entries. It is made before the app's router is set up. */
 export class AppSources {
-  readonly #router: AppRouter;
-  readonly #routes: RouteTools;
-
   /** `isReady` says whether the app has been initialized. */
   constructor(
-    adapterHost: HttpAdapterHost,
+    private readonly adapterHost: HttpAdapterHost,
     private readonly modules: ModulesContainer,
-    config: ApplicationConfig,
+    private readonly config: ApplicationConfig,
     private readonly enhancers: Enhancers,
     private readonly http: HttpSide,
-    isReady: () => boolean,
+    private readonly isReady: () => boolean,
     private readonly options: () => McpModuleOptions | undefined,
   ) {
-    this.#router = new AppRouter(adapterHost, http, isReady);
-    this.#routes = new RouteTools(modules, config, enhancers);
     adapterHost.init$.subscribe(() => {
       const { httpAdapter } = adapterHost;
       if (!httpAdapter) return;
       beforeInit(httpAdapter, () => {
         http.middleware?.endSetup();
-        this.#routes.prepare(httpAdapter);
-        if (!this.#graphql) return;
-        this.#graphql.prepare(modules);
-        AppRouter.prepare(httpAdapter);
+        this.#graphql?.prepare(modules);
+        if (prepareRoutes(modules) || this.#graphql) AppRouter.prepare(httpAdapter);
       });
     });
   }
@@ -80,26 +73,28 @@ export class AppSources {
   async addDeclared(runtime: Runtime, { include, graphql }: McpModuleOptions): Promise<void> {
     const { enhancers, http } = this;
     const { replacedGuards } = enhancers;
-    const app = { router: this.#router, replacedGuards, maxBytes: runtime.limits.bodyBytes };
+    const { bodyBytes } = runtime.limits;
+    const router = new AppRouter(this.adapterHost, http, this.isReady, replacedGuards, bodyBytes);
+    const routes = new RouteTools(this.modules, this.config, enhancers, router);
     const resolvers: EntrySource =
-      this.#graphql?.source([graphql].flat(), this.modules, enhancers, app) ?? NO_GRAPHQL;
+      this.#graphql?.source([graphql].flat(), this.modules, enhancers, router) ?? NO_GRAPHQL;
     const providers: EntrySource = {
       takes: () => true,
       bind: async (candidate, host) => {
-        await this.#routes.checkNoMiddleware(host, http.middleware);
+        await routes.checkNoMiddleware(host, http.middleware);
         return bindMethod(candidate, host, enhancers);
       },
     };
     const report = new BootReport();
     const hosts = hostsIn(this.modules.values(), include);
-    const entries = await discover(hosts, [this.#routes.source(app), resolvers, providers], report);
+    const entries = await discover(hosts, [routes, resolvers, providers], report);
     for (const { declaration, declaredAt, binding } of entries) {
       report.attempt(declaredAt, () => this.add(runtime, declaration, { declaredAt, binding }));
     }
     for (const host of hosts) {
       for (const declared of toolProvidersOf(host.prototype)) {
         try {
-          await this.#routes.checkNoMiddleware(host, http.middleware);
+          await routes.checkNoMiddleware(host, http.middleware);
           runtime.catalog.addProvider(await bindToolProvider(declared, host, enhancers));
         } catch (error) {
           report.fail(`${host.type.name}.${declared.methodName}`, error);

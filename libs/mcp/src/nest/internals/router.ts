@@ -5,7 +5,6 @@ import { PATH_METADATA, VERSION_METADATA } from '@nestjs/common/constants.js';
 import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
-import type { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
 import { ChangedInternal } from './changed-internal.js';
 import type { Module } from './container.js';
 import type { Target } from './execution.js';
@@ -20,7 +19,8 @@ interface Address {
 }
 
 export interface NestRouter {
-  addressOf(target: Target, module: Module): Address;
+  /** With no method, it gives the controller's own address. */
+  addressOf(target: Pick<Target, 'type'> & Partial<Target>, module: Module): Address;
   /** Matches the whole of a URL's path, in any letter case. Throws on Fastify's own syntax. */
   pathPattern(path: string): RegExp;
 }
@@ -58,10 +58,30 @@ export async function loadRouter(
     return sample.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c') && toPattern;
   });
   await load('RouterExecutionContext', routerCallsHooks);
-  return {
-    addressOf: (target, module) => addressOf(target, module, modules, config, factory),
-    pathPattern: (path) => compile(convert(path)),
+  const addressOf: NestRouter['addressOf'] = ({ type, method }, module) => {
+    const versioningOptions = config.getVersioning();
+    const metadata = {
+      globalPrefix: config.getGlobalPrefix(),
+      modulePath: modulePathOf(module.metatype, modules.applicationId),
+      controllerVersion:
+        Reflect.getMetadata(VERSION_METADATA, type) ?? versioningOptions?.defaultVersion,
+      methodVersion: method && Reflect.getMetadata(VERSION_METADATA, method),
+      versioningOptions,
+    };
+    const paths = pathsOn(type).flatMap((ctrlPath) =>
+      (method ? pathsOn(method) : ['/']).flatMap((methodPath) =>
+        factory.create({ ...metadata, ctrlPath, methodPath }, method && requestMethodOf(method)),
+      ),
+    );
+    const [version] = [versioningOptions && factory.getVersion(metadata)].flat();
+    return { paths, version: typeof version === 'string' ? version : undefined };
   };
+  return { addressOf, pathPattern: (path) => compile(convert(path)) };
+}
+
+/** The paths in the decorator of a controller or a route. */
+export function pathsOn(holder: object): string[] {
+  return [Reflect.getMetadata(PATH_METADATA, holder)].flat();
 }
 
 /** Whether a route's handler, as the router builds it, goes through both of our hooks. */
@@ -97,30 +117,4 @@ async function load<T>(name: string, attempt: () => Promise<T | false>): Promise
   });
   if (loaded === false) throw new ChangedInternal(name);
   return loaded;
-}
-
-function addressOf(
-  { type, method }: Target,
-  module: Module,
-  modules: ModulesContainer,
-  config: ApplicationConfig,
-  factory: RoutePathFactory,
-): Address {
-  const versioningOptions = config.getVersioning();
-  const metadata = {
-    globalPrefix: config.getGlobalPrefix(),
-    modulePath: modulePathOf(module.metatype, modules.applicationId),
-    controllerVersion:
-      Reflect.getMetadata(VERSION_METADATA, type) ?? versioningOptions?.defaultVersion,
-    methodVersion: Reflect.getMetadata(VERSION_METADATA, method),
-    versioningOptions,
-  };
-  const pathsOn = (holder: object): string[] => [Reflect.getMetadata(PATH_METADATA, holder)].flat();
-  const paths = pathsOn(type).flatMap((ctrlPath) =>
-    pathsOn(method).flatMap((methodPath) =>
-      factory.create({ ...metadata, ctrlPath, methodPath }, requestMethodOf(method)),
-    ),
-  );
-  const [version] = [versioningOptions && factory.getVersion(metadata)].flat();
-  return { paths, version: typeof version === 'string' ? version : undefined };
 }

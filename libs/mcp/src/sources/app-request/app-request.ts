@@ -87,9 +87,12 @@ export class AppRequest implements HandlerHooks {
   async guard(call: HandlerCall<CanActivate>): Promise<boolean> {
     const { invocation } = this;
     if (!invocation.roleOf(call)) return Boolean(await call.run(call.enhancers, call.args));
+    const { caller, router } = invocation;
+    const guards = caller.exchange.principal
+      ? router.replacedGuards.skipping(call.enhancers)
+      : call.enhancers;
     try {
-      if (await call.run(invocation.guardsAmong(call.enhancers), invocation.argsOf(call)))
-        return true;
+      if (await call.run(guards, invocation.argsOf(call))) return true;
       this.refusal = new ForbiddenException('Forbidden resource');
       return false;
     } catch (error) {

@@ -5,6 +5,7 @@ import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import { hookRequest } from '../../nest/internals/handler-hooks.js';
 import { rawOf } from '../../nest/internals/overlay.js';
 import type { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
+import type { Enhancers } from '../providers/enhancers.service.js';
 import { AppRequest, appRequestOf, type FastifyRequest } from './app-request.js';
 import { memoryRequest, memoryResponse } from './memory-http.js';
 import type { RequestInvocation, RequestPlan } from './request-invocation.js';
@@ -30,11 +31,14 @@ const prepared = new WeakSet<AbstractHttpAdapter>();
 export class AppRouter {
   #dispatch: Function | undefined;
 
-  /** `isReady` says whether the app has been initialized, so that its router is complete. */
   constructor(
-    private readonly adapterHost: HttpAdapterHost,
+    readonly adapterHost: HttpAdapterHost,
     private readonly http: { readonly login: LoginMiddleware | undefined },
+    /** Whether the app has been initialized, so that its router is complete. */
     private readonly isReady: () => boolean,
+    readonly replacedGuards: Enhancers['replacedGuards'],
+    /** The most bytes that a file or a streamed answer may have. */
+    readonly maxBytes: number,
   ) {}
 
   /** Call it before the app is initialized, if any request is to be sent. */
@@ -51,7 +55,7 @@ export class AppRouter {
 
   /** Sends a new request for the invocation, and resolves when that is held or answered. */
   async send(invocation: RequestInvocation): Promise<AppRequest> {
-    const { plan, caller, app } = invocation;
+    const { plan, caller } = invocation;
     const { request: outer, exchange, credentials } = caller;
     const dispatch = (this.#dispatch ??= await this.#dispatcher());
     const given = credentials ? await credentials.replaceIn(outer.headers) : outer.headers;
@@ -60,14 +64,14 @@ export class AppRouter {
     const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
     const raw = memoryRequest({ method, url, headers: headersFor(plan, given), body }, peer);
     // With its own credential the app logs the caller in, and no route gets a user that REST lacks.
-    const inheritsUser = !credentials || !app.replacedGuards.isEmpty;
+    const inheritsUser = !credentials || !this.replacedGuards.isEmpty;
     const sent = new AppRequest(raw, invocation, inheritsUser ? outer.user : undefined);
     invocation.sent = sent;
     hookRequest(raw, sent);
     if (this.adapterHost.httpAdapter.getType() !== 'fastify')
       Object.defineProperty(raw, 'route', EXPRESS_ROUTE);
     this.http.login?.announce(raw, exchange.principal !== undefined && !credentials);
-    const response = memoryResponse(raw, app.maxBytes, (answer) => sent.onAnswer(answer));
+    const response = memoryResponse(raw, this.maxBytes, (answer) => sent.onAnswer(answer));
     const stopped = sent.nextStop();
     dispatch(raw, response);
     await stopped;
@@ -106,5 +110,9 @@ function headersFor({ headers: own, chosenHeaders, body }: RequestPlan, callers:
   }
   if (typeof body === 'function') headers['transfer-encoding'] = 'chunked';
   else if (body) headers['content-length'] = String(body.length);
-  return Object.assign(headers, own);
+  for (const name in own) {
+    if (own[name] !== undefined) headers[name] = own[name];
+    else if (name in headers) delete headers[name];
+  }
+  return headers;
 }

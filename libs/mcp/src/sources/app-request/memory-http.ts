@@ -129,8 +129,9 @@ export function memoryRequest(message: RequestMessage, peer: Partial<TLSSocket>)
   request.httpVersion = '1.1';
   request.httpVersionMajor = request.httpVersionMinor = 1;
   const lines = headerLines(headers);
-  // Node's parser gives a request its headers in this way, which fills every view of them.
+  // Node's parser gives a request its headers in this way, which fills every other view of them.
   Reflect.get(request, '_addHeaderLines').call(request, lines, lines.length);
+  request.headers = headers;
   const finish = (bytes: Buffer | undefined): void => {
     if (bytes) request.push(bytes);
     request.push(null);
@@ -153,6 +154,7 @@ export function memoryResponse(
   const { socket, method } = request;
   const response = new ServerResponse(request);
   response.assignSocket(socket);
+  response.sendDate = false;
   // `getHeaders()` has the headers of `writeHead` only once a header was set.
   response.setHeader('Connection', 'close');
 

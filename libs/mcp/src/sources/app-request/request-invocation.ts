@@ -1,6 +1,5 @@
 import {
   BadRequestException,
-  type CanActivate,
   ForbiddenException,
   type NestInterceptor,
   UnauthorizedException,
@@ -13,19 +12,10 @@ import type { McpRequest } from '../../core/protocol/principal.js';
 import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
 import { isOwnError } from '../providers/filters.js';
 import { lastValue, type NestBinding } from '../providers/nest-binding.js';
-import type { ReplacedGuards } from '../providers/app-login.js';
 import { RATE_LIMIT_HEADER } from '../providers/response-view.js';
 import { type AppRequest, forFilters } from './app-request.js';
 import type { AppRouter } from './app-router.js';
 import type { AppAnswer, RequestMessage } from './memory-http.js';
-
-/** What a server's requests to the app have in common. */
-export interface AppAccess {
-  readonly router: AppRouter;
-  readonly replacedGuards: ReplacedGuards;
-  /** The most bytes that a file or a streamed answer may have. */
-  readonly maxBytes: number;
-}
 
 /** A tool whose call is a request to the app. */
 export abstract class RequestBinding implements Binding {
@@ -68,7 +58,7 @@ export abstract class RequestInvocation implements Invocation {
   #cached: AppAnswer | undefined;
 
   constructor(
-    readonly app: AppAccess,
+    readonly router: AppRouter,
     readonly caller: Invoker,
   ) {}
 
@@ -98,7 +88,7 @@ export abstract class RequestInvocation implements Invocation {
 
   async guard(): Promise<void> {
     const { caller } = this;
-    const sent = await this.app.router.send(this);
+    const sent = await this.router.send(this);
     const early = sent.answer;
     if (early && !this.isCached?.(early)) throw this.#refusalOf(sent, early);
     this.#cached = early;
@@ -127,7 +117,7 @@ export abstract class RequestInvocation implements Invocation {
     try {
       const interceptors = this.enter?.(call) ?? call.enhancers;
       const intercepted = call.run(interceptors, this.argsOf(call), () => (running = runHandler()));
-      held.resolve((outcome.value = await lastValue(intercepted, this.context, EMPTY)));
+      held.resolve((outcome.value = await lastValue(intercepted, caller, EMPTY)));
     } catch (error) {
       held.reject(forFilters((outcome.error = error)));
       // The interceptors are unsubscribed, but the handler is in flight until it settles.
@@ -148,10 +138,6 @@ export abstract class RequestInvocation implements Invocation {
 
   close(): void {
     this.sent?.dismiss();
-  }
-
-  guardsAmong(guards: CanActivate[]): CanActivate[] {
-    return this.caller.exchange.principal ? this.app.replacedGuards.skipping(guards) : guards;
   }
 
   /** A resolver's arguments are told apart by their number, so only a route's get one more. */

@@ -1,13 +1,45 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
+import { assertSchema, type GraphQLSchema, isAbstractType } from 'graphql';
 import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
+import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import * as is from '../../core/protocol/rules.js';
-import { wrappersIn } from '../../nest/internals/container.js';
-import { CONTEXT_PARAMTYPE, hookDrivers, rootFieldsOf } from '../../nest/internals/graphql.js';
+import type { BootReport } from '../../nest/discovery/boot-report.js';
+import type {
+  BoundEntry,
+  Candidate,
+  EntrySource,
+  Host,
+  Operation,
+  SourcedEntry,
+} from '../../nest/discovery/source.js';
+import { snakeCase, toolName } from '../../nest/discovery/tool-names.js';
+import { hostRef, type InstanceWrapper, wrappersIn } from '../../nest/internals/container.js';
+import {
+  CONTEXT_PARAMTYPE,
+  type GraphqlEndpoint,
+  graphqlEndpoints,
+  hookDrivers,
+  isResolver,
+  rootFieldOf,
+  rootFieldsOf,
+} from '../../nest/internals/graphql.js';
+import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { McpGraphql } from '../../nest/options/module-options.js';
+import type { AppRouter } from '../app-request/app-router.js';
+import type { Enhancers } from '../providers/enhancers.service.js';
+import { NestBinding } from '../providers/nest-binding.js';
 import { declareContextParameters } from '../routes/context-parameter.js';
-import { GraphqlSource } from './graphql-source.js';
-import { DRIVER_HOOKS, MCP_CONTEXT } from './operation-binding.js';
+import { DRIVER_HOOKS, MCP_CONTEXT, OperationBinding } from './operation-binding.js';
+import {
+  descriptionOf,
+  operationFor,
+  operationsIn,
+  type ToolOperation,
+  Unsupported,
+  validated,
+} from './operations.js';
+import { type FieldChoice, fieldChoiceOf, inputSchemaOf, outputSchemaOf } from './schemas.js';
 
 /** Options of `graphqlTools`. `scopes` and `toolset` hold for each of `operations`. */
 export interface GraphqlToolsOptions extends Pick<McpEntryOptions, 'scopes' | 'toolset'> {
@@ -35,21 +67,186 @@ const RULES: is.OptionRules<GraphqlToolsOptions> = {
 /** Lets resolvers be tools, for the option `graphql`. A call executes an operation in the app. */
 export function graphqlTools(options: GraphqlToolsOptions = {}): McpGraphql {
   is.withErrorPrefix('graphqlTools', () => is.checkOptions(options, RULES));
+  const source = (...args: ConstructorParameters<typeof GraphqlSource>): GraphqlSource =>
+    new GraphqlSource(...args);
   const made = { options, internals: { prepare, source } };
   return made;
 }
 
 function prepare(modules: ModulesContainer): void {
   hookDrivers(modules, DRIVER_HOOKS);
-  for (const { instance } of wrappersIn(modules.values())) {
-    const type: Type | undefined = Object(instance).constructor;
-    if (!type?.prototype) continue;
-    for (const { methodName } of rootFieldsOf(type)) {
-      declareContextParameters(type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
+  for (const { type, methodName } of resolversIn(modules))
+    declareContextParameters(type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
+}
+
+/** A method that resolves a root field, such as `query books`. */
+interface Resolver {
+  readonly field: string;
+  readonly wrapper: InstanceWrapper;
+  readonly type: Type;
+  readonly methodName: string;
+}
+
+function resolversIn(modules: ModulesContainer): Resolver[] {
+  return wrappersIn(modules.values()).flatMap((wrapper) => {
+    const type: Type | undefined = Object(wrapper.instance).constructor;
+    if (!type?.prototype) return [];
+    return rootFieldsOf(type).map(({ operation, name, methodName }) => ({
+      field: `${operation} ${name}`,
+      wrapper,
+      type,
+      methodName,
+    }));
+  });
+}
+
+/** One `graphqlTools()`, with an endpoint that it names. */
+interface Endpoint extends GraphqlEndpoint {
+  readonly options: GraphqlToolsOptions;
+  readonly schema: GraphQLSchema;
+  /** The types that `errorTypes` names, with their members. */
+  readonly errorTypes: ReadonlySet<string>;
+}
+
+/** Makes tools of resolvers, and of the documents in `operations`. */
+class GraphqlSource implements EntrySource {
+  readonly #endpoints: Endpoint[];
+  readonly #resolvers: Resolver[];
+
+  constructor(
+    all: readonly { options: GraphqlToolsOptions }[],
+    modules: ModulesContainer,
+    private readonly enhancers: Enhancers,
+    private readonly router: AppRouter,
+  ) {
+    const found = graphqlEndpoints(modules);
+    this.#endpoints = all.flatMap(({ options }) => endpointsFor(options, found));
+    this.#resolvers = resolversIn(modules);
+  }
+
+  takes(method: object): boolean {
+    return isResolver(method);
+  }
+
+  operationsOf({ type }: Host): Operation[] | undefined {
+    const fields = rootFieldsOf(type);
+    if (fields.length === 0) return undefined;
+    return fields.map(({ methodName, name, operation }) => ({
+      methodName,
+      path: name,
+      isReadOnly: operation === 'query',
+    }));
+  }
+
+  async bind({ declaration, methodName, summary }: Candidate, host: Host): Promise<BoundEntry> {
+    const root = rootFieldOf(host.type, methodName);
+    if (!root || declaration.kind !== 'tool') {
+      throw new Error('of resolvers, only a query or a mutation can be an entry, and only a tool.');
     }
+    const declared: McpToolOptions & { name: string } = declaration.options;
+    const { select, fields, ...options } = declared;
+    const refused = (['input', 'output', 'task'] as const).find((name) => options[name]);
+    if (refused) {
+      throw new Error(
+        `a resolver's tool takes no "${refused}". Its call is an operation, ` +
+          'whose schemas you shape with "args" and "select".',
+      );
+    }
+    const endpoint = this.#endpointOf(host.type);
+    const operation = operationFor(endpoint.schema, root, select);
+    const choice = fields ? fieldChoiceOf(operation) : undefined;
+    // Under `@McpTools()` the option is for those of its tools that can have it.
+    if (fields && !choice && summary === undefined) {
+      throw new Error('"fields" needs a result with fields, and no argument of that name.');
+    }
+    const description = options.description ?? descriptionOf(operation) ?? summary;
+    return this.#tool({ ...options, description }, operation, endpoint, choice);
+  }
+
+  async declare(report: BootReport): Promise<SourcedEntry[]> {
+    const entries: SourcedEntry[] = [];
+    for (const endpoint of this.#endpoints) {
+      const { operations = [], scopes, toolset } = endpoint.options;
+      for (const [name, document] of operationsIn(operations, report)) {
+        const declaredAt = `The operation ${name}`;
+        try {
+          const operation = validated(endpoint.schema, document);
+          const description = descriptionOf(operation) ?? snakeCase(name).replaceAll('_', ' ');
+          const options = { name: toolName('', name), description, scopes, toolset };
+          entries.push({ ...(await this.#tool(options, operation, endpoint)), declaredAt });
+        } catch (error) {
+          if (error instanceof Unsupported)
+            report.warn('operations', [`${name}: ${error.message}`]);
+          else report.fail(declaredAt, error);
+        }
+      }
+    }
+    return entries;
+  }
+
+  async #tool(
+    options: McpToolOptions & { name: string },
+    operation: ToolOperation,
+    { path, errorTypes, providers }: Endpoint,
+    choice?: FieldChoice,
+  ): Promise<BoundEntry> {
+    const kind = operation.definition.operation;
+    const served = operation.rootFields.map(({ name }) =>
+      this.#resolvers.findLast(
+        ({ field, type }) => field === `${kind} ${name}` && providers.includes(type),
+      ),
+    );
+    const [only] = served.length === 1 ? served : [];
+    const hasResolvers = served.length > 0 && served.every(Boolean);
+    const bound = { router: this.router, path, operation, errorTypes, choice, hasResolvers };
+    const tool = {
+      ...options,
+      input: inputSchemaOf(operation, choice),
+      output: outputSchemaOf(operation, choice),
+      annotations: annotationsOf(kind === 'query', options.annotations),
+    };
+    return {
+      declaration: { kind: 'tool', options: tool },
+      binding: new OperationBinding(only && (await this.#guardsOf(only)), bound),
+    };
+  }
+
+  async #guardsOf({ type, methodName, wrapper }: Resolver): Promise<NestBinding | undefined> {
+    const { enhancers } = this;
+    if (!wrapper.host) return undefined;
+    const method = type.prototype[methodName];
+    const pipeline = enhancers.forRoute(await enhancers.declaredOn([type, method], wrapper.host));
+    const handler = { type, method, methodName, host: hostRef(wrapper), parameters: [] };
+    return new NestBinding(handler, pipeline, enhancers);
+  }
+
+  #endpointOf(type: Type): Endpoint {
+    const serving = this.#endpoints.filter(({ providers }) => providers.includes(type));
+    const paths = [...new Set(serving.map(({ path }) => path))];
+    if (serving[0] && paths.length === 1) return serving[0];
+    throw new Error(
+      paths.length === 0
+        ? 'no endpoint that "graphql" names serves this resolver.'
+        : `it is served at ${paths.join(' and ')}. Choose one with graphqlTools({ path }).`,
+    );
   }
 }
 
-function source(...args: ConstructorParameters<typeof GraphqlSource>): GraphqlSource {
-  return new GraphqlSource(...args);
+function endpointsFor(options: GraphqlToolsOptions, all: GraphqlEndpoint[]): Endpoint[] {
+  if (all.length === 0) throw new Error('graphqlTools: the app imports no GraphQLModule.');
+  const wanted = options.path?.replace(/^\/?/, '/');
+  const named = all.filter(({ path }) => wanted === undefined || path === wanted);
+  if (named.length === 0 || (named.length > 1 && (options.operations || options.errorTypes))) {
+    const paths = all.map(({ path }) => path).join(', ');
+    throw new Error(`graphqlTools: give "path" as one of the app's endpoints: ${paths}.`);
+  }
+  return named.map((endpoint) => {
+    const schema = assertSchema(endpoint.schema);
+    const errorTypes = (options.errorTypes ?? []).flatMap((name) => {
+      const type = schema.getType(name);
+      if (!type) throw new Error(`graphqlTools: "errorTypes" names ${name}, which is no type.`);
+      return [name, ...(isAbstractType(type) ? schema.getPossibleTypes(type).map(String) : [])];
+    });
+    return { ...endpoint, options, schema, errorTypes: new Set(errorTypes) };
+  });
 }

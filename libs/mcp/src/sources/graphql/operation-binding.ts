@@ -5,9 +5,9 @@ import type { DriverHooks } from '../../nest/internals/graphql.js';
 import { type HandlerCall, hookRequest } from '../../nest/internals/handler-hooks.js';
 import { rawOf } from '../../nest/internals/overlay.js';
 import { type AppRequest, appRequestOf } from '../app-request/app-request.js';
+import type { AppRouter } from '../app-request/app-router.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import {
-  type AppAccess,
   type Outcome,
   RequestBinding,
   RequestInvocation,
@@ -20,7 +20,7 @@ import type { FieldChoice } from './schemas.js';
 import { narrowed } from './selection.js';
 
 export interface BoundOperation {
-  readonly app: AppAccess;
+  readonly router: AppRouter;
   readonly path: string;
   readonly operation: ToolOperation;
   readonly errorTypes: ReadonlySet<string>;
@@ -94,7 +94,7 @@ class OperationInvocation extends RequestInvocation {
     caller: Invoker,
     request: JsonObject,
   ) {
-    super(bound.app, caller);
+    super(bound.router, caller);
     const body = Buffer.from(JSON.stringify(request));
     const headers = { 'content-type': 'application/json' };
     this.plan = { method: 'POST', url: bound.path, params: new Map(), headers, body };

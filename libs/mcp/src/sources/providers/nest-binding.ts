@@ -1,5 +1,5 @@
 import { type CanActivate, type ExecutionContext, ForbiddenException } from '@nestjs/common';
-import { fromEvent, isObservable, lastValueFrom, takeUntil } from 'rxjs';
+import { isObservable, lastValueFrom, Observable, takeUntil } from 'rxjs';
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import { isThenable } from '../../core/protocol/json.js';
@@ -130,14 +130,14 @@ class NestInvocation implements Invocation, ParameterSources {
     for (const parameter of parameters) args.push(parameter.extract(input, this));
     const returned = callOn(host.instance, methodName, args);
     return isThenable(returned) || isObservable(returned)
-      ? lastValue(returned, this.context)
+      ? lastValue(returned, this.invoker)
       : returned;
   }
 
   async callMethod(name: string, args: readonly unknown[]): Promise<unknown> {
     if (this.#failure) throw this.#failure.error;
     const instance = await this.#resolve(this.binding.handler.host);
-    return lastValue(callOn(instance, name, args), this.context);
+    return lastValue(callOn(instance, name, args), this.invoker);
   }
 
   async #invokeEnhanced(input: unknown): Promise<unknown> {
@@ -157,7 +157,7 @@ class NestInvocation implements Invocation, ParameterSources {
       };
       const next = (): Promise<unknown> => (running = run());
       const intercepted = runInterceptors(interception.interceptors, handler, this.#args, next);
-      value = interception.unwrap(await lastValue(intercepted, this.context));
+      value = interception.unwrap(await lastValue(intercepted, this.invoker));
     } catch (error) {
       if (!this.context.signal.aborted) return await this.#filter(interception?.ownError ?? error);
       // The interceptors are unsubscribed, but the handler is in flight until it settles.
@@ -252,17 +252,16 @@ class NestInvocation implements Invocation, ParameterSources {
 /** Awaits a handler's result. An Observable gives its last value, and an abort unsubscribes. */
 export async function lastValue(
   returned: unknown,
-  context: McpContext,
+  invoker: Invoker,
   ifEmpty?: unknown,
 ): Promise<unknown> {
   const value: unknown = await returned;
   if (!isObservable(value)) return value;
-  const { signal } = context;
-  signal.throwIfAborted();
-  const untilAbort = value.pipe(takeUntil(fromEvent(signal, 'abort')));
-  const last = await lastValueFrom(untilAbort, { defaultValue: ifEmpty });
-  signal.throwIfAborted();
-  return last;
+  // The signal is made only on an abort, since that takes longer than the rest of this.
+  const aborted = new Observable((subscriber) =>
+    invoker.onAbort(() => subscriber.error(invoker.context.signal.reason)),
+  );
+  return lastValueFrom(value.pipe(takeUntil(aborted)), { defaultValue: ifEmpty });
 }
 
 /** Looks the method up on each call, so that a test's spy on it is used. */

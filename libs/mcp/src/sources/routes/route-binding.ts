@@ -4,9 +4,9 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
+import type { AppRouter } from '../app-request/app-router.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import {
-  type AppAccess,
   type Outcome,
   RequestBinding,
   RequestInvocation,
@@ -31,7 +31,7 @@ export class RouteBinding extends RequestBinding {
 
   constructor(
     override readonly declared: NestBinding,
-    readonly app: AppAccess,
+    readonly router: AppRouter,
     readonly route: Route,
     readonly args: Arguments,
     readonly rules: AnswerRules,
@@ -78,7 +78,7 @@ class RouteInvocation extends RequestInvocation {
     caller: Invoker,
     private readonly parts: RequestParts,
   ) {
-    super(binding.app, caller);
+    super(binding.router, caller);
     const { verb: method, versionHeader } = binding.route;
     const { url, params, body: content, headers: chosenHeaders } = parts;
     this.#awaitsFiles = content?.files.some((file) => file.url !== undefined) === true;
@@ -93,7 +93,7 @@ class RouteInvocation extends RequestInvocation {
 
   override async invoke(): Promise<unknown> {
     const account = this.#awaitsFiles ? this.caller.exchange.account : undefined;
-    const reserved = account?.resize(0, this.app.maxBytes);
+    const reserved = account?.resize(0, this.router.maxBytes);
     const watch = (this.#watch = new TransformerWatch());
     try {
       return await (this.#awaitsFiles ? this.#invokeWithFiles() : super.invoke());
@@ -105,7 +105,7 @@ class RouteInvocation extends RequestInvocation {
 
   /** Files are downloaded only here, for a call that has passed its guards and its validation. */
   async #invokeWithFiles(): Promise<unknown> {
-    await download(this.parts.body?.files ?? [], this.app.maxBytes, this.context.signal);
+    await download(this.parts.body?.files ?? [], this.router.maxBytes, this.context.signal);
     this.#awaitsFiles = false;
     if (!this.#isBodyRead) return super.invoke();
     // The app has read the body ahead of its guards, with empty files, so it gets a second request.

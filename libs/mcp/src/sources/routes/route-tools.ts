@@ -1,5 +1,5 @@
-import { RequestMethod, type Type } from '@nestjs/common';
-import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { RequestMethod } from '@nestjs/common';
+import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { isHidden } from '../../core/catalog/argument-options.js';
 import { TOOL_RULES } from '../../core/catalog/entry-options.js';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
@@ -8,12 +8,7 @@ import { checkOptions } from '../../core/protocol/rules.js';
 import { declarationsOf } from '../../nest/decorators/entry.decorator.js';
 import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
-import {
-  lacksMetadata,
-  PATH_METADATA,
-  requestMethodOf,
-  routeMethodsOf,
-} from '../../nest/internals/metadata.js';
+import { lacksMetadata, requestMethodOf, routeMethodsOf } from '../../nest/internals/metadata.js';
 import { checkNothingLost } from '../../nest/decorators/method-history.js';
 import {
   type BoundEntry,
@@ -23,12 +18,10 @@ import {
   type Host,
   type Operation,
 } from '../../nest/discovery/source.js';
-import type { Module } from '../../nest/internals/container.js';
-import { loadRouter } from '../../nest/internals/router.js';
+import { loadRouter, pathsOn } from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
-import { AppRouter } from '../app-request/app-router.js';
-import type { AppAccess } from '../app-request/request-invocation.js';
+import type { AppRouter } from '../app-request/app-router.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
 import { type Handler, NestBinding } from '../providers/nest-binding.js';
 import { handlerOf } from '../providers/provider-source.js';
@@ -43,43 +36,40 @@ import {
 import { RouteBinding } from './route-binding.js';
 import { AppRoutes, controllersOf } from './route.js';
 
-/** Stands for a route of a controller that has none. */
-const AT_CONTROLLER = (): void => {};
-Reflect.defineMetadata(PATH_METADATA, '/', AT_CONTROLLER);
+/** Call it before Nest registers the app's routes. Says whether any of them may be a tool. */
+export function prepareRoutes(modules: ModulesContainer): boolean {
+  const exposing = [...modules.values()]
+    .flatMap(controllersOf)
+    .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
+  for (const type of exposing) {
+    for (const name of routeMethodsOf(type)) declareContextParameters(type, name);
+  }
+  return exposing.length > 0;
+}
 
 /** Makes tools of routes. */
-export class RouteTools {
+export class RouteTools implements EntrySource {
   #routes: Promise<AppRoutes> | undefined;
-  #adapter: AbstractHttpAdapter | undefined;
 
   constructor(
     private readonly modules: ModulesContainer,
     private readonly config: ApplicationConfig,
     private readonly enhancers: Enhancers,
+    private readonly router: AppRouter,
   ) {}
 
-  /** Call it before Nest registers the app's routes. */
-  prepare(adapter: AbstractHttpAdapter): void {
-    this.#adapter = adapter;
-    const exposing = [...this.modules.values()]
-      .flatMap(controllersOf)
-      .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
-    if (exposing.length === 0) return;
-    for (const type of exposing) {
-      for (const name of routeMethodsOf(type)) declareContextParameters(type, name);
-    }
-    AppRouter.prepare(adapter);
+  takes(method: object): boolean {
+    return requestMethodOf(method) !== undefined;
   }
 
-  source(app: AppAccess): EntrySource {
-    return {
-      takes: (method) => requestMethodOf(method) !== undefined,
-      operationsOf: ({ type, module }) =>
-        module.controllers.has(type)
-          ? routeMethodsOf(type).map((methodName) => operationOf(type, methodName))
-          : undefined,
-      bind: (candidate, host, report) => this.#bind(candidate, host, report, app),
-    };
+  operationsOf({ type, module }: Host): Operation[] | undefined {
+    if (!module.controllers.has(type)) return undefined;
+    return routeMethodsOf(type).map((methodName) => {
+      const method: Handler['method'] = Reflect.get(type.prototype, methodName);
+      const path = [type, method].map((each) => pathsOn(each)[0]).join('/');
+      const isReadOnly = requestMethodOf(method) === RequestMethod.GET;
+      return { methodName, isReadOnly, path, isInternal: isExcluded({ type, method }) };
+    });
   }
 
   /** Middleware runs only for a request to a route, so a controller's other entries would skip it. */
@@ -92,8 +82,7 @@ export class RouteTools {
     if (mounted.length === 0 && !middleware.controllers.has(type)) return;
     const routes = await this.#loadRoutes();
     const own = routes.addressesOf(type, module).map(({ path }) => path);
-    const paths =
-      own.length > 0 ? own : routes.router.addressOf({ type, method: AT_CONTROLLER }, module).paths;
+    const paths = own.length > 0 ? own : routes.router.addressOf({ type }, module).paths;
     const isCovered = (path: string): boolean => mounted.some((each) => covers(each, path));
     const covered = middleware.controllers.has(type) ? paths[0] : paths.find(isCovered);
     if (covered === undefined) return;
@@ -106,19 +95,14 @@ export class RouteTools {
   #loadRoutes(): Promise<AppRoutes> {
     const { modules, config } = this;
     return (this.#routes ??= loadRouter(modules, config).then(
-      (router) => new AppRoutes(router, modules, config, this.#adapter),
+      (router) => new AppRoutes(router, modules, config, this.router.adapterHost.httpAdapter),
     ));
   }
 
-  async #bind(
-    candidate: Candidate,
-    host: Host,
-    report: BootReport,
-    app: AppAccess,
-  ): Promise<BoundEntry> {
+  async bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry> {
     const { declaration, summary, methodName } = candidate;
     const { kind, options } = declaration;
-    const { module, prototype } = host;
+    const { module, prototype, type } = host;
     const routes = await this.#loadRoutes();
     const { handler, own } = await handlerOf(candidate, host, this.enhancers, true);
     checkNothingLost(Reflect.get(prototype, methodName), handler.method);
@@ -136,14 +120,20 @@ export class RouteTools {
       );
     }
     const isOfController = summary !== undefined;
-    checkHandler(handler, module, isOfController);
+    if (!module.controllers.has(type))
+      throw new CannotBeTool(`${type.name} is not among the controllers of ${module.name}`);
+    // Beside a lone `@McpTool()`, a parameter with no decorator was probably meant for the input.
+    const bare = handler.parameters.findIndex(
+      (each) => each.kind === 'input' || (each.kind === 'unfilled' && !isOfController),
+    );
+    if (bare !== -1)
+      throw new Error(
+        `its parameter ${bare + 1} needs @Param(), @Query() or @Body(), as on any route.`,
+      );
     const route = routes.routeOf(handler, module);
     if (!options.input && lacksMetadata({ prototype, methodName }) && needsDto(handler)) {
       // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
-      report.fail(
-        `${host.type.name}.${methodName}`,
-        'the class of its DTO is unknown at run time.',
-      );
+      report.fail(`${type.name}.${methodName}`, 'the class of its DTO is unknown at run time.');
     }
     const pipeline = this.enhancers.forRoute(own);
     const args = argumentsOf(handler, route, options, pipeline.pipes);
@@ -169,7 +159,7 @@ export class RouteTools {
       ),
     };
     const rules = {
-      maxBytes: app.maxBytes,
+      maxBytes: this.router.maxBytes,
       hasOutput: options.output !== undefined,
       isWrite: !tool.annotations.readOnlyHint,
       confirmsEmpty: isOfController,
@@ -177,41 +167,8 @@ export class RouteTools {
     };
     report.warn('open', args.gaps);
     const declared = new NestBinding(handler, pipeline, this.enhancers);
-    const binding = new RouteBinding(declared, app, route, args, rules);
+    const binding = new RouteBinding(declared, this.router, route, args, rules);
     return { declaration: { kind, options: tool }, binding };
-  }
-}
-
-function operationOf(type: Type, methodName: string): Operation {
-  const method: Handler['method'] = Reflect.get(type.prototype, methodName);
-  const paths = [type, method].map((each) => [Reflect.getMetadata(PATH_METADATA, each)].flat()[0]);
-  return {
-    methodName,
-    isReadOnly: requestMethodOf(method) === RequestMethod.GET,
-    path: paths.join('/'),
-    isInternal: isExcluded({ type, method }),
-  };
-}
-
-/**
- * Beside a lone `@McpTool()`, a parameter with no decorator was probably meant for the input. Under
- * `@McpTools()` the route is taken as it is.
- */
-function checkHandler(
-  { type, parameters }: Handler,
-  module: Module,
-  isOfController: boolean,
-): void {
-  if (!module.controllers.has(type)) {
-    throw new CannotBeTool(`${type.name} is not among the controllers of ${module.name}`);
-  }
-  const bare = parameters.findIndex(
-    ({ kind }) => kind === 'input' || (kind === 'unfilled' && !isOfController),
-  );
-  if (bare !== -1) {
-    throw new Error(
-      `its parameter ${bare + 1} needs @Param(), @Query() or @Body(), as on any route.`,
-    );
   }
 }
 

@@ -71,7 +71,7 @@ export class AppRoutes {
     }
     const verbs = [verb, 'ALL', verb === 'HEAD' && 'GET'];
     const rivals = (this.#forms ??= this.#allForms()).filter(
-      (other) => verbs.includes(other.verb) && isRival(other.form, forms),
+      (other) => params.length > 0 && verbs.includes(other.verb) && isRival(other.form, forms),
     );
     return {
       verb,
