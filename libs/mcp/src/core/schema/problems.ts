@@ -1,3 +1,4 @@
+import { isObject } from '../protocol/json.js';
 import type { Problem, Verdict } from './schema.js';
 
 /**
@@ -14,10 +15,12 @@ export function isLarge(root: unknown, maxValues = 1_000, maxLength = 1_000): bo
   const values = [root];
   for (const value of values) {
     if (typeof value === 'string' && value.length > maxLength) return true;
-    if (typeof value !== 'object' || value === null) continue;
-    const members: unknown[] = Array.isArray(value) ? value : Object.values(value);
-    if (values.length + members.length > maxValues) return true;
-    values.push(...members);
+    if (Array.isArray(value)) {
+      if (values.length + value.length > maxValues) return true;
+      values.push(...value);
+    } else if (isObject(value)) {
+      for (const key in value) if (values.push(value[key]) > maxValues) return true;
+    }
   }
   return false;
 }
