@@ -1,13 +1,15 @@
 import { CAPABILITIES, type Capability } from '../protocol/client.js';
+import { invalidParams } from '../protocol/errors.js';
 import type {
   McpElicitResult,
   McpRoot,
   McpSampleParams,
   McpSampleResult,
 } from '../protocol/input.js';
-import { isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
+import { isObject, type JsonObject, type MaybePromise, quote } from '../protocol/json.js';
 import { compileForm } from '../schema/compile/form.js';
-import type { InputSchema, McpSchema, SchemaOptions, Verdict } from '../schema/schema.js';
+import { listProblems } from '../schema/problems.js';
+import type { InputSchema, McpSchema, Problem, SchemaOptions, Verdict } from '../schema/schema.js';
 
 /** A form is flat, so JSON in a string can be no more than a list of choices. */
 const FORM_DEPTH = 2;
@@ -104,6 +106,10 @@ export const ROOTS_QUESTION: Question<McpRoot[]> = {
       ? { ok: true, value: answer.roots }
       : malformed('roots', 'must be a list of objects with a uri'),
 };
+
+export function badAnswer(key: string, problems: readonly Problem[], max: number): Error {
+  return invalidParams(`The answer to ${quote(key)} is invalid:\n${listProblems(problems, max)}`);
+}
 
 function accepted(content: unknown): Verdict<McpElicitResult<unknown>> {
   return { ok: true, value: { action: 'accept', content } };

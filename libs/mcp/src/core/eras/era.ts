@@ -6,17 +6,14 @@ import { complete } from '../methods/completion.js';
 import { listEntries, type Method, type MethodTable } from '../methods/method.js';
 import type { ServerOptions } from '../methods/options.js';
 import { getPrompt } from '../methods/prompts.js';
-import { listResources } from '../methods/resource-lists.js';
-import { readResource } from '../methods/resources.js';
+import { listResources, readResource } from '../methods/resources.js';
 import type { Runtime } from '../methods/runtime.js';
 import { callTool, type ToolRunner } from '../methods/tools.js';
-import { ErrorCode, invalidParams, type McpProtocolError, Refusal } from '../protocol/errors.js';
+import { ErrorCode, Refusal } from '../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import { isRequestId, type Message } from '../protocol/message.js';
 import { NAME_PARAMS, type NameParams } from '../protocol/mirrored-headers.js';
 import { type McpEra, serves, VERSIONS } from '../protocol/versions.js';
-import { listProblems } from '../schema/problems.js';
-import type { Problem } from '../schema/schema.js';
 
 /** All that differs between the eras. */
 export interface Era {
@@ -44,38 +41,39 @@ export interface EraExtension {
   readonly nameParams?: NameParams;
 }
 
-/** What an era makes of the methods that both have, and its own. */
-interface EraMethods {
-  /** Lets the method's handler ask for input. */
-  readonly asking: (method: Method) => Method;
-  /** Decides what the method does while the server has nothing of its kind. */
-  readonly offering: (capability: Offer, method: Method) => Method;
-  readonly own: MethodTable;
-}
-
-/** An era's methods, with those that the extensions add to it. None may replace another. */
-export function methodsOf(
+/** The methods that both eras have. `asking` lets a method's handler ask for input. */
+export function sharedMethods(
+  era: McpEra,
   runtime: Runtime,
   runTool: ToolRunner,
-  { asking, offering, own }: EraMethods,
-  added: readonly (MethodTable | undefined)[],
-): Map<string, Method> {
+  asking: (method: Method) => Method,
+): MethodTable {
   const { catalog, limits, cacheHints, options } = runtime;
-  const shared: MethodTable = {
+  // Legacy clients probe every list, whatever was advertised.
+  const offering = (capability: Offer, method: Method): Method =>
+    era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method);
+  return {
     'tools/list': offering('tools', listEntries(catalog.tools, cacheHints)),
     'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
     'resources/list': offering('resources', listResources(runtime)),
     'resources/templates/list': offering('resources', listEntries(catalog.templates, cacheHints)),
-    'resources/read': asking(readResource(limits, cacheHints)),
+    'resources/read': asking(readResource(runtime)),
     'prompts/list': offering('prompts', listEntries(catalog.prompts, cacheHints)),
     'prompts/get': asking(getPrompt(limits)),
     'completion/complete': offering('completions', complete(limits)),
     'notifications/cancelled': cancel(runtime),
   };
-  const methods = new Map<string, Method>();
-  for (const [name, method] of [shared, own, ...added].flatMap((each) =>
-    Object.entries(each ?? {}),
-  )) {
+}
+
+/** An era's own methods, and those that the extensions add to it. None may replace another. */
+export function methodsOf(
+  era: McpEra,
+  own: MethodTable,
+  extensions: readonly EraExtension[],
+): Map<string, Method> {
+  const methods = new Map(Object.entries(own));
+  const added = extensions.flatMap((each) => Object.entries(each.methods?.[era] ?? {}));
+  for (const [name, method] of added) {
     if (methods.has(name)) throw new Error(`The method "${name}" is defined twice.`);
     methods.set(name, method);
   }
@@ -93,14 +91,16 @@ export function methodNotFound(status: number): Method {
   };
 }
 
-export function supportedVersions(options: Pick<ServerOptions, 'eras'>): string[] {
+/** A modern method is unknown for as long as the server has nothing for it to serve. */
+export function offeredIf(isOffered: () => boolean, method: Method): Method {
+  return (call, view) => (isOffered() ? method : methodNotFound(404))(call, view);
+}
+
+export function supportedVersions(options: ServerOptions): string[] {
   return VERSIONS.filter(({ era }) => serves(options, era)).map(({ id }) => id);
 }
 
-export function unsupportedVersion(
-  requested: string,
-  options: Pick<ServerOptions, 'eras'>,
-): Refusal {
+export function unsupportedVersion(requested: string, options: ServerOptions): Refusal {
   const supported = supportedVersions(options);
   const message = supported.includes(requested)
     ? `The protocol version ${quote(requested)} is negotiated with "initialize", not in "_meta".`
@@ -110,10 +110,7 @@ export function unsupportedVersion(
 }
 
 /** Whether the option `serverless` holds for this exchange. Stdio keeps its session and notices. */
-export function isServerless(
-  { serverless }: Pick<ServerOptions, 'serverless'>,
-  { connection }: Exchange,
-): boolean {
+export function isServerless({ serverless }: ServerOptions, { connection }: Exchange): boolean {
   return serverless === true && !connection;
 }
 
@@ -122,11 +119,12 @@ export function serverInfo(options: ServerOptions): JsonObject {
   return { name, version, title, description, icons, websiteUrl };
 }
 
-/** The capabilities follow from what the server has. `added` are those of its extensions. */
+/** The capabilities follow from what the server has, and from what it `can` send to this client. */
 export function capabilities(
+  era: McpEra,
   catalog: Catalog,
-  can: { listChanged: boolean; subscribe: boolean; log: boolean },
-  added: readonly (JsonObject | undefined)[],
+  extensions: readonly EraExtension[],
+  can: { listChanged?: boolean; subscribe?: boolean; log?: boolean },
 ): JsonObject {
   const changes = can.listChanged ? { listChanged: true } : {};
   const all: JsonObject = {
@@ -138,23 +136,16 @@ export function capabilities(
     ...(catalog.offers('completions') && { completions: {} }),
     ...(can.log && { logging: {} }),
   };
-  for (const [name, value] of added.flatMap((each) => Object.entries(each ?? {}))) {
+  const added = extensions.flatMap((each) => Object.entries(each.capabilities?.(era) ?? {}));
+  for (const [name, value] of added) {
     const known = all[name];
     all[name] = isObject(known) && isObject(value) ? { ...known, ...value } : value;
   }
   return all;
 }
 
-export function badAnswer(
-  key: string,
-  problems: readonly Problem[],
-  max: number,
-): McpProtocolError {
-  return invalidParams(`The answer to ${quote(key)} is invalid:\n${listProblems(problems, max)}`);
-}
-
 /** `notifications/cancelled`: stops one request of the same session or connection, on any replica. */
-export function cancel({ calls, bus }: Pick<Runtime, 'calls' | 'bus'>): Method {
+export function cancel({ calls, bus }: Runtime): Method {
   return ({ idScope, message, exchange }) => ({
     async run() {
       const { requestId: id } = message.params;

@@ -6,8 +6,13 @@ import { toProtocolError } from '../call/failure.js';
 import type { Limits } from '../call/limits.js';
 import { InputStrategy } from '../call/questions.js';
 import type { CatalogView } from '../catalog/view.js';
-import { notFound, permitFor, resourceUse, type ResourceUse } from '../methods/resources.js';
-import { runHandler } from '../methods/run-handler.js';
+import {
+  notFound,
+  permitFor,
+  readValue,
+  resourceUse,
+  type ResourceUse,
+} from '../methods/resources.js';
 import type { Runtime } from '../methods/runtime.js';
 import { McpProtocolError, McpToolError, paramsOverLimit, Refusal } from '../protocol/errors.js';
 
@@ -66,43 +71,40 @@ export async function refusedReads(
   uses: readonly ResourceUse[],
   { scopes, limits }: Runtime,
 ): Promise<Map<string, McpProtocolError>> {
-  // The reads get a call of their own, which sends nothing and counts against no rate limit.
-  const call = new Call(
-    { ...subscriber.message, method: 'resources/read' },
-    { ...subscriber.exchange, channel: NO_CHANNEL, isRecheck: true },
-    subscriber.negotiated,
-    subscriber.hooks,
-  );
-  subscriber.onAbort(() => subscriber.reason && call.stop(subscriber.reason));
+  const call = silentCallFor(subscriber);
   const refused = new Map<string, McpProtocolError>();
-  async function read(use: ResourceUse): Promise<void> {
-    const { uri, entry, body } = use;
-    call.nameAs(uri);
-    call.allowInput(new NoQuestions());
-    const permit = await permitFor(call, use, scopes);
-    const run = (): unknown => permit && runHandler(call, limits, entry, permit.invocation, body);
-    try {
-      const value = await inScope(permit?.scope, run);
-      if (value === undefined || value === null) refused.set(uri, notFound(uri));
-    } catch (error) {
-      refused.set(uri, refusalFor(error, call, use));
-    }
-  }
   for (const use of uses) {
     if (call.reason) throw call.reason;
+    call.nameAs(use.uri);
+    call.allowInput(new NoQuestions());
     // No read sees a store that the guards of another resource have entered.
-    await inScope(subscriber.scopeBeforeEntries, () => read(use));
+    await inScope(subscriber.scopeBeforeEntries, async () => {
+      const permit = await permitFor(call, use, scopes);
+      if (!permit) return refused.set(use.uri, notFound(use.uri));
+      return inScope(permit.scope, () => readValue(call, limits, use, permit.invocation)).catch(
+        (error: unknown) => refused.set(use.uri, refusalFor(error, call, use)),
+      );
+    });
   }
   return refused;
 }
 
+/** A call for the reads, which sends nothing, counts against no rate limit, and stops with `subscriber`. */
+function silentCallFor(subscriber: Call): Call {
+  const message = { ...subscriber.message, method: 'resources/read' };
+  const exchange = { ...subscriber.exchange, channel: NO_CHANNEL, isRecheck: true };
+  const call = new Call(message, exchange, subscriber.negotiated, subscriber.hooks);
+  subscriber.onStop((reason) => call.stop(reason));
+  return call;
+}
+
 /** An outage or a rate limit says nothing of what the caller may read, so it fails the request. */
-function refusalFor(error: unknown, call: Call, { uri, entry }: ResourceUse): McpProtocolError {
+function refusalFor(error: unknown, call: Call, { entry }: ResourceUse): McpProtocolError {
   if (error instanceof McpProtocolError) return error;
   const failure = call.explain(error, entry.declaredAt);
   const { message, status = error instanceof McpToolError ? 403 : 500 } = failure;
   if (status === 429 || status === 500) throw new Refusal(status, message);
-  return status === 404 ? notFound(uri, message) : toProtocolError(failure);
+  return toProtocolError(failure);
 }
 
 class NoQuestions extends InputStrategy {

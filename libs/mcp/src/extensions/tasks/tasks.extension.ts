@@ -3,7 +3,7 @@ import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried, requesterOf, storesOf } from '../../core/call/requester.js';
 import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
-import { offeredIf } from '../../core/eras/modern/modern.js';
+import { offeredIf } from '../../core/eras/era.js';
 import { Replay } from '../../core/eras/modern/replay.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import {

@@ -12,6 +12,7 @@ import {
   methodsOf,
   nameParamsOf,
   serverInfo,
+  sharedMethods,
   unsupportedVersion,
 } from '../era.js';
 import { liveQuestions } from './live-questions.js';
@@ -61,17 +62,15 @@ export function legacyEra(
 ): LegacyEra {
   const { options } = runtime;
   const records = new SessionRecords(runtime);
-  const sessions = new Sessions(
-    runtime,
-    records,
-    extensions.flatMap((each) => each.sessionCapability ?? []),
-  );
+  const kept = extensions.flatMap((each) => each.sessionCapability ?? []);
+  const sessions = new Sessions(runtime, records, kept);
   const openNotices = sessionStreams(runtime, records);
   const { asking, takeResponse } = liveQuestions(runtime, records);
   const resumption = new Resumption(runtime);
   // With no session, nothing is known of a legacy client's capabilities.
   const since = options.serverless ? `, and protocol version ${MODERN.id}` : '';
   const own: MethodTable = {
+    ...sharedMethods('legacy', runtime, runTool, asking),
     initialize: initialize(options, sessions, extensions),
     ping: () => ({ run: () => EMPTY }),
     ...subscriptionMethods(runtime, records),
@@ -79,9 +78,6 @@ export function legacyEra(
     'notifications/canceled': cancel(runtime),
     'notifications/progress': takeProgress(options),
   };
-  // Clients probe every list, whatever was advertised.
-  const offering = (_capability: unknown, method: Method): Method => method;
-  const added = extensions.map((each) => each.methods?.legacy);
 
   return {
     hooks: {
@@ -90,7 +86,7 @@ export function legacyEra(
       streamFor: (call) => resumption.streamFor(call),
       lacks: ({ name }) => new McpToolError(`This needs a client that supports ${name}${since}.`),
     },
-    methods: methodsOf(runtime, runTool, { asking, offering, own }, added),
+    methods: methodsOf('legacy', own, extensions),
     unknownMethod: methodNotFound(200),
     takeResponse,
     read: (message, exchange) => negotiate(message, exchange, options, sessions),
@@ -135,11 +131,8 @@ function negotiate(
   // A handshake starts afresh, even from a client that still sends the id of a dead session.
   if (isHandshake) {
     const asked = findVersion(params.protocolVersion);
-    return {
-      version: asked?.era === 'legacy' ? asked : NEWEST_LEGACY,
-      client: UNKNOWN_CLIENT,
-      meta,
-    };
+    const version = asked?.era === 'legacy' ? asked : NEWEST_LEGACY;
+    return { version, client: UNKNOWN_CLIENT, meta };
   }
   // Some serverless platforms put an id of their own into this header.
   const sealed = options.serverless ? undefined : headerOf(headers, 'mcp-session-id');
@@ -166,29 +159,19 @@ function initialize(
   return (call, view) => ({
     run() {
       const { params } = call.message;
-      const { version } = call.negotiated;
       const { onSubscribe, onLogLevelSet, instructions } = options;
       if (call.exchange.inBatch) throw new Refusal(400, '"initialize" cannot be part of a batch.');
       stringParam(params, 'protocolVersion');
       const client = readClient(params.clientInfo, objectParam(params, 'capabilities'));
       const hasSession = !isServerless(options, call.exchange) && sessions.start(call, client);
-      const can = {
-        listChanged: hasSession,
-        subscribe: hasSession && Boolean(onSubscribe),
-        log: hasSession && Boolean(onLogLevelSet),
+      const streamed = { listChanged: true, subscribe: !!onSubscribe, log: !!onLogLevelSet };
+      const result = {
+        protocolVersion: call.negotiated.version.id,
+        capabilities: capabilities('legacy', view.catalog, extensions, hasSession ? streamed : {}),
+        serverInfo: serverInfo(options),
+        instructions,
       };
-      return {
-        result: {
-          protocolVersion: version.id,
-          capabilities: capabilities(
-            view.catalog,
-            can,
-            extensions.map((each) => each.capabilities?.('legacy')),
-          ),
-          serverInfo: serverInfo(options),
-          instructions,
-        },
-      };
+      return { result };
     },
   });
 }

@@ -2,7 +2,7 @@ import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
 import type { StreamEvent } from '../../call/exchange.js';
 import { EMPTY } from '../../call/plan.js';
-import { InputStrategy, type Question } from '../../call/questions.js';
+import { badAnswer, InputStrategy, type Question } from '../../call/questions.js';
 import { SharedQuota } from '../../limits/shared-quota.js';
 import type { Method } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
@@ -11,7 +11,6 @@ import { isObject, type JsonObject, quote } from '../../protocol/json.js';
 import { notificationText, requestText } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
 import { listProblems } from '../../schema/problems.js';
-import { badAnswer } from '../era.js';
 import { formAgain, paramsFor } from './question-params.js';
 import { isOverLimit, type SessionRecords } from './session-records.js';
 

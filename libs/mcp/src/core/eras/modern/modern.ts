@@ -1,7 +1,7 @@
 import { directStream, type Exchange } from '../../call/exchange.js';
 import type { Negotiated } from '../../call/call.js';
 import { type MethodResult, resultJson } from '../../call/plan.js';
-import type { Method } from '../../methods/method.js';
+import type { Method, MethodTable } from '../../methods/method.js';
 import type { ServerOptions } from '../../methods/options.js';
 import type { Runtime } from '../../methods/runtime.js';
 import type { ToolRunner } from '../../methods/tools.js';
@@ -27,6 +27,7 @@ import {
   methodsOf,
   nameParamsOf,
   serverInfo,
+  sharedMethods,
   supportedVersions,
   unsupportedVersion,
 } from '../era.js';
@@ -40,35 +41,20 @@ export interface ModernExtension extends EraExtension {
   readonly listenTopics?: ListenTopics;
 }
 
-const unknownMethod = methodNotFound(404);
-
-/** A modern method is unknown for as long as the server has nothing for it to serve. */
-export function offeredIf(isOffered: () => boolean, method: Method): Method {
-  return (call, view) => (isOffered() ? method : unknownMethod)(call, view);
-}
-
 /** 2026-07-28: every request stands alone. */
 export function modernEra(
   runtime: Runtime,
   runTool: ToolRunner,
   extensions: readonly ModernExtension[],
 ): Era {
-  const { options, catalog } = runtime;
+  const { options } = runtime;
   const nameParams = nameParamsOf(extensions);
   const topics = extensions.flatMap((each) => each.listenTopics ?? []);
-  const methods = methodsOf(
-    runtime,
-    runTool,
-    {
-      asking: (method) => inRounds(runtime, method),
-      offering: (capability, method) => offeredIf(() => catalog.offers(capability), method),
-      own: {
-        'server/discover': discover(runtime, extensions),
-        'subscriptions/listen': listen(runtime, topics),
-      },
-    },
-    extensions.map((each) => each.methods?.modern),
-  );
+  const own: MethodTable = {
+    ...sharedMethods('modern', runtime, runTool, (method) => inRounds(runtime, method)),
+    'server/discover': discover(runtime, extensions),
+    'subscriptions/listen': listen(runtime, topics),
+  };
 
   return {
     hooks: {
@@ -81,13 +67,11 @@ export function modernEra(
           data: { requiredCapabilities: declared },
         }),
     },
-    methods,
-    unknownMethod,
+    methods: methodsOf('modern', own, extensions),
+    unknownMethod: methodNotFound(404),
     takeResponse() {
-      throw new Refusal(
-        400,
-        `In ${MODERN.id} a client sends no responses: it retries with answers.`,
-      );
+      const message = `In ${MODERN.id} a client sends no responses: it retries with answers.`;
+      throw new Refusal(400, message);
     },
     read: (message, exchange) => negotiate(message, exchange, options, nameParams, extensions),
     encode: encoder(serverInfo(options)),
@@ -104,27 +88,23 @@ export function namesVersion(params: unknown): boolean {
   return isObject(params) && isObject(params._meta) && params._meta[Meta.Version] !== undefined;
 }
 
-function discover(
-  { options, cacheHints }: Pick<Runtime, 'options' | 'cacheHints'>,
-  extensions: readonly EraExtension[],
-): Method {
+function discover(runtime: Runtime, extensions: readonly EraExtension[]): Method {
+  const { options, catalog, cacheHints } = runtime;
   const listens = options.onListen !== undefined;
-  const streamed = { listChanged: listens, subscribe: listens, log: options.logging === true };
-  const unstreamed = { listChanged: false, subscribe: false, log: false };
+  const streamed = { listChanged: listens, subscribe: listens, log: options.logging };
+  // What the app declares in the option `extensions` is advertised as an extension's own would be.
   const declared = options.extensions && { extensions: options.extensions };
+  const all = [...extensions, { capabilities: () => declared }];
   return ({ exchange }, view) => ({
-    run: () => ({
-      result: {
+    run() {
+      const can = isServerless(options, exchange) ? {} : streamed;
+      const result = {
         supportedVersions: supportedVersions(options),
-        capabilities: capabilities(
-          view.catalog,
-          isServerless(options, exchange) ? unstreamed : streamed,
-          [...extensions.map((each) => each.capabilities?.('modern')), declared],
-        ),
+        capabilities: capabilities('modern', catalog, all, can),
         instructions: options.instructions,
-      },
-      cache: cacheHints.forDiscovery(view),
-    }),
+      };
+      return { result, cache: cacheHints.forDiscovery(view) };
+    },
   });
 }
 

@@ -2,6 +2,7 @@ import type { Call } from '../../call/call.js';
 import { isOwner } from '../../call/caller.js';
 import { isInputRequired } from '../../call/interruption.js';
 import type { MethodResult } from '../../call/plan.js';
+import { badAnswer } from '../../call/questions.js';
 import type { Method } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { invalidParams } from '../../protocol/errors.js';
@@ -9,7 +10,6 @@ import { canonicalJson } from '../../protocol/json.js';
 import { type Message, objectParam } from '../../protocol/message.js';
 import { nameOf } from '../../protocol/mirrored-headers.js';
 import type { Problem } from '../../schema/schema.js';
-import { badAnswer } from '../era.js';
 import { type GivenAnswer, Replay, type Transcript } from './replay.js';
 
 /** What `requestState` holds. */
