@@ -5,12 +5,12 @@ export { McpContext } from './core/call/context.js';
 export { isInputRequired } from './core/call/interruption.js';
 export type {
   McpGraphql,
+  McpLimits,
   McpListenFilter,
   McpModuleAsyncOptions,
   McpModuleOptions,
   McpOptionsFactory,
 } from './nest/options/module-options.js';
-export type { McpLimits } from './nest/options/limits.js';
 export {
   McpEvent,
   McpPrompt,

@@ -6,10 +6,13 @@ import type { OpenQuestion, Transcript } from '../../core/eras/modern/replay.js'
 import type { Requester } from '../../core/call/requester.js';
 import { PROGRESS_KEY } from './wire.js';
 
-/** `McpLimits` says what each one means. */
+/** */
 export const TASK_LIMITS = {
+  /** Tasks that have not ended, over all replicas. Default: 10,000. */
   tasks: 10_000,
+  /** Stored tasks, ended ones too. Default: 256 MiB in a shared backplane, or half of `heldBytes`. */
   taskBytes: 256 * 1024 * 1024,
+  /** A task's time, from its creation. Default: 24 hours. */
   taskMs: 24 * 60 * 60 * 1000,
 };
 

@@ -71,12 +71,13 @@ export function wrappersIn(modules: Iterable<Module>): InstanceWrapper[] {
   ]);
 }
 
-/** Every guard, interceptor, pipe, filter and middleware that the modules hold as a class. */
-export function enhancersIn(modules: Iterable<Module>): InstanceWrapper[] {
-  return [...modules].flatMap(({ injectables, middlewares }) => [
-    ...injectables.values(),
-    ...middlewares.values(),
+/** Every provider, controller, enhancer and middleware of the given modules. */
+export function allWrappersIn(modules: readonly Module[]): InstanceWrapper[] {
+  const enhancers = modules.flatMap((each) => [
+    ...each.injectables.values(),
+    ...each.middlewares.values(),
   ]);
+  return [...wrappersIn(modules), ...enhancers];
 }
 
 /** The module whose `imports` name the module that `moduleRef` belongs to. */
@@ -136,7 +137,7 @@ export function dependenciesOf(wrapper: InstanceWrapper): InstanceWrapper[] {
  */
 export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
   const found = new Map<AsyncLocalStorage<unknown>, string>();
-  for (const { instance, metatype, name } of [...wrappersIn(modules), ...enhancersIn(modules)]) {
+  for (const { instance, metatype, name } of allWrappersIn(modules)) {
     for (const storage of [instance, ...fieldsOf(instance), ...fieldsOf(metatype)].filter(
       isStorage,
     )) {

@@ -27,11 +27,7 @@ export function interceptMounting(
 
 /** Nest calls `init` after it has built every module, and before it calls any `configure()`. */
 export function beforeInit(adapter: AbstractHttpAdapter, listener: () => void): void {
-  const init = adapter.init?.bind(adapter);
-  adapter.init = async () => {
-    listener();
-    await init?.();
-  };
+  before(adapter, 'init', listener);
 }
 
 /** Gives `listener` each module's `MiddlewareConsumer`, before the module's `configure()` gets it. */
@@ -40,16 +36,7 @@ export function beforeConfigure(
   listener: (builder: MiddlewareBuilder, module: Module) => void,
 ): void {
   for (const module of modules.values()) {
-    const { instance } = module;
-    const configure: unknown = Reflect.get(instance ?? {}, 'configure');
-    if (typeof configure !== 'function') continue;
-    const value = new Proxy(configure, {
-      apply(target, self: unknown, args: [MiddlewareBuilder]): unknown {
-        listener(args[0], module);
-        return Reflect.apply(target, self, args);
-      },
-    });
-    Reflect.defineProperty(instance, 'configure', { value, writable: true, configurable: true });
+    before(module.instance, 'configure', (builder: MiddlewareBuilder) => listener(builder, module));
   }
 }
 
@@ -78,19 +65,11 @@ export function watchSetup(
   adapter: AbstractHttpAdapter,
   listener: (paths: string[]) => void,
 ): void {
-  const ways: [object, string][] = [
-    [adapter, 'use'],
-    [adapter, 'register'],
-    [adapter.getInstance(), 'addHook'],
-  ];
-  for (const [holder, name] of ways) {
-    const original: unknown = Reflect.get(holder, name);
-    if (typeof original !== 'function') continue;
-    Reflect.set(holder, name, function (this: unknown, ...args: unknown[]): unknown {
-      listener(name === 'use' ? [args[0]].flat().filter((path) => typeof path === 'string') : []);
-      return Reflect.apply(original, this, args);
-    });
-  }
+  before(adapter, 'use', (paths: unknown) =>
+    listener([paths].flat().filter((path) => typeof path === 'string')),
+  );
+  before(adapter, 'register', () => listener([]));
+  before(adapter.getInstance(), 'addHook', () => listener([]));
 }
 
 /** Tells `listener` all that a module gives to `forRoutes()`. */
@@ -101,8 +80,24 @@ export function watchForRoutes(
   const apply = builder.apply.bind(builder);
   builder.apply = (...middleware) => {
     const proxy = apply(...middleware);
-    const forRoutes = proxy.forRoutes.bind(proxy);
-    proxy.forRoutes = (...routes) => (routes.forEach(listener), forRoutes(...routes));
+    before(proxy, 'forRoutes', (...routes: unknown[]) => routes.forEach(listener));
     return proxy;
   };
+}
+
+/** Has `listener` see the arguments of each call of a method, if `holder` has that method. */
+function before<Args extends unknown[]>(
+  holder: object | undefined,
+  name: string,
+  listener: (...args: Args) => void,
+): void {
+  const method: unknown = holder && Reflect.get(holder, name);
+  if (typeof method !== 'function') return;
+  const value = new Proxy(method, {
+    apply(target, self: unknown, args: Args): unknown {
+      listener(...args);
+      return Reflect.apply(target, self, args);
+    },
+  });
+  Object.defineProperty(holder, name, { value, writable: true, configurable: true });
 }

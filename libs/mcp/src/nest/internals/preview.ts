@@ -2,13 +2,7 @@
 import { Logger, type LoggerService } from '@nestjs/common';
 import { ModuleRef } from '@nestjs/core';
 import { messageOf } from '../../core/protocol/rules.js';
-import {
-  dependenciesOf,
-  enhancersIn,
-  type InstanceWrapper,
-  type Module,
-  wrappersIn,
-} from './container.js';
+import { allWrappersIn, dependenciesOf, type InstanceWrapper, type Module } from './container.js';
 
 /** Builds chosen providers of a previewed app, and those that they inject. No lifecycle hook runs. */
 export class PreviewBuilder {
@@ -54,9 +48,7 @@ export class PreviewBuilder {
    * That is how `ConfigModule` puts the values of its `load` and `validate` into `ConfigService`.
    */
   #loadersIn(module: Module): InstanceWrapper[] {
-    const injected = new Set(
-      [...wrappersIn([module]), ...enhancersIn([module])].flatMap(dependenciesOf),
-    );
+    const injected = new Set(allWrappersIn([module]).flatMap(dependenciesOf));
     return [...module.providers.values()].filter((wrapper) => {
       const { inject, subtype, token } = wrapper;
       // A global enhancer has a subtype.

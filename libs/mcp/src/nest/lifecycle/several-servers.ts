@@ -2,7 +2,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { McpModuleOptions } from '../options/module-options.js';
 import { McpServer } from '../mcp-server.js';
 import { MCP_ID, MCP_OPTIONS } from '../tokens.js';
-import { dependenciesOf, enhancersIn, wrappersIn } from '../internals/container.js';
+import { allWrappersIn, dependenciesOf } from '../internals/container.js';
 
 const ADVICE = 'this app has several MCP servers. Say which one, with @InjectMcpServer(id).';
 
@@ -28,8 +28,8 @@ export function checkSiblings(modules: ModulesContainer): void {
     'auth.resource',
     resources.flatMap(({ href, pathname }) => (pathname === '/' ? [] : href.replace(/\/$/, ''))),
   );
-  const consumer = [...wrappersIn(modules.values()), ...enhancersIn(modules.values())].find(
-    (wrapper) => dependenciesOf(wrapper).some(({ token }) => token === McpServer),
+  const consumer = allWrappersIn([...modules.values()]).find((wrapper) =>
+    dependenciesOf(wrapper).some(({ token }) => token === McpServer),
   );
   if (consumer) throw new Error(`${consumer.name} injects a bare McpServer, but ${ADVICE}`);
 }

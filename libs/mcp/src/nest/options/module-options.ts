@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import type { McpContext } from '../../core/call/context.js';
+import type { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import type { ProtocolOptions } from '../../core/methods/options.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
 import type { McpLogLevel } from '../../core/protocol/log-level.js';
@@ -8,8 +9,8 @@ import type { Extension } from '../../core/server/extension.js';
 import type { McpEventsOptions } from '../../extensions/events/events.extension.js';
 import type { McpSkills } from '../../extensions/skills/skill.js';
 import type { McpTaskRunner } from '../../extensions/tasks/runner.js';
+import type { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
-import type { McpLimits } from './limits.js';
 import type { McpTelemetry } from './telemetry.js';
 
 /** The kinds of enhancer that an app can make global. */
@@ -74,6 +75,12 @@ export interface McpModuleAsyncOptions extends Pick<ModuleMetadata, 'imports'> {
   useClass?: Type<McpOptionsFactory>;
   useExisting?: Type<McpOptionsFactory> | string | symbol;
 }
+
+/**
+ * Bounds on what clients can make the server do. A refusal names the one that it met. On a heap of
+ * less than 1.5 GiB, the defaults for what is held at once are lower.
+ */
+export type McpLimits = typeof DEFAULT_LIMITS & typeof TASK_LIMITS;
 
 /** The notices that a `subscriptions/listen` stream carries. */
 export interface McpListenFilter {

@@ -6,7 +6,6 @@ import { EVENTS_RULE } from '../../extensions/events/events.extension.js';
 import type { ExtensionOptions } from '../../extensions/index.js';
 import { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
-import type { McpLimits } from './limits.js';
 import type { McpModuleAsyncOptions, McpModuleOptions } from './module-options.js';
 
 const matching = (expected: string, pattern: RegExp): is.OptionRule =>
@@ -52,7 +51,7 @@ const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
   replacesMiddleware: is.listOf(is.rule('a class or a function', is.callback.test)),
 };
 
-const ALL_LIMITS: McpLimits = { ...DEFAULT_LIMITS, ...TASK_LIMITS };
+const ALL_LIMITS = { ...DEFAULT_LIMITS, ...TASK_LIMITS };
 const LIMIT_RULES = Object.fromEntries(
   Object.keys(ALL_LIMITS).map((key) => [key, is.integerFrom(1)]),
 );
