@@ -31,7 +31,7 @@ export interface HandlerParameter<Pipe = InstanceRef<PipeTransform>> {
   readonly metadata?: ArgumentMetadata;
   /** Set for a parameter with `@UploadedFile()` or `@UploadedFiles()`. */
   readonly upload?: 'file' | 'files';
-  extract(input: unknown, sources: ParameterSources): unknown;
+  readonly extract: (input: unknown, sources: ParameterSources) => unknown;
 }
 
 /** Its pipes are classes or instances, as they were given to its decorator. */
