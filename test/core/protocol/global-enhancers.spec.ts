@@ -251,9 +251,18 @@ describe('a copy that an interceptor makes', () => {
     const ranked = mapping((all) =>
       all.toReversed().map(({ id: _id, ...one }) => ({ ...one, n: 1 })),
     );
-    expect(await sent(list, [ranked])).toEqual([
-      { balance: 10, n: 1 },
-      { balance: 5, n: 1 },
+    expect(await sent(list, [ranked])).toContain('copied the masked User.balance');
+  });
+
+  it("has no other row's values after a list of one class was sorted or filtered", async () => {
+    class Row extends User {
+      @Transform(({ obj }) => `#${obj.id}`) label = '';
+    }
+    const rows = [100_000, 1000, 10].map((balance, at) => make(Row, { id: at + 1, balance }));
+    const change = mapping((all) => all.slice(1).map(({ passwordHash: _, ...row }) => row));
+    expect(await sent(rows, [change])).toEqual([
+      { id: 2, balance: 10, label: '#2' },
+      { id: 3, balance: 0.1, label: '#3' },
     ]);
   });
 
@@ -280,7 +289,7 @@ describe('a copy that an interceptor makes', () => {
     const moving = mapping(({ n, shop }) => ({ n, seller: { ...shop } }));
     expect(await sent({ n: 1, shop: new Shop() }, [moving])).toEqual({
       n: 1,
-      seller: { name: 'Bakery' },
+      seller: { name: 'Bakery', address: { city: 'Oslo' } },
     });
     for (const interceptors of [[], [mapping((data) => JSON.parse(JSON.stringify(data)))]]) {
       expect(await sent(new Shop(), interceptors)).toEqual({
@@ -312,9 +321,11 @@ describe('a copy that an interceptor makes', () => {
   it('fails the call if it may be of two classes that mask it differently', async () => {
     const list = [make(Open, { id: 1, passwordHash: 'other' }), new User()];
     const changing = each(({ id, passwordHash }) => ({ id, passwordHash: `#${passwordHash}` }));
-    expect(await sent(list, [changing])).toContain('which mask "passwordHash" differently');
+    expect(await sent(list, [changing])).toContain('copied the masked User.passwordHash');
     const merging = mapping((order) => ({ ...order, ...order.user }));
-    expect(await sent({ total: 5, user: new User() }, [merging])).toContain('has spread a User');
+    expect(await sent({ total: 5, user: new User() }, [merging])).toContain(
+      'copied the masked User.balance',
+    );
   });
 
   it('has no transform run twice where the handler has serialized it', async () => {
@@ -357,7 +368,7 @@ describe('an interceptor that renames keys', () => {
         id = 1;
         @Exclude() _token = value;
       }
-      expect(await sent(new Session(), [snakeCase])).toContain('masked Session._token to "token"');
+      expect(await sent(new Session(), [snakeCase])).toContain('copied the masked Session._token');
       expect(await sent(new Session(), [snakeCase, serializer()])).toEqual({ id: 1 });
     },
   );
@@ -368,7 +379,72 @@ describe('an interceptor that renames keys', () => {
       delete user.passwordHash;
       return user;
     });
-    expect(await sent(new User(), [inPlace])).toContain('renamed the masked User.passwordHash');
+    expect(await sent(new User(), [inPlace])).toContain('copied the masked User.passwordHash');
+  });
+
+  const row = { id: 7, balance: 1000, passwordHash: 'secret' };
+  class Team {
+    @Type(() => User) lead = { ...row };
+  }
+  const numbered = (data) =>
+    Object.fromEntries(Object.values(data).map((one, at) => [`k${at}`, one]));
+
+  it.each([
+    ['a row under @Type()', () => new Team(), ({ lead }) => ({ lead: numbered(lead) })],
+    ['a copy that moves', () => ({ user: new User() }), ({ user }) => ({ by: numbered(user) })],
+    [
+      'a value that moves',
+      () => ({ user: new User() }),
+      ({ user }) => ({ a: [{ b: user.passwordHash }] }),
+    ],
+    [
+      'a value that moves into a list',
+      () => ({ user: new User() }),
+      ({ user }) => ({ a: Object.values(user) }),
+    ],
+    [
+      'a row in place',
+      () => new Team(),
+      (team) => (Object.assign(team.lead, numbered(team.lead)), team),
+    ],
+  ])('fails the call if it gives new keys to %s', async (_, value, change) => {
+    expect(await sent(value(), [mapping(change)])).toContain('copied the masked User.');
+  });
+
+  it('fails the call if a masked number is in a copy that moves and has no key left', async () => {
+    class Staff {
+      id = 1;
+      @Exclude() salary = 5000;
+    }
+    const moving = mapping(({ staff }) => ({ by: numbered(staff) }));
+    expect(await sent({ staff: new Staff() }, [moving])).toContain('masked Staff.salary to "k1"');
+  });
+
+  it('keeps the masks of a row that it takes out from under @Type()', async () => {
+    for (const take of [({ lead }) => lead, ({ lead }) => ({ ...lead })]) {
+      const moving = mapping((team) => ({ boss: take(team) }));
+      expect(await sent(new Team(), [], { own: [moving] })).toEqual({
+        boss: { id: 7, balance: 10 },
+      });
+    }
+  });
+
+  it('may add a number or a flag that a masked property has by chance', async () => {
+    class Row {
+      id = 1;
+      @Exclude() version = 1;
+      @Exclude() isDeleted = false;
+    }
+    const paging = mapping((all) => ({
+      items: all.map(({ id }) => ({ id })),
+      meta: { page: 1, size: 20 },
+      hasMore: false,
+    }));
+    expect(await sent([new Row()], [], { own: [paging] })).toEqual({
+      items: [{ id: 1 }],
+      meta: { page: 1, size: 20 },
+      hasMore: false,
+    });
   });
 
   it('may rename what has no mask, and add a flag in place of what has one', async () => {
@@ -413,21 +489,23 @@ it('a copy has the masks of a source that lies behind many other objects', async
   expect(await sent(new Order(), [part])).toEqual(USER);
 });
 
-it('a copy keeps what toJSON renames, unless the interceptor has removed it', async () => {
+it('a copy has what toJSON adds, and fails if that may be made of what it has lost', async () => {
   class Book {
     id = 1;
     longTitle = 'Emma';
     author = { name: 'Jane' };
+    editor = new User();
     cost = 5;
     toJSON() {
-      return { id: this.id, title: this.longTitle, authorName: this.author.name };
+      const { id, longTitle: title, author, editor } = this;
+      return { id, title, authorName: author.name, staff: { editor: { ...editor } } };
     }
   }
-  const shown = { id: 1, title: 'Emma', authorName: 'Jane' };
+  const shown = { id: 1, title: 'Emma', authorName: 'Jane', staff: { editor: USER } };
   expect(await sent(new Book(), [mapping((book) => ({ ...book }))])).toEqual(shown);
-  const without = (key) => [mapping((book) => ({ ...book, [key]: undefined }))];
-  expect(await sent(new Book(), without('author'))).toEqual({ id: 1, title: 'Emma' });
-  expect(await sent(new Book(), without('longTitle'))).toEqual({ id: 1 });
+  expect(await sent(new Book(), [serializer()])).toEqual(shown);
+  const without = mapping((book) => ({ ...book, longTitle: undefined }));
+  expect(await sent(new Book(), [without])).toContain('each change Book.title');
 });
 
 it("leaves class-transformer as it is for the app's own work", async () => {

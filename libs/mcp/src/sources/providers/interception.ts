@@ -4,14 +4,14 @@ import type { NestInterceptor } from '@nestjs/common';
 import { isObservable, map, Observable } from 'rxjs';
 import { isPromptResult, isResourceResult, isToolResult } from '../../core/protocol/content.js';
 import { isObject, pick } from '../../core/protocol/json.js';
-import { APP_COPIES } from '../../core/schema/output/copies.js';
+import { APP_COPIES, keyIn } from '../../core/schema/output/copies.js';
 import {
   recordSerialized,
   type Serialized,
   type TransformerWatch,
 } from '../../core/schema/output/serialized.js';
-import { keyIn, type Snapshot, snapshotOf } from '../../core/schema/output/source-search.js';
-import { trace, traceWrites } from '../../core/schema/output/trace.js';
+import { holdsNoMask, Snapshot } from '../../core/schema/output/snapshot.js';
+import { traceCopy, traceWrites } from '../../core/schema/output/trace.js';
 import { isOwnError } from './filters.js';
 
 const MAX_ENVELOPE_DEPTH = 3;
@@ -23,6 +23,8 @@ export class Interception {
   readonly #paths: string[][] = [];
   /** What the global interceptors were given. */
   #given: unknown;
+  /** The snapshot of a value that an interceptor has only passed on, which serves the next one. */
+  #unchanged: Snapshot | undefined;
   /** An error of ours, such as a question for the user, which no global interceptor may replace. */
   ownError: Error | undefined;
 
@@ -63,18 +65,25 @@ export class Interception {
     );
   }
 
+  #snapshotOf(value: unknown): Snapshot | undefined {
+    const earlier = this.#unchanged;
+    this.#unchanged = undefined;
+    if (!earlier && holdsNoMask([value], APP_COPIES)) return undefined;
+    return (earlier ?? new Snapshot(APP_COPIES)).add(value);
+  }
+
   #watched(interceptor: NestInterceptor, at: number): NestInterceptor {
     const isInnermost = at === this.globalCount - 1;
     return {
       intercept: async (context, next) => {
         const serialized: Serialized = new Map();
-        let input: { value: unknown; snapshot: Snapshot } | undefined;
+        let input: { value: unknown; snapshot?: Snapshot } | undefined;
         const handle = (): Observable<unknown> => {
           const results = next.handle();
           return new Observable((subscriber) =>
             results.subscribe({
               next: (value: unknown) => {
-                input = { value, snapshot: snapshotOf(value) };
+                input = { value, snapshot: this.#snapshotOf(value) };
                 this.watch.start();
                 if (isInnermost) [this.#given, this.ownError] = [value, undefined];
                 recordSerialized(serialized, () => subscriber.next(value));
@@ -91,23 +100,18 @@ export class Interception {
           if (at === 0) this.watch.pause();
           if (!input) return output;
           const { value, snapshot } = input;
-          traceWrites(snapshot, serialized);
+          const isWritten = snapshot && traceWrites(snapshot, serialized);
           const held = pathTo(value, output, MAX_ENVELOPE_DEPTH);
           const path = held ?? pathToCopy(value, output);
           const inner = path.reduce((outer, key) => Object(outer)[key], output);
           // One page of a list is more than an envelope: its total must not be lost.
           const isPart = Array.isArray(value) && Object(inner).length !== value.length;
-          const isTakenOff = at < this.globalCount && !isPart;
           if (at < this.globalCount) this.#paths[at] = isPart ? [] : path;
           // An envelope that stays may hold further copies beside its content.
-          if (isTakenOff) trace(APP_COPIES, inner, value, serialized);
-          else
-            trace(
-              APP_COPIES,
-              output,
-              path.reduceRight((content, key) => ({ [key]: content }), value),
-              serialized,
-            );
+          const wrapped = path.reduceRight((content, key) => ({ [key]: content }), value);
+          if (at < this.globalCount && !isPart) traceCopy(inner, value, snapshot, serialized);
+          else traceCopy(output, wrapped, snapshot, serialized);
+          this.#unchanged = held && !isWritten ? snapshot : undefined;
           return output;
         };
         const outputs = await interceptor.intercept(context, { handle });

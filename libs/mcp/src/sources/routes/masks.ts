@@ -1,11 +1,11 @@
 import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { isLiteral } from '../../core/schema/dto-class.js';
 import { pendingKindOf } from '../../core/schema/output/built-ins.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
-import { type Named, namedBy, NONE, type Rule } from '../../core/schema/output/plan.js';
+import { type Named, namedBy, NONE, planOf, type Rule } from '../../core/schema/output/plan.js';
 import type { TransformerWatch } from '../../core/schema/output/serialized.js';
 import { ANY_SHAPE } from '../../core/schema/output/shape.js';
+import { holdsNoMask } from '../../core/schema/output/snapshot.js';
 import { Walk } from '../../core/schema/output/to-json.js';
 
 /** What a route has given its response to serialize. */
@@ -16,9 +16,6 @@ export interface MaskedBody {
   /** Why `value` is no JSON. */
   error?: unknown;
 }
-
-/** A value that nests deeper may have a cycle, which the full walk names. */
-const MAX_PLAIN_DEPTH = 32;
 
 /**
  * Has a response apply `@Exclude()` and its like to whatever it is to serialize, even if the app has
@@ -38,7 +35,7 @@ export function maskResponse(
       if (!isData(value)) return send.call(response, value, ...rest);
       let masked: unknown = (body.value = value);
       try {
-        if (!isPlain(value, MAX_PLAIN_DEPTH)) {
+        if (!holdsNoMask([value])) {
           // The app's middleware or hooks may yet run class-transformer on the copy.
           watch.start();
           masked = maskedCopy(value, NONE, new Walk('sent'));
@@ -64,23 +61,6 @@ function isData(value: unknown): value is object {
   return !isStream && !types.isNativeError(value);
 }
 
-/** Whether a value holds no instance of a class, and so nothing that a decorator could mask. */
-function isPlain(value: unknown, depth: number): boolean {
-  if (typeof value !== 'object' || value === null)
-    return typeof value !== 'function' && typeof value !== 'bigint';
-  if (depth === 0) return false;
-  if (value instanceof Date) return true;
-  if (!isObject(value))
-    return Array.isArray(value) && value.every((item) => isPlain(item, depth - 1));
-  if (!isLiteral(value)) return types.isDate(value);
-  for (const key in value) {
-    const member = value[key];
-    if (typeof member !== 'string' && typeof member !== 'number' && !isPlain(member, depth - 1))
-      return false;
-  }
-  return true;
-}
-
 /**
  * A copy of `source` whose JSON hides what our masks hide. The app's own redaction may go by class
  * or by name, or run class-transformer itself. So the copy keeps its classes, names and values, and
@@ -102,7 +82,7 @@ function maskedCopy(source: unknown, named: Named, walk: Walk): unknown {
 }
 
 function maskedRecord(source: JsonObject, named: Named, walk: Walk): JsonObject {
-  const plan = walk.planOf(source, ANY_SHAPE, named, APP_COPIES.originOf(source));
+  const plan = planOf(source, ANY_SHAPE, named, APP_COPIES.originOf(source), 'sent');
   const copy: JsonObject = {};
   const transformed = new Map<string, Rule>();
   for (const [key, held] of Object.entries(source)) {

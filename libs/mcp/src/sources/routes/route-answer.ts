@@ -7,8 +7,7 @@ import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { wellFormed } from '../../core/protocol/json.js';
 import { parseLossless } from '../../core/schema/json-schema/lossless.js';
-import { APP_COPIES } from '../../core/schema/output/copies.js';
-import { trace } from '../../core/schema/output/trace.js';
+import { traceCopy } from '../../core/schema/output/trace.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
 import type { MaskedBody } from './masks.js';
@@ -102,7 +101,7 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
   if (!answer.isJson) return isScalar && text === String(returned) ? returned : text;
   const data =
     text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
-  trace(APP_COPIES, data, body.value, new Map());
+  traceCopy(data, body.value);
   // What a route returns is data, even if it has the shape of a protocol result.
   return isToolResult(data) ? { content: [], structuredContent: data } : data;
 }

@@ -32,3 +32,7 @@ export function pendingKindOf(
 export function hasToJson(value: object & { toJSON?: unknown }): value is { toJSON(): unknown } {
   return typeof value.toJSON === 'function' && !types.isUint8Array(value);
 }
+
+export function isContainer(value: unknown): value is object {
+  return typeof value === 'object' && value !== null && !(value instanceof Date);
+}

@@ -4,6 +4,10 @@ const [toJSON, toISOString] = ['toJSON', 'toISOString']
   .map((name): unknown => Reflect.get(Date.prototype, name))
   .filter((method) => BUILT_IN.test(String(method)));
 
+const DAY_MS = 86_400_000;
+/** The years that have four digits. */
+const [FIRST, END] = [Date.UTC(1000, 0), Date.UTC(10_000, 0)];
+
 const [ZERO, DASH, COLON, DOT, T, Z] = [0x30, 0x2d, 0x3a, 0x2e, 0x54, 0x5a];
 
 /**
@@ -13,11 +17,13 @@ const [ZERO, DASH, COLON, DOT, T, Z] = [0x30, 0x2d, 0x3a, 0x2e, 0x54, 0x5a];
 export function isoDate(date: Date): string | undefined {
   if (date.constructor !== Date || date.toJSON !== toJSON || date.toISOString !== toISOString)
     return undefined;
-  const year = date.getUTCFullYear();
-  if (!(year >= 1000 && year <= 9999)) return undefined;
-  const [month, day] = [date.getUTCMonth() + 1, date.getUTCDate()];
-  const [hour, minute] = [date.getUTCHours(), date.getUTCMinutes()];
-  const [second, millis] = [date.getUTCSeconds(), date.getUTCMilliseconds()];
+  const time = date.getTime();
+  if (!(time >= FIRST && time < END)) return undefined;
+  // Each of the date's getters is a call into V8's runtime, so only the calendar is left to them.
+  const [year, month, day] = [date.getUTCFullYear(), date.getUTCMonth() + 1, date.getUTCDate()];
+  const ofDay = time - Math.floor(time / DAY_MS) * DAY_MS;
+  const [hour, minute] = [Math.trunc(ofDay / 3_600_000), Math.trunc(ofDay / 60_000) % 60];
+  const [second, millis] = [Math.trunc(ofDay / 1000) % 60, ofDay % 1000];
   // A string that is joined from parts stays a tree of them, which `JSON.stringify` must flatten.
   // prettier-ignore
   return String.fromCharCode(

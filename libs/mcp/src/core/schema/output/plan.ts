@@ -1,6 +1,6 @@
 // Decides once, for a class and what is declared of it, what becomes of each property.
 import type { JsonObject } from '../../protocol/json.js';
-import { isDtoClass, lineageOf } from '../dto-class.js';
+import { classOf, isDtoClass, isLiteral, lineageOf } from '../dto-class.js';
 import {
   chained,
   type TransformerMetadata,
@@ -9,9 +9,8 @@ import {
 } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import { eitherChange, isSameData, type Origin } from './copies.js';
+import { eitherChange, isSameData, keyIn, type Origin, spelling } from './copies.js';
 import type { OutputShape } from './shape.js';
-import { keyIn, spelling } from './source-search.js';
 
 /**
  * - `instance`: the decorators of the value's own class are still to be applied.
@@ -22,7 +21,7 @@ import { keyIn, spelling } from './source-search.js';
 export type State = 'instance' | 'sent' | 'serialized';
 
 /** The classes whose decorators hold for a value. */
-export interface Classes {
+interface Classes {
   readonly state: State;
   readonly own: DtoClass;
   /** The classes of the objects that the value is a copy of, which is `Object` for a plain one. */
@@ -53,7 +52,7 @@ export type Named = readonly NamedType[];
 export const NONE: readonly never[] = [];
 
 export function namedBy(rule: Rule | undefined, owner: object): Named {
-  return rule ? rule.types.flatMap((typeOf) => typeOf(owner) ?? []) : NONE;
+  return rule?.types.length ? rule.types.flatMap((typeOf) => typeOf(owner) ?? []) : NONE;
 }
 
 interface Layer {
@@ -76,11 +75,29 @@ const cachesOf = memoize((_shape: OutputShape): Record<State, PlanCache> => ({
   serialized: new PlanCache(),
 }));
 
-export function planOf(shape: OutputShape, classes: Classes): Plan {
+export function planOf(
+  value: object,
+  shape: OutputShape,
+  named: Named,
+  origin?: Origin,
+  state: State = 'instance',
+): Plan {
+  const { applied, classes: copied = NONE } = origin ?? {};
+  const allNamed = origin?.named ? [...named, ...origin.named] : named;
+  const classes: Classes = {
+    state: applied ? 'serialized' : state,
+    own: applied ?? (isLiteral(value) ? Object : (classOf(value) ?? Object)),
+    copied,
+    named: allNamed.length === 0 ? NONE : allNamed.flatMap((each) => classFor(each, value)),
+  };
   let cache = cachesOf(shape)[classes.state].next(classes.own);
   for (const type of classes.copied) cache = cache.next(type.prototype);
   for (const type of classes.named) cache = cache.next(type);
   return (cache.plan ??= new Plan(shape, classes));
+}
+
+function classFor(named: NamedType, value: object): DtoClass | readonly never[] {
+  return (typeof named === 'object' ? named.classFor(value) : named) ?? NONE;
 }
 
 export class Plan {
@@ -106,7 +123,6 @@ export class Plan {
     const { dto } = shape.declared;
     const all = [...new Set([...copied, ...named, ...(dto ? [dto] : [])])].filter(isDtoClass);
     const isOwn = (type: DtoClass): boolean => lineageOf(own).includes(type);
-    const isLiteral = own === Object;
     this.#own = isDtoClass(own) ? transformerMetadataOf.output(own) : undefined;
     this.#checksOwn = state !== 'serialized' || all.some(isOwn);
     this.#layers = all
@@ -117,7 +133,7 @@ export class Plan {
         role: type === dto ? 'output' : copied.includes(type) ? 'copied' : 'named',
       }));
     const output = this.#layers.find(({ role }) => role === 'output');
-    const adopts = (isLiteral || state === 'serialized') && output?.metadata.isDecorated;
+    const adopts = (own === Object || state === 'serialized') && output?.metadata.isDecorated;
     this.adopter = adopts ? dto : undefined;
     // An instance gains no property from `output`, since a getter of it may load a relation.
     const adding = this.#layers.filter(
@@ -125,7 +141,7 @@ export class Plan {
     );
     const exposed = state === 'serialized' ? [] : (this.#own?.exposed ?? []);
     this.added = [...new Set([...exposed, ...adding.flatMap(({ metadata }) => metadata.exposed)])];
-    this.extendsBuiltIn = !isLiteral && !lineageOf(own).every(isDtoClass);
+    this.extendsBuiltIn = own !== Object && !lineageOf(own).every(isDtoClass);
     this.isPlain = [this.#own, ...this.#layers.map(({ metadata }) => metadata)].every(
       (metadata) => !metadata?.isDecorated && !metadata?.types.size,
     );
@@ -137,6 +153,12 @@ export class Plan {
     const rule = this.#decide(key);
     if (this.#rules.size < MAX_RULES) this.#rules.set(key, rule);
     return rule;
+  }
+
+  /** Whether decorators hide or change a property. */
+  masks(key: string): boolean {
+    const rule = this.ruleOf(key);
+    return !rule || rule.onlyIfAdded || rule.steps.length > 0;
   }
 
   /** One level of `value` under its masks. `rules` gets the rule of each name that has `@Type()`. */

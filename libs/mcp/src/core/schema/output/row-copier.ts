@@ -98,11 +98,12 @@ function compile(
       if (value ${dropsNull ? '!=' : '!=='} undefined) json[${quoted(name)}] = value;`,
   );
   const source = `return (row, walk) => {
-    if (${METHODS.map((name) => `typeof row.${name} === 'function'`).join(' || ')}) return;
-    if (row[Symbol.asyncIterator] || Object.getPrototypeOf(row) !== prototype) return;
+    if (ArrayBuffer.isView(row)) return;
     let count = 0, value, held;
     for (const key in row) if (key !== keys[count++]) return;
     if (count !== ${keys.length}) return;
+    if (${METHODS.map((name) => `typeof row.${name} === 'function'`).join(' || ')}) return;
+    if (row[Symbol.asyncIterator] || Object.getPrototypeOf(row) !== prototype) return;
     const owner = ${runsCode ? 'plan.adopt(row)' : 'row'}, json = {};
     ${statements.join('')}
     return json;

@@ -17,7 +17,7 @@ export interface Serialization {
   readonly isComplete: boolean;
 }
 
-/** For each object that class-transformer has serialized, the class whose decorators it used. */
+/** For each object that class-transformer has serialized, and for its class, the class that it used. */
 export type Serialized = Map<unknown, DtoClass>;
 
 class Given {
@@ -54,14 +54,14 @@ let recording: Serialized | undefined;
 const stamping: Transform = function (source, value, named, arrayType, isMap, level) {
   const plain: unknown = transform.call(this, source, value, named, arrayType, isMap, level);
   if (isMap || !isObject(plain) || !isObject(value) || value instanceof Date) return plain;
-  const applied: unknown = named ?? value.constructor;
+  const applied: unknown = named ?? (isLiteral(value) ? Object : value.constructor);
   const options: ClassTransformOptions = this['options'];
   const isOutput = this['transformationType'] === TransformationType.CLASS_TO_PLAIN;
   if (!isOutput || options.ignoreDecorators) return plain;
   if (!isLiteral(plain) || applied === Object || !isClass(applied)) return plain;
   const isComplete = !options.excludeExtraneousValues && options.strategy !== 'excludeAll';
   Stamp.write(plain, { of: value, applied, isComplete });
-  recording?.set(value, applied);
+  recording?.set(value, applied).set(applied, applied);
   return plain;
 };
 

@@ -3,13 +3,12 @@ import { IsDate, IsInt, IsOptional, IsString } from 'class-validator';
 import fc from 'fast-check';
 import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileOutput } from '../compile/compile.js';
-import { APP_COPIES } from './copies.js';
 import { pruned } from '../json-schema/convert.js';
 import { SchemaShape } from '../json-schema/schema-shape.js';
 import { recordSerialized } from './serialized.js';
 import { ANY_SHAPE, OutputShape } from './shape.js';
 import { toJson } from './to-json.js';
-import { trace } from './trace.js';
+import { traceCopy } from './trace.js';
 
 const KEYS = ['a', 'b', 'c', 'd'];
 const CLASSES = 3;
@@ -263,7 +262,7 @@ describe('a DTO as the output', () => {
     fc.assert(
       fc.property(tree(3), (source) => {
         const plain = recordSerialized(new Map(), () => instanceToPlain(source));
-        trace(APP_COPIES, plain, source, new Map());
+        traceCopy(plain, source);
         expect(output.shape(plain)).toStrictEqual({ ok: true, value: output.shape(source).value });
       }),
       RUNS,

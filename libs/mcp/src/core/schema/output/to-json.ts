@@ -1,19 +1,17 @@
 // The one walk over a result. What becomes of each property is decided in plan.ts.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { classOf, isLiteral } from '../dto-class.js';
-import type { NamedType } from '../transformer-metadata.js';
+import { isLiteral } from '../dto-class.js';
 import { pruned } from '../json-schema/convert.js';
 import { ANYTHING } from '../json-schema/schema-shape.js';
 import { pathTo } from '../problems.js';
-import type { DtoClass } from '../schema.js';
-import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
-import { Copies, type Origin } from './copies.js';
+import { builtInView, hasToJson, isContainer, pendingKindOf } from './built-ins.js';
+import { Copies } from './copies.js';
 import { isoDate } from './iso-date.js';
-import { type Named, namedBy, NONE, type Plan, planOf, type Rule } from './plan.js';
+import { type Named, namedBy, NONE, planOf, type Rule } from './plan.js';
 import { copierFor, type Position } from './row-copier.js';
-import { recordSerialized, type Serialized } from './serialized.js';
 import { ANY_SHAPE, type Member, OutputShape } from './shape.js';
-import { trace } from './trace.js';
+import { tracedToJson } from './trace.js';
+import { underToJson } from './under-to-json.js';
 
 /** A shorter list is not worth the search for a compiled copier. */
 const MIN_ROWS = 8;
@@ -53,11 +51,12 @@ export class Walk {
 
   /** As `json`, for a member of a list's row. */
   member(value: unknown, key: string | number, position: Position): unknown {
+    const { shape, named } = position;
+    if (!isContainer(value) || shape.declared.union) return this.#child(value, key, shape, named);
     this.#keys.push(key);
-    const isContainer = typeof value === 'object' && value !== null && !(value instanceof Date);
-    const json =
-      (isContainer && this.#compiled(value, position)) ||
-      this.json(value, position.shape, position.named);
+    this.enter(value);
+    const json = this.#compiled(value, position) ?? this.#object(value, shape, named, position);
+    this.leave();
     this.#keys.pop();
     return json;
   }
@@ -81,33 +80,15 @@ export class Walk {
     return result;
   }
 
-  planOf(value: object, shape: OutputShape, named: Named, origin?: Origin): Plan {
-    const own = isLiteral(value) ? Object : (classOf(value) ?? Object);
-    const applied = origin?.applied;
-    return planOf(shape, {
-      state: applied ? 'serialized' : this.state,
-      own: applied ?? own,
-      copied: origin?.classes ?? NONE,
-      named: named.length === 0 ? NONE : named.flatMap((each) => classFor(each, value)),
-    });
-  }
-
   #compiled(value: object, position: Position): object | undefined {
+    if (Array.isArray(value)) return 'toJSON' in value ? undefined : this.#rows(value, position);
+    if (this.#copies.originOf(value)) return undefined;
+    const json = position.copier?.(value, this);
+    if (json || hasToJson(value) || position.misses++ % MISSES_PER_SEARCH !== 0) return json;
     const { shape, named } = position;
-    if (shape.declared.union || this.#copies.originOf(value)) return undefined;
-    this.enter(value);
-    let json: object | undefined;
-    if (Array.isArray(value)) json = 'toJSON' in value ? undefined : this.#rows(value, position);
-    else {
-      json = position.copier?.(value, this);
-      const searches = !json && position.misses++ % MISSES_PER_SEARCH === 0;
-      if (searches && !hasToJson(value) && named.every((type) => typeof type === 'function')) {
-        position.copier = copierFor(value, this.planOf(value, shape, named), shape);
-        json = position.copier?.(value, this);
-      }
-    }
-    this.leave();
-    return json;
+    if (named.some((type) => typeof type !== 'function')) return undefined;
+    position.copier = copierFor(value, planOf(value, shape, named, undefined, this.state), shape);
+    return position.copier?.(value, this);
   }
 
   #rows(rows: readonly unknown[], list: Position): unknown[] {
@@ -116,11 +97,7 @@ export class Walk {
       const shape = list.shape.item(index);
       if (list.items?.shape !== shape) list.items = { shape, named: list.named, misses: 0 };
       const row = rows[index];
-      json.push(
-        typeof row === 'string' || Number.isFinite(row)
-          ? row
-          : (this.member(row, index, list.items) ?? null),
-      );
+      json.push(isScalar(row) ? row : (this.member(row, index, list.items) ?? null));
     }
     return json;
   }
@@ -134,15 +111,13 @@ export class Walk {
     return pruned(isObject(json) ? { ...json, [tag]: variant.name } : json, shape.schemaShape);
   }
 
-  #object(value: object, shape: OutputShape, named: Named): unknown {
+  #object(value: object, shape: OutputShape, named: Named, position?: Position): unknown {
     if (!hasToJson(value)) return this.#members(value, shape, named);
-    const serialized: Serialized = new Map();
-    const shown = recordSerialized(serialized, () => value.toJSON());
+    // A `toJSON` that spreads `this`, or copies a relation, would expose what they exclude.
+    const shown = tracedToJson(value, this.#copies, !!shape.declared.dto || named.length > 0);
     if (typeof shown !== 'object' || shown === null) return this.json(shown, shape, named);
     if (shown instanceof Date) return shown.toJSON();
-    // A `toJSON` that spreads `this`, or copies a relation, would expose what they exclude.
-    trace(this.#copies, shown, value, serialized, true);
-    return this.#members(shown, shape, named);
+    return (position && this.#compiled(shown, position)) ?? this.#members(shown, shape, named);
   }
 
   #members(value: object, shape: OutputShape, named: Named): unknown {
@@ -151,7 +126,7 @@ export class Walk {
     const origin = this.#copies.originOf(value);
     const isRow = !origin && named.length === 0 && !shape.declared.dto && isLiteral(value);
     if (isRow) return this.#record(this.#checked(value), shape);
-    const plan = this.planOf(value, shape, named, origin);
+    const plan = planOf(value, shape, named, origin, this.state);
     const builtIn = plan.extendsBuiltIn ? builtInView(value) : undefined;
     if (Array.isArray(builtIn)) return this.#items(builtIn, shape, named);
     // The class that is named for a map is that of its items.
@@ -160,7 +135,7 @@ export class Walk {
     this.#checked(value);
 
     const data =
-      origin?.source && isLiteral(value) ? this.#copies.underToJson(value, origin) : value;
+      origin?.source && isLiteral(value) ? underToJson(value, origin, this.#copies) : value;
     if (data !== value && !(isObject(data) && isLiteral(data)))
       return this.json(data, shape, named);
     if (!isObject(data)) return undefined;
@@ -178,12 +153,13 @@ export class Walk {
 
   #items(items: readonly unknown[], shape: OutputShape, named: Named): unknown[] {
     if (items.length >= MIN_ROWS) return this.#rows(items, { shape, named, misses: 0 });
-    const json: unknown[] = [];
-    for (let index = 0; index < items.length; index++) {
-      this.#keys.push(index);
-      json.push(this.json(items[index], shape.item(index), named) ?? null);
-      this.#keys.pop();
-    }
+    return [...items].map((item, at) => this.#child(item, at, shape.item(at), named) ?? null);
+  }
+
+  #child(value: unknown, key: string | number, shape: OutputShape, named: Named): unknown {
+    this.#keys.push(key);
+    const json = this.json(value, shape, named);
+    this.#keys.pop();
     return json;
   }
 
@@ -209,9 +185,7 @@ export class Walk {
   }
 
   #put(json: JsonObject, name: string, held: unknown, member: Member, named: Named = NONE): void {
-    this.#keys.push(name);
-    const shown = this.json(held, member.shape, named);
-    this.#keys.pop();
+    const shown = isScalar(held) ? held : this.#child(held, name, member.shape, named);
     if (shown !== undefined && !(shown === null && member.dropsNull)) json[name] = shown;
   }
 
@@ -230,6 +204,6 @@ export class Walk {
   }
 }
 
-function classFor(named: NamedType, value: object): DtoClass | readonly never[] {
-  return (typeof named === 'object' ? named.classFor(value) : named) ?? NONE;
+function isScalar(value: unknown): boolean {
+  return typeof value === 'string' || Number.isFinite(value);
 }

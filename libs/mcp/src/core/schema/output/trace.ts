@@ -1,314 +1,324 @@
-// Pairs each object in a copy with the object of which it was made, or refuses where it can't tell.
-import { types } from 'node:util';
+// A copy has the masks of what stood in its place, or else of the class whose properties it has.
+// If a masked value turns up where neither holds, the call fails.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { classOf, isDtoClass, isLiteral } from '../dto-class.js';
-import { type TransformerMetadata, transformerMetadataOf } from '../transformer-metadata.js';
+import { classOf, isLiteral } from '../dto-class.js';
+import { transformerMetadataOf } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import { hasToJson, pendingKindOf } from './built-ins.js';
-import { APP_COPIES, type Copies, isSameData, type Origin } from './copies.js';
-import { serializationOf, type Serialized } from './serialized.js';
+import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
+import { APP_COPIES, type Copies, keyIn, spelling } from './copies.js';
+import { type Named, NONE } from './plan.js';
+import { recordSerialized, serializationOf, type Serialized } from './serialized.js';
 import {
-  isContainer,
-  isCopyOf,
-  keyIn,
+  comparable,
+  type Holder,
+  holdsNoMask,
+  type Member,
   membersOf,
-  hasMostlySameValues,
-  objectsIn,
-  onlyIn,
-  type Snapshot,
-  snapshotOf,
-  SourceSearch,
-  spelling,
-} from './source-search.js';
+  Snapshot,
+} from './snapshot.js';
 
-/** Each row has its own `toJSON`. Rows that hold more objects share one search, to keep it linear. */
-const MAX_OBJECTS_NEAR_ROW = 100;
-const sharedSearchOf = memoize((_walk: Copies) => new SourceSearch());
-/** Where a source holds more objects, its parts are searched for, and not each held against the copy. */
-const MAX_PARTS = 30;
+/** Rows that hold more objects may all hold one large graph, which a walk reads only once. */
+const MAX_OBJECTS_IN_ROW = 100;
+const snapshotOfWalk = memoize((copies: Copies) => new Snapshot(copies));
 
-/** Notes in `copies` the origin of each object in `copy`, which was made of `source`. */
-export function trace(
+/**
+ * Runs the `toJSON` of `source`, and notes in `copies` the origin of each object that it gives.
+ * `isDeclared` says that a class other than its own may mask it.
+ */
+export function tracedToJson(
+  source: { toJSON(): unknown },
   copies: Copies,
-  copy: unknown,
-  source: unknown,
-  serialized: Serialized,
-  byToJson = false,
-): void {
-  const author = byToJson ? source : undefined;
-  new Trace(copies, source, serialized, byToJson).visit(copy, source, author);
+  isDeclared: boolean,
+  serialized: Serialized = new Map(),
+): unknown {
+  const shown = recordSerialized(serialized, () => source.toJSON());
+  const isUnmasked = !isDeclared && holdsNoMask(source, copies, MAX_OBJECTS_IN_ROW);
+  if (isUnmasked && !copiesMember(shown, source)) return shown;
+  const snapshot = (): Snapshot => snapshotOfWalk(copies).add(source);
+  new Trace(copies, snapshot, serialized, source).visit(shown, source);
+  return shown;
 }
 
-/** As `trace`, for what an interceptor has written into its input since `snapshot` was taken. */
-export function traceWrites(snapshot: Snapshot, serialized: Serialized): void {
-  const writes = new Trace(APP_COPIES, undefined, serialized, false, snapshot);
-  for (const [holder, before] of snapshot) writes.visitWrites(holder, before);
+/** Notes the origin of each object in `copy`, which the app has made of `source`. */
+export function traceCopy(
+  copy: unknown,
+  source: unknown,
+  before?: Snapshot,
+  serialized: Serialized = new Map(),
+): void {
+  const snapshot = (): Snapshot => (before ??= new Snapshot(APP_COPIES).add(source));
+  new Trace(APP_COPIES, snapshot, serialized).visit(copy, source);
+}
+
+/** Does the same for what the app has written into a value. Says whether it has written at all. */
+export function traceWrites(before: Snapshot, serialized: Serialized): boolean {
+  const trace = new Trace(APP_COPIES, () => before, serialized);
+  const written = [...before.holders.values()].filter(isWrittenTo);
+  for (const holder of written) trace.visitWrites(holder);
+  return written.length > 0;
 }
 
 class Trace {
-  readonly #seen = new Set<object>();
-  /** Made on first use, or `false` if nothing in `root` has a mask. */
-  #search: SourceSearch | false | undefined;
+  /** For each object that was visited, what stood in its place. */
+  readonly #seen = new Map<object, unknown>();
 
+  /** `author` is the object whose `toJSON` has made the copy, if no interceptor has. */
   constructor(
     private readonly copies: Copies,
-    private readonly root: unknown,
+    private readonly snapshot: () => Snapshot,
     private readonly serialized: Serialized,
-    private readonly byToJson: boolean,
-    private readonly snapshot?: Snapshot,
+    private readonly author?: object,
   ) {}
 
-  /** `placed` stood where `made` stands. The `toJSON` of `author` has made this part of the copy. */
-  visit(made: unknown, placed: unknown, author: unknown): void {
-    if (made === placed || !isContainer(made) || this.#seen.has(made)) return;
-    this.#seen.add(made);
-    if (Array.isArray(made)) return this.#visitItems(made, placed, author);
-    if (!isObject(made)) return;
-    const isPlaced = isContainer(placed) && isObject(placed);
-    // An instance that was moved has its own masks.
-    if (!isPlaced && !isLiteral(made)) return;
-    const from = isPlaced ? this.#placedOrPart(made, placed) : this.#movedFrom(made);
-    if (from === made) return;
-    const applied = from && this.#pair(made, from, author);
-    if (from && !this.byToJson) this.#checkNames(made, from, applied);
-    this.#visitMembers(made, from, applied, author);
-  }
-
-  visitWrites(holder: object, before: unknown[] | JsonObject): void {
-    const now = membersOf(holder);
-    const isSame = (key: string): boolean =>
-      Object.is(Reflect.get(now, key), Reflect.get(before, key));
-    if (Object.keys(now).every(isSame)) return;
-    if (Array.isArray(now) || Array.isArray(before)) return this.visit(now, before, undefined);
-    const origin = this.copies.originOf(holder);
-    const lost = Object.keys(before).filter((key) => !(key in now));
-    // A plain object whose keys were respelled is like a copy of what it was.
-    if (isLiteral(holder) && !origin && lost.length > 0)
-      return this.visit(holder, before, undefined);
-    const metadata = origin?.applied ? undefined : this.#metadataOf(holder);
-    const isMasked = (key: string): boolean =>
-      masks(metadata, key) && !(isLiteral(holder) && keyIn(now, key) in now);
-    const added = Object.entries(now).filter(([name]) => !(name in before));
-    for (const key of lost.filter(isMasked)) this.#refuseRenamed(holder, key, before[key], added);
-    this.#visitMembers(now, before, undefined, undefined);
-  }
-
-  /** A mask goes by a property's name, so it can't follow the value to another name. */
-  #refuseRenamed(source: object, key: string, held: unknown, added: [string, unknown][]): void {
-    for (const [name, value] of added) {
-      const isAlike = spelling(name).includes(spelling(key).replace(/^_/, ''));
-      // An added flag has the value of a removed one by chance, half of the time.
-      const isRenamed = isSameData(held, value)
-        ? held !== null && held !== undefined && (isAlike || typeof held !== 'boolean')
-        : isAlike && isContainer(held) && isContainer(value);
-      if (!isRenamed) continue;
-      throw this.#undecided(
-        `has renamed the masked ${this.#classOf(source).name}.${key} to "${name}". Run the serializer before it`,
-      );
+  /** `placed` stood where `made` stands. */
+  visit(made: unknown, placed: unknown): void {
+    if (made === placed || !isContainer(made)) return;
+    if (this.#seen.has(made)) return this.#keepNamed(made, this.#seen.get(made));
+    this.#seen.set(made, placed);
+    if (Array.isArray(made) || made instanceof Set) return this.#visitItems([...made], placed);
+    if (made instanceof Map) return this.#visitMembers(Object.fromEntries(made), placed);
+    if (!isObject(made) || ArrayBuffer.isView(made)) return;
+    if (isContainer(placed) && isObject(placed) && this.#isPlainlyOf(made, placed))
+      return this.#visitMembers(made, placed, this.#pair(made, placed));
+    if (this.snapshot().holders.has(made)) {
+      this.#seen.set(made, made);
+      return this.#keepNamed(made, made);
     }
+    const { from, isSure } = this.#sourceOf(made, placed) ?? {};
+    const applied = from && this.#pair(made, from.object, isSure, from.named);
+    this.#refuseEscapes(made, from, applied);
+    this.#visitMembers(made, from?.members, applied);
   }
 
-  #checkNames(made: JsonObject, from: JsonObject, applied: DtoClass | undefined): void {
-    if (applied ? !hasToJson(from) : !this.#mayMask(from)) return;
-    const added = Object.entries(made).filter(([name]) => !(keyIn(from, name) in from));
-    if (added.length === 0) return;
-    const metadata = applied && transformerMetadataOf.output(applied);
-    for (const [key, held] of Object.entries(membersOf(from))) {
-      if (keyIn(made, metadata?.nameOf(key) ?? key) in made) continue;
-      if (this.#maskedKey([key], from) === undefined) continue;
-      const shown = shownBy(this.copies.originOf(from)?.source ?? from);
-      const unknown = added.filter(([name]) => !(keyIn(shown, name) in shown));
-      this.#refuseRenamed(from, key, held, unknown);
-    }
+  visitWrites(holder: Holder): void {
+    const now = membersOf(holder.object);
+    if (Array.isArray(now)) return this.#visitItems(now, holder.members);
+    // A mask follows another spelling only in a copy, which a plain object can stand for.
+    if (isLiteral(holder.object) && !this.copies.originOf(holder.object))
+      this.copies.note(holder.object, { source: holder.members, classes: [Object] });
+    this.#refuseEscapes(now, holder, undefined, !isLiteral(holder.object));
+    this.#visitMembers(now, holder.members);
   }
 
-  #visitMembers(
-    made: JsonObject,
-    from: JsonObject | undefined,
-    applied: DtoClass | undefined,
-    author: unknown,
-  ): void {
+  #visitItems(copy: readonly unknown[], source: unknown): void {
+    const isList = isContainer(source) && Symbol.iterator in source && !pendingKindOf(source);
+    const items: unknown[] = isList ? [...Object(source)] : [];
+    const kept = new Set(items);
+    const added: JsonObject = {};
+    copy.forEach((item, index) => {
+      if (kept.has(item)) return;
+      if (isContainer(item)) this.visit(item, items[index] ?? items[0]);
+      else added[index] = item;
+    });
+    if (!this.author) this.#refuseEscapes(added);
+  }
+
+  #visitMembers(made: JsonObject, from: unknown, applied?: DtoClass): void {
     const metadata = applied && transformerMetadataOf.output(applied);
-    const members = types.isMap(from) ? Object.fromEntries(from) : (from ?? {});
-    for (const name of Object.keys(made)) {
+    const members: JsonObject = from instanceof Map ? Object.fromEntries(from) : Object(from);
+    for (const name in made) {
       const member = made[name];
       if (!isContainer(member)) continue;
       const key = metadata ? metadata.keyOf(name) : name;
       // What a transform gives is the app's own choice, and no copy.
-      if (metadata?.transformerOf(key)) continue;
-      const held: unknown = members[keyIn(members, key)];
-      const isRegrouped = !held && from && from !== author && name in shownBy(from);
-      this.visit(
-        member,
-        this.#heldOrOther(member, held),
-        isRegrouped && hasToJson(from) ? from : author,
-      );
+      if (!metadata?.transformerOf(key)) this.visit(member, members[keyIn(members, key)]);
     }
   }
 
+  /** An object that stands elsewhere too keeps the class that `@Type()` named for its `source`. */
+  #keepNamed(made: object, source: unknown): void {
+    const { named = NONE } = this.snapshot().holders.get(source) ?? {};
+    for (const row of named.length > 0 ? [made].flat().filter(isContainer) : NONE)
+      this.copies.note(row, { ...this.copies.originOf(row), named });
+  }
+
+  /** The usual cases, which need no look at the rest of the source. */
+  #isPlainlyOf(made: JsonObject, placed: JsonObject): boolean {
+    if (serializationOf(made)) return serializationOf(made)?.of === placed;
+    return isLiteral(made) && changedNames(made, placed).length === 0;
+  }
+
+  /** Without `isSure`, `from` is only of the same class as the source. */
+  #sourceOf(made: JsonObject, place: unknown): { from: Holder; isSure: boolean } | undefined {
+    const snapshot = this.snapshot();
+    const exact = snapshot.holders.get(serializationOf(made)?.of);
+    if (exact) return { from: exact, isSure: true };
+    const placed = isObject(place) ? snapshot.add(place).holders.get(place) : undefined;
+    const others = placed ? this.#othersIn(made, placed) : [];
+    const isInPlace = !!placed && others.length === 0;
+    if (isInPlace && hasAllNames(placed.object, made)) return { from: placed, isSure: true };
+    // What a `toJSON` regroups is of its own row.
+    const author = snapshot.holders.get(this.author);
+    if (author && changedNames(made, author.object).length === 0)
+      return { from: author, isSure: true };
+    const [sample, rival] = snapshot.samples.filter(
+      ({ members }) => hasAllNames(made, members) && (!isInPlace || hasAllNames(members, made)),
+    );
+    const from = sample && !rival ? sample : placed;
+    if (!from || (from === placed && others.some(({ type }) => type !== from.type))) return;
+    const isSure = (isInPlace && from === placed) || changedNames(made, from.object).length === 0;
+    // What a `toJSON` hides may differ from one row to the next.
+    return isSure || !hasToJson(from.entity) ? { from, isSure } : undefined;
+  }
+
+  /** The objects whose values `made` has in place of those of `placed`, as after a list was sorted. */
+  #othersIn(made: JsonObject, placed: Holder): Holder[] {
+    if (placed.object === this.author || this.serialized.has(placed.object)) return [];
+    return changedNames(made, placed.object).flatMap((name) => {
+      const key = keyIn(placed.members, name);
+      const value = made[name];
+      if (!(key in placed.members) || !value || value === true) return [];
+      // The app may have made the conversion that the class declares, and another row have its result.
+      const isOther = ({ type }: Holder): boolean =>
+        type !== placed.type || !placed.plan.masks(key);
+      const members = this.snapshot().membersWith(value);
+      return members.flatMap((each) => (each.key === key ? [each.holder] : [])).filter(isOther);
+    });
+  }
+
   /** Gives the class whose decorators class-transformer has applied to `made`. */
-  #pair(made: JsonObject, from: JsonObject, author: unknown): DtoClass | undefined {
+  #pair(made: JsonObject, from: object, isSure = true, named: Named = NONE): DtoClass | undefined {
     const known = this.copies.originOf(made);
-    const applied = known?.applied ?? this.serialized.get(from);
+    const applied =
+      known?.applied ??
+      this.#appliedTo(made, isSure ? from : this.snapshot().holders.get(from)?.type);
     // An instance of the source's class has all of its masks by itself.
     if (!isLiteral(made) && classOf(made) === classOf(from)) return applied;
     const earlier = this.copies.originOf(from);
     const type = isLiteral(from) ? undefined : classOf(from);
-    const madeBy: Origin['madeBy'] =
-      from === author ? 'toJSON' : this.byToJson ? 'parent' : undefined;
+    const source = hasToJson(from) ? from : (earlier?.source ?? from);
     this.copies.note(made, {
-      source: hasToJson(from) ? from : (earlier?.source ?? from),
+      source: isSure ? source : undefined,
       classes: type ? [...(earlier?.classes ?? []), type] : (earlier?.classes ?? [Object]),
+      named: named.length > 0 ? named : earlier?.named,
       applied: isLiteral(made) ? (applied ?? earlier?.applied) : undefined,
       isComplete: known?.isComplete && applied === classOf(from),
-      madeBy,
+      madeBy: this.author && (from === this.author ? 'toJSON' : 'parent'),
     });
     return applied;
   }
 
-  /** A list may have been sorted or filtered, so an item is held against the one at its position. */
-  #visitItems(copy: readonly unknown[], source: unknown, author: unknown): void {
-    if (!copy.some(isContainer)) return;
-    const isList = isContainer(source) && Symbol.iterator in source && !pendingKindOf(source);
-    const items: unknown[] = isList ? [...Object(source)] : [];
-    const kept = new Set(items);
-    const sources = items.filter(isContainer).filter(isObject);
-    const isOfOneClass = new Set(sources.map((each) => this.#classOf(each))).size === 1;
-    let search: SourceSearch | undefined;
-    copy.forEach((item, index) => {
-      if (kept.has(item) || !isContainer(item)) return;
-      const placed = items[index] ?? items[0];
-      if (!isObject(item) || !isObject(placed)) return this.visit(item, placed, author);
-      const exact = serializationOf(item)?.of;
-      if (kept.has(exact)) return this.visit(item, exact, author);
-      if (isCopyOf(item, placed, isOfOneClass)) return this.visit(item, placed, author);
-      const likeliest = (search ??= new SourceSearch(sources)).likeliest(item, placed);
-      this.visit(item, this.#oneOf(likeliest, item), author);
-    });
+  /** A copy of what class-transformer has made has no stamp, and has no value that it would change. */
+  #appliedTo(made: JsonObject, source: unknown): DtoClass | undefined {
+    const applied = this.serialized.get(source);
+    const isStored = (name: string): boolean =>
+      this.snapshot()
+        .membersWith(made[keyIn(made, name)])
+        .some(({ holder, key }) => key === name && holder.hides(key));
+    return applied && transformerMetadataOf.output(applied).transformed.some(isStored)
+      ? undefined
+      : applied;
   }
 
-  /** Two members may have changed places, or the wrappers that hold them, as `{ node }` does. */
-  #heldOrOther(made: object, held: unknown): unknown {
-    if (made === held || !isObject(made) || !isLiteral(made)) return held;
-    if (!isContainer(held) || !isObject(held) || serializationOf(made) || isCopyOf(made, held))
-      return held;
-    const other = this.#likeliest(made, held);
-    return other.includes(held)
-      ? held
-      : (this.#oneOf(
-          other.filter((each) => onlyIn(made, held, each).length === 0),
-          made,
-        ) ?? held);
-  }
-
-  #likeliest(made: JsonObject, expected?: JsonObject): JsonObject[] {
-    if (this.#search === undefined) {
-      const limit = this.byToJson ? MAX_OBJECTS_NEAR_ROW : Infinity;
-      const snapshot = this.snapshot ?? snapshotOf(this.root, limit);
-      const objects = objectsIn(snapshot);
-      this.#search =
-        snapshot.size > limit
-          ? sharedSearchOf(this.copies).including(this.root)
-          : objects.some((each) => this.#mayMask(each)) && new SourceSearch(objects);
+  /** Fails if `made` has a masked value that the masks of `from` don't reach. */
+  #refuseEscapes(made: JsonObject, from?: Holder, applied?: DtoClass, isExact = false): void {
+    const type = isLiteral(made) ? applied : classOf(made);
+    const declared = type && transformerMetadataOf.output(type);
+    for (const name of changedNames(made, from?.members ?? {}, isExact)) {
+      const value = made[name];
+      // A property that a DTO declares is the app's own choice.
+      if (value === null || value === undefined || declared?.decorated.has(declared.keyOf(name)))
+        continue;
+      const key = from && !isExact ? keyIn(from.members, name) : name;
+      if (from && key in from.members && (from.plan.masks(key) || from.hides(key))) continue;
+      const escaped = this.#escapedAs(name, made, from) ?? this.#rewrittenAs(name, made, from);
+      if (!escaped) continue;
+      const maker = this.author ? `${classOf(this.author)?.name}.toJSON()` : 'An interceptor';
+      throw new Error(
+        `${maker} has copied the masked ${escaped.holder.labelOf(escaped.key)} to "${name}", where its mask does not hold. Serialize the value first, or pass on the instance itself.`,
+      );
     }
-    return this.#search ? this.#search.likeliest(made, expected) : [];
   }
 
-  /** The source of a plain object that stands where nothing stood, if it is a copy at all. */
-  #movedFrom(made: JsonObject): JsonObject | undefined {
-    const exact = serializationOf(made)?.of;
-    if (isObject(exact)) return exact;
-    // What a `toJSON` regroups is of its own row, though another row may have the same values.
-    const row = this.byToJson && isObject(this.root) ? this.root : undefined;
-    const likeliest = this.#likeliest(made, row);
-    if (likeliest.includes(made)) return made;
-    return this.#oneOf(
-      likeliest.filter((source) => hasMostlySameValues(made, source)),
-      made,
+  /** The masked member whose value `made` has under `name`, unless the two are equal by chance. */
+  #escapedAs(name: string, made: JsonObject, from?: Holder): Member | undefined {
+    const value = made[name];
+    const mayMask = ({ plan, entity, members, type }: Holder): boolean =>
+      plan.masks(name) || (hasToJson(entity) && name in members && type !== from?.type);
+    if (this.author && !this.snapshot().samples.some(mayMask)) return undefined;
+    const own = Object.entries(from?.members ?? {}).flatMap(([key, held]) =>
+      from && comparable(held) === comparable(value) ? [{ holder: from, key }] : [],
     );
-  }
-
-  /** Any of the likeliest sources will do, unless they mask the copy differently. */
-  #oneOf([first, ...others]: readonly JsonObject[], made: JsonObject): JsonObject | undefined {
-    if (!first) return undefined;
-    for (const other of others) {
-      if (this.#classOf(other) === this.#classOf(first)) continue;
-      const key =
-        this.#maskedKey(Object.keys(made), first) ?? this.#maskedKey(Object.keys(made), other);
-      if (key === undefined) continue;
-      throw this.#undecided(
-        `has copied an object that may be a ${this.#classOf(first).name} or a ${this.#classOf(other).name}, which mask "${key}" differently. Keep its id in the copy`,
-      );
-    }
-    return first;
-  }
-
-  /**
-   * What stands in an order's place may be `{ ...order.customer }`. In `{ ...order, ...order.customer }`
-   * a key may be of either, and their masks may differ.
-   */
-  #placedOrPart(made: JsonObject, placed: JsonObject): JsonObject {
-    const names = Object.keys(made);
-    if (serializationOf(made) || names.every((name) => name in placed)) return placed;
-    const near = snapshotOf(placed, MAX_PARTS);
-    const far = (near.size > MAX_PARTS ? names : [])
-      .filter((name) => !(keyIn(placed, name) in placed))
-      .flatMap((name) => this.#likeliest({ [name]: made[name] }));
-    for (const part of new Set([...objectsIn(near), ...far])) {
-      if (part === placed || !this.#mayMask(part)) continue;
-      const taken = onlyIn(made, part, placed);
-      const key = taken.length > 0 ? this.#maskedKey(taken, part) : undefined;
-      if (key === undefined) continue;
-      if (onlyIn(made, placed, part).length === 0) return part;
-      // A few properties that were picked by name are the app's own choice.
-      const keys = Object.keys(part);
-      if (keys.filter((each) => each in made).length * 2 <= keys.length) continue;
-      throw this.#undecided(
-        `has spread a ${this.#classOf(part).name}, which masks "${key}", into a copy of a ${this.#classOf(placed).name}. Name the properties to copy`,
-      );
-    }
-    return placed;
-  }
-
-  /** One of a copy's keys that `source` would hide or change. */
-  #maskedKey(names: readonly string[], source: JsonObject): string | undefined {
-    const origin = this.copies.originOf(source);
-    const metadata = origin?.applied ? undefined : this.#metadataOf(source);
-    const shown = shownBy(origin?.source ?? source);
-    return names.find((name) => {
-      const key = keyIn(source, name);
-      if (!Object.hasOwn(source, key)) return false;
-      return !(key in shown) || masks(metadata, key);
+    const members = [...own, ...this.snapshot().membersWith(value)];
+    const hasName = ({ key }: Member): boolean => spelling(key) === spelling(name);
+    const isHidden = ({ holder, key }: Member): boolean =>
+      holder.hides(key) || (!this.author && holder.isHiddenAbove(value));
+    const shown = members.filter((each) => !isHidden(each));
+    const isText = typeof value === 'string' || typeof value === 'object';
+    if (shown.some((each) => hasName(each) && (isText || each.holder.type === from?.type))) return;
+    return members.find((member) => {
+      const { holder, key } = member;
+      if (shown.includes(member) || Array.isArray(holder.members)) return false;
+      // What a `toJSON` picks by name, or renames, is the app's own choice.
+      if (this.author) return hasName(member) && (!from || hasMostNames(made, holder.members));
+      if (hasName(member) || (holder === from && !(keyIn(made, key) in made))) return true;
+      return (isText && shown.length === 0 && holder.hides(key)) || hasAllValues(made, holder);
     });
   }
 
-  #mayMask(source: JsonObject): boolean {
-    if (this.copies.originOf(source)) return true;
-    if (hasToJson(source) && !(this.byToJson && source === this.root)) return true;
-    const metadata = this.#metadataOf(source);
-    return !!metadata && (metadata.isDecorated || metadata.types.size > 0);
-  }
-
-  #metadataOf(source: object): TransformerMetadata | undefined {
-    const type = this.#classOf(source);
-    return type !== Object && isDtoClass(type) ? transformerMetadataOf.output(type) : undefined;
-  }
-
-  #classOf(source: object): DtoClass {
-    return classOf(this.copies.originOf(source)?.source ?? source) ?? Object;
-  }
-
-  #undecided(fault: string): Error {
-    const maker = this.byToJson ? `${this.#classOf(Object(this.root)).name}.toJSON()` : undefined;
-    return new Error(`${maker ?? 'An interceptor'} ${fault}, or pass on the instance itself.`);
+  /** The hidden member of another class that `made` may have in a changed form, to go by its names. */
+  #rewrittenAs(name: string, made: JsonObject, from?: Holder): Member | undefined {
+    const holder = this.snapshot().samples.find(
+      ({ type, plan, members }) =>
+        type !== from?.type &&
+        !plan.ruleOf(name) &&
+        hasAllNames(members, made) &&
+        hasMostNames(made, members),
+    );
+    return holder && { holder, key: name };
   }
 }
 
-function masks(metadata: TransformerMetadata | undefined, key: string): boolean {
-  return !!metadata && (!metadata.shows(key) || !!metadata.transformerOf(key));
+/** Whether `shown` has a copy of a member, which may be one that only a getter of `source` gives. */
+function copiesMember(shown: unknown, source: object): boolean {
+  if (!isObject(shown)) return Array.isArray(shown);
+  for (const name in shown) {
+    const member = shown[name];
+    if (isContainer(member) && name in source && member !== Reflect.get(source, name)) return true;
+  }
+  return false;
 }
 
-function shownBy(source: object): object {
-  return Object(hasToJson(source) ? source.toJSON() : source);
+/** The names in `made` that `source` lacks, or under which it has another plain value. */
+function changedNames(made: JsonObject, source: object, isExact = false): string[] {
+  const names: string[] = [];
+  for (const name in made) {
+    const key = isExact ? name : keyIn(source, name);
+    const value = made[name];
+    const isKept = key in source && (isContainer(value) || isSame(value, Reflect.get(source, key)));
+    if (!isKept) names.push(name);
+  }
+  return names;
+}
+
+function isSame(a: unknown, b: unknown): boolean {
+  return Object.is(a, b) || Object.is(comparable(a), comparable(b));
+}
+
+function isWrittenTo({ object, members }: Holder): boolean {
+  const now = membersOf(object);
+  if (Array.isArray(now)) return now.some((item, at) => item !== Reflect.get(members, at));
+  for (const key in now) {
+    if (!Object.is(Reflect.get(now, key), Reflect.get(members, key))) return true;
+  }
+  return false;
+}
+
+function hasAllNames(made: object, source: object): boolean {
+  const keys = Object.keys(source);
+  return keys.length > 0 && keys.every((key) => keyIn(made, key) in made);
+}
+
+function hasMostNames(made: object, source: object): boolean {
+  const keys = Object.keys(source);
+  return keys.filter((key) => key in made).length * 2 > keys.length;
+}
+
+/** A copy whose keys are all new still has its source's values. One number alone proves nothing. */
+function hasAllValues(made: JsonObject, { members }: Holder): boolean {
+  const plain = new Set(Object.values(members).filter((each) => !isContainer(each)));
+  const values = Object.values(made).map(comparable);
+  const isTelling = plain.size > 1 || [...plain].some((each) => typeof each === 'string');
+  return isTelling && [...plain].every((each) => values.includes(comparable(each)));
 }
