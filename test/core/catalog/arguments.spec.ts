@@ -280,3 +280,19 @@ it("keeps a filter that has the name of a host's key, if the tool takes any argu
   await app.close();
   expect(result.content[0].text).toBe('{"action":"login"}');
 });
+
+it('holds JSON inside a string to the same depth with and without "args"', async () => {
+  const app = await startApp({ options: { limits: { depth: 6 } } });
+  const input = { type: 'object', properties: { list: { type: 'array', items: {} } } };
+  app.server.addTool({ name: 'plain', input }, () => 'ran');
+  app.server.addTool({ name: 'shaped', input, args: { list: {} } }, () => 'ran');
+  const wire = new Wire(app.url, 'modern');
+  const refusals = [];
+  for (const name of ['plain', 'shaped']) {
+    for (const list of ['[[[]]]', '[[[[]]]]']) {
+      refusals.push((await wire.call(name, { list })).result.isError === true);
+    }
+  }
+  await app.close();
+  expect(refusals).toEqual([false, true, false, true]);
+});

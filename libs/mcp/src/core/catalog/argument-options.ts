@@ -23,7 +23,7 @@ export interface ArgumentShaping {
     convert: (own: JsonObject) => JsonObject,
     losses: Loss[],
     ctx: McpContext,
-    bounds: { readonly depth: number; readonly values: number },
+    bounds: readonly [maxDepth: number, maxValues: number],
   ): JsonObject;
 }
 
@@ -79,8 +79,8 @@ export function shapeArguments(
   return {
     input: { ...input, json, headers },
     names,
-    read(sent, convertOwn, losses, ctx, { depth, values }) {
-      const given = Object.entries(convert(sent, depth, values)).filter(([name]) => {
+    read(sent, convertOwn, losses, ctx, bounds) {
+      const given = Object.entries(convert(sent, ...bounds)).filter(([name]) => {
         const isTaken = Object.hasOwn(args, name) && !ownNames.has(name);
         if (isTaken) losses.push({ kind: 'undeclared', keys: [name], isPublished: true });
         return !isTaken;

@@ -39,14 +39,15 @@ export function readArguments(
 ): ToolArguments {
   const { input, shaping, options } = tool;
   const losses: Loss[] = [];
+  const bounds = argumentBounds(limits);
   const convert = (own: JsonObject): JsonObject => {
-    if (input) return input.convert(own, ...argumentBounds(limits), losses);
+    if (input) return input.convert(own, ...bounds, losses);
     for (const key of Object.keys(own)) losses.push({ kind: 'undeclared', keys: [key] });
     return {};
   };
   const given = withoutHostArguments(sent, tool);
   const args = shaping
-    ? shaping.read(given, convert, losses, call.context, limits)
+    ? shaping.read(given, convert, losses, call.context, bounds)
     : convert(given);
   if (losses.length === 0) return { args };
 

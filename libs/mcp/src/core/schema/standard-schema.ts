@@ -1,4 +1,4 @@
-import { isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
+import { andThen, isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
 import { messageOf } from '../protocol/rules.js';
 import { arrayOrEmpty } from './json-types.js';
 import { MAX_PROBLEMS, pathTo } from './problems.js';
@@ -99,10 +99,7 @@ export function standardValidator(
   schema: StandardSchema,
 ): (value: unknown) => MaybePromise<Verdict<unknown>> {
   const standard = schema['~standard'];
-  return (value) => {
-    const result = standard.validate(value);
-    return result instanceof Promise ? result.then(toVerdict) : toVerdict(result);
-  };
+  return (value) => andThen(standard.validate(value), toVerdict);
 }
 
 /** What a schema makes of a value, or `undefined` if it refuses the value or answers later. */

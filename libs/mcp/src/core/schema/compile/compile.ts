@@ -1,4 +1,4 @@
-import { isObject, type JsonObject } from '../../protocol/json.js';
+import { andThen, isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
 import { isDtoClass, isLiteral } from '../dto-class.js';
 import { carriedSchema } from '../dto/property-validators.js';
@@ -143,10 +143,7 @@ const standardOutput = memoize((schema: StandardSchema): OutputSchema => {
     verdict.ok ? { ok: true, value: present(verdict.value) } : verdict;
   return {
     json: makePortable(json),
-    shape(result) {
-      const verdict = validate(present(result));
-      return verdict instanceof Promise ? verdict.then(finish) : finish(verdict);
-    },
+    shape: (result) => andThen(validate(present(result)), finish),
   };
 });
 

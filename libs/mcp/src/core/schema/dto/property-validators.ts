@@ -8,7 +8,13 @@ import {
   type ValidatorConstraintInterface,
   type ValidatorOptions,
 } from 'class-validator';
-import { isObject, type JsonObject, type MaybePromise } from '../../protocol/json.js';
+import {
+  andThen,
+  isObject,
+  isThenable,
+  type JsonObject,
+  type MaybePromise,
+} from '../../protocol/json.js';
 import { isClass, lineageOf } from '../dto-class.js';
 import type { DtoClass, McpSchema } from '../schema.js';
 import { isStandardSchema } from '../standard-schema.js';
@@ -164,10 +170,7 @@ export function passes(
   args: ValidationArguments,
 ): MaybePromise<boolean> {
   const items = validator.each ? itemsOf(args.value) : undefined;
-  if (!items) {
-    const passed = runConstraint(validator, constraint, args.value, args);
-    return isThenable(passed) ? Promise.resolve(passed).then(Boolean) : Boolean(passed);
-  }
+  if (!items) return andThen(runConstraint(validator, constraint, args.value, args), Boolean);
   const results = items.map((item) => runConstraint(validator, constraint, item, args));
   if (!results.some(isThenable)) return results.every(Boolean);
   return Promise.all(results).then((settled) => settled.every(Boolean));
@@ -223,10 +226,6 @@ function runConstraint(
     // a surrogate pair, `@IsNumber()` on 1e-7.
     return false;
   }
-}
-
-function isThenable(value: unknown): value is PromiseLike<unknown> {
-  return typeof value === 'object' && value !== null && 'then' in value;
 }
 
 /**
