@@ -62,7 +62,7 @@ export function parseParts(template: string): TemplatePart[] {
   function expression(body: string): Expression {
     const operator = body.charAt(0) in STYLES ? body.charAt(0) : '';
     const variables = body.slice(operator.length).split(',').map(variable);
-    return { ...(STYLES[operator] ?? SIMPLE), operator, variables };
+    return { operator, variables, ...(STYLES[operator] ?? SIMPLE) };
   }
 
   function variable(text: string): Variable {

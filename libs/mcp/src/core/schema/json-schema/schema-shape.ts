@@ -87,10 +87,11 @@ export class SchemaShape {
   narrow(value: JsonObject): SchemaShape {
     if (!this.isUnion) return this;
     const best = (this.bestFit ??= bestFitAmong(this.objects))(value);
-    return cached(this.narrowed, best.join(), MAX_BRANCHES, () => {
-      const fitting = this.objects.filter((_, at) => best.includes(at));
-      return shapeOf(fitting, this.family);
-    });
+    const signature = best.join();
+    const known = this.narrowed.get(signature);
+    if (known) return known;
+    const fitting = best.map((at) => this.objects[at] ?? []);
+    return remember(this.narrowed, signature, shapeOf(fitting, this.family));
   }
 
   /** The property that the schema names `key`. */
@@ -101,8 +102,10 @@ export class SchemaShape {
   /** The shape of a property that the schema does not name, or `undefined` if it allows none. */
   other(key: string): SchemaShape | undefined {
     if (this.objects.length === 0) return ANYTHING;
-    const signature = this.patterns.map(({ pattern }) => Number(pattern.test(key))).join('');
-    return cached(this.others, signature, MAX_BRANCHES, () => this.shapeAt(key)) || undefined;
+    let signature = '';
+    for (const { pattern } of this.patterns) signature += Number(pattern.test(key));
+    const shape = this.others.get(signature) ?? remember(this.others, signature, this.shapeAt(key));
+    return shape || undefined;
   }
 
   /** The shape of any property, or `undefined` if the schema does not declare it. */
@@ -152,22 +155,19 @@ export class SchemaShape {
 
 function shapeOf(branches: readonly Branch[], family: Family): SchemaShape {
   const { partIds, shapes } = family;
-  const idOf = (part: JsonObject): number => cached(partIds, part, Infinity, () => partIds.size);
-  const distinct = new Map(branches.map((branch) => [`(${branch.map(idOf).join()})`, branch]));
+  for (const part of branches.flat()) if (!partIds.has(part)) partIds.set(part, partIds.size);
+  const keyOf = (branch: Branch): string => `(${branch.map((part) => partIds.get(part)).join()})`;
+  const distinct = new Map(branches.map((branch) => [keyOf(branch), branch]));
   const key = [...distinct.keys()].join('');
-  return cached(shapes, key, MAX_SHAPES, () => new SchemaShape([...distinct.values()], family));
+  const known = shapes.get(key);
+  return (
+    known ?? remember(shapes, key, new SchemaShape([...distinct.values()], family), MAX_SHAPES)
+  );
 }
 
 /** A client chooses which shapes are asked for, so a cache stops growing at `max`. */
-function cached<Key, Value>(
-  cache: Map<Key, Value>,
-  key: Key,
-  max: number,
-  make: () => Value,
-): Value {
-  const known = cache.get(key);
-  const value = known ?? make();
-  if (known === undefined && cache.size < max) cache.set(key, value);
+function remember<T>(cache: Map<string, T>, key: string, value: T, max = MAX_BRANCHES): T {
+  if (cache.size < max) cache.set(key, value);
   return value;
 }
 
