@@ -14,7 +14,7 @@ import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import type { TaskStore } from './task-store.js';
 import type { TaskWorker } from './task-worker.js';
-import { answered, ended, holderOf, isLive, type Task, timeLeft } from './task.js';
+import { answered, ended, holderOf, isLive, summaryOf, type Task, timeLeft } from './task.js';
 import { TASKS } from './wire.js';
 
 const TASK_ID = /^[\w-]{22}$/;
@@ -40,7 +40,10 @@ export class TaskMethods {
 
   readonly get = this.#method(async (task, call) => {
     this.worker.revive(task);
-    return { result: await this.tasks.detailOf(task, call) };
+    if (!task.parts?.result) return { result: await this.tasks.detailOf(task, call) };
+    // A large result goes out as the text that was stored.
+    const text = await this.tasks.partOf(task, 'result', call);
+    return { result: `${JSON.stringify(summaryOf(task)).slice(0, -1)},"result":${text}}` };
   });
 
   readonly update = this.#method(async (task, call) => {

@@ -95,15 +95,17 @@ export class TaskStore {
     return (await this.change(id, settle)) ?? this.#records.read(id);
   }
 
-  /** One of a task's values. A large one counts against the bytes of the `call` that wants it. */
   async value<Name extends keyof TaskValues>(
     task: Task,
     name: Name,
     call?: Call,
   ): Promise<TaskValues[Name]> {
-    const values: { [Key in keyof TaskValues]?: TaskValues[Key] } = task;
-    const inline: TaskValues[Name] | undefined = values[name];
-    if (inline !== undefined) return inline;
+    const inline: Partial<TaskValues> = task;
+    return inline[name] ?? JSON.parse(await this.partOf(task, name, call));
+  }
+
+  /** The JSON of a large value. It counts against the bytes of the `call` that wants it. */
+  async partOf(task: Task, name: keyof TaskValues, call?: Call): Promise<string> {
     const part = task.parts?.[name];
     if (!part) throw new MissingPart();
     const { store } = this.runtime;
@@ -113,7 +115,7 @@ export class TaskStore {
       .run(part.id, () => store.attempt((each) => each.get(store.key(PART_KIND, part.id))))
       .finally(() => account?.give(part.bytes));
     if (text === undefined) throw new MissingPart();
-    return JSON.parse(text);
+    return text;
   }
 
   async inputOf(task: LiveTask): Promise<RoundInput> {

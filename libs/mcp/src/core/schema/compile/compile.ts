@@ -90,13 +90,16 @@ function inputOf(
     );
   }
   let read: JsonObject | undefined;
+  let hasSizeBound: boolean | undefined;
   const schemaOf = (): JsonObject => (read ??= readAs());
   return {
     json,
     headers: headersOf(json),
     convert: converterOf(schemaOf, { dropsUndeclared }),
     validate(args) {
-      const problem = isLarge(args) && findOversized(args, SchemaShape.of(schemaOf()));
+      hasSizeBound ??= /"max(Length|Items|Properties)"/.test(JSON.stringify(schemaOf()));
+      const problem =
+        hasSizeBound && isLarge(args) && findOversized(args, SchemaShape.of(schemaOf()));
       return problem ? { ok: false, problems: [problem] } : validate(args);
     },
   };
