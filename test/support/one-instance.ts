@@ -1,5 +1,5 @@
 import { MemoryLog } from '../../libs/mcp/src/extensions/events/memory-log.js';
-import { MemoryQueue } from '../../libs/mcp/src/extensions/queue/memory-queue.js';
+import { MemoryQueue } from '../../libs/mcp/src/extensions/queue/queue.js';
 import { IN_PROCESS } from '../../libs/mcp/src/extensions/tasks/runner.js';
 
 /** Runners in memory, which stand in for Redis where a serverless server has one instance. */

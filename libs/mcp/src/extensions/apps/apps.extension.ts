@@ -4,14 +4,70 @@ import type { Entry, ResourceEntry } from '../../core/catalog/entry.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ViewAdjustment } from '../../core/catalog/view.js';
 import { type Capability, supports } from '../../core/protocol/client.js';
+import { isObject } from '../../core/protocol/json.js';
+import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
-import {
-  isUiUri,
-  type McpToolUiOptions,
-  type McpUiOptions,
-  RESOURCE_UI_RULE,
-  TOOL_UI_RULE,
-} from './ui-options.js';
+
+/** How a tool relates to interfaces. */
+export interface McpToolUiOptions {
+  /** A tool that only an interface calls needs none. */
+  uri?: string;
+  /** Default: both. */
+  visibility?: readonly ('model' | 'app')[];
+  /** Where the host may offer the interface without a model's call, such as `{ type: 'global' }`. */
+  entrypoints?: readonly { type: string }[];
+}
+
+/** What the host lets a `ui://` resource do. By default it can reach nothing. */
+export interface McpUiOptions {
+  csp?: {
+    connectDomains?: readonly string[];
+    resourceDomains?: readonly string[];
+    frameDomains?: readonly string[];
+    baseUriDomains?: readonly string[];
+  };
+  permissions?: Partial<Record<'camera' | 'microphone' | 'geolocation' | 'clipboardWrite', object>>;
+  domain?: string;
+  prefersBorder?: boolean;
+  availableDisplayModes?: readonly DisplayMode[];
+  preferredDisplayMode?: DisplayMode;
+}
+
+type DisplayMode = 'inline' | 'fullscreen' | 'pip';
+
+const uiUri = is.rule('a ui:// URI', (value) => typeof value === 'string' && isUiUri(value));
+const domains = is.listOf(is.name);
+const displayMode = is.oneOf('inline', 'fullscreen', 'pip');
+
+const TOOL_UI_RULE = is.either(
+  uiUri,
+  is.shape<McpToolUiOptions>({
+    uri: uiUri,
+    visibility: is.listOf(is.oneOf('model', 'app')),
+    entrypoints: is.listOf(
+      is.rule('an object with a "type"', (value) => isObject(value) && is.name.test(value.type)),
+    ),
+  }),
+);
+
+const RESOURCE_UI_RULE = is.shape<McpUiOptions>({
+  csp: is.shape<NonNullable<McpUiOptions['csp']>>({
+    connectDomains: domains,
+    resourceDomains: domains,
+    frameDomains: domains,
+    baseUriDomains: domains,
+  }),
+  permissions: is.shape<NonNullable<McpUiOptions['permissions']>>({
+    camera: is.object,
+    microphone: is.object,
+    geolocation: is.object,
+    clipboardWrite: is.object,
+  }),
+  domain: is.name,
+  prefersBorder: is.flag,
+  availableDisplayModes: is.listOf(displayMode),
+  preferredDisplayMode: displayMode,
+});
 
 const MIME_TYPE = 'text/html;profile=mcp-app';
 
@@ -53,6 +109,10 @@ export function appsExtension({ catalog }: { catalog: Catalog }): Extension {
 /** A provider's tools may name any of the server's interfaces. */
 function hasInterfaces({ tools, resources, providers }: Catalog): boolean {
   return tools.has(uiOf) || (providers.length > 0 && resources.has(isInterface));
+}
+
+function isUiUri(uri: string): boolean {
+  return uri.startsWith('ui://');
 }
 
 function isInterface({ label }: Entry): boolean {

@@ -6,15 +6,13 @@ import { throttledLog } from '../../core/call/throttled-log.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import { MemoryQueue } from '../queue/memory-queue.js';
-import { RunningJobs } from '../queue/queue.js';
-import { groupOf, type Recipient, topicOf } from './audience.js';
+import { MemoryQueue, RunningJobs } from '../queue/queue.js';
+import { groupOf, type Recipient, TenantCheck, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import type { McpEventsOptions } from './events.extension.js';
 import { type EventUse, Feed } from './feed.js';
 import { MemoryLog } from './memory-log.js';
 import { CONCURRENCY, type EventWork, type StartedRunner } from './runner.js';
-import { TenantCheck } from './tenant-check.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
 import { WebhookStore } from './webhook-store.js';
@@ -87,13 +85,14 @@ export async function startEvents(
   const serving = server.isServer() ? server.appReady : undefined;
   void server.appReady.then(() => jobs.isOpen && queue.startWork(serving));
 
-  const mayGiveTenants = ({ delivery, binding }: EventEntry): boolean => {
-    const { auth } = runtime.options;
+  const mayGiveTenants = ({ binding }: EventEntry): boolean => {
+    const { auth, callerOf } = runtime.options;
     // A worker does not see what the main file of a server sets up.
     if (runtime.hasOwnCaller || (runner && !server.isServer())) return true;
-    if (auth && !auth.anonymous)
-      return !TENANTLESS_VERIFIERS.has(Object(Reflect.get(auth, 'verifier')));
-    return delivery.includes('webhook') || runtime.preparesRequestFor?.(binding) === true;
+    if (auth && !TENANTLESS_VERIFIERS.has(Object(Reflect.get(auth, 'verifier')))) return true;
+    // The app's own login counts only for a request that has no token.
+    const needsToken = auth && !auth.anonymous;
+    return !needsToken && Boolean(callerOf ?? runtime.preparesRequestFor?.(binding));
   };
   const noted = (use: EventUse): EventUse => (tenants.subscribed(use.call), use);
   let isClosed = false;

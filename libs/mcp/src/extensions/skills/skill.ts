@@ -16,11 +16,6 @@ export interface McpSkills {
   read(problems: ProblemList): SkillFolder[];
 }
 
-export interface Frontmatter extends JsonObject {
-  readonly name: string;
-  readonly description: string;
-}
-
 /** A file or a folder. */
 export interface Location {
   /** The segments of its URI after `skill://`, not yet escaped. */
@@ -40,7 +35,7 @@ export interface SkillFile extends Location {
 /** A skill's folder, or a folder inside one. */
 export interface SkillFolder extends Location {
   /** Present if the folder is a skill. */
-  readonly frontmatter?: Frontmatter;
+  readonly frontmatter?: JsonObject & { readonly name: string; readonly description: string };
   readonly files: readonly SkillFile[];
   readonly folders: readonly SkillFolder[];
 }

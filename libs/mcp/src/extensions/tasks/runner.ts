@@ -1,6 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
-import { MemoryQueue } from '../queue/memory-queue.js';
-import type { Queue, QueueControl, QueueOwner } from '../queue/queue.js';
+import { MemoryQueue, type Queue, type QueueControl, type QueueOwner } from '../queue/queue.js';
 
 /** Gets a task's rounds to a worker. The tasks themselves are kept in the backplane. */
 export interface McpTaskRunner {

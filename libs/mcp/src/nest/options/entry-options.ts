@@ -1,5 +1,5 @@
 import type { ResourceOptions, ToolOptions } from '../../core/catalog/entry-options.js';
-import type { McpToolUiOptions, McpUiOptions } from '../../extensions/apps/ui-options.js';
+import type { McpToolUiOptions, McpUiOptions } from '../../extensions/apps/apps.extension.js';
 
 /** Options of `@McpTool` and `addTool`. */
 export interface McpToolOptions extends ToolOptions {

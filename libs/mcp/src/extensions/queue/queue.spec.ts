@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { MemoryQueue } from './memory-queue.js';
+import { MemoryQueue } from './queue.js';
 
 it('starts the jobs of its groups in turn, each once, and shows those that wait', async () => {
   const started: string[] = [];
