@@ -9,13 +9,17 @@ import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';
 import type { ToolOperation } from './operations.js';
 
-/** One of an answer's errors, as a model may read it. */
-interface ShownError {
-  readonly message: string;
+/** One of an answer's errors. */
+interface OperationError {
   readonly path: unknown[] | undefined;
-  /** The HTTP status that stands for it. */
-  readonly status: number;
+  /** What was thrown for it, or else an error with its message. */
+  readonly cause: unknown;
+  /** Only an error that was written for the client has a 4xx status, and words for the model. */
+  readonly status?: number;
+  readonly message?: string;
 }
+
+type ShownError = { readonly message: string; readonly path?: unknown[] };
 
 const INTERNAL = 'INTERNAL_SERVER_ERROR';
 const STATUS_OF_CODE = new Map<unknown, number>([
@@ -61,11 +65,8 @@ export class OperationAnswer {
 
   /** Why the operation has not passed its guards, if the answer is GraphQL's and says so. */
   refusal(): unknown {
-    const [first] = this.#errors;
-    if (!first) return undefined;
-    if (this.#statusOf(first) === undefined) return this.#causeOf(first);
-    const shown = this.#shown();
-    return new HttpException(wordsFor(shown), shown[0]?.status ?? 400);
+    const [first] = this.#readErrors();
+    return first?.status ? new HttpException(wordsFor(this.#shown()), first.status) : first?.cause;
   }
 
   /** Gives the tool's result, or throws its failure. */
@@ -82,9 +83,7 @@ export class OperationAnswer {
       return isAsSent ? new WrittenJson(this.#body, text) : { data };
     }
     const shown = this.#shown();
-    if (values.some((value) => value !== null)) {
-      return { data, errors: shown.map(({ message, path }) => ({ message, path })) };
-    }
+    if (values.some((value) => value !== null)) return { data, errors: shown };
     const { status } = this.answer;
     const cause =
       shown.length > 0
@@ -106,52 +105,49 @@ export class OperationAnswer {
 
   #shown(): ShownError[] {
     const label = `The operation ${this.bound.operation.definition.name?.value}`;
-    const shown = this.#errors.slice(0, MAX_ERRORS).map((error): ShownError => {
-      const { path } = Object(Array.isArray(error.path) ? error : this.#unformatted(error));
-      const status = this.#statusOf(error);
-      if (status !== undefined) return { message: messageOf(error, status), path, status };
-      const { message } = this.caller.explain(this.#causeOf(error), label);
-      return { message, path, status: 500 };
-    });
+    const shown = this.#readErrors().map(({ message, cause, path }) => ({
+      message: message ?? this.caller.explain(cause, label).message,
+      path,
+    }));
     const more = this.#errors.length - shown.length;
-    if (more > 0) shown.push({ message: `And ${more} more errors.`, path: undefined, status: 500 });
-    return shown;
+    return more > 0 ? [...shown, { message: `And ${more} more errors.` }] : shown;
   }
 
-  /** The 4xx status of an error that was written for the client. Any other error has none. */
-  #statusOf(error: JsonObject): number | undefined {
-    const { code, http } = Object(error.extensions);
-    const thrown = this.#thrownFor(error);
-    const own = Object(Object(thrown).extensions);
-    const known =
-      clientFailure(thrown)?.status ??
-      STATUS_OF_CODE.get(code ?? own.code) ??
-      [http?.status, own.http?.status].find(isClientStatus);
-    if (known !== undefined) return known;
-    // The answer's status speaks only for an error that no field has thrown.
-    const { status } = this.answer;
-    if (!(error.path ?? Object(this.#unformatted(error)).path) && isClientStatus(status))
-      return status;
-    const hasCode = typeof code === 'string' && code !== INTERNAL;
-    return (thrown === undefined ? hasCode : isForClient(thrown)) ? 400 : undefined;
+  #readErrors(): OperationError[] {
+    const { thrown, answer } = this;
+    return this.#errors.slice(0, MAX_ERRORS).map((error, at) => {
+      // An app's formatter may drop an error's path, which leaves only its position.
+      const byPosition =
+        !error.path && thrown.length === this.#errors.length ? thrown[at] : undefined;
+      const found =
+        thrown.find((each) => String(Object(each).path) === String(error.path)) ?? byPosition;
+      const { path } = Object(Array.isArray(error.path) ? error : found);
+      const original: unknown = Object(found).originalError ?? found;
+      // The answer's status speaks only for an error that no field has thrown.
+      const status = clientStatusOf(
+        error,
+        original,
+        (error.path ?? path) ? undefined : answer.status,
+      );
+      const cause = original ?? new Error(String(error.message));
+      return { path, cause, status, message: status ? messageOf(error, status) : undefined };
+    });
   }
+}
 
-  /** An app's formatter may drop an error's path, which leaves only its position. */
-  #unformatted(error: JsonObject): unknown {
-    const { thrown } = this;
-    const byPath = thrown.find((each) => String(Object(each).path) === String(error.path));
-    if (byPath || error.path || thrown.length !== this.#errors.length) return byPath;
-    return thrown[this.#errors.indexOf(error)];
-  }
-
-  #thrownFor(error: JsonObject): unknown {
-    const found = this.#unformatted(error);
-    return Object(found).originalError ?? found;
-  }
-
-  #causeOf(error: JsonObject): unknown {
-    return this.#thrownFor(error) ?? new Error(String(error.message));
-  }
+/** The 4xx status of an error that was written for the client. */
+function clientStatusOf(error: JsonObject, thrown: unknown, ofAnswer?: number): number | undefined {
+  const { code, http } = Object(error.extensions);
+  const own = Object(Object(thrown).extensions);
+  const hasCode = typeof code === 'string' && code !== INTERNAL;
+  return (
+    clientFailure(thrown)?.status ??
+    STATUS_OF_CODE.get(code ?? own.code) ??
+    [http?.status, own.http?.status, ofAnswer].find(
+      (status) => Number.isInteger(status) && status >= 400 && status < 500,
+    ) ??
+    ((thrown === undefined ? hasCode : isForClient(thrown)) ? 400 : undefined)
+  );
 }
 
 function isForClient(thrown: unknown): boolean {
@@ -176,8 +172,4 @@ function wordsFor(errors: readonly ShownError[]): string {
     path.length > 1 || errors.length > 1 ? `${path.join('.') || 'Error'}: ${message}` : message,
   );
   return lines.join('\n');
-}
-
-function isClientStatus(status: unknown): boolean {
-  return typeof status === 'number' && status >= 400 && status < 500;
 }
