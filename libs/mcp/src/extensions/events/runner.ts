@@ -28,7 +28,7 @@ export interface StartedRunner {
 }
 
 /**
- * @internal The events of all topics, in one order. A position is a time in microseconds on the
+ * The events of all topics, in one order. A position is a time in microseconds on the
  * log's clock, raised where needed to be unique. So one number is a position in any set of topics,
  * and tells its age.
  *
@@ -46,26 +46,22 @@ export interface EventLog {
   countMembers(topic: string): Promise<number>;
 }
 
-/** @internal */
 export interface PageSize {
   readonly events: number;
   readonly bytes: number;
 }
 
-/** @internal */
 export interface LogRange {
   /** Without it, reading starts at the head. */
   readonly after?: number;
   readonly maxAgeMs?: number;
 }
 
-/** @internal */
 export interface LogEntry {
   readonly position: number;
   readonly text: string;
 }
 
-/** @internal */
 export interface LogSlice {
   /** `after`, or else the nearest position from which nothing is missing or too old. */
   readonly start: number;
