@@ -74,28 +74,9 @@ export function typedProperties(type: DtoClass): Map<string, Typed> {
   );
 }
 
-const DECORATOR_TABLES = ['_exposeMetadatas', '_typeMetadatas'] as const;
-const firstOwners = { classCount: 0, byOptions: new WeakMap<object, DtoClass>() };
-
-/** For each `@Expose()` or `@Type()` that a mapped type has copied, the class it was written on. */
-export function copiedDecorators(mapped: DtoClass): [key: string, origin: DtoClass][] {
-  const tables = DECORATOR_TABLES.map((name): Map<DtoClass, Map<string, { options: object }>> =>
-    Reflect.get(storage, name),
-  );
-  const classCount = tables.reduce((sum, { size }) => sum + size, 0);
-  // A copy shares its options with the original, which was stored before it.
-  if (classCount !== firstOwners.classCount) {
-    firstOwners.classCount = classCount;
-    for (const [owner, byKey] of tables.flatMap((table) => [...table].reverse())) {
-      for (const { options } of byKey.values()) firstOwners.byOptions.set(options, owner);
-    }
-  }
-  return tables
-    .flatMap((table) => [...(table.get(mapped) ?? [])])
-    .flatMap(([key, { options }]) => {
-      const origin = firstOwners.byOptions.get(options);
-      return origin && origin !== mapped ? [[key, origin]] : [];
-    });
+/** The classes that have an `@Expose()` or a `@Type()`. */
+export function transformedClasses(): DtoClass[] {
+  return ['_exposeMetadatas', '_typeMetadatas'].flatMap((name) => [...tableOf(name).keys()]);
 }
 
 function typeOf(type: DtoClass, property: string, object: object): unknown {
@@ -171,8 +152,12 @@ function readMetadata(type: DtoClass, way: TransformationType): TransformerMetad
   };
 }
 
+function tableOf(name: string): Map<DtoClass, Map<string, unknown>> {
+  return Reflect.get(storage, name);
+}
+
 function keysIn(table: '_typeMetadatas' | '_transformMetadatas', type: DtoClass): string[] {
-  const byClass: Map<DtoClass, Map<string, unknown>> = Reflect.get(storage, table);
+  const byClass = tableOf(table);
   return [...new Set(lineageOf(type).flatMap((owner) => [...(byClass.get(owner)?.keys() ?? [])]))];
 }
 

@@ -204,16 +204,54 @@ describe('@ApiHideProperty', () => {
       expect(keysOf(mappedTypes.PartialType(Named))).toEqual([['name'], ['name']]);
     });
 
-    it('is refused where the property may be of a class that hides it', () => {
+    it.each([
+      ['PickType', (type) => swagger.PickType(type, ['passwordHash'])],
+      ['IntersectionType', (type) => swagger.IntersectionType(type, Dated)],
+      ['two of them', (type) => swagger.PartialType(swagger.OmitType(type, []))],
+      ['that of @nestjs/mapped-types', (type) => mappedTypes.PartialType(type)],
+    ])('holds for %s of a subclass that has no other decorator', (_, mapped) => {
+      class Stored {
+        @IsString() name!: string;
+        @IsString() passwordHash!: string;
+      }
+      class Public extends Stored {}
+      ApiHideProperty()(Public.prototype, 'passwordHash');
+      for (const type of [Public, PublicUser])
+        expect(keysOf(class extends mapped(type) {}).flat()).not.toContain('passwordHash');
+      expect(keysOf(mapped(Stored))[0]).toContain('passwordHash');
+    });
+
+    it('tells apart classes whose validators are alike', () => {
       class Open {
-        @Allow({ each: true }) pin!: string;
+        @Allow({ each: true }) passwordHash!: string;
       }
       class Locked {
-        @ApiHideProperty() @Allow({ each: true }) pin!: string;
+        @IsString() name!: string;
+        @ApiHideProperty() @Allow({ each: true }) passwordHash!: string;
       }
+      expect(keysOf(swagger.PartialType(Locked))).toEqual([['name'], ['name']]);
+      const mixed = swagger.IntersectionType(swagger.PickType(Locked, ['name']), Open);
+      expect(Object.keys(compileOutput(mixed).json.properties)).toEqual(['name', 'passwordHash']);
+    });
+
+    it('is refused where the class that may hide it cannot be found', () => {
+      class Locked {
+        @ApiHideProperty() @IsString() pin: string;
+        @ApiProperty() @IsString() code: string;
+        constructor(row) {
+          [this.pin, this.code] = [row.pin, row.code];
+        }
+      }
+      class Public extends Locked {}
+      ApiHideProperty()(Public.prototype, 'code');
       class Picked extends swagger.PickType(Locked, ['pin']) {}
-      expect(() => compileOutput(Picked)).toThrow('perhaps from Locked, which hides it');
-      class Shown extends swagger.PickType(Open, ['pin']) {}
+      expect(() => compileOutput(Picked)).toThrow(
+        '"pin" comes through a mapped type, perhaps from Locked',
+      );
+      expect(() => compileOutput(swagger.PickType(Public, ['code']))).toThrow(
+        '"code" comes through',
+      );
+      class Shown extends swagger.PickType(Locked, ['pin']) {}
       ApiProperty({ type: String })(Shown.prototype, 'pin');
       expect(compileOutput(Shown).shape({ pin: '1' }).value).toEqual({ pin: '1' });
     });
