@@ -45,9 +45,7 @@ export function withFieldChoice(tool: ToolEntry): ToolEntry {
 
   return {
     ...tool,
-    input: input
-      ? { ...withChoice(input, choice), json: withFields(input.json) }
-      : choiceAlone(choice),
+    input: { ...withChoice(input, choice), json: withFields(input?.json ?? choice.json) },
     describe(wrapsOutput) {
       const { inputSchema, outputSchema, ...rest } = tool.describe(wrapsOutput);
       return {
@@ -66,70 +64,49 @@ export function ownArguments({ options }: ToolEntry, args: JsonObject): JsonObje
   return own;
 }
 
-/** The output for a call that chose fields. It selects from the shaped result, so it reveals nothing. */
-export function chosenOutput(
+/** Applies a call's choice to its result. That is masked and shaped already, so it reveals nothing. */
+export function withChosenFields(
   { options, output }: ToolEntry,
-  { fields }: JsonObject,
-): OutputSchema | undefined {
-  if (!options.fields || !output || !isStringArray(fields) || fields.length === 0) return undefined;
-  const paths = [...pathsOf(output)].filter(([name]) => fields.includes(name));
-  const chosen = paths.map(([, path]) => path);
+  fields: unknown,
+  result: McpToolResult,
+): McpToolResult {
+  if (!isStringArray(fields) || fields.length === 0) return result;
+  if (!options.fields || result.isError) return result;
+  if (!output) return withNamedFields(fields, result);
+  const paths = fields.map((name) => pathsOf(output).get(name) ?? [name]);
+  // A handler's own text speaks of the whole output, so the chosen fields' JSON takes its place.
   return {
-    ...output,
-    async shape(result) {
-      const verdict = await output.shape(result);
-      return verdict.ok ? { ok: true, value: selectFields(verdict.value, chosen) } : verdict;
-    },
+    ...result,
+    content: [],
+    structuredContent: selectFields(result.structuredContent, paths),
   };
 }
 
-/**
- * Applies a call's choice to the result of a tool with no `output`. Nothing has checked the names,
- * so a block of text follows if one is not in the result.
- */
-export function withChosenFields(
-  { options, output }: ToolEntry,
-  { fields }: JsonObject,
-  result: McpToolResult,
-): McpToolResult | undefined {
-  if (!options.fields || output || result.isError) return undefined;
-  if (!isStringArray(fields) || fields.length === 0) return undefined;
-  const [first, ...rest] = result.content;
-  const { structuredContent: structured } = result;
-  const data =
-    structured ??
-    (first?.type === 'text'
-      ? parseLossless(first.text, Infinity, { values: Infinity })
-      : undefined);
-  const text = (value: string): McpContent => ({ type: 'text', text: value });
+/** With no `output`, nothing has checked the names, so a block of text follows if one is not there. */
+function withNamedFields(fields: readonly string[], result: McpToolResult): McpToolResult {
+  const { content: blocks, structuredContent: structured } = result;
+  const [first, ...rest] = blocks;
+  const isText = first?.type === 'text';
+  const data = structured ?? (isText && parseLossless(first.text, Infinity, { values: Infinity }));
   if (typeof data !== 'object' || data === null) {
-    return {
-      ...result,
-      content: [
-        ...result.content,
-        text('"fields" was ignored: it cannot be applied to this result.'),
-      ],
-    };
+    const ignored = text('"fields" was ignored: it cannot be applied to this result.');
+    return { ...result, content: [...blocks, ignored] };
   }
-  const chosen = selectFields(
-    data,
-    fields.map((name) => name.split('.')),
-  );
-  const content = [
-    text(wellFormed(JSON.stringify(chosen))),
-    ...(first?.type === 'text' ? rest : result.content),
-  ];
+  const paths = fields.map((name) => name.split('.'));
+  const chosen = selectFields(data, paths);
+  const content = [text(wellFormed(JSON.stringify(chosen))), ...(isText ? rest : blocks)];
   const found = pathsIn(chosen);
-  const missing = fields.filter((name) => !found.has(name));
+  const missing = fields.filter((name) => !found.has(name)).map(quote);
   const known = missing.length > 0 ? [...pathsIn(data)].slice(0, MAX_NAMED) : [];
-  if (known.length > 0) {
+  if (known.length > 0)
     content.push(
-      text(
-        `The result has no field ${missing.map(quote).join(', ')}. It has: ${known.join(', ')}.`,
-      ),
+      text(`The result has no field ${missing.join(', ')}. It has: ${known.join(', ')}.`),
     );
-  }
   return { ...result, content, ...(structured !== undefined && { structuredContent: chosen }) };
+}
+
+function text(value: string): McpContent {
+  return { type: 'text', text: value };
 }
 
 /** The dotted names of all fields in a value. Arrays are passed through. */
@@ -141,31 +118,18 @@ function pathsIn(value: unknown, prefix = '', paths = new Set<string>()): Set<st
   return paths;
 }
 
-function withChoice(input: InputSchema, choice: InputSchema): InputSchema {
+function withChoice(input: InputSchema | undefined, choice: InputSchema): InputSchema {
+  const only = (fields: unknown): JsonObject => (fields === undefined ? {} : { fields });
   return {
-    ...input,
+    ...(input ?? choice),
     convert: ({ fields, ...own }, ...bounds) => ({
-      ...input.convert(own, ...bounds),
-      ...choice.convert(choiceArguments(fields), ...bounds),
+      // With no input, every other argument is reported as undeclared.
+      ...(input ? input.convert(own, ...bounds) : pick(choice.convert(own, ...bounds), [])),
+      ...choice.convert(only(fields), ...bounds),
     }),
     async validate({ fields, ...own }) {
-      const verdict = await choice.validate(choiceArguments(fields));
-      return verdict.ok ? input.validate(own) : verdict;
+      const verdict = await choice.validate(only(fields));
+      return verdict.ok ? (input?.validate(own) ?? { ok: true, value: own }) : verdict;
     },
   };
-}
-
-function choiceAlone(choice: InputSchema): InputSchema {
-  return withChoice(
-    {
-      ...choice,
-      convert: (own, ...rest) => pick(choice.convert(own, ...rest), []),
-      validate: (value) => ({ ok: true, value }),
-    },
-    choice,
-  );
-}
-
-function choiceArguments(fields: unknown): JsonObject {
-  return fields === undefined ? {} : { fields };
 }

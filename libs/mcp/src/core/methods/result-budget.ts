@@ -1,8 +1,9 @@
-import { type Log, warnOnce } from '../call/log.js';
+import { warnOnce } from '../call/log.js';
 import { inputProperties, requiredProperties } from '../catalog/entry.js';
 import { leftOutResult, saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import type { McpToolResult } from '../protocol/content.js';
+import type { Runtime } from './runtime.js';
 import type { ToolOutcome } from './tool-result.js';
 
 /** About 25,000 tokens, beyond which hosts cut or refuse a result. */
@@ -16,35 +17,27 @@ const KEEPS_THE_SIZE =
   /^(download|inline|attachment|disposition|file_?name|pretty|raw|dir|direction|page|offset|skip|cursor|version|locale|lang|language|encoding|charset|delimiter|separator|tz|time_?zone|sort.*|order(_?by)?|(include|expand|with|populate).*|.*format)$/i;
 
 /** Keeps a tool's result within `maxResultChars`, without ever cutting its JSON. */
-export class ResultBudget {
-  constructor(
-    private readonly defaultChars: number | undefined,
-    private readonly log: Log,
-  ) {}
-
-  fit(tool: ToolEntry, outcome: ToolOutcome): ToolOutcome {
-    const { result, structuredJson = '' } = outcome;
-    const max = tool.options.maxResultChars ?? this.defaultChars;
-    const textChars = textsOf(result).reduce((sum, text) => sum + text.length, 0);
-    if (max === undefined) {
-      if (textChars > LARGE_RESULT_CHARS) this.#warn(tool, textChars);
-      return outcome;
-    }
-    // The text usually repeats the structured output, and a host shows its model one of the two.
-    const chars = Math.max(textChars, structuredJson.length);
-    if (chars <= max) return outcome;
-    const size = `${formatNumber(chars)} characters, and at most ${formatNumber(max)} fit`;
-    return { result: replacement(tool, result, size, Math.min(EXCERPT_CHARS, max)) };
-  }
-
-  #warn(tool: ToolEntry, chars: number): void {
+export function fitToBudget(
+  tool: ToolEntry,
+  outcome: ToolOutcome,
+  { options, log }: Pick<Runtime, 'options' | 'log'>,
+): ToolOutcome {
+  const { result, structuredJson = '' } = outcome;
+  const max = tool.options.maxResultChars ?? options.maxResultChars;
+  const textChars = textsOf(result).reduce((sum, text) => sum + text.length, 0);
+  if (max === undefined && textChars > LARGE_RESULT_CHARS) {
     warnOnce(
-      this.log,
-      `${tool.declaredAt} gave a result of ${formatNumber(chars)} characters, which hosts may cut or refuse. ` +
+      log,
+      `${tool.declaredAt} gave a result of ${formatNumber(textChars)} characters, which hosts may cut or refuse. ` +
         'Page it, or set "maxResultChars" and "fields".',
       `large result of ${tool.declaredAt}`,
     );
   }
+  // The text usually repeats the structured output, and a host shows its model one of the two.
+  const chars = Math.max(textChars, structuredJson.length);
+  if (max === undefined || chars <= max) return outcome;
+  const size = `${formatNumber(chars)} characters, and at most ${formatNumber(max)} fit`;
+  return { result: replacement(tool, result, size, Math.min(EXCERPT_CHARS, max)) };
 }
 
 function replacement(

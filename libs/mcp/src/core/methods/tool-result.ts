@@ -3,6 +3,7 @@ import { checkAndDropNulls, checkContent } from '../protocol/content-rules.js';
 import { contentFor, isToolResult, type McpToolResult } from '../protocol/content.js';
 import { wellFormed } from '../protocol/json.js';
 import type { Version } from '../protocol/versions.js';
+import { withChosenFields } from '../catalog/field-choice.js';
 import { isObjectOutput, type ToolEntry } from '../catalog/tool-entry.js';
 import { type OutputSchema, WrittenJson } from '../schema/schema.js';
 import { toJson } from '../schema/output/to-json.js';
@@ -15,13 +16,15 @@ export interface ToolOutcome extends MethodResult {
   readonly result: McpToolResult;
 }
 
-/** Turns what a handler returned into a result that `version` can carry. */
+/** Turns what a handler returned into a result that `version` can carry, with the chosen `fields`. */
 export async function toolResult(
   tool: ToolEntry,
   value: unknown,
   version: Version,
+  fields?: unknown,
 ): Promise<ToolOutcome> {
-  const result = tool.output ? await checkedResult(tool.output, value) : plainResult(value);
+  const whole = tool.output ? await checkedResult(tool.output, value) : plainResult(value);
+  const result = fields ? withChosenFields(tool, fields, whole) : whole;
   if (version.lacks.length > 0) {
     result.content = result.content.map((content) => contentFor(version, content));
   }
@@ -59,12 +62,10 @@ async function checkedResult(output: OutputSchema, value: unknown): Promise<McpT
 
 async function shape(output: OutputSchema, value: unknown): Promise<unknown> {
   const verdict = await output.shape(value);
-  if (verdict.ok) {
-    // A schema may allow that, but clients refuse a result that lacks its structured output.
-    if (verdict.value === undefined)
-      throw new Error('It declares an output, and returned nothing.');
-    return verdict.value;
-  }
+  // A schema may allow that, but clients refuse a result that lacks its structured output.
+  if (verdict.ok && verdict.value === undefined)
+    throw new Error('It declares an output, and returned nothing.');
+  if (verdict.ok) return verdict.value;
   const problems = verdict.problems
     .slice(0, 5)
     .map(({ path, message }) => `${path || 'the result'}: ${message}`);

@@ -3,7 +3,7 @@ import type { Call } from '../call/call.js';
 import type { Limits } from '../call/limits.js';
 import type { MethodResult } from '../call/plan.js';
 import { publishedPath } from '../catalog/argument-options.js';
-import { chosenOutput, ownArguments, withChosenFields } from '../catalog/field-choice.js';
+import { ownArguments } from '../catalog/field-choice.js';
 import { saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { isToolResult } from '../protocol/content.js';
@@ -15,7 +15,7 @@ import { listProblems } from '../schema/problems.js';
 import type { Problem } from '../schema/schema.js';
 import type { Method } from './method.js';
 import type { ServerOptions } from './options.js';
-import { lostResult, ResultBudget } from './result-budget.js';
+import { fitToBudget, lostResult } from './result-budget.js';
 import { checkParamHeaders, planFor } from './run-handler.js';
 import type { Runtime } from './runtime.js';
 import { readArguments, type ToolArguments } from './tool-arguments.js';
@@ -68,23 +68,21 @@ export function callTool(
   };
 }
 
+type ToolRuntime = Pick<Runtime, 'limits' | 'log' | 'options'>;
+
 /** Runs a tool inside the wrappers, of which the first is the outermost. */
-export function toolRunner(
-  wrappers: readonly ToolRunWrapper[],
-  { limits, log, options }: Pick<Runtime, 'limits' | 'log' | 'options'>,
-): ToolRunner {
-  const budget = new ResultBudget(options.maxResultChars, log);
+export function toolRunner(wrappers: readonly ToolRunWrapper[], runtime: ToolRuntime): ToolRunner {
   return wrappers.reduceRight<ToolRunner>(
     (next, wrap) => (use) => wrap(use, next),
-    (use) => runTool(use, limits, budget),
+    (use) => runTool(use, runtime),
   );
 }
 
 /** Validates the arguments, runs the handler, and shapes its result. */
-async function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Promise<MethodResult> {
+async function runTool(use: ToolUse, runtime: ToolRuntime): Promise<MethodResult> {
   const { call, tool, invocation, args } = use;
   const run = (): unknown =>
-    andThen(validatedInput(use, limits), (input) => invocation.invoke(input));
+    andThen(validatedInput(use, runtime.limits), (input) => invocation.invoke(input));
   let value: unknown;
   try {
     value = await call.run(
@@ -96,25 +94,14 @@ async function runTool(use: ToolUse, limits: Limits, budget: ResultBudget): Prom
   let outcome: MethodResult;
   try {
     if (value instanceof UnusableResult) throw value.cause;
-    const output = chosenOutput(tool, args);
-    const { version } = call.negotiated;
-    const shaped = await (output
-      ? toolResult({ ...tool, output }, withoutOwnText(value), version)
-      : toolResult(tool, value, version));
-    const chosen = withChosenFields(tool, args, shaped.result);
-    outcome = budget.fit(tool, chosen ? { result: chosen } : shaped);
+    const shaped = await toolResult(tool, value, call.negotiated.version, args.fields);
+    outcome = fitToBudget(tool, shaped, runtime);
   } catch (error) {
     outcome = { result: lostResult(tool, call.explain(error, tool.declaredAt).message) };
   }
   const noted = withNote(withNote(withNote(outcome, invocation.note), use.remark), use.note);
   if (!saysItWrites(tool) || Object(noted.result).isError) return noted;
   return { ...noted, standIn: (reason) => ({ result: lostResult(tool, reason) }) };
-}
-
-/** A handler's own text speaks of the whole output, so the chosen fields' JSON takes its place. */
-function withoutOwnText(value: unknown): unknown {
-  const hasOutput = isToolResult(value) && value.structuredContent !== undefined && !value.isError;
-  return hasOutput ? { ...value, content: [] } : value;
 }
 
 /** Runs work for a tool, whose failure is a result for the model to read. */
