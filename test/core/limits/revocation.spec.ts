@@ -140,6 +140,22 @@ it.each(ERAS)('counts no check of an open stream against a rate limit (%s)', asy
   }
 });
 
+it('counts each resource that a new legacy stream reads against a rate limit', async () => {
+  const running = await startApp({
+    options: TENANT_OPTIONS,
+    imports: [ThrottlerModule.forRoot([{ ttl: 60_000, limit: 10 }])],
+    providers: [Workload, { provide: APP_GUARD, useClass: ThrottlerGuard }],
+  });
+  try {
+    const wire = await connectAs(running.url, 'legacy', 't/ann');
+    for (const id of [1, 2, 3]) await wire.request('resources/subscribe', { uri: `notes://${id}` });
+    const streams = [await wire.get(), await wire.get(), await wire.get()];
+    expect(streams.map(({ status }) => status)).toEqual([200, 200, 429]);
+  } finally {
+    await running.close();
+  }
+});
+
 it('disconnects a caller whom the app logged in, by the id of its user', async () => {
   const running = await startApp({
     options: { onListen() {} },

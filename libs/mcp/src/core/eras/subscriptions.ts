@@ -89,10 +89,12 @@ export async function refusedReads(
   return refused;
 }
 
-/** A call for the reads, which sends nothing, counts against no rate limit, and stops with `subscriber`. */
+/** A call for the reads, which sends nothing to the client, and stops with `subscriber`. */
 function silentCallFor(subscriber: Call): Call {
   const message = { ...subscriber.message, method: 'resources/read' };
-  const exchange = { ...subscriber.exchange, channel: NO_CHANNEL, isRecheck: true };
+  // A request that names its URIs has been counted against rate limits for each. A GET has not.
+  const isRecheck = message.kind === 'request';
+  const exchange = { ...subscriber.exchange, channel: NO_CHANNEL, isRecheck };
   const call = new Call(message, exchange, subscriber.negotiated, subscriber.hooks);
   subscriber.onStop((reason) => call.stop(reason));
   return call;
