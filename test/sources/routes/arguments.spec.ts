@@ -213,6 +213,10 @@ class ShopsController {
     return { from, to };
   }
 
+  @Post('find') find(@Query('query') _text: string, @Query() all: object, @Body() body: object) {
+    return { all, body };
+  }
+
   @Post('purge/:all') purge(@Param('all') all: boolean, @Query('force') force: boolean) {
     return { all, force };
   }
@@ -406,6 +410,7 @@ describe.each(ADAPTERS)("the arguments of a route's tool on %s", (adapter) => {
     ['PATCH /labels?name=old', { name: 'new' }, 'relabel', { name: 'old', body_name: 'new' }],
     ['GET /text?force=false', undefined, 'text', { force: false }],
     ['GET /search', undefined, 'search', {}],
+    ['POST /find?query=a&n=1', { b: 2 }, 'find', { query: 'a', query_query: { n: 1 }, b: 2 }],
   ])('sends %s %j for %s %j', async (line, body, name, args) => {
     const route = await rest(app, line, body);
     expect(route.status).toBeLessThan(300);

@@ -17,7 +17,14 @@ import { fileFieldsOf } from './uploads.js';
 import { defined, describeDocumented, type Parameter } from './value-schema.js';
 
 const WILDCARD = { type: 'string', description: 'One or more segments of a path, such as a/b' };
-const QUERY = { type: 'object', description: "The URL's query parameters" };
+/** If neither the body nor the query has a class, the query is one value. */
+const WHOLE_QUERY: Argument = {
+  name: 'query',
+  key: 'query',
+  location: 'query',
+  isWhole: true,
+  schema: { type: 'object', description: "The URL's query parameters" },
+};
 
 type ArgumentOptions = NonNullable<McpToolOptions['args']>;
 
@@ -88,12 +95,10 @@ export function argumentsOf(
 function named(collector: ArgumentCollector, { params, verb }: Route): Argument[] {
   const hasOpenBody = collector.open.has('body');
   for (const { name } of hasOpenBody ? params : []) collector.add('body', name, { schema: {} });
-  // If neither the body nor the query has a class, the query is one value.
-  if (hasOpenBody && collector.open.has('query'))
-    collector.add('query', 'query', { isWhole: true, schema: QUERY });
   const found = collector.found.filter(
     ({ name, location }) => location !== 'params' || params.some((each) => each.name === name),
   );
+  if (hasOpenBody && collector.open.has('query')) found.push(WHOLE_QUERY);
   return found.map((argument): Argument => {
     const { name, location, isWhole, schema = {}, notes } = argument;
     const param = params.find((each) => each.name === name);
