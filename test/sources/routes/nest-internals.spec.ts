@@ -2,7 +2,6 @@ import type { INestApplication } from '@nestjs/common';
 
 const ROUTER_INTERNALS = [
   ['RoutePathFactory', '@nestjs/core/router/route-path-factory.js'],
-  ['LegacyRouteConverter', '@nestjs/core/router/legacy-route-converter.js'],
   ['mapToExcludeRoute', '@nestjs/core/middleware/utils.js'],
 ];
 

@@ -41,13 +41,7 @@ export async function loadRouter(
     const works = path === '/a/b/c' && sample.getVersion({ methodVersion: '1' }) === '1';
     return works && new RoutePathFactory(config);
   });
-  const convert = await load('LegacyRouteConverter', async () => {
-    const { LegacyRouteConverter } = await import('@nestjs/core/router/legacy-route-converter.js');
-    const tryConvert = (path: string): string =>
-      LegacyRouteConverter.tryConvert(path, { logs: false });
-    return tryConvert('/a/:b') === '/a/:b' && tryConvert;
-  });
-  const compile = await load('mapToExcludeRoute', async () => {
+  const pathPattern = await load('mapToExcludeRoute', async () => {
     const { mapToExcludeRoute } = await import('@nestjs/core/middleware/utils.js');
     const toPattern = (path: string): RegExp => {
       const [route] = mapToExcludeRoute([path]);
@@ -76,7 +70,7 @@ export async function loadRouter(
     const [version] = [versioningOptions && factory.getVersion(metadata)].flat();
     return { paths, version: typeof version === 'string' ? version : undefined };
   };
-  return { addressOf, pathPattern: (path) => compile(convert(path)) };
+  return { addressOf, pathPattern };
 }
 
 /** The paths in the decorator of a controller or a route. */

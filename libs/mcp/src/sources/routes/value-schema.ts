@@ -92,6 +92,7 @@ export function describeParameter(
   const { optional, default: lazyDefault, separator } = optionsOf(parser);
   const isRequired =
     !fallback && (parser ? !optional && !lazyDefault : documented.required === true);
+  const splitsAt = (typeof separator === 'string' && separator) || ',';
   // Only a parser's demands are sure: nothing holds a caller to Swagger's.
   const keywords = pick(parsed ?? {}, ['enum', 'format']);
   return {
@@ -101,7 +102,7 @@ export function describeParameter(
       default: fallback && toJson(pipeField(fallback, 'defaultValue')),
     }),
     isRequired,
-    separator: parser instanceof ParseArrayPipe ? String(separator || ',') : undefined,
+    separator: parser instanceof ParseArrayPipe ? splitsAt : undefined,
   };
 }
 
