@@ -68,24 +68,28 @@ export class Call implements Invoker {
   readonly credentials: Credentials | undefined;
   /** The async context from which the guards of the entries that are used have started. */
   scopeBeforeEntries: AsyncScope | undefined;
+  /** The async context that the last guards left behind, with the stores that they entered. */
+  scope: AsyncScope | undefined;
+  /** How the handler gets input in mid-call, if it may ask for any. */
+  input: InputStrategy | undefined;
+  logLevel: McpLogLevel | undefined;
+  /** Whether the call has opened as a stream of notices, and so has no timeout. */
+  listening = false;
+  /** Drops progress and log messages, because the stream is for notices alone. */
+  muted = false;
   #over = false;
-  #listening = false;
-  #muted = false;
   #reason: Interruption | undefined;
   #stopped: Interruption | undefined;
   #stopListeners: ((reason: Interruption) => void)[] = [];
   #abortListeners: (() => void)[] | undefined;
   #lastProgress = -Infinity;
-  #logLevel: McpLogLevel | undefined;
   #callId: string | undefined;
   #name: string | undefined;
   #controller: AbortController | undefined;
   #context: McpContext | undefined;
   #stream: CallStream | undefined;
-  #input: InputStrategy | undefined;
   #request: McpRequest | undefined;
   #invocation: Invocation | undefined;
-  #scope: AsyncScope | undefined;
 
   constructor(
     readonly message: Message,
@@ -97,7 +101,7 @@ export class Call implements Invoker {
     const { principal } = exchange;
     this.credentials =
       principal && hooks.credentials && new Credentials(hooks.credentials, principal);
-    this.#logLevel = negotiated.logLevel;
+    this.logLevel = negotiated.logLevel;
   }
 
   get callId(): string {
@@ -128,38 +132,6 @@ export class Call implements Invoker {
     return this.#reason;
   }
 
-  /** Whether the call has opened as a stream of notices, and so has no timeout. */
-  get listening(): boolean {
-    return this.#listening;
-  }
-
-  startListening(): void {
-    this.#listening = true;
-    this.exchange.channel.open();
-  }
-
-  /** Drops progress and log messages from now on, because the stream is for notices alone. */
-  mute(): void {
-    this.#muted = true;
-  }
-
-  get logLevel(): McpLogLevel | undefined {
-    return this.#logLevel;
-  }
-
-  setLogLevel(level: McpLogLevel | undefined): void {
-    this.#logLevel = level;
-  }
-
-  /** How the handler gets input in mid-call, if it may ask for any. */
-  get input(): InputStrategy | undefined {
-    return this.#input;
-  }
-
-  allowInput(strategy: InputStrategy): void {
-    this.#input = strategy;
-  }
-
   /**
    * Starts an invocation of a binding. From now on `context` shows that invocation's view of the
    * request, unless the invocation is `check-only`, which gets a context of its own.
@@ -180,15 +152,10 @@ export class Call implements Invoker {
     return isolated;
   }
 
-  /** The async context that the last guards left behind, with the stores that they entered. */
-  get scope(): AsyncScope | undefined {
-    return this.#scope;
-  }
-
   /** Goes on in the permit's async scope, and as the caller whom its guards logged in. */
   enter(permit: Permit): void {
     if (!permit.scope) return;
-    this.#scope = permit.scope;
+    this.scope = permit.scope;
     this.login.identifyBy(permit);
   }
 
@@ -293,7 +260,7 @@ export class Call implements Invoker {
 
   /** Whether a notification sent now would belong to a call that is still running. */
   get live(): boolean {
-    return !this.#over && !this.reason && !this.#muted && this.message.kind === 'request';
+    return !this.#over && !this.reason && !this.muted && this.message.kind === 'request';
   }
 
   progress({ progress, total, message }: McpProgress): void {

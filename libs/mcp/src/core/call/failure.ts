@@ -12,6 +12,8 @@ export interface Failure {
   readonly status?: number;
 }
 
+type HttpException = Error & { getStatus(): number; getResponse(): unknown };
+
 /** A write has failed after its handler returned, so its change may or may not be saved. */
 export class FailedAfterChange extends Error {
   constructor(cause: unknown) {
@@ -51,10 +53,17 @@ export function withoutProxy(thrown: unknown): unknown {
 /** Reads a 4xx `HttpException` by its shape, since the core doesn't import Nest. Never throws. */
 export function clientFailure(error: unknown): Required<Failure> | undefined {
   try {
-    return readHttpException(error);
+    if (!isHttpException(error)) return undefined;
+    const status = error.getStatus();
+    if (!Number.isInteger(status) || status < 400 || status > 499) return undefined;
+    return { status, message: describeBody(error.getResponse(), status, error.message) };
   } catch {
     return undefined;
   }
+}
+
+function isHttpException(error: unknown): error is HttpException {
+  return error instanceof Error && 'getStatus' in error && 'getResponse' in error;
 }
 
 function toolErrorFailure(error: unknown): Failure | undefined {
@@ -64,17 +73,6 @@ function toolErrorFailure(error: unknown): Failure | undefined {
   } catch {
     return undefined;
   }
-}
-
-function readHttpException(error: unknown): Required<Failure> | undefined {
-  if (!(error instanceof Error && 'getStatus' in error && 'getResponse' in error)) return undefined;
-  if (typeof error.getStatus !== 'function' || typeof error.getResponse !== 'function') {
-    return undefined;
-  }
-  const status: unknown = error.getStatus();
-  if (typeof status !== 'number' || !Number.isInteger(status)) return undefined;
-  if (status < 400 || status > 499) return undefined;
-  return { status, message: describeBody(error.getResponse(), status, error.message) };
 }
 
 /** The members of an error's body that only repeat the request or the status. */

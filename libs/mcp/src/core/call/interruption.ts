@@ -35,7 +35,6 @@ export function isInputRequired(error: unknown): boolean {
   return error instanceof Interruption && error.name === 'InputRequiredError';
 }
 
-type AddListener = AbortSignal['addEventListener'];
 type Listener = Parameters<EventTarget['addEventListener']>[1];
 
 /**
@@ -63,17 +62,10 @@ export function safeController(report: (error: unknown) => void): AbortControlle
     return wrapper;
   };
 
-  const add: AddListener = (
-    type: string,
-    listener: Listener,
-    options?: Parameters<AddListener>[2],
-  ) => EventTarget.prototype.addEventListener.call(signal, type, wrap(listener), options);
-  const remove: EventTarget['removeEventListener'] = (type, listener, options) =>
-    EventTarget.prototype.removeEventListener.call(signal, type, wrap(listener), options);
-
-  Object.defineProperties(signal, {
-    addEventListener: { value: add, writable: true, configurable: true },
-    removeEventListener: { value: remove, writable: true, configurable: true },
-  });
+  for (const method of ['addEventListener', 'removeEventListener'] as const) {
+    const value = (type: string, listener: Listener, options?: EventListenerOptions): void =>
+      EventTarget.prototype[method].call(signal, type, wrap(listener), options);
+    Object.defineProperty(signal, method, { value, writable: true, configurable: true });
+  }
   return controller;
 }

@@ -23,7 +23,8 @@ export function requireStream({ exchange, message }: Call): void {
  * its token expired, it failed a later check, or its caller was disconnected.
  */
 export function holdOpen(call: Call, onRevoked?: () => void): Promise<undefined> {
-  call.startListening();
+  call.listening = true;
+  call.exchange.channel.open();
   const expiresAt = call.exchange.principal?.expiresAt?.getTime();
   const expire = (): void => call.stop(new Revocation('The token expired.'));
   const expiry = expiresAt === undefined ? undefined : after(expiresAt - Date.now(), expire);

@@ -76,7 +76,7 @@ export async function refusedReads(
   for (const use of uses) {
     if (call.reason) throw call.reason;
     call.nameAs(use.uri);
-    call.allowInput(new NoQuestions());
+    call.input = new NoQuestions();
     // No read sees a store that the guards of another resource have entered.
     await inScope(subscriber.scopeBeforeEntries, async () => {
       const permit = await permitFor(call, use, scopes);

@@ -1,10 +1,6 @@
 import { invalidParams } from './errors.js';
 
-/** The severities of RFC 5424. */
-export type McpLogLevel =
-  'debug' | 'info' | 'notice' | 'warning' | 'error' | 'critical' | 'alert' | 'emergency';
-
-const LOG_LEVELS: readonly McpLogLevel[] = [
+const LOG_LEVELS = [
   'debug',
   'info',
   'notice',
@@ -13,7 +9,10 @@ const LOG_LEVELS: readonly McpLogLevel[] = [
   'critical',
   'alert',
   'emergency',
-];
+] as const;
+
+/** The severities of RFC 5424. */
+export type McpLogLevel = (typeof LOG_LEVELS)[number];
 
 export function findLogLevel(value: unknown): McpLogLevel | undefined {
   return LOG_LEVELS.find((known) => known === value);

@@ -10,8 +10,6 @@ import type { Runtime } from '../methods/runtime.js';
 import { McpProtocolError } from '../protocol/errors.js';
 import type { MaybePromise } from '../protocol/json.js';
 
-export type Guards = Pick<Runtime, 'scopes' | 'endpoint' | 'fallback' | 'endpointRules'>;
-
 /** A plan that may run, with the invocation of its last entry. */
 export interface Authorized {
   readonly plan: Plan;
@@ -29,7 +27,7 @@ function neededScopes({ uses = [] }: Access): string[] {
 export function authorizeEndpoint(
   call: Call,
   access: Access,
-  { scopes, endpoint }: Guards,
+  { scopes, endpoint }: Runtime,
 ): Promise<void> | undefined {
   scopes.checkEndpoint(call.exchange, neededScopes(access));
   if (!endpoint.guarded) return undefined;
@@ -42,13 +40,13 @@ export function authorizeEndpoint(
 export function authorizeEntries(
   call: Call,
   access: Access,
-  guards: Guards,
+  runtime: Runtime,
 ): MaybePromise<Invocation | undefined> {
   const { uses, usesEndpoint } = access;
   // Most calls use one entry, and one with nothing to check need not wait.
-  const only = uses?.length === 1 && !usesEndpoint && !guards.endpointRules ? uses[0] : undefined;
+  const only = uses?.length === 1 && !usesEndpoint && !runtime.endpointRules ? uses[0] : undefined;
   const isFree = only && !only.entry.binding.guarded && only.entry.scopes.length === 0;
-  return isFree ? call.begin(only.entry.binding, only) : checkUses(call, access, guards);
+  return isFree ? call.begin(only.entry.binding, only) : checkUses(call, access, runtime);
 }
 
 /**
@@ -61,18 +59,18 @@ export async function authorizeThenConfirm(
   view: CatalogView,
   first: Plan,
   planAgain: () => Plan,
-  guards: Guards,
+  runtime: Runtime,
 ): Promise<Authorized> {
   let invocation: Invocation | undefined;
   let refusal: { error: unknown } | undefined;
   try {
-    invocation = await authorizeEntries(call, first, guards);
+    invocation = await authorizeEntries(call, first, runtime);
     view.provided?.confirmGuess();
   } catch (error) {
     if (!first.uses?.length) throw error;
     // A refusal must not give away a hidden entry, so the view is finished for this caller too.
     refusal = { error };
-    if (!call.caller) await passGlobalGuards(call, guards);
+    if (!call.caller) await passGlobalGuards(call, runtime);
     await inScope(call.scope, () => view.provided?.settle());
   }
   await inScope(call.scope, () => view.settle()).catch((error: unknown) => {
@@ -82,13 +80,13 @@ export async function authorizeThenConfirm(
   const [before = [], after = []] = [first.uses, plan.uses];
   const isSame =
     before.length === after.length && before.every((use, at) => use.entry === after[at]?.entry);
-  if (!isSame) return { plan, invocation: await authorizeEntries(call, plan, guards) };
+  if (!isSame) return { plan, invocation: await authorizeEntries(call, plan, runtime) };
   if (refusal) throw refusal.error;
   // The guards have seen the first plan's arguments, and may have changed them.
   return { plan: before.length > 0 ? first : plan, invocation };
 }
 
-async function passGlobalGuards(call: Call, { fallback }: Guards): Promise<void> {
+async function passGlobalGuards(call: Call, { fallback }: Runtime): Promise<void> {
   if (!fallback.guarded) return;
   const fields = { body: call.message.params };
   call.enter(await inScope(call.scope, () => runGuards(call, fallback, fields)));
@@ -97,11 +95,11 @@ async function passGlobalGuards(call: Call, { fallback }: Guards): Promise<void>
 async function checkUses(
   call: Call,
   access: Access,
-  guards: Guards,
+  runtime: Runtime,
 ): Promise<Invocation | undefined> {
   const { uses = [], usesEndpoint } = access;
-  const { scopes, endpointRules } = guards;
-  if (uses.length === 0 || usesEndpoint) await passGlobalGuards(call, guards);
+  const { scopes, endpointRules } = runtime;
+  if (uses.length === 0 || usesEndpoint) await passGlobalGuards(call, runtime);
   else if (endpointRules) {
     const fields = { body: call.message.params, isolation: 'check-only' } as const;
     await inScope(call.scope, () => runGuards(call, endpointRules, fields));
@@ -124,11 +122,7 @@ async function checkUses(
  * A stream outlasts the verdict that let it open, so it is authorized again at intervals. Gives a
  * function that stops the checks.
  */
-export function keepChecking(
-  stream: Call,
-  access: Access,
-  runtime: Guards & Pick<Runtime, 'limits'>,
-): () => void {
+export function keepChecking(stream: Call, access: Access, runtime: Runtime): () => void {
   const stopFullChecks = recheckEvery(runtime.limits.recheckMs, stream, async (again) => {
     await authorizeEndpoint(again, access, runtime);
     await authorizeEntries(again, access, runtime);

@@ -24,7 +24,7 @@ export function createRuntime(
   options: ServerOptions,
   namespace: string,
   framework: Framework,
-): { runtime: Runtime; startBus: () => Promise<void> } {
+): Runtime {
   const { log } = framework;
   const given = Object.entries(options.limits ?? {}).filter(([, value]) => value !== undefined);
   const defaults = defaultsFor(getHeapStatistics().heap_size_limit, !options.backplane?.shared);
@@ -59,7 +59,7 @@ export function createRuntime(
   const { schemaOptions, endpoint, fallback } = framework;
   const isProtected = (): boolean => Boolean(options.auth) || endpoint.guarded || fallback.guarded;
 
-  const runtime: Runtime = {
+  return {
     ...framework,
     options: telemetry ? { ...options, telemetry } : options,
     limits,
@@ -84,5 +84,4 @@ export function createRuntime(
     notices: new Notices(bus),
     sealFor: (purpose) => new Seal([secret, ...older], namespace, purpose),
   };
-  return { runtime, startBus: () => bus.start() };
 }

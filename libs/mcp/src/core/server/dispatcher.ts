@@ -24,7 +24,6 @@ import {
   authorizeEntries,
   authorizeThenConfirm,
   keepChecking,
-  type Guards,
 } from './authorize.js';
 
 /** Turns the end of a call into its outcome. `failed` also gets what `succeeded` throws. */
@@ -53,8 +52,7 @@ const SEES_NOTHING: readonly ViewAdjuster[] = [() => ({ affects: () => true, sho
 /** Serves one message: view, plan, authorize, run, reply. Every message of every transport comes here. */
 export class Dispatcher {
   constructor(
-    private readonly runtime: Guards &
-      Pick<Runtime, 'options' | 'catalog' | 'calls' | 'limits' | 'usage'>,
+    private readonly runtime: Runtime,
     private readonly adjusters: readonly ViewAdjuster[],
   ) {}
 

@@ -28,7 +28,6 @@ export class Engine {
   readonly runtime: Runtime;
   readonly extensions: readonly Extension[];
   readonly #namespace: string;
-  readonly #startBus: () => Promise<void>;
   readonly #runTool: ToolRunner;
   readonly #dispatcher: Dispatcher;
   readonly #modern: Era;
@@ -43,7 +42,7 @@ export class Engine {
     extensionsFor: (runtime: Runtime) => readonly Extension[],
   ) {
     this.#namespace = [options.name, id ?? []].flat().map(encodeURIComponent).join('/');
-    const { runtime, startBus } = createRuntime(options, this.#namespace, framework);
+    const runtime = createRuntime(options, this.#namespace, framework);
     const extensions = extensionsFor(runtime);
     for (const extension of extensions) runtime.catalog.extend(extension);
     const wrappers = extensions.flatMap((each) => each.wrapToolRun ?? []);
@@ -52,7 +51,6 @@ export class Engine {
 
     this.runtime = runtime;
     this.extensions = extensions;
-    this.#startBus = startBus;
     this.#runTool = toolRunner(wrappers, runtime);
     this.#dispatcher = new Dispatcher(runtime, [
       ...adjusters,
@@ -75,7 +73,7 @@ export class Engine {
   /** Call it once the declared entries have been added. Work in the background waits for `appReady`. */
   async start(app: Pick<StartedServer, 'appReady' | 'isServer' | 'listening'>): Promise<void> {
     this.completeCatalog();
-    await this.#startBus();
+    await this.runtime.bus.start();
     const server: StartedServer = {
       name: this.#namespace,
       ...app,

@@ -167,7 +167,7 @@ export class Feed {
       if (!refusal && hasExpired(call)) return;
       send('terminated', { error: errorJson(refusal ?? forbidden('Access revoked')) });
     });
-    call.mute();
+    call.muted = true;
     call.onStop(wake);
     try {
       activate(first);

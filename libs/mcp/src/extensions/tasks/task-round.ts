@@ -115,7 +115,7 @@ export class TaskRound extends BackgroundCall {
     const { task, tool } = this;
     // The request that brought a bad answer has long ended, so the question is only asked again.
     const replay = new Replay(this, this.given.transcript, () => {});
-    this.allowInput(replay);
+    this.input = replay;
     try {
       const [{ args }, { note }] = [this.given, task];
       const result = await this.server.runTool({ call: this, tool, invocation, args, note });

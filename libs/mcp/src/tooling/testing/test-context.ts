@@ -41,7 +41,7 @@ export function createTestContext(overrides: McpTestContextOverrides = {}): McpC
     { version, client: { ...CLIENT_INFO, capabilities }, meta: {} },
     HOOKS,
   );
-  call.allowInput(new GivenAnswers(answers));
+  call.input = new GivenAnswers(answers);
   for (const [key, value] of Object.entries(members)) {
     if (value === undefined) continue;
     Object.defineProperty(call.context, key, { value, writable: true, configurable: true });

@@ -56,7 +56,7 @@ export function liveQuestions(
         ...plan,
         async run(invocation) {
           const input = new LiveInput(call, waiters, limits.problems);
-          call.allowInput(input);
+          call.input = input;
           try {
             return await plan.run(invocation);
           } finally {

@@ -99,7 +99,7 @@ export class Sessions {
     if (await this.records.hasEnded(session.id)) throw unknownSession();
     const renewal = this.records.touch(call, session);
     if (renewal) await renewal;
-    if (this.runtime.options.onLogLevelSet) call.setLogLevel(await this.records.logLevel(session));
+    if (this.runtime.options.onLogLevelSet) call.logLevel = await this.records.logLevel(session);
   }
 
   #unseal(sealed: string): Session | undefined {

@@ -54,7 +54,7 @@ export function listen(runtime: Runtime, extraTopics: readonly ListenTopics[]): 
 
   return (call, view) => {
     requireStream(call);
-    call.mute();
+    call.muted = true;
     let filter = readFilter(objectParam(call.message.params, 'notifications'), fields, limits);
     if (!onListen) for (const field of [...FLAGS.keys(), URIS]) delete filter[field];
     const idsIn = (field: string): string[] => (isStringArray(filter[field]) ? filter[field] : []);

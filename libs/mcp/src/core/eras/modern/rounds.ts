@@ -65,7 +65,7 @@ export function inRounds({ limits, sealFor }: Runtime, method: Method): Method {
       async run(invocation) {
         const past = transcriptOf(call, state);
         const replay = new Replay(call, past, refuseAnswer);
-        call.allowInput(replay);
+        call.input = replay;
         try {
           const result = await plan.run(invocation);
           // An `around` or an interceptor may have swallowed the unwinding.
