@@ -259,7 +259,7 @@ describe('a copy that an interceptor makes', () => {
       @Transform(({ obj }) => `#${obj.id}`) label = '';
     }
     const rows = [100_000, 1000, 10].map((balance, at) => make(Row, { id: at + 1, balance }));
-    const change = mapping((all) => all.slice(1).map(({ passwordHash: _, ...row }) => row));
+    const change = mapping((all) => all.slice(1).map(({ passwordHash: _hash, ...row }) => row));
     expect(await sent(rows, [change])).toEqual([
       { id: 2, balance: 10, label: '#2' },
       { id: 3, balance: 0.1, label: '#3' },
@@ -498,7 +498,7 @@ it('a copy has what toJSON adds, and fails if that may be made of what it has lo
     cost = 5;
     toJSON() {
       const { id, longTitle: title, author, editor } = this;
-      return { id, title, authorName: author.name, staff: { editor: { ...editor } } };
+      return { id, title, authorName: author.name, staff: { editor: Object.assign({}, editor) } };
     }
   }
   const shown = { id: 1, title: 'Emma', authorName: 'Jane', staff: { editor: USER } };

@@ -28,7 +28,7 @@ export interface QueueOwner {
   /** Silence after which a worker counts as dead, and its jobs should be offered again. */
   readonly leaseMs: number;
   /** Logs a failure that no caller waits for, at most once a minute. */
-  report(error: unknown): void;
+  readonly report: (error: unknown) => void;
 }
 
 export interface QueueControl {

@@ -13,7 +13,7 @@ export interface McpSkills {
   /** @internal */
   readonly options: McpSkillsOptions;
   /** @internal Reads the skills that are inside no other. */
-  read(problems: ProblemList): SkillFolder[];
+  readonly read: (problems: ProblemList) => SkillFolder[];
 }
 
 /** A file or a folder. */

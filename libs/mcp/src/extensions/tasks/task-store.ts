@@ -161,7 +161,10 @@ export class TaskStore {
       // A new task must leave room for the results of those that are running.
       await this.#sizes.acquireSize(holder, id, bytesOf(task), storageTime(task), true);
       await this.#writeParts(texts, task);
-      await this.#records.update(id, (stored) => ((existing = stored) ? undefined : task));
+      await this.#records.update(id, (stored) => {
+        existing = stored;
+        return stored ? undefined : task;
+      });
     } catch (error) {
       await this.#undo(task, [...texts.keys()]);
       throw error;

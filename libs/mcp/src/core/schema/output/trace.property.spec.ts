@@ -12,7 +12,7 @@ class User {
 }
 class Shop {
   toJSON() {
-    return { ...this, apiKey: undefined };
+    return Object.assign({}, this, { apiKey: undefined });
   }
 }
 class Team {
@@ -73,7 +73,9 @@ it('no chain of interceptors shows a masked value, or has a transform run twice'
       const rows = all.map((kind) => KINDS[kind]());
       let text;
       try {
-        text = JSON.stringify(toJson(chain.reduce(intercepted, isList ? rows : { ...rows })));
+        text = JSON.stringify(
+          toJson(chain.reduce(intercepted, isList ? rows : Object.fromEntries(rows.entries()))),
+        );
         answered++;
       } catch (error) {
         text = error.message;
