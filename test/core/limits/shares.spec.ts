@@ -71,24 +71,18 @@ describe.each(ADAPTERS)('one caller against the rest, on %s', (adapter) => {
     await servesAnotherTenant();
   });
 
-  it('keeps nothing of the padding of a listen request', async () => {
+  const text = 'x'.repeat(MIB);
+  it.each([
+    ['a text', { padding: text }],
+    ['a nested text', { padding: [{ text }] }],
+    ['a key', { padding: { [text]: 1 } }],
+    ['a long list', { padding: times(30_000, () => []) }],
+    ["the client's name", { 'io.modelcontextprotocol/clientInfo': { name: text } }],
+  ])('counts %s that pads a listen request against its caller', async (_kind, _meta) => {
     const wire = await as('hostile/a');
-    for (let streams = 0; streams < 20; streams++) {
-      const text = 'x'.repeat(MIB);
-      const padding = [text, [{ text }], { [text]: 1 }, times(5000, () => [])][streams % 4];
-      open.push(await listenTo(wire, ['notes://1'], { padding, small: 1 }));
-    }
-    expect(open.map(({ isStream }) => isStream)).toEqual(times(20, () => true));
-    expect(held()).toBeLessThan(MIB / 4);
-    expect(parsed.at(-1)).toMatchObject({ params: { _meta: { small: 1 } } });
-    expect(JSON.stringify(parsed)).not.toContain('padding');
-  });
-
-  it('counts padding that a stream has to keep against its caller', async () => {
-    const wire = await as('hostile/a');
-    const _meta = { 'io.modelcontextprotocol/clientInfo': { name: 'x'.repeat(MIB) } };
     const { refused } = await untilRefused(() => listenTo(wire, ['notes://1'], _meta));
     expect(refused).toMatchObject(refusal(429, 'heldBytes'));
+    expect(held()).toBeLessThanOrEqual(8 * MIB);
     await servesAnotherTenant();
   });
 

@@ -68,8 +68,6 @@ export interface Exchange {
   readonly isRecheck?: boolean;
   /** Keeps the message's bytes counted against `heldBytes`. Gives a function that releases them. */
   readonly hold?: () => () => void;
-  /** Counts only what is left of the message, after parts of it were deleted. */
-  readonly recount?: () => void;
   /** What the request holds of `heldBytes`, on a transport that many callers share. */
   readonly account?: ByteAccount;
 }

@@ -6,10 +6,7 @@ import { growthOf, MAX_GROWTH } from '../../core/call/parsed-size.js';
 import { ByteAccount, type MemoryQuota } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS, type Holder } from '../../core/limits/quota.js';
 import { Refusal, tryLater } from '../../core/protocol/errors.js';
-import { isObject } from '../../core/protocol/json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
-
-const MESSAGE_MEMBERS = new Set(['jsonrpc', 'id', 'method', 'params']);
 
 /**
  * A request's JSON, or why there is none. The error is sent only after the origin and the token
@@ -24,8 +21,6 @@ export interface Body {
   readonly account?: ByteAccount;
   /** Keeps the body counted, and gives a function that releases it. Throws if there is no room. */
   readonly hold?: () => () => void;
-  /** Counts only what is left of the message, after parts of it were deleted. */
-  readonly recount?: () => void;
 }
 
 /** A heavy body stays counted until its response closes, or its calls settle if that is later. */
@@ -36,7 +31,7 @@ export function countedBody(
   response: ServerResponse,
 ): Body {
   if (budget.isSmall(size * MAX_GROWTH)) return { value };
-  let weight = size + growthOf(value);
+  const weight = size + growthOf(value);
   if (budget.isSmall(weight)) return { value };
   const account = new ByteAccount(budget);
   let holders = 0;
@@ -48,14 +43,8 @@ export function countedBody(
     holders++;
     return release;
   };
-  const recount = (): void => {
-    if (holders === 0 || !isObject(value)) return;
-    for (const name of Object.keys(value)) if (!MESSAGE_MEMBERS.has(name)) delete value[name];
-    const left = Buffer.byteLength(JSON.stringify(value)) + growthOf(value);
-    weight = account.resize(weight, Math.min(weight, left));
-  };
   if (!response.destroyed) response.once('close', hold());
-  return { value, account, hold, recount };
+  return { value, account, hold };
 }
 
 /**

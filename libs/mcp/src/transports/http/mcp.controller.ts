@@ -150,7 +150,6 @@ export class McpController {
       response,
       account,
       hold: body.hold,
-      recount: body.recount,
     };
     const accepted = readAccept(headerOf(headers, 'accept'));
     if (body.error) throw body.error;

@@ -25,8 +25,6 @@ import {
 const URIS = 'resourceSubscriptions';
 /** The topic that each flag of a filter asks for. */
 const FLAGS = new Map(LIST_KINDS.map((kind) => [`${kind}ListChanged`, listTopic(kind)]));
-/** Room for the reserved keys, a trace context and whatever a guard reads there. */
-const KEPT_META_CHARS = 4096;
 
 /** What a stream carries, as the wire has it: `true` for a list, or the URIs or ids to follow. */
 type Filter = Record<string, true | string[]>;
@@ -101,8 +99,6 @@ export function listen(runtime: Runtime, extraTopics: readonly ListenTopics[]): 
       interrupted: ({ name }) => (name === 'ShutdownError' ? gracefulEnd(call) : undefined),
       async run() {
         await agree();
-        trimParams(call.message.params, fields);
-        call.exchange.recount?.();
         subscriber = notices.subscriberOn(call);
         subscriber.follow(Object.keys(filter).flatMap((field) => FLAGS.get(field) ?? []));
         subscriber.follow(idsIn(URIS).map(resourceTopic));
@@ -179,26 +175,4 @@ function gracefulEnd(call: Call): MethodResult {
 function endNotification({ message: { id }, exchange }: Call): string | undefined {
   const params = { requestId: id, _meta: { [Meta.SubscriptionId]: id } };
   return exchange.connection && notificationText('notifications/cancelled', params);
-}
-
-/**
- * Deletes what an open stream does not need of its request. It does so in place, because the
- * framework's request holds the same objects for as long as the stream is open.
- */
-function trimParams(params: JsonObject, fields: readonly string[]): void {
-  keepOnly(params, (name) => name === 'notifications' || name === '_meta');
-  keepOnly(params.notifications, (name) => fields.includes(name) || FLAGS.has(name));
-  let room = KEPT_META_CHARS;
-  keepOnly(params._meta, (name, value) => {
-    const size = JSON.stringify([name, value]).length;
-    // The call has copies of what is under the reserved keys, so those stay, and are counted.
-    if (size > room) return name.startsWith('io.modelcontextprotocol/');
-    room -= size;
-    return true;
-  });
-}
-
-function keepOnly(object: unknown, isKept: (name: string, value: unknown) => boolean): void {
-  if (!isObject(object)) return;
-  for (const name of Object.keys(object)) if (!isKept(name, object[name])) delete object[name];
 }
