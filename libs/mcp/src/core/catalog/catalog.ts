@@ -2,7 +2,7 @@ import { getHeapStatistics } from 'node:v8';
 import { invalidParams } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import { checkOptions, type OptionRule } from '../protocol/rules.js';
-import { normalize } from '../uri-template/escapes.js';
+import { normalize } from '../uri-template/syntax.js';
 import { TemplateIndex } from '../uri-template/template-index.js';
 import type { UriVariables } from '../uri-template/template.js';
 import { EntryList } from './entry-list.js';

@@ -3,7 +3,7 @@ import { isObject, isStringArray, type JsonObject } from '../protocol/json.js';
 import { compileInput } from '../schema/compile/compile.js';
 import { SchemaShape } from '../schema/json-schema/schema-shape.js';
 import type { InputSchema, SchemaOptions } from '../schema/schema.js';
-import { normalize } from '../uri-template/escapes.js';
+import { normalize } from '../uri-template/syntax.js';
 import { parseTemplate, type UriTemplate } from '../uri-template/template.js';
 import type { McpEntryOptions, McpPromptOptions, ResourceOptions } from './entry-options.js';
 

@@ -1,7 +1,19 @@
-import { normalize } from './escapes.js';
+import { withErrorPrefix } from '../protocol/rules.js';
 
 const NAME_PART = /^(?:\w|%[\da-f]{2})+$/i;
 const PREFIX_LENGTH = /^[1-9]\d{0,3}$/;
+const TAIL = '%[89ab][\\da-f]';
+
+/** An escaped space, or one well-formed UTF-8 sequence beyond ASCII (the table of RFC 3629). */
+const ESCAPED_TEXT = new RegExp(
+  [
+    '%20',
+    `%(?:c[2-9a-f]|d[\\da-f])${TAIL}`,
+    `(?:%e0%[ab][\\da-f]|%ed%[89][\\da-f]|%e[1-9abcef]${TAIL})${TAIL}`,
+    `(?:%f0%[9ab][\\da-f]|%f4%8[\\da-f]|%f[1-3]${TAIL})${TAIL}${TAIL}`,
+  ].join('|'),
+  'gi',
+);
 
 /** How an expression is written in a URI. */
 interface Style {
@@ -45,48 +57,22 @@ export interface Expression extends Style {
 /** A literal, in normal form, or an expression. */
 export type TemplatePart = string | Expression;
 
+/**
+ * Decodes spaces and all characters beyond ASCII, because clients send them both escaped and plain,
+ * and they delimit nothing. This never yields a `%` or a hex digit, so decoding a value later does
+ * not decode anything twice.
+ */
+export function normalize(uri: string): string {
+  return uri.includes('%') ? uri.replace(ESCAPED_TEXT, (text) => decodeURIComponent(text)) : uri;
+}
+
 /** Splits a template by the grammar of RFC 6570, or throws an error that says what to change. */
 export function parseParts(template: string): TemplatePart[] {
-  const fail = (problem: string): never => {
-    throw new Error(`The URI template ${JSON.stringify(template)} is malformed: ${problem}.`);
-  };
-
-  function literal(text: string): string {
-    if (text.includes('{')) fail('a "{" is never closed');
-    if (text.includes('}')) fail('a "}" closes nothing');
-    if (/%(?![\da-f]{2})/i.test(text)) fail('a "%" starts no escape. Write it as "%25"');
-    if (/\p{Cc}/u.test(text)) fail('it has a control character');
-    return normalize(text);
-  }
-
-  function expression(body: string): Expression {
-    const operator = body.charAt(0) in STYLES ? body.charAt(0) : '';
-    const variables = body.slice(operator.length).split(',').map(variable);
-    return { operator, variables, ...(STYLES[operator] ?? SIMPLE) };
-  }
-
-  function variable(text: string): Variable {
-    const colon = text.indexOf(':');
-    if (colon < 0) {
-      const explode = text.endsWith('*');
-      return { name: name(explode ? text.slice(0, -1) : text), explode };
-    }
-    const length = text.slice(colon + 1);
-    if (!PREFIX_LENGTH.test(length)) fail(`in "${text}", ":" needs a length from 1 to 9999`);
-    return { name: name(text.slice(0, colon)), explode: false, maxLength: Number(length) };
-  }
-
-  function name(text: string): string {
-    if (text === '') fail('a variable has no name');
-    if (!text.split('.').every((part) => NAME_PART.test(part))) {
-      fail(`"${text}" is not a variable name. Use ASCII letters, digits and "_"`);
-    }
-    return text;
-  }
-
   const parts: TemplatePart[] = [];
   for (const [index, piece] of template.split(/\{([^{}]*)\}/).entries()) {
-    const part = index % 2 === 0 ? literal(piece) : expression(piece);
+    const part = withErrorPrefix(`The URI template ${JSON.stringify(template)} is malformed`, () =>
+      index % 2 === 0 ? parseLiteral(piece) : parseExpression(piece),
+    );
     const last = parts.at(-1);
     const pairs = typeof last === 'object' && last.hasPairs && last;
     if (pairs && typeof part === 'object' && part.operator === pairs.separator) {
@@ -95,4 +81,29 @@ export function parseParts(template: string): TemplatePart[] {
     } else if (part !== '') parts.push(part);
   }
   return parts;
+}
+
+function parseLiteral(text: string): string {
+  if (text.includes('{')) throw new Error('a "{" is never closed.');
+  if (text.includes('}')) throw new Error('a "}" closes nothing.');
+  if (/%(?![\da-f]{2})/i.test(text)) throw new Error('a "%" starts no escape. Write it as "%25".');
+  if (/\p{Cc}/u.test(text)) throw new Error('it has a control character.');
+  return normalize(text);
+}
+
+function parseExpression(body: string): Expression {
+  const operator = body.charAt(0) in STYLES ? body.charAt(0) : '';
+  const variables = body.slice(operator.length).split(',').map(parseVariable);
+  return { operator, variables, ...(STYLES[operator] ?? SIMPLE) };
+}
+
+function parseVariable(text: string): Variable {
+  const [, name = '', star, length] = /^(.*?)(?:(\*)|:(.*))?$/s.exec(text) ?? [];
+  if (name === '') throw new Error('a variable has no name.');
+  if (!name.split('.').every((part) => NAME_PART.test(part))) {
+    throw new Error(`"${name}" is not a variable name. Use ASCII letters, digits and "_".`);
+  }
+  if (length === undefined) return { name, explode: star !== undefined };
+  if (PREFIX_LENGTH.test(length)) return { name, explode: false, maxLength: Number(length) };
+  throw new Error(`in "${text}", ":" needs a length from 1 to 9999.`);
 }

@@ -1,5 +1,4 @@
-import { normalize } from './escapes.js';
-import type { Variable } from './syntax.js';
+import { normalize, type Variable } from './syntax.js';
 import type { UriTemplate, UriVariables } from './template.js';
 
 interface IndexedTemplate<T> {

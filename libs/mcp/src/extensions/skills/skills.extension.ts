@@ -12,7 +12,7 @@ import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { stringParam } from '../../core/protocol/message.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
-import { normalize } from '../../core/uri-template/escapes.js';
+import { normalize } from '../../core/uri-template/syntax.js';
 import {
   filesIn,
   MANIFEST,
