@@ -43,6 +43,19 @@ describe('discovery', () => {
     await expectUnchecked(verify, await issuer.sign(), /"jwks_uri" must be a URL that starts/);
   });
 
+  it('does not let an HTTPS issuer name keys on plain HTTP, even on loopback', async () => {
+    const iss = 'https://127.0.0.1:1';
+    const token = await issuer.sign({ iss });
+    const fetching = jest
+      .spyOn(globalThis, 'fetch')
+      .mockImplementation(async () => Response.json({ issuer: iss, jwks_uri: issuer.url }));
+    await expectUnchecked(jwtVerifier({ issuer: iss }), token, /"jwks_uri" must be HTTPS/);
+    expect(fetching.mock.calls.map(([url]) => new URL(url as URL).origin)).not.toContain(
+      issuer.url,
+    );
+    fetching.mockRestore();
+  });
+
   it('follows no redirect', async () => {
     const other = await anIssuer();
     issuer.intercept = answerWith(302, '', { location: other.jwksUri });

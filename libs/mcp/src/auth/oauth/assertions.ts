@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { decodeProtectedHeader, type JWTPayload } from 'jose';
+import type { JWTPayload } from 'jose';
 import { LRUCache } from 'lru-cache';
 import type { Records } from '../../core/backplane/store.js';
 import { discoveredKeys, type DownloadKeys, IssuerKeys, type Signed } from '../jwt/issuer-keys.js';
@@ -39,7 +39,8 @@ export class Assertions {
       invalidClient(`The client_assertion is refused: ${why}.`);
     if (!client.methods.includes('private_key_jwt')) throw refuse('the client has no keys');
     const verifying = this.#keysOfClient(client).verify(assertion, CLOCK_SKEW_MS);
-    const claims = checked(await verifying.catch(() => "the client's keys are unusable"), refuse);
+    const signed = await verifying.catch(() => "the client's keys are unusable");
+    const claims = checked(signed, refuse).payload;
     if (claims.iss !== client.clientId || claims.sub !== client.clientId) {
       throw refuse('its iss and sub must be the client_id');
     }
@@ -63,11 +64,10 @@ export class Assertions {
     }
     requireSecureUrl('An issuer that "enterprise.issuers" accepts', issuer);
     const keys = this.#keysOf(issuer, issuer, discoveredKeys(issuer, false));
-    const claims = checked(await keys.verify(assertion, CLOCK_SKEW_MS), refuse);
+    const signed = await keys.verify(assertion, CLOCK_SKEW_MS);
+    const { payload: claims, protectedHeader } = checked(signed, refuse);
     const { aud, sub, iat, resource = site.resource, scope, cnf, authorization_details } = claims;
-    if (!ID_JAG.test(String(decodeProtectedHeader(assertion).typ))) {
-      throw refuse('its typ must be oauth-id-jag+jwt');
-    }
+    if (!ID_JAG.test(String(protectedHeader.typ))) throw refuse('its typ must be oauth-id-jag+jwt');
     const [audience, ...others] = [aud].flat();
     if (others.length > 0 || (audience !== site.issuer && audience !== `${site.issuer}/`)) {
       throw refuse(`its aud must be ${site.issuer} alone`);
@@ -128,7 +128,7 @@ export class Assertions {
 type Refuse = (why: string) => OAuthError;
 
 /** What both kinds of assertion need. `signed` is a string if the signature's check has failed. */
-function checked(signed: Signed | string, refuse: Refuse): JWTPayload {
+function checked(signed: Signed | string, refuse: Refuse): Signed {
   if (typeof signed === 'string') throw refuse(signed);
   const { jti } = signed.payload;
   if (typeof jti !== 'string' || !jti) throw refuse('its jti is missing');
@@ -136,7 +136,7 @@ function checked(signed: Signed | string, refuse: Refuse): JWTPayload {
   if (leftMs < -CLOCK_SKEW_MS || leftMs > MAX_LIFE_MS + CLOCK_SKEW_MS) {
     throw refuse('it must be used within an hour of its iat, or with none, of its exp');
   }
-  return signed.payload;
+  return signed;
 }
 
 /** Until when an assertion is accepted. RFC 7523, 3 lets a server refuse an old one. */

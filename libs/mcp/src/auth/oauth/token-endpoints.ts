@@ -34,10 +34,10 @@ export class TokenEndpoints {
       const offered = this.grantTypes.join(', ');
       throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
     }
-    if (type === 'authorization_code') return this.#redeem(form, credentials);
-    if (type === 'refresh_token') return this.#refresh(form, credentials);
     if (type === JWT_BEARER) return this.#forStaff(form, credentials);
-    return this.#forMachine(form, credentials);
+    const client = await this.#authenticate(credentials);
+    if (type === 'authorization_code') return this.#redeem(form, client);
+    return type === 'refresh_token' ? this.#refresh(form, client) : this.#forMachine(form, client);
   }
 
   /** Either token ends its whole grant. A token that is unknown or has ended is no error. */
@@ -52,10 +52,9 @@ export class TokenEndpoints {
     return {};
   }
 
-  async #redeem(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
+  async #redeem(form: URLSearchParams, client: Client): Promise<JsonObject> {
     const { tokens, grants, clients, options } = this.server;
     const value = requiredParam(form, 'code');
-    const client = await this.#authenticate(credentials);
     const code = await tokens.readCode(value);
     if (!code) throw invalidGrant('The code was not found, or has expired.');
     const grant = await this.#grantOf(client, code.grantId);
@@ -68,12 +67,11 @@ export class TokenEndpoints {
     return this.#withRefreshToken(renewed);
   }
 
-  async #refresh(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
+  async #refresh(form: URLSearchParams, client: Client): Promise<JsonObject> {
     const { tokens, grants, clients, options } = this.server;
     const { reuseMs, idleMs } = options;
     const value = requiredParam(form, 'refresh_token');
     const asked = scopesIn(single(form, 'scope'));
-    const client = await this.#authenticate(credentials);
     const token = await tokens.readRefresh(value);
     const notFound = (): OAuthError =>
       invalidGrant('The refresh token was not found, or has expired.');
@@ -112,8 +110,7 @@ export class TokenEndpoints {
     if (wasAsked) throw new OAuthError('consent_required', 'A further scope needs consent.');
   }
 
-  async #forMachine(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
-    const client = await this.#authenticate(credentials);
+  async #forMachine(form: URLSearchParams, client: Client): Promise<JsonObject> {
     if (client.subject === undefined) {
       throw new OAuthError('unauthorized_client', 'The client may not use client_credentials.');
     }

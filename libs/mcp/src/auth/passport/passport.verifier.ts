@@ -37,10 +37,13 @@ export function passportVerifier<TUser = McpUser>(
 
   const log = new Logger('passportVerifier');
   return async (token, request) => {
-    const outcome = await runStrategy<TUser & McpUser>(strategyName, request);
-    throwUnlessDecided(strategyName, outcome);
-    const { user, info } = outcome;
+    const { user, info, status } = await runStrategy<TUser & McpUser>(strategyName, request);
     if (!user) {
+      if (info instanceof HttpException) throw info;
+      if (isOutage(info) || (typeof status === 'number' && status >= 500)) {
+        const message = `The Passport strategy "${strategyName}" could not check the token.`;
+        throw new Error(message, { cause: info });
+      }
       const reason = messageIn(info) ?? 'it gave no user';
       return rejectToken(log, `the strategy "${strategyName}" failed it: ${reason}`, token);
     }
@@ -48,24 +51,6 @@ export function passportVerifier<TUser = McpUser>(
     if (!principal) return rejectToken(log, 'the function that makes its principal refused it');
     return { ...principal, user: principal.user ?? user };
   };
-}
-
-function throwUnlessDecided(
-  name: string,
-  { error, user, info, status }: StrategyOutcome<unknown>,
-): void {
-  if (isObject(error) && error.message === `Unknown authentication strategy "${name}"`) {
-    throw new Error(
-      `passportVerifier: no Passport strategy is named "${name}". ` +
-        "Check the name, and list the strategy's class in a module's providers.",
-    );
-  }
-  if (error) throw error;
-  if (user) return;
-  if (info instanceof HttpException) throw info;
-  if (isOutage(info) || (typeof status === 'number' && status >= 500)) {
-    throw new Error(`The Passport strategy "${name}" could not check the token.`, { cause: info });
-  }
 }
 
 /**
@@ -86,9 +71,8 @@ function isOutage(failure: unknown, depth = 0): boolean {
   );
 }
 
-/** What a strategy reported. If there is no user and no error, it called `fail()` or `pass()`. */
-export interface StrategyOutcome<TUser> {
-  error?: unknown;
+/** What a strategy reported. If there is no user, it called `fail()` or `pass()`. */
+interface StrategyOutcome<TUser> {
   user?: TUser | false | null;
   info?: unknown;
   status?: unknown;
@@ -106,7 +90,8 @@ async function runStrategy<TUser>(
   const Guard = AuthGuard(name);
   const guard = new Guard();
   guard.handleRequest = (error, user, info, _context, status) => {
-    outcome = { error, user, info, status };
+    if (error) throw error;
+    outcome = { user, info, status };
     return user;
   };
 
@@ -120,7 +105,11 @@ async function runStrategy<TUser>(
     });
     return outcome;
   } catch (error) {
-    return { error };
+    if (messageIn(error) !== `Unknown authentication strategy "${name}"`) throw error;
+    throw new Error(
+      `passportVerifier: no Passport strategy is named "${name}". ` +
+        "Check the name, and list the strategy's class in a module's providers.",
+    );
   } finally {
     // The guard has set `user`. That is undone, because the token's audience and expiry are still
     // unchecked.
