@@ -24,7 +24,11 @@ async function idleConnection(url: string) {
     (await http(new URL(to, url).href, { ...request, agent })).whole();
 }
 
-const connectTo = (url: string) => once(connect(Number(new URL(url).port), '127.0.0.1'), 'connect');
+/** A connection that is made just before the server stops listening may be reset later. */
+function connectTo(url: string) {
+  const socket = connect(Number(new URL(url).port), '127.0.0.1').on('error', () => {});
+  return once(socket, 'connect');
+}
 
 describe.each(ADAPTERS)('shutdown on %s', (adapter) => {
   let fixture: Fixture;

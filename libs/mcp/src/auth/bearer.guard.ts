@@ -1,27 +1,19 @@
-import type { CanActivate, ExecutionContext } from '@nestjs/common';
-import { userOf } from '../core/call/exchange.js';
 import { clientFailure } from '../core/call/failure.js';
 import { withTimeout } from '../core/call/timers.js';
 import { type Log, logError } from '../core/call/log.js';
 import { refusalByApp } from '../core/call/guards.js';
 import type { Runtime } from '../core/methods/runtime.js';
 import { type Refusal, tryLater } from '../core/protocol/errors.js';
-import { andThen, isStringArray, isThenable, type MaybePromise } from '../core/protocol/json.js';
+import { isStringArray, isThenable } from '../core/protocol/json.js';
 import { headerOf } from '../core/protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../core/protocol/principal.js';
 import type { McpAuthOptions, McpVerifier } from '../nest/options/auth-options.js';
 import { isTokenError, messageIn, rejectToken } from './token-errors.js';
 import { START_AUTH_SERVER } from './mcp-oauth.js';
 
-const SILENT: Log = { error() {}, warn() {}, debug() {} };
 const ONE_WORD = /^\S+$/;
 /** With the app's own tokens, a user who is disabled loses open streams within five seconds. */
 const OWN_TOKENS_REVERIFY_MS = 4000;
-
-/** The last argument of the endpoint's execution context. The guard stores the principal on it. */
-export interface Admission {
-  principal?: McpPrincipal;
-}
 
 /** The caller of each socket in memory that the test client has made. No real client can add one. */
 export const testCallers = new WeakMap<object, McpPrincipal>();
@@ -30,8 +22,8 @@ export function testCallerOf(request: McpRequest): McpPrincipal | undefined {
   return testCallers.get(Reflect.get(request, 'socket'));
 }
 
-/** Verifies the request's bearer token. Throws a refusal, and never returns `false`. */
-export class BearerGuard implements CanActivate {
+/** Verifies the request's bearer token. */
+export class BearerGuard {
   /** How often an open stream's token is verified again, apart from the checks of its guards. */
   readonly reverifyMs: number | undefined;
   readonly #audiences: readonly string[] | undefined;
@@ -45,41 +37,25 @@ export class BearerGuard implements CanActivate {
     this.#audiences = audience === false ? undefined : [audience].flat().map(canonical);
   }
 
-  /** It answers at once if the verifier does. */
-  canActivate(context: ExecutionContext): MaybePromise<boolean> {
-    const [request, , admission] = context.getArgs<[McpRequest, unknown, Admission]>();
-    return andThen(admission.principal ?? this.#verify(request, this.runtime.log), (principal) => {
-      this.runtime.scopes.checkToken({ principal, transport: 'http' });
-      admission.principal = principal;
-      if (principal) request.user = userOf(principal);
-      return true;
-    });
-  }
-
-  /** Verifies the token ahead of the app's middleware. Unlike `canActivate`, it sets and logs nothing. */
-  async precheck(request: McpRequest): Promise<McpPrincipal | undefined> {
-    const principal = testCallerOf(request) ?? (await this.#verify(request, SILENT));
+  /** Gives nothing for an anonymous caller who may pass. Rejects with a refusal. */
+  async verify(request: McpRequest, log = this.runtime.log): Promise<McpPrincipal | undefined> {
+    const token = bearerToken(request);
+    let principal = testCallerOf(request);
+    if (!principal && token !== undefined) {
+      if (!ONE_WORD.test(token)) throw this.#invalid(log, 'it is empty, or has white space in it');
+      let verified: ReturnType<McpVerifier>;
+      try {
+        verified = this.auth.verifier(token, request);
+        if (isThenable(verified)) {
+          verified = await withTimeout(this.runtime.limits.transferMs, Promise.resolve(verified));
+        }
+      } catch (error) {
+        throw this.#refusalFor(error, token, request, log);
+      }
+      principal = this.#checked(verified, log);
+    }
     this.runtime.scopes.checkToken({ principal, transport: 'http' });
     return principal;
-  }
-
-  /** Gives nothing only for a request with no token. */
-  #verify(request: McpRequest, log: Log): MaybePromise<McpPrincipal | undefined> {
-    const token = bearerToken(request);
-    if (token === undefined) return undefined;
-    if (!ONE_WORD.test(token)) throw this.#invalid(log, 'it is empty, or has white space in it');
-    const fail = (error: unknown): never => {
-      throw this.#refusalFor(error, token, request, log);
-    };
-    let verified: ReturnType<McpVerifier>;
-    try {
-      verified = this.auth.verifier(token, request);
-    } catch (error) {
-      return fail(error);
-    }
-    if (!isThenable(verified)) return this.#checked(verified, log);
-    const inTime = withTimeout(this.runtime.limits.transferMs, Promise.resolve(verified));
-    return inTime.then((principal) => this.#checked(principal, log), fail);
   }
 
   #checked(principal: McpPrincipal | undefined | null, log: Log): McpPrincipal {

@@ -1,40 +1,46 @@
-import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
+import { constants } from 'node:buffer';
+import type { ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
-import { ByteAccount } from '../../core/limits/byte-account.js';
-import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
+import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
+import type { BearerGuard } from '../../auth/bearer.guard.js';
+import { callerOfToken } from '../../core/call/caller.js';
+import type { Exchange } from '../../core/call/exchange.js';
+import { type Log, warnOnce } from '../../core/call/log.js';
+import { growthOf, MAX_GROWTH } from '../../core/call/parsed-size.js';
 import { after, cancelTimer } from '../../core/call/timers.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
+import { type Holder, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { ErrorCode, Refusal, shuttingDown } from '../../core/protocol/errors.js';
+import { decodeText } from '../../core/protocol/bytes.js';
+import { ErrorCode, Refusal, shuttingDown, tryLater } from '../../core/protocol/errors.js';
+import { isObject, quote } from '../../core/protocol/json.js';
 import { parseJson, reparseJson } from '../../core/protocol/parse-json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
-import { countedBody, type Body, type BodyGate } from './body.js';
 import { jsonCharset } from './media-types.js';
-import { constants } from 'node:buffer';
-import { brotliDecompressSync, gunzipSync, inflateSync } from 'node:zlib';
-import { decodeText } from '../../core/protocol/bytes.js';
-import { isObject, quote } from '../../core/protocol/json.js';
+import { isClosed } from './raw-response.js';
 
-const MAX_LOOSE_CHUNKS = 256;
-
-type Decompressor = (bytes: Buffer, options: { maxOutputLength: number }) => Buffer;
+const MERGED_CHUNKS = 256;
+const SILENT: Log = { error() {}, warn() {}, debug() {} };
 
 /**
  * Decompression is synchronous, like the parsing that follows it and costs more. Concurrent
  * decoders would each hold a window, and a few bytes of Brotli can ask for one of 16 MiB.
  */
-const DECOMPRESSORS = new Map<string, Decompressor>([
+const DECOMPRESSORS = new Map([
   ['gzip', gunzipSync],
   ['deflate', inflateSync],
   ['br', brotliDecompressSync],
 ]);
 
-/** A body that is on its way. */
-interface Upload {
-  /** The framework's request, as a verifier gets it. */
-  readonly request: McpRequest;
-  readonly payload: Readable;
-  /** Whether the headers say that the body is large or compressed. */
-  readonly isCostly: boolean;
+/**
+ * A request's JSON, or why there is none. The error is sent only after the origin and the token
+ * have been checked. The inherited members are present if the body counts against `heldBytes`.
+ */
+export interface Body extends Pick<Exchange, 'account' | 'hold'> {
+  readonly value?: unknown;
+  readonly error?: unknown;
+  /** The body was left unread, because its token had been refused. */
+  readonly isUnread?: boolean;
 }
 
 /** Reads the bodies of the endpoint's requests, within the limits. */
@@ -44,23 +50,26 @@ export class BodyReader {
   #closed = false;
 
   constructor(
-    private readonly runtime: Pick<Runtime, 'limits' | 'budget'>,
-    private readonly gate: BodyGate | undefined,
+    private readonly runtime: Runtime,
+    /**
+     * Sees the token before a large or compressed body is read, ahead of some of the app's
+     * middleware. That only decides whether to read: the request is still verified as any other.
+     */
+    private gate: BearerGuard | undefined,
   ) {}
 
-  /** `payload` is `raw` itself, unless one of the app's hooks has decompressed it. */
+  /** `payload` is Node's request itself, unless one of the app's hooks has decompressed it. */
   read(
     request: McpRequest,
-    raw: IncomingMessage,
     response: ServerResponse,
     payload: Readable,
     done: (body: Body) => void,
   ): void {
-    const { headers } = raw;
     const { limits, budget } = this.runtime;
-    const { bodyBytes } = limits;
+    const { req } = response;
+    const { headers } = req;
     const charset = jsonCharset(headers['content-type']);
-    const encoding = (payload === raw && headers['content-encoding']?.toLowerCase()) || 'identity';
+    const encoding = (payload === req && headers['content-encoding']?.toLowerCase()) || 'identity';
     const length = Number(headers['content-length']) || 0;
     if (this.#closed) return done({ error: shuttingDown() });
     if (!charset) return done({ error: notJson() });
@@ -68,51 +77,18 @@ export class BodyReader {
       const error = new Refusal(415, `Content-Encoding ${quote(encoding)} is not supported.`);
       return done({ error });
     }
-    if (length > bodyBytes) return done({ error: tooLarge(bodyBytes) });
-    const isCostly = encoding !== 'identity' || !budget.isSmall(length);
-    this.#collect({ request, payload, isCostly }, done, (sent) => {
-      const bytes = decompress(sent, encoding, bodyBytes);
-      return countedBody(this.#parse(bytes, charset), bytes.length, budget, response);
-    });
-  }
+    if (length > limits.bodyBytes) return done({ error: tooLarge(limits.bodyBytes) });
 
-  /** Takes a body that the app's own parser has read. */
-  adopt(headers: IncomingHttpHeaders, parsed: unknown, response: ServerResponse): Body {
-    const { bodyBytes, depth, values } = this.runtime.limits;
-    const charset = jsonCharset(headers['content-type']);
-    if (!charset) return { error: notJson() };
-    const size = Number(headers['content-length']) || 0;
-    if (size > bodyBytes) return { error: tooLarge(bodyBytes) };
-    const parse = (): unknown => {
-      if (Buffer.isBuffer(parsed)) return this.#parse(parsed, charset);
-      return typeof parsed === 'string'
-        ? parseJson(parsed, depth, values)
-        : reparseJson(parsed, depth, values);
-    };
-    return attempt(() => countedBody(parse(), size, this.runtime.budget, response));
-  }
-
-  close(): void {
-    this.#closed = true;
-    for (const giveUp of this.#reading) giveUp({ error: shuttingDown() });
-  }
-
-  #collect(
-    { request, payload, isCostly }: Upload,
-    done: (body: Body) => void,
-    use: (bytes: Buffer) => Body,
-  ): void {
-    const { limits, budget } = this.runtime;
     const account = new ByteAccount(budget, UNKNOWN_CALLERS);
     let { gate } = this;
     let chunks: Buffer[] = [];
-    let loose = 0;
+    let count = 0;
     let size = 0;
 
     const finish = (): boolean => {
       if (!this.#reading.delete(giveUp)) return false;
       cancelTimer(timer);
-      account.give(size);
+      account.give();
       return true;
     };
     const giveUp = (body: Body): void => {
@@ -122,20 +98,19 @@ export class BodyReader {
       done(body);
     };
     /** Reads no further until the gate has seen the token. */
-    const passGate = (through: BodyGate): void => {
+    const passGate = async (bearer: BearerGuard): Promise<void> => {
       gate = undefined;
       payload.pause();
-      void through.holderOf(request).then((holder) => {
-        if (!this.#reading.has(giveUp)) return;
-        if (!holder) return giveUp({ isUnread: true });
-        // What has been read so far is small, so it fits any share.
-        account.assignTo(holder);
-        payload.resume();
-      });
+      const holder = await holderOf(request, bearer);
+      if (!this.#reading.has(giveUp)) return;
+      if (!holder) return giveUp({ isUnread: true });
+      // What has been read so far is small, so it fits any share.
+      account.assignTo(holder);
+      payload.resume();
     };
     const onData = (chunk: Buffer): void => {
       if (gate && !budget.isSmall(size + chunk.length)) {
-        passGate(gate);
+        void passGate(gate);
         return payload.unshift(chunk);
       }
       if (size + chunk.length > limits.bodyBytes) {
@@ -146,27 +121,93 @@ export class BodyReader {
       chunks.push(chunk);
       // Chunks are merged now and then, because for a body that arrives byte by byte the overhead
       // of the buffers would far exceed the data.
-      if (++loose < MAX_LOOSE_CHUNKS) return;
-      chunks.push(Buffer.concat(chunks.splice(-loose)));
-      loose = 0;
+      if (++count % MERGED_CHUNKS === 0) chunks.push(Buffer.concat(chunks.splice(-MERGED_CHUNKS)));
     };
-    const onEnd = (): void => {
-      if (!finish()) return;
-      const bytes = (chunks.length === 1 && chunks[0]) || Buffer.concat(chunks, size);
+    const parse = (): Body => {
+      const sent = (chunks.length === 1 && chunks[0]) || Buffer.concat(chunks, size);
       chunks = [];
-      done(attempt(() => use(bytes)));
+      const bytes = decompress(sent, encoding, limits.bodyBytes);
+      const value = parseJson(decode(bytes, charset), limits.depth, limits.values);
+      return this.#counted(value, bytes.length, response);
     };
-    const onError = (): void => giveUp({ error: unreadable('The body is cut short.') });
     const timer = after(limits.transferMs, () => giveUp({ error: tooSlow(limits.transferMs) }));
 
     this.#reading.add(giveUp);
-    if (gate && isCostly) passGate(gate);
-    payload.on('data', onData).on('end', onEnd).on('error', onError);
+    if (gate && (encoding !== 'identity' || !budget.isSmall(length))) void passGate(gate);
+    payload
+      .on('data', onData)
+      .on('end', () => finish() && done(attempt(parse)))
+      .on('error', () => giveUp({ error: unreadable('The body is cut short.') }));
   }
 
-  #parse(bytes: Buffer, charset: string): unknown {
-    const { depth, values } = this.runtime.limits;
-    return parseJson(decode(bytes, charset), depth, values);
+  /** Takes a body that the app's own parser has read. */
+  adopt(parsed: unknown, response: ServerResponse): Body {
+    const { bodyBytes, depth, values } = this.runtime.limits;
+    const { headers } = response.req;
+    const charset = jsonCharset(headers['content-type']);
+    const size = Number(headers['content-length']) || 0;
+    if (!charset) return { error: notJson() };
+    if (size > bodyBytes) return { error: tooLarge(bodyBytes) };
+    return attempt(() => {
+      const sent = Buffer.isBuffer(parsed) ? decode(parsed, charset) : parsed;
+      const value =
+        typeof sent === 'string'
+          ? parseJson(sent, depth, values)
+          : reparseJson(sent, depth, values);
+      return this.#counted(value, size, response);
+    });
+  }
+
+  /**
+   * The refusal for an unread body whose token passed after all. The request can't be served,
+   * because middleware that inspects bodies has not seen this one, but later requests will be.
+   */
+  overruled(): Refusal {
+    warnOnce(
+      this.runtime.log,
+      "A token was refused ahead of the app's middleware and accepted behind it, so from here " +
+        'on large bodies are read before their token is checked. To keep that check, have ' +
+        '"auth.verifier" depend on the request\'s own headers alone.',
+    );
+    this.gate = undefined;
+    return tryLater(503, 'The body was not read. Try again with the same token.');
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const giveUp of this.#reading) giveUp({ error: shuttingDown() });
+  }
+
+  /** A heavy body stays counted until its response closes, or its calls settle if that is later. */
+  #counted(value: unknown, size: number, response: ServerResponse): Body {
+    const { budget } = this.runtime;
+    if (budget.isSmall(size * MAX_GROWTH)) return { value };
+    const weight = size + growthOf(value);
+    if (budget.isSmall(weight)) return { value };
+    const account = new ByteAccount(budget);
+    let holders = 0;
+    const release = (): void => {
+      if (--holders === 0) account.give(weight);
+    };
+    const hold = (): (() => void) => {
+      if (holders === 0) account.resize(0, weight);
+      holders++;
+      return release;
+    };
+    if (!isClosed(response)) response.once('close', hold());
+    return { value, account, hold };
+  }
+}
+
+/** Gives whose share an upload counts against, or nothing if its token is refused. */
+async function holderOf(request: McpRequest, bearer: BearerGuard): Promise<Holder | undefined> {
+  try {
+    const principal = await bearer.verify(request, SILENT);
+    if (!principal) return UNKNOWN_CALLERS;
+    const { key, tenant } = callerOfToken(principal);
+    return { caller: key, tenant };
+  } catch (error) {
+    return error instanceof Refusal && error.status < 500 ? undefined : UNKNOWN_CALLERS;
   }
 }
 
@@ -208,9 +249,8 @@ function decode(bytes: Buffer, charset: string): string {
 }
 
 function tooLarge(max: number): Refusal {
-  return new Refusal(413, `The body is larger than ${max} bytes (limits.bodyBytes).`, {
-    limit: 'bodyBytes',
-  });
+  const message = `The body is larger than ${max} bytes (limits.bodyBytes).`;
+  return new Refusal(413, message, { limit: 'bodyBytes' });
 }
 
 function unreadable(message: string): Refusal {

@@ -3,8 +3,10 @@ import type { IncomingMessage, Server as HttpServer, ServerResponse } from 'node
 import { Server, type Socket } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Call } from '../../core/call/call.js';
-import { MAX_DELAY_MS } from '../../core/call/timers.js';
+import { after, MAX_DELAY_MS } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
+import { LINGER_MS } from './http-channel.js';
+import { hasStubSocket, isClosed } from './raw-response.js';
 
 /** Node's own time for an idle connection, by which a proxy that suits Node has let go of it. */
 const IDLE_MS = 5000;
@@ -19,11 +21,14 @@ const drains = new WeakMap<HttpServer, Drain>();
 
 /** Takes an HTTP server out of service, so that each request is either served or not accepted. */
 export class Drain extends EventEmitter<{ idle: [] }> {
+  /** Resolves when no request is left to serve. It is set once a server that listened stops. */
+  lastResponse: Promise<void> | undefined;
   readonly #sockets = new Set<Socket>();
   readonly #runtimes: Runtime[] = [];
-  #requests = 0;
+  /** The open responses, each with the runtime of its endpoint. */
+  readonly #responses = new Map<ServerResponse, Runtime>();
   #isBehindProxy = false;
-  #stopped: Promise<{ lastResponse: Promise<void> }> | undefined;
+  #stopped: Promise<void> | undefined;
 
   /** The endpoints of one app share a drain, which lasts for the longest `drainMs` among them. */
   static of(server: HttpServer, runtime: Runtime): Drain {
@@ -40,68 +45,85 @@ export class Drain extends EventEmitter<{ idle: [] }> {
     });
   }
 
-  /** Counts a request to an endpoint, from its arrival until its response has been sent. */
-  track({ headers }: IncomingMessage, response: ServerResponse): void {
-    if (response.destroyed) return;
+  /** Follows a request to an endpoint, from its arrival until its response has been sent. */
+  track(response: ServerResponse, runtime: Runtime): void {
+    if (this.#responses.has(response) || isClosed(response)) return;
+    const { headers } = response.req;
     this.#isBehindProxy ||= PROXY_HEADERS.some((name) => headers[name] !== undefined);
-    this.#requests++;
-    response.once('close', this.#onResponse);
+    this.#responses.set(response, runtime);
+    ensureClose(response);
+    response.on('close', () => {
+      this.#responses.delete(response);
+      if (this.#responses.size === 0 && this.#stopped) this.emit('idle');
+    });
   }
 
   /**
    * Serves as usual for `drainMs`, in which a balancer sees that the process is not ready. Then it
    * stops listening, so that a proxy which polls nothing turns to another replica too. Each open
-   * connection closes after its next response. Gives nothing if the server never listened.
+   * connection closes after its next response.
    */
-  stopListening(): Promise<{ lastResponse: Promise<void> }> | undefined {
+  async stopListening(): Promise<void> {
     if (this.server.listening) this.#stopped ??= this.#stop();
-    return this.#stopped;
+    await this.#stopped;
+  }
+
+  /** Waits for an endpoint's last responses to be sent, so that the server finds its sockets idle. */
+  async finish(runtime: Runtime): Promise<void> {
+    const open = [...this.#responses.keys()].filter(
+      (each) => this.#responses.get(each) === runtime,
+    );
+    const deadline = after(LINGER_MS, () => open.forEach((response) => response.destroy()));
+    await Promise.allSettled(open.map((response) => once(response, 'close')));
+    clearTimeout(deadline);
+    this.#closeIdleConnections();
+  }
+
+  async #stop(): Promise<void> {
+    const drainMs = Math.max(...this.#runtimes.map(({ limits }) => limits.drainMs));
+    if (drainMs > 0) await sleep(Math.min(drainMs, MAX_DELAY_MS));
+    const closed = once(this.server, 'close').catch(() => {});
+    const answers = this.#runtimes.flatMap(awaitedAnswers);
+    const stopped = Promise.all(answers).then(() => closeListener(this.server));
+    this.lastResponse = stopped.then(async () => {
+      if (this.#responses.size > 0) await once(this, 'idle');
+      // A proxy can't repeat a POST whose connection was cut, so it gets to close its own first.
+      if (this.#isBehindProxy || drainMs > 0) {
+        await Promise.race([closed, sleep(IDLE_MS, undefined, { ref: false })]);
+      }
+      while (this.#responses.size > 0) await once(this, 'idle');
+      this.#closeIdleConnections();
+    });
+    // Streams end only after this, so that their clients come back to another replica.
+    if (answers.length === 0) await stopped;
   }
 
   /** `fetch` opens a spare socket that never sends a byte, which Node does not count as idle. */
-  closeIdleConnections(): void {
+  #closeIdleConnections(): void {
     this.server.closeIdleConnections?.();
     for (const socket of this.#sockets) if (socket.bytesRead === 0) socket.destroy();
   }
+}
 
-  readonly #onResponse = (): void => {
-    if (--this.#requests === 0 && this.#stopped) this.emit('idle');
-  };
+/**
+ * Whatever a request holds is released on `close`. Node emits none on a stub socket, and none for a
+ * pipelined response whose socket closes while it waits behind another.
+ */
+function ensureClose(response: ServerResponse): void {
+  if (hasStubSocket(response)) response.once('finish', () => response.emit('close'));
+  if (response.socket) return;
+  const close = (): boolean => response.destroy().emit('close');
+  const socket = response.req.socket.setMaxListeners(0).on('close', close);
+  response.once('socket', () => socket.off('close', close));
+}
 
-  get #drainMs(): number {
-    return Math.max(...this.#runtimes.map(({ limits }) => limits.drainMs));
-  }
-
-  async #stop(): Promise<{ lastResponse: Promise<void> }> {
-    if (this.#drainMs > 0) await sleep(Math.min(this.#drainMs, MAX_DELAY_MS));
-    const answers = this.#runtimes.flatMap(awaitedAnswers);
-    const closing = Promise.all(answers).then(() => this.#closeListener());
-    // Streams end only after this, so that their clients come back to another replica.
-    if (answers.length === 0) await closing;
-    return { lastResponse: closing.then(({ closed }) => this.#lastResponse(closed)) };
-  }
-
-  async #closeListener(): Promise<{ closed: Promise<unknown> }> {
-    const { server } = this;
-    await waitForAcceptLull(server);
-    server.prependListener('request', (request: IncomingMessage, response: ServerResponse) => {
-      if (request.httpVersionMajor === 1) response.setHeader('Connection', 'close');
-    });
-    const closed = once(server, 'close').catch(() => {});
-    // HTTP's own `close` also cuts idle connections, on which a request may be on its way.
-    Server.prototype.close.call(server);
-    return { closed };
-  }
-
-  async #lastResponse(closed: Promise<unknown>): Promise<void> {
-    if (this.#requests > 0) await once(this, 'idle');
-    // A proxy can't repeat a POST whose connection was cut, so it gets to close its own first.
-    if (this.#isBehindProxy || this.#drainMs > 0) {
-      await Promise.race([closed, sleep(IDLE_MS, undefined, { ref: false })]);
-    }
-    while (this.#requests > 0) await once(this, 'idle');
-    this.closeIdleConnections();
-  }
+async function closeListener(server: HttpServer): Promise<void> {
+  await waitForAcceptLull(server);
+  server.prependListener('request', (request: IncomingMessage, response: ServerResponse) => {
+    if (request.httpVersionMajor === 1) response.setHeader('Connection', 'close');
+  });
+  // HTTP's own `close` also cuts idle connections, on which a request may be on its way.
+  Server.prototype.close.call(server);
 }
 
 /**

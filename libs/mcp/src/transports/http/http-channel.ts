@@ -1,10 +1,11 @@
-import type { ServerResponse } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { finished } from 'node:stream';
 import type { Channel, Reply, StreamEvent } from '../../core/call/exchange.js';
 import { logError } from '../../core/call/log.js';
 import { after, every } from '../../core/call/timers.js';
 import type { ByteAccount } from '../../core/limits/byte-account.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { isBuffered, unsentBytes } from './buffered-response.js';
+import { isBuffered, isClosed, unsentBytes } from './raw-response.js';
 
 /**
  * `no-transform` keeps compression middleware from buffering events, and `X-Accel-Buffering` does
@@ -17,13 +18,15 @@ const STREAM_HEADERS = {
 };
 
 const LONG_TEXT = 65_536;
+/** How long a client has to read a last response before its socket is destroyed. */
+export const LINGER_MS = 1000;
 
 /**
  * One HTTP response. It is plain JSON, unless something must be sent ahead of the reply, which
  * makes it an event stream.
  */
 export class HttpChannel implements Channel {
-  #acceptsStream = false;
+  canStream = false;
   #headers: Record<string, string | number> = {};
   #state: 'new' | 'streaming' | 'ended' | 'dropped' = 'new';
   #dropListeners: (() => void)[] = [];
@@ -32,26 +35,22 @@ export class HttpChannel implements Channel {
   #progress: StreamEvent | undefined;
   /** How many of the unsent bytes belong to messages other than notifications. */
   #messageBytes = 0;
-  #backlog: Backlog | undefined;
+  /** How many of the unsent bytes count against `heldBytes`, and the timer that cuts them off. */
+  #backlog: { bytes: number; readonly deadline: NodeJS.Timeout } | undefined;
   /** There may be several, because the streams of a batch share one response. */
   #drainWaiters: (() => void)[] | undefined;
 
   constructor(
-    readonly response: ServerResponse,
-    private readonly runtime: Pick<Runtime, 'options' | 'limits' | 'usage' | 'log'>,
+    private readonly response: ServerResponse,
+    private readonly runtime: Runtime,
     readonly account: ByteAccount,
-  ) {}
+  ) {
+    if (isClosed(response)) this.#state = 'dropped';
+    else response.on('close', () => this.#onClose());
+  }
 
   get isOpen(): boolean {
     return this.#state === 'new' || this.#state === 'streaming';
-  }
-
-  get canStream(): boolean {
-    return this.#acceptsStream && !this.runtime.options.serverless;
-  }
-
-  set canStream(isAccepted: boolean) {
-    this.#acceptsStream = isAccepted;
   }
 
   get isBuffered(): boolean {
@@ -78,20 +77,27 @@ export class HttpChannel implements Channel {
       return this.fail(error);
     }
     this.#state = 'streaming';
-    this.response.flushHeaders();
+    this.response.on('drain', () => this.#onDrain()).flushHeaders();
     this.#headers = {};
     this.#keepAlive = every(this.runtime.limits.keepAliveMs, () => this.#write(':\n\n'));
   }
 
-  /** Counts `bytes` that are about to be written against `heldBytes`, and says whether they fit. */
+  /**
+   * Says whether `bytes` that are about to be written fit. A large backlog counts against
+   * `heldBytes`, and the response is destroyed unless it drains within `transferMs`.
+   */
   reserve(bytes: number): boolean {
-    const { usage, limits } = this.runtime;
     const waiting = this.#state === 'new' ? 0 : unsentBytes(this.response);
-    if (this.account.isSmall(waiting + bytes)) return true;
-    this.#backlog ??= new Backlog(this.response, this.account, limits.transferMs, () =>
-      usage.refused('transferMs', 'A response that was not read in time was cut off.'),
-    );
-    return this.#backlog.add(bytes);
+    const total = waiting + bytes;
+    if (this.account.isSmall(total)) return true;
+    if (waiting === 0) this.#releaseBacklog();
+    const counted = this.#backlog?.bytes ?? 0;
+    if (total <= counted) return true;
+    if (!this.account.take(total - counted, counted)) return false;
+    const { transferMs } = this.runtime.limits;
+    this.#backlog ??= { bytes: 0, deadline: after(transferMs, () => this.#onDeadline()) };
+    this.#backlog.bytes = total;
+    return true;
   }
 
   send(event: StreamEvent): void {
@@ -108,7 +114,6 @@ export class HttpChannel implements Channel {
       if (event.kind === 'message') this.#messageBytes += bytes.length;
       this.#write(bytes);
     } else if (isProgress) {
-      if (!this.#progress) this.response.once('drain', () => this.#flushProgress());
       this.#progress = event;
     } else {
       const option = behind > allowed ? 'unsentBytes' : 'heldBytes';
@@ -118,12 +123,7 @@ export class HttpChannel implements Channel {
   }
 
   drained(): Promise<void> | undefined {
-    const { response } = this;
-    if (this.#state !== 'streaming' || !response.writableNeedDrain) return undefined;
-    if (!this.#drainWaiters) {
-      const wake = (): void => this.#drainWaiters?.splice(0).forEach((resolve) => resolve());
-      response.on('drain', wake).on('close', wake);
-    }
+    if (this.#state !== 'streaming' || !this.response.writableNeedDrain) return undefined;
     return new Promise((resolve) => (this.#drainWaiters ??= []).push(resolve));
   }
 
@@ -136,40 +136,33 @@ export class HttpChannel implements Channel {
     else this.#dropListeners.push(listener);
   }
 
-  end({ status, text, eventId }: Reply, isStream = false): void {
-    if (isStream) this.open();
+  /** `size` is the length of the reply's text in bytes. */
+  end({ status, text, eventId }: Reply, size = Buffer.byteLength(text ?? '')): void {
     const { response } = this;
+    const { req } = response;
+    if (this.runtime.calls.closing && req.httpVersionMajor === 1) {
+      this.setHeader('Connection', 'close');
+    }
+    // A request must get JSON or a stream, so a cancelled one gets an empty stream.
+    if (status === 200 && text === undefined) this.open();
+    const discarded = req.complete || req.readableEnded ? undefined : discardBody(req);
     if (this.#state === 'streaming') {
       this.#flushProgress();
       clearInterval(this.#keepAlive);
       response.end(text && offHeap(frame({ text, id: eventId })));
     } else if (this.#state === 'new') {
-      const body = text && offHeap(text);
-      this.#writeHead(status, body);
-      response.end(body);
+      if (text) this.#headers['Content-Type'] = 'application/json';
+      this.#headers['Content-Length'] = size;
+      response.writeHead(status, this.#headers);
+      if (discarded && status >= 400) {
+        // The refusal is sent at once, but the response ends later, since that may close the socket.
+        response.write(text ?? '');
+        discarded.then(() => response.end()).catch((error: unknown) => this.fail(error));
+      } else response.end(text && offHeap(text));
     }
     if (this.isOpen) this.#state = 'ended';
     // The listeners refer to the call and its result, which a slow reader must not keep in memory.
     this.#dropListeners = [];
-  }
-
-  /**
-   * Sends the whole reply at once, but ends the response later, since that may close the socket.
-   */
-  endAfter(moment: Promise<void>, reply: Reply): void {
-    if (this.#state !== 'new') return this.end(reply);
-    this.#writeHead(reply.status, reply.text);
-    this.response.write(reply.text ?? '');
-    this.#state = 'ended';
-    moment.then(() => this.response.end()).catch((error: unknown) => this.fail(error));
-  }
-
-  /** Notes that the response has closed, which counts as a drop unless it had been ended. */
-  closed(): void {
-    if (!this.isOpen) return;
-    this.#state = 'dropped';
-    clearInterval(this.#keepAlive);
-    for (const listener of this.#dropListeners.splice(0)) listener();
   }
 
   /**
@@ -182,15 +175,39 @@ export class HttpChannel implements Channel {
     this.#cut();
   }
 
-  #writeHead(status: number, body: string | Buffer | undefined): void {
-    if (body) this.#headers['Content-Type'] = 'application/json';
-    this.#headers['Content-Length'] = body ? Buffer.byteLength(body) : 0;
-    this.response.writeHead(status, this.#headers);
-  }
-
   #cut(): void {
     this.response.destroy();
-    this.closed();
+    this.#onClose();
+  }
+
+  /** A response that closes before it has ended counts as dropped. */
+  #onClose(): void {
+    this.#progress = undefined;
+    this.#onDrain();
+    if (!this.isOpen) return;
+    this.#state = 'dropped';
+    clearInterval(this.#keepAlive);
+    for (const listener of this.#dropListeners.splice(0)) listener();
+  }
+
+  #onDrain(): void {
+    this.#releaseBacklog();
+    this.#flushProgress();
+    this.#drainWaiters?.splice(0).forEach((resolve) => resolve());
+  }
+
+  #onDeadline(): void {
+    // The backlog may be gone by now, because Node emits no `drain` after a short write.
+    if (unsentBytes(this.response) === 0) return this.#releaseBacklog();
+    this.runtime.usage.refused('transferMs', 'A response that was not read in time was cut off.');
+    this.#cut();
+  }
+
+  #releaseBacklog(): void {
+    if (!this.#backlog) return;
+    clearTimeout(this.#backlog.deadline);
+    this.account.give(this.#backlog.bytes);
+    this.#backlog = undefined;
   }
 
   #flushProgress(): void {
@@ -220,46 +237,15 @@ function frame({ text, id, retryMs }: Omit<StreamEvent, 'kind'>): string {
 }
 
 /**
- * The unsent bytes of one response. A large backlog counts against `limits.heldBytes`, and the
- * response is destroyed unless it drains within `limits.transferMs`.
+ * Reads and drops the rest of the body. Closing at once would reset the socket before a client that
+ * is still sending has read the refusal.
  */
-class Backlog {
-  #counted = 0;
-  #deadline: NodeJS.Timeout | undefined;
-
-  constructor(
-    private readonly response: ServerResponse,
-    private readonly account: ByteAccount,
-    private readonly transferMs: number,
-    private readonly onCut: () => void,
-  ) {
-    const clear = (): void => this.#clear();
-    response.on('drain', clear).on('close', clear);
-  }
-
-  /** Reserves room for `bytes` that are about to be written, and says whether they fit. */
-  add(bytes: number): boolean {
-    const waiting = unsentBytes(this.response);
-    if (waiting === 0) this.#clear();
-    const total = waiting + bytes;
-    if (total <= this.#counted || this.account.isSmall(total)) return true;
-    if (!this.account.take(total - this.#counted, this.#counted)) return false;
-    this.#counted = total;
-    this.#deadline ??= after(this.transferMs, () => {
-      // The backlog may be gone by now, because Node emits no `drain` after a short write.
-      if (unsentBytes(this.response) > 0) {
-        this.onCut();
-        this.response.destroy();
-      }
-      this.#clear();
+function discardBody(request: IncomingMessage): Promise<void> {
+  const cut = after(LINGER_MS, () => request.complete || request.destroy()).unref();
+  return new Promise((resolve) => {
+    finished(request.resume(), () => {
+      clearTimeout(cut);
+      resolve();
     });
-    return true;
-  }
-
-  #clear(): void {
-    clearTimeout(this.#deadline);
-    this.#deadline = undefined;
-    this.account.give(this.#counted);
-    this.#counted = 0;
-  }
+  });
 }

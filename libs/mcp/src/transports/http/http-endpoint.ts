@@ -1,8 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
 import { RequestMethod } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import type { AuthorizationServer } from '../../auth/mcp-oauth.js';
 import type { Engine } from '../../core/server/engine.js';
 import { countServers } from '../../nest/lifecycle/several-servers.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
@@ -10,19 +8,12 @@ import { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
 import type { McpModuleOptions, McpPage } from '../../nest/options/module-options.js';
 import { appRequestOf } from '../../sources/app-request/app-request.js';
 import type { HttpSide } from '../../sources/index.js';
-import { closeWhenFinished, completeStub } from './buffered-response.js';
 import { Drain } from './drain.js';
-import { expressPlatform } from './express.platform.js';
-import { fastifyPlatform } from './fastify.platform.js';
 import { McpController } from './mcp.controller.js';
-import type { Platform } from './platform.js';
+import { type EarlyHook, hookPlatform, type Mount } from './platforms.js';
+import { completeStub } from './raw-response.js';
 
-const queues = new WeakMap<Socket, Set<ServerResponse>>();
-
-const PLATFORMS = new Map<string, (app: never) => Platform>([
-  ['express', expressPlatform],
-  ['fastify', fastifyPlatform],
-]);
+const { GET, DELETE, PUT, PATCH } = RequestMethod;
 
 /** Routes that are served ahead of the app's middleware, such as the page's and those of sign-in. */
 interface EarlyRoutes {
@@ -34,18 +25,11 @@ interface EarlyRoutes {
 function endpointPath(path = 'mcp', config: ApplicationConfig): string {
   const join = (...parts: string[]): string =>
     `/${parts.join('/').split('/').filter(Boolean).join('/')}`;
-  const otherMethods = [
-    RequestMethod.GET,
-    RequestMethod.DELETE,
-    RequestMethod.PUT,
-    RequestMethod.PATCH,
-  ];
-  const isExcluded = config
-    .getGlobalPrefixOptions()
-    .exclude?.some(
-      ({ pathRegex, requestMethod }) =>
-        !otherMethods.includes(requestMethod) && pathRegex.test(join(path)),
-    );
+  const { exclude = [] } = config.getGlobalPrefixOptions();
+  const isExcluded = exclude.some(
+    ({ pathRegex, requestMethod }) =>
+      ![GET, DELETE, PUT, PATCH].includes(requestMethod) && pathRegex.test(join(path)),
+  );
   return isExcluded ? join(path) : join(config.getGlobalPrefix(), path);
 }
 
@@ -58,10 +42,10 @@ export class HttpEndpoint implements HttpSide {
   path: string | undefined;
   middleware: AppMiddleware | undefined;
   login: LoginMiddleware | undefined;
-  #platform: Platform | undefined;
+  #mount: Mount | undefined;
   /** These routes never read the app's session, so none of its parsers or guards sees them. */
   readonly #ahead: EarlyRoutes[] = [];
-  #served: { controller: McpController; pattern: RegExp; drain: Drain } | undefined;
+  #served: { controller: McpController; pattern: RegExp } | undefined;
 
   constructor(
     private readonly adapterHost: HttpAdapterHost,
@@ -74,8 +58,7 @@ export class HttpEndpoint implements HttpSide {
     adapterHost.init$.subscribe(() => {
       const { httpAdapter } = adapterHost;
       if (!httpAdapter) return;
-      this.#platform = PLATFORMS.get(httpAdapter.getType())?.(httpAdapter.getInstance<never>());
-      this.#platform?.beforeMiddleware((request, response) => this.#onRequest(request, response));
+      this.#mount = hookPlatform(httpAdapter, this.#route);
       const path = (): string => endpointPath(options().path, config);
       this.middleware = AppMiddleware.watch(httpAdapter, config, modules, path);
       this.login = new LoginMiddleware(httpAdapter, modules, { options, endpointPath: path });
@@ -100,14 +83,16 @@ export class HttpEndpoint implements HttpSide {
   serve(engine: Engine): void {
     const { httpAdapter } = this.adapterHost;
     if (!httpAdapter) return;
-    if (!this.#platform) throw new Error('McpModule runs on Express and on Fastify only.');
+    if (!this.#mount) throw new Error('McpModule runs on Express and on Fastify only.');
     const options = this.options();
     const path = (this.path = endpointPath(options.path, this.config));
-    const controller = new McpController(engine, options, path, countServers(this.modules) === 1);
     const drain = Drain.of(httpAdapter.getHttpServer(), engine.runtime);
+    const isSole = countServers(this.modules) === 1;
+    const controller = new McpController(engine, options, drain, path, isSole);
     const source = path.replace(/\/$/, '').replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+');
-    this.#served = { controller, drain, pattern: new RegExp(`^${source}/?$`, 'i') };
-    this.#platform.route(path, controller);
+    this.#served = { controller, pattern: new RegExp(`^${source}/?$`, 'i') };
+    this.#ahead.unshift(controller);
+    this.#mount(path, controller);
   }
 
   /** Gives the page's path, or `undefined` if no endpoint is mounted. */
@@ -122,34 +107,15 @@ export class HttpEndpoint implements HttpSide {
     return path;
   }
 
-  serveSignIn(server: AuthorizationServer | undefined): void {
+  serveSignIn(server: EarlyRoutes | undefined): void {
     if (server) this.#ahead.push(server);
   }
 
   async close(engine: Engine | undefined): Promise<void> {
-    const { drain, controller } = this.#served ?? {};
-    const stopped = await drain?.stopListening();
-    await engine?.close(stopped?.lastResponse);
-    await controller?.close();
-    drain?.closeIdleConnections();
+    await (this.#served?.controller ?? engine)?.close();
   }
 
-  #onRequest(
-    request: IncomingMessage,
-    response: ServerResponse,
-  ): McpController | 'handled' | undefined {
-    const taker = this.#route(request, response);
-    if (taker === undefined || taker === 'handled') return taker;
-    closeWithSocket(response);
-    closeWhenFinished(response);
-    this.#served?.drain.track(request, response);
-    return taker;
-  }
-
-  #route(
-    request: IncomingMessage,
-    response: ServerResponse,
-  ): McpController | 'handled' | undefined {
+  readonly #route: EarlyHook = (request, response) => {
     if (!this.#served) return undefined;
     const { controller, pattern } = this.#served;
     completeStub(request, response);
@@ -161,33 +127,7 @@ export class HttpEndpoint implements HttpSide {
     const ours = appRequestOf(request);
     if (ours && isEndpoint) ours.closeAsStray();
     if (ours) return isEndpoint ? 'handled' : undefined;
-    if (controller.serveWithoutLogin(request, response, path, isEndpoint)) return 'handled';
-    if (!isEndpoint) {
-      return this.#ahead.some((each) => each.serve(request, response, path))
-        ? 'handled'
-        : undefined;
-    }
-    return controller;
-  }
-}
-
-/**
- * Closes a pipelined response when its socket closes. Node never closes a response that is still
- * waiting behind another, so its call, its stream and its bytes would be held for ever.
- */
-function closeWithSocket(response: ServerResponse): void {
-  if (response.socket) return;
-  const { socket } = response.req;
-  const queue = queues.get(socket) ?? watch(socket);
-  queue.add(response);
-  response.once('socket', () => queue.delete(response));
-}
-
-function watch(socket: Socket): Set<ServerResponse> {
-  const queue = new Set<ServerResponse>();
-  queues.set(socket, queue);
-  socket.once('close', () => {
-    for (const response of queue) response.destroy().emit('close');
-  });
-  return queue;
+    if (isEndpoint) return controller.admit(request, response);
+    return this.#ahead.some((each) => each.serve(request, response, path)) ? 'handled' : undefined;
+  };
 }

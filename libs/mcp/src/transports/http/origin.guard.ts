@@ -1,10 +1,12 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { ServerResponse } from 'node:http';
+import type { Channel } from '../../core/call/exchange.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import { headerOf, type Headers } from '../../core/protocol/mirrored-headers.js';
 
 const LOCALHOST = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/;
+const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After';
 
 /**
  * Keeps out pages of other origins, which also stops DNS rebinding. An origin is never allowed just
@@ -19,11 +21,16 @@ export class OriginGuard {
     this.#hosts = allowedHosts?.map((host) => host.toLowerCase());
   }
 
-  /** Throws a refusal if the request's origin or host is not allowed. */
-  check(headers: Headers): void {
+  /** Throws a refusal unless origin and host are allowed. An allowed page may read the response. */
+  check(headers: Headers, channel: Channel): void {
     const origin = headerOf(headers, 'origin');
-    if (origin !== undefined && !this.allows(origin)) {
-      throw new Refusal(403, `The origin ${quote(origin)} is not in allowedOrigins.`);
+    if (origin !== undefined) {
+      if (!this.allows(origin)) {
+        throw new Refusal(403, `The origin ${quote(origin)} is not in allowedOrigins.`);
+      }
+      channel.setHeader('Access-Control-Allow-Origin', origin);
+      channel.setHeader('Access-Control-Expose-Headers', EXPOSED);
+      channel.setHeader('Vary', 'Origin');
     }
     if (!this.#hosts) return;
     const host = (headerOf(headers, 'host') ?? headerOf(headers, ':authority') ?? '').toLowerCase();
@@ -33,34 +40,17 @@ export class OriginGuard {
 
   allows(origin: string): boolean {
     if (!this.#origins) return LOCALHOST.test(origin.toLowerCase());
-    return (
-      origin !== 'null' &&
-      (this.#origins.includes('*') || this.#origins.includes(origin.toLowerCase()))
-    );
+    if (origin === 'null') return false;
+    return this.#origins.includes('*') || this.#origins.includes(origin.toLowerCase());
   }
 }
 
-const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After';
-
-/** Lets a page of an allowed origin read the response. */
-export function corsHeaders(origin: string): Record<string, string> {
-  return {
-    'Access-Control-Allow-Origin': origin,
-    'Access-Control-Expose-Headers': EXPOSED,
-    Vary: 'Origin',
-  };
-}
-
 /** Allows whichever headers were asked for, since `Mcp-Param-*` has no fixed names. */
-export function sendPreflight(
-  request: IncomingMessage,
-  response: ServerResponse,
-  origin: string,
-): void {
+export function sendPreflight(response: ServerResponse, origin: string): void {
   response.writeHead(204, {
-    ...corsHeaders(origin),
+    'Access-Control-Allow-Origin': origin,
     'Access-Control-Allow-Methods': 'GET, POST, DELETE',
-    'Access-Control-Allow-Headers': request.headers['access-control-request-headers'] ?? '',
+    'Access-Control-Allow-Headers': response.req.headers['access-control-request-headers'] ?? '',
     'Access-Control-Max-Age': '7200',
     Vary: 'Origin, Access-Control-Request-Headers',
   });

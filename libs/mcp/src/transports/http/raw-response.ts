@@ -1,5 +1,5 @@
-// Adapters for AWS Lambda and its like run the app with no server. They make up a request and a
-// response, and hand the response to the platform only once it has ended.
+// What differs between the kinds of response. Adapters for AWS Lambda and its like make one up, with
+// no server, and hand it to the platform only once it has ended.
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { isObject } from '../../core/protocol/json.js';
 
@@ -22,6 +22,11 @@ function isOwnInjection({ headers }: IncomingMessage): boolean {
   return headers['user-agent'] === 'lightMyRequest' && !isRelayed;
 }
 
+/** Whether it is too late to wait for `close`. In HTTP/2, only the response's stream knows. */
+export function isClosed(response: ServerResponse): boolean {
+  return response.destroyed ?? Reflect.get(response, 'stream')?.destroyed;
+}
+
 /** The bytes that have been written and not yet sent. A stub socket takes all of them at once. */
 export function unsentBytes(response: ServerResponse): number {
   return response.writableLength || 0;
@@ -36,12 +41,7 @@ export function completeStub(request: IncomingMessage, response: ServerResponse)
   response.removeHeader('X-Stub');
 }
 
-/** Whatever a request holds is released on `close`, which a stub socket never causes. */
-export function closeWhenFinished(response: ServerResponse): void {
-  if (hasStubSocket(response)) response.once('finish', () => response.emit('close'));
-}
-
 /** The socket of serverless-http and @codegenie/serverless-express has no length to add up. */
-function hasStubSocket(response: ServerResponse): boolean {
+export function hasStubSocket(response: ServerResponse): boolean {
   return Number.isNaN(response.writableLength);
 }
