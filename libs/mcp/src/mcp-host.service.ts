@@ -5,40 +5,27 @@ import {
   type OnApplicationBootstrap,
   type OnModuleInit,
 } from '@nestjs/common';
-import {
-  ApplicationConfig,
-  HttpAdapterHost,
-  LazyModuleLoader,
-  ModuleRef,
-  ModulesContainer,
-} from '@nestjs/core';
+import { HttpAdapterHost, LazyModuleLoader } from '@nestjs/core';
 import { McpOAuth } from './auth/mcp-oauth.js';
-import type { Declaration, McpEntryOptions } from './core/catalog/entry-options.js';
+import type { Declaration } from './core/catalog/entry-options.js';
 import { withErrorPrefix } from './core/protocol/rules.js';
 import { Engine } from './core/server/engine.js';
+import type { Extension } from './core/server/extension.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
-import { isTaskTool } from './extensions/tasks/tasks.extension.js';
-import type { Framework, Runtime } from './core/methods/runtime.js';
+import type { Runtime } from './core/methods/runtime.js';
 import { warnOfLazyEntries } from './nest/discovery/explorer.js';
+import { afterSchemas } from './nest/internals/graphql.js';
 import { logBoot } from './nest/lifecycle/boot-log.js';
-import { ambiguousServer, checkSiblings, countServers } from './nest/lifecycle/several-servers.js';
+import { checkSiblings } from './nest/lifecycle/several-servers.js';
 import { Shutdown } from './nest/lifecycle/shutdown.module.js';
-import { type McpHandler, type McpHealth, McpServer } from './nest/mcp-server.js';
+import { type McpHandler, type McpHealth, McpServer, type Owner } from './nest/mcp-server.js';
 import { checkModuleOptions, withHookFunctions } from './nest/options/option-rules.js';
-import type { McpModuleOptions } from './nest/options/module-options.js';
+import { MCP_ID } from './nest/tokens.js';
+import { AppRouter } from './sources/app-request/app-router.js';
+import { checkGuards, checkNoOpenEntries, frameworkFor } from './sources/entry-guards.js';
+import { addDeclared, addEntry, graphqlOf } from './sources/index.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
-import { MCP_ID, MCP_OPTIONS, MCP_STDIO, type Previewable } from './nest/tokens.js';
-import {
-  checkListGuards,
-  checkNoOpenEntries,
-  checkScopeCarried,
-  type EntryOrigin,
-  isOpen,
-  loginGuardsIn,
-  originsIn,
-} from './sources/entry-guards.js';
-import { bindEndpoint, bindFunction } from './sources/providers/provider-source.js';
-import { AppSources } from './sources/index.js';
+import { bindFunction } from './sources/providers/provider-source.js';
 import { HttpEndpoint } from './transports/http/http-endpoint.js';
 
 /**
@@ -46,13 +33,12 @@ import { HttpEndpoint } from './transports/http/http-endpoint.js';
  * factory may inject a provider that itself injects `McpServer`.
  */
 @Injectable()
-export class McpHost implements Previewable, OnModuleInit, OnApplicationBootstrap {
+export class McpHost implements Owner, OnModuleInit, OnApplicationBootstrap {
   readonly server = new McpServer(this);
+  readonly http: HttpEndpoint;
   engine: Engine | undefined;
   state: McpHealth['state'] = 'starting';
   readonly #logger = new Logger('McpModule');
-  readonly #http: HttpEndpoint;
-  readonly #sources: AppSources;
   /** Entries that were added before the boot. */
   readonly #early = new Set<(runtime: Runtime) => void>();
   #setAppReady = (): void => {};
@@ -62,56 +48,33 @@ export class McpHost implements Previewable, OnModuleInit, OnApplicationBootstra
 
   constructor(
     @Inject(MCP_ID) private readonly identity: { id?: string },
-    private readonly moduleRef: ModuleRef,
-    private readonly modules: ModulesContainer,
-    config: ApplicationConfig,
     private readonly enhancers: Enhancers,
     private readonly lazyLoader: LazyModuleLoader,
     private readonly oauth: McpOAuth,
     private readonly adapterHost: HttpAdapterHost,
     shutdown: Shutdown,
   ) {
-    this.#http = new HttpEndpoint(adapterHost, config, modules, () => this.#options);
-    const isReady = (): boolean => this.state !== 'starting';
-    this.#sources = new AppSources(
-      adapterHost,
-      modules,
-      config,
-      enhancers,
-      this.#http,
-      isReady,
-      () => this.#options,
-    );
+    const { config, modules } = enhancers;
+    this.http = new HttpEndpoint(adapterHost, config, modules, () => enhancers.options);
     shutdown.add(() => {
       this.state = 'closing';
-      return this.#http.close(this.engine);
+      return this.http.close(this.engine);
     });
   }
 
-  get path(): string | undefined {
-    return this.#http.path;
-  }
-
-  /** What a bare `McpServer` injection gets. */
-  soleServer(): McpServer {
-    return countServers(this.modules) > 1 ? ambiguousServer() : this.server;
-  }
-
-  precedeMiddleware(): void {
-    this.#http.precedeMiddleware();
-  }
-
+  /** The server waits for the app's GraphQL schemas, which are built while modules are initialized. */
   onModuleInit(): Promise<void> {
-    this.#http.middleware?.checkAllSeen();
-    return this.#sources.whenComplete(() => this.#serve());
+    const { modules, options } = this.enhancers;
+    this.http.middleware?.checkAllSeen();
+    return graphqlOf(options) ? afterSchemas(modules, () => this.#serve()) : this.#serve();
   }
 
   async #serve(): Promise<void> {
     const engine = await this.ready();
-    const options = this.#options;
-    if (!this.#isStdio) this.#http.serve(engine);
-    logBoot(this.#logger, engine.runtime, options, this.path);
-    const pagePath = options.page && this.#http.servePage(options.page);
+    const { options } = this.enhancers;
+    if (!engine.runtime.hasOwnCaller) this.http.serve(engine);
+    logBoot(this.#logger, engine.runtime, options, this.http.path);
+    const pagePath = options.page && this.http.servePage(options.page);
     if (pagePath) this.#logger.log(`Serving a page for "${options.name}" at ${pagePath}`);
   }
 
@@ -136,8 +99,8 @@ export class McpHost implements Previewable, OnModuleInit, OnApplicationBootstra
     const register = (runtime: Runtime): void => {
       remove = withErrorPrefix(declaredAt, () => {
         const origin = { declaredAt, binding: bindFunction(declaration, handler, this.enhancers) };
-        if (this.engine) this.#checkGuarded([origin], runtime);
-        return this.#sources.add(runtime, declaration, origin);
+        if (this.engine) checkNoOpenEntries([origin], runtime, this.enhancers);
+        return addEntry(runtime, declaration, origin);
       });
     };
     if (this.engine) register(this.engine.runtime);
@@ -145,90 +108,49 @@ export class McpHost implements Previewable, OnModuleInit, OnApplicationBootstra
     return () => (remove ? remove() : this.#early.delete(register));
   }
 
-  get #options(): McpModuleOptions {
-    return this.moduleRef.get(MCP_OPTIONS);
-  }
-
   async #boot(): Promise<Engine> {
-    const options = this.#options;
+    const { enhancers, adapterHost, http } = this;
+    const { options, modules } = enhancers;
     const { id } = this.identity;
     const declaredAt = id === undefined ? 'McpModule' : `McpModule "${id}"`;
     withErrorPrefix(declaredAt, () => checkModuleOptions(options));
-    withErrorPrefix(declaredAt, () => checkSiblings(this.modules));
-    const engine = await this.#createEngine(options, declaredAt);
+    withErrorPrefix(declaredAt, () => checkSiblings(modules));
+    await enhancers.load();
+
+    const framework = await frameworkFor(enhancers, http.middleware, this.#logger);
+    const page = options.page ? [options.page.extension(options.defaultToolsets)] : [];
+    const serverOptions = withHookFunctions(options);
+    const extensions = (runtime: Runtime): Extension[] =>
+      extensionsFor(runtime, serverOptions).concat(page);
+    const engine = withErrorPrefix(
+      declaredAt,
+      () => new Engine(coreOptionsFor(serverOptions), id, framework, extensions),
+    );
 
     const { runtime } = engine;
-    await this.#sources.addDeclared(runtime, options);
+    const isReady = (): boolean => this.state !== 'starting';
+    const router = new AppRouter(adapterHost, enhancers, isReady, runtime.limits.bodyBytes);
+    await addDeclared(runtime, enhancers, router, http.middleware);
     for (const register of this.#early) register(runtime);
     this.#early.clear();
-    if (options.tasks || runtime.store.backplane.shared) {
-      const modules = [...this.modules.values()];
-      for (const tool of runtime.catalog.tools.where(isTaskTool)) checkScopeCarried(tool, modules);
-    }
-    // A preview can't tell the class of a guard that a factory makes, and so checks no guards.
-    if (this.enhancers.isPreview) {
-      engine.completeCatalog();
-      return (this.engine = engine);
-    }
-    // A global guard that `auth` replaces is skipped on purpose, so it may guard nothing.
-    const { types } = this.enhancers.replacedGuards;
-    const listGuards = options.listGuards?.filter((type) => !types.includes(type)) ?? [];
-    withErrorPrefix(declaredAt, () => checkListGuards(listGuards, runtime));
-    withErrorPrefix(declaredAt, () => this.#checkGuarded(originsIn(runtime.catalog), runtime));
+    withErrorPrefix(declaredAt, () => checkGuards(runtime, enhancers));
     this.engine = engine;
-
-    if (!options.include) warnOfLazyEntries(this.lazyLoader, this.modules, this.#logger);
-    if (options.auth) this.#http.serveSignIn(await this.oauth.start(options.auth, engine.runtime));
-    const listening = new Promise<void>((resolve) => {
-      const http = this.adapterHost.httpAdapter?.getHttpServer();
-      if (this.#isStdio || http?.listening) resolve();
-      else http?.once('listening', resolve);
-    });
-    const isServer = (): boolean => this.#isStdio || !!this.adapterHost.httpAdapter;
-    await engine.start({ appReady: this.#appReady, isServer, listening });
+    if (enhancers.isPreview) engine.completeCatalog();
+    else await this.#start(engine);
     return engine;
   }
 
-  async #createEngine(options: McpModuleOptions, declaredAt: string): Promise<Engine> {
-    await this.enhancers.loadGlobals(options);
-    const bindings = await bindEndpoint(options.decorators ?? [], this.enhancers);
-    const framework: Framework = {
-      log: this.#logger,
-      schemaOptions: this.enhancers.schemaOptions,
-      asyncStores: this.enhancers.asyncStores,
-      preparesRequestFor: (binding) =>
-        this.#http.middleware?.hasAny === true || ![bindings.endpoint, binding].every(isOpen),
-      hasOwnCaller: this.#isStdio,
-      loginGuardsIn: (catalog) => loginGuardsIn(catalog, bindings.endpoint),
-      checkEntry: (entry) => this.#checkScopes(entry, options),
-      ...bindings,
-    };
-    const page = options.page ? [options.page.extension(options.defaultToolsets)] : [];
-    const serverOptions = withHookFunctions(options);
-    return withErrorPrefix(
-      declaredAt,
-      () =>
-        new Engine(coreOptionsFor(serverOptions), this.identity.id, framework, (runtime) => [
-          ...extensionsFor(runtime, serverOptions),
-          ...page,
-        ]),
-    );
-  }
-
-  #checkGuarded(entries: readonly EntryOrigin[], { endpoint }: Runtime): void {
-    if (this.#options.auth !== undefined || this.#isStdio || !isOpen(endpoint)) return;
-    checkNoOpenEntries(entries, [...this.modules.values()]);
-  }
-
-  #checkScopes({ scopes }: McpEntryOptions, { auth }: McpModuleOptions): void {
-    if (!scopes?.length || auth !== undefined || this.#isStdio) return;
-    throw new Error(
-      'it declares scopes, but nothing checks tokens. Give McpModule "auth", ' +
-        'or "auth: false" if the server is open on purpose.',
-    );
-  }
-
-  get #isStdio(): boolean {
-    return [...this.modules.values()].some(({ providers }) => providers.has(MCP_STDIO));
+  async #start(engine: Engine): Promise<void> {
+    const { options, modules } = this.enhancers;
+    const { runtime } = engine;
+    if (!options.include) warnOfLazyEntries(this.lazyLoader, modules, this.#logger);
+    if (options.auth) this.http.serveSignIn(await this.oauth.start(options.auth, runtime));
+    const listening = new Promise<void>((resolve) => {
+      const http = this.adapterHost.httpAdapter?.getHttpServer();
+      if (runtime.hasOwnCaller || http?.listening) resolve();
+      else http?.once('listening', resolve);
+    });
+    const isServer = (): boolean => runtime.hasOwnCaller || !!this.adapterHost.httpAdapter;
+    await engine.start({ appReady: this.#appReady, isServer, listening });
   }
 }

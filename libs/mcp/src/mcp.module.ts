@@ -3,7 +3,7 @@ import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { McpOAuthModule } from './auth/mcp-oauth.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
-import { countServers } from './nest/lifecycle/several-servers.js';
+import { bareServer, countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
 import { McpHost } from './mcp-host.service.js';
 import { checkAsyncOptions } from './nest/options/option-rules.js';
@@ -33,7 +33,7 @@ const ONCE_CONFIGURED: Provider = {
   provide: 'nest-mcp-server:configured',
   inject: [McpHost, MCP_OPTIONS],
   useFactory: (host: McpHost, options?: McpModuleOptions) =>
-    options?.auth && host.precedeMiddleware(),
+    options?.auth && host.http.precedeMiddleware(),
 };
 
 /** Serves the app's `@McpTool`, `@McpResource` and `@McpPrompt` methods to MCP clients. */
@@ -55,7 +55,7 @@ export class McpModule {
 
 function serverModule(id: string | undefined, options: Provider[]): DynamicModule {
   const servers: Provider[] = [
-    { provide: McpServer, inject: [McpHost], useFactory: (host: McpHost) => host.soleServer() },
+    { provide: McpServer, inject: [McpHost, ModulesContainer], useFactory: bareServer },
   ];
   if (id !== undefined) {
     const useFactory = (host: McpHost): McpServer => host.server;

@@ -50,10 +50,12 @@ export interface Owner {
   /** There from the boot on. */
   readonly engine: Engine | undefined;
   readonly state: McpHealth['state'];
-  /** Where the endpoint is mounted, once it is. */
-  readonly path: string | undefined;
+  /** Its `path` is where the endpoint is mounted, once it is. */
+  readonly http: { readonly path: string | undefined };
   /** Boots the server if the app has not, as in a testing module that was only compiled. */
   ready(): Promise<Engine>;
+  /** In an app that Nest only previews, it fills the catalogue and starts nothing. */
+  preview(): Promise<Engine>;
   /** Gives a function that removes the entry, and says whether it was still there. */
   add(declaration: Declaration, handler: McpHandler<never>): () => boolean;
 }

@@ -1,18 +1,11 @@
-import type { Engine } from '../core/server/engine.js';
-import { McpServer, type Owner } from './mcp-server.js';
+import { McpServer } from './mcp-server.js';
 
 export const MCP_OPTIONS = Symbol.for('nest-mcp-server:options');
 export const MCP_ID = Symbol.for('nest-mcp-server:id');
-/** Gives a server's `Previewable`, also to another copy of this library. */
+/** Gives a server's `Owner`, also to another copy of this library. */
 export const MCP_HOST = Symbol.for('nest-mcp-server:host');
 /** Provided by `serveStdio`. */
 export const MCP_STDIO = Symbol.for('nest-mcp-server:stdio');
-
-/** @internal */
-export interface Previewable extends Owner {
-  /** In an app that Nest only previews, it fills the catalogue and starts nothing. */
-  preview(): Promise<Engine>;
-}
 
 /** The injection token of the server with this `id`, for `app.get()` or a factory's `inject`. */
 export function getMcpServerToken(id?: string): string | typeof McpServer {

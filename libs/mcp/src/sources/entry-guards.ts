@@ -1,25 +1,79 @@
 // What a server learns at its boot from the guards of its entries.
 import { MetadataScanner } from '@nestjs/core';
 import type { Binding } from '../core/call/binding.js';
+import type { Log } from '../core/call/log.js';
 import type { Catalog } from '../core/catalog/catalog.js';
 import type { Origin } from '../core/catalog/entry.js';
-import type { Runtime } from '../core/methods/runtime.js';
-import type { Module } from '../nest/internals/container.js';
-import { ENHANCER_KEYS } from '../nest/internals/metadata.js';
+import type { Framework, Runtime } from '../core/methods/runtime.js';
+import { isTaskTool } from '../extensions/tasks/tasks.extension.js';
+import { enhancersOn } from '../nest/internals/metadata.js';
 import { sharedScopedProvider } from '../nest/internals/request-scope.js';
+import type { AppMiddleware } from '../nest/middleware/app-middleware.js';
+import { MCP_STDIO } from '../nest/tokens.js';
 import { RequestBinding } from './app-request/request-invocation.js';
 import {
   decidesAccess,
+  type Enhancers,
   type GuardRef,
   isThrottler,
-  NO_ENHANCERS,
 } from './providers/enhancers.service.js';
 import { NestBinding } from './providers/nest-binding.js';
+import { bindEndpoint } from './providers/provider-source.js';
 
 export type EntryOrigin = Pick<Origin, 'declaredAt' | 'binding'>;
 
+/** What the core needs to know of the app. */
+export async function frameworkFor(
+  enhancers: Enhancers,
+  middleware: AppMiddleware | undefined,
+  log: Log,
+): Promise<Framework> {
+  const { modules, options, schemaOptions, asyncStores } = enhancers;
+  const isStdio = [...modules.values()].some(({ providers }) => providers.has(MCP_STDIO));
+  const bindings = await bindEndpoint(options.decorators ?? [], enhancers);
+  return {
+    ...bindings,
+    log,
+    schemaOptions,
+    asyncStores,
+    hasOwnCaller: isStdio,
+    preparesRequestFor: (binding) =>
+      middleware?.hasAny === true || ![bindings.endpoint, binding].every(isOpen),
+    loginGuardsIn: (catalog) => loginGuardsIn(catalog, bindings.endpoint),
+    checkEntry({ scopes }) {
+      if (!scopes?.length || options.auth !== undefined || isStdio) return;
+      throw new Error(
+        'it declares scopes, but nothing checks tokens. Give McpModule "auth", ' +
+          'or "auth: false" if the server is open on purpose.',
+      );
+    },
+  };
+}
+
+/** Fails the boot if guards would not do what the app expects of them. */
+export function checkGuards(runtime: Runtime, enhancers: Enhancers): void {
+  const { catalog, fallback, store } = runtime;
+  const { options, replacedGuards } = enhancers;
+  if (options.tasks || store.backplane.shared) {
+    for (const tool of catalog.tools.where(isTaskTool)) checkScopeCarried(tool, enhancers);
+  }
+  // A preview can't tell the class of a guard that a factory makes, and so checks no guards.
+  if (enhancers.isPreview) return;
+  const bindings = [fallback, ...originsIn(catalog).map(({ binding }) => binding)];
+  for (const type of options.listGuards ?? []) {
+    // A global guard that `auth` replaces is skipped on purpose, so it may guard nothing.
+    if (replacedGuards.types.includes(type)) continue;
+    if (bindings.some((each) => listBindingOf(each, [type]))) continue;
+    throw new Error(
+      `"listGuards" names ${type.name}, which guards no entry. ` +
+        'Apply it with @UseGuards() or as a global guard, or take it out of the list.',
+    );
+  }
+  checkNoOpenEntries(originsIn(catalog), runtime, enhancers);
+}
+
 /** All entries and tool providers. */
-export function originsIn({ lists, providers }: Catalog): EntryOrigin[] {
+function originsIn({ lists, providers }: Catalog): EntryOrigin[] {
   return [...lists.flatMap((list) => list.where(() => true)), ...providers];
 }
 
@@ -30,28 +84,11 @@ function declaredOf(entry: Binding): NestBinding | undefined {
 }
 
 /** The same handler, with its metadata, under only the guards that `listGuards` names. */
-export function listBindingOf(
-  entry: Binding,
-  listGuards: readonly Function[],
-): Binding | undefined {
+export function listBindingOf(entry: Binding, only?: readonly Function[]): Binding | undefined {
   const binding = declaredOf(entry);
+  const listGuards = only ?? binding?.app.options.listGuards ?? [];
   const guards = binding?.pipeline.guards.filter((guard) => listGuards.some(isTypeOf(guard)));
-  if (!binding || !guards?.length) return undefined;
-  return new NestBinding(binding.handler, { ...NO_ENHANCERS, guards }, binding.app);
-}
-
-/** A class that guards nothing would hide nothing. */
-export function checkListGuards(
-  listGuards: readonly Function[],
-  { catalog, fallback }: Runtime,
-): void {
-  const bindings = [fallback, ...originsIn(catalog).map(({ binding }) => binding)];
-  const unused = listGuards.find((type) => !bindings.some((each) => listBindingOf(each, [type])));
-  if (!unused) return;
-  throw new Error(
-    `"listGuards" names ${unused.name}, which guards no entry. ` +
-      'Apply it with @UseGuards() or as a global guard, or take it out of the list.',
-  );
+  return guards?.length ? binding?.withOnly(guards) : undefined;
 }
 
 function isTypeOf(guard: GuardRef): (type: Function) => boolean {
@@ -64,20 +101,18 @@ function isTypeOf(guard: GuardRef): (type: Function) => boolean {
  * The first of each entry's own guards, which is where a login stands. Each is bound once, with the
  * endpoint's metadata, since that of a public entry would make it skip the login.
  */
-export function loginGuardsIn(catalog: Catalog, { handler, app }: NestBinding): Binding[] {
-  const logins = new Map<unknown, GuardRef>();
+function loginGuardsIn(catalog: Catalog, endpoint: NestBinding): Binding[] {
+  const logins = new Map<unknown, Binding>();
   for (const { binding } of originsIn(catalog)) {
-    const { guards, globals } = declaredOf(binding)?.pipeline ?? NO_ENHANCERS;
-    const first = guards.slice(globals?.guards.length).find(decidesAccess);
-    if (first) logins.set(first.instance ?? first.wrapper, first);
+    const { guards, globals } = declaredOf(binding)?.pipeline ?? {};
+    const first = guards?.slice(globals?.guards.length).find(decidesAccess);
+    if (first) logins.set(first.instance ?? first.wrapper, endpoint.withOnly([first], 'fallback'));
   }
-  return [...logins.values()].map(
-    (login) => new NestBinding(handler, { ...NO_ENHANCERS, guards: [login] }, app, 'fallback'),
-  );
+  return [...logins.values()];
 }
 
 /** Whether it is a provider's, and has no guard or only a throttler. */
-export function isOpen(binding: Binding): boolean {
+function isOpen(binding: Binding): boolean {
   return binding instanceof NestBinding && !binding.pipeline.guards.some(decidesAccess);
 }
 
@@ -87,13 +122,15 @@ export function isOpen(binding: Binding): boolean {
  */
 export function checkNoOpenEntries(
   entries: readonly EntryOrigin[],
-  modules: readonly Module[],
+  { endpoint, hasOwnCaller }: Runtime,
+  { options, modules }: Enhancers,
 ): void {
+  if (options.auth !== undefined || hasOwnCaller || !isOpen(endpoint)) return;
   const open = entries.filter(
     ({ binding }) => isOpen(binding) && declaredOf(binding)?.role === 'entry',
   );
   if (open.length === 0) return;
-  const guarded = modules
+  const guarded = [...modules.values()]
     .flatMap(({ controllers }) => [...controllers.values()])
     .find(({ metatype }) => metatype && hasGuards(metatype));
   if (!guarded) return;
@@ -106,18 +143,14 @@ export function checkNoOpenEntries(
 
 function hasGuards(controller: Function): boolean {
   const methods = new MetadataScanner().getAllMethodNames(controller.prototype);
-  return [controller, ...methods.map((name) => controller.prototype[name])]
-    .flatMap((holder) => Reflect.getMetadata(ENHANCER_KEYS.guards, holder) ?? [])
-    .some((guard) => !isThrottler(guard));
+  const holders = [controller, ...methods.map((name) => controller.prototype[name])];
+  return !enhancersOn<object>(holders, 'guards').every(isThrottler);
 }
 
 /** A worker runs no guard or middleware, so a request-scoped provider that they fill is empty there. */
-export function checkScopeCarried(
-  { declaredAt, binding }: EntryOrigin,
-  modules: readonly Module[],
-): void {
+function checkScopeCarried({ declaredAt, binding }: EntryOrigin, { modules }: Enhancers): void {
   if (!(binding instanceof NestBinding) || !binding.handler.host.wrapper) return;
-  const middleware = modules.flatMap(({ middlewares }) => [...middlewares.values()]);
+  const middleware = [...modules.values()].flatMap(({ middlewares }) => [...middlewares.values()]);
   const guards = binding.pipeline.guards.flatMap(({ wrapper }) => wrapper ?? []);
   const empty = sharedScopedProvider(binding.handler.host.wrapper, [...middleware, ...guards]);
   if (!empty) return;

@@ -15,13 +15,21 @@ import {
   ModulesContainer,
 } from '@nestjs/core';
 import { Injector } from '@nestjs/core/injector/injector.js';
-import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
+import { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { AsyncStore } from '../../core/call/call.js';
 
 export type { InstanceWrapper, Module };
 
-export type Globals<T> = [instances: T[], scoped: InstanceWrapper<T>[]];
+export interface EnhancerTypes {
+  guards: CanActivate;
+  interceptors: NestInterceptor;
+  pipes: PipeTransform;
+  filters: ExceptionFilter;
+}
+
+/** An instance or a class, as Nest's decorators take them, or a global one that is not a singleton. */
+export type Enhancer<T> = T | Type<T> | InstanceWrapper<T>;
 
 /** Where an instance comes from: it is there from the boot, or built for each request. */
 export type InstanceRef<T> =
@@ -36,10 +44,25 @@ export function hostRef<T>(wrapper: InstanceWrapper<T>): InstanceRef<T> {
   return isSingleton ? { instance: wrapper.instance } : { wrapper };
 }
 
-/** A transient enhancer is built once for its handler, as on a route. */
-export async function enhancerRef<T>(wrapper: InstanceWrapper<T>): Promise<InstanceRef<T>> {
-  if (!wrapper.isTransient || !wrapper.isDependencyTreeStatic()) return hostRef(wrapper);
-  return { instance: await instantiate(wrapper, ContextIdFactory.create()) };
+/** A transient enhancer is built once for its handler, as on a route. A preview builds none. */
+export async function enhancerRef<T>(
+  enhancer: Enhancer<T>,
+  module: Module,
+  isPreview: boolean,
+): Promise<InstanceRef<T>> {
+  if (isClass(enhancer)) {
+    if (isPreview) return { instance: Object.create(enhancer.prototype) };
+    return enhancerRef<T>(await enhancerIn(module, enhancer), module, isPreview);
+  }
+  // In a preview, the enhancer of a factory has no instance at all.
+  if (!(enhancer instanceof InstanceWrapper)) return { instance: Object(enhancer) };
+  if (isPreview || !enhancer.isDependencyTreeStatic()) return { wrapper: enhancer };
+  if (!enhancer.isTransient) return { instance: enhancer.instance };
+  return { instance: await instantiate(enhancer, ContextIdFactory.create()) };
+}
+
+function isClass<T>(enhancer: Enhancer<T>): enhancer is Type<T> {
+  return typeof enhancer === 'function';
 }
 
 /** Builds a request-scoped, durable or transient provider, controller or enhancer. */
@@ -52,7 +75,7 @@ export function instantiate<T>(wrapper: InstanceWrapper<T>, contextId: ContextId
 }
 
 /** Finds an enhancer class in `module`, and registers it there if Nest's own scan did not see it. */
-export async function enhancerIn<T>(module: Module, type: Type<T>): Promise<InstanceWrapper> {
+async function enhancerIn<T>(module: Module, type: Type<T>): Promise<InstanceWrapper> {
   const known = module.injectables.get(type);
   if (known) return known;
   module.addInjectable(type, 'guard');
@@ -110,16 +133,13 @@ export function destroyFirst(type: Type, modules: ModulesContainer): void {
 
 /** The app's global enhancers: first the instances, then those that are built for each request. */
 export function globalsOf(config: ApplicationConfig): {
-  guards: Globals<CanActivate>;
-  interceptors: Globals<NestInterceptor>;
-  pipes: Globals<PipeTransform>;
-  filters: Globals<ExceptionFilter>;
+  [Kind in keyof EnhancerTypes]: Enhancer<EnhancerTypes[Kind]>[];
 } {
   return {
-    guards: [config.getGlobalGuards(), config.getGlobalRequestGuards()],
-    interceptors: [config.getGlobalInterceptors(), config.getGlobalRequestInterceptors()],
-    pipes: [config.getGlobalPipes(), config.getGlobalRequestPipes()],
-    filters: [config.getGlobalFilters(), config.getGlobalRequestFilters()],
+    guards: [...config.getGlobalGuards(), ...config.getGlobalRequestGuards()],
+    interceptors: [...config.getGlobalInterceptors(), ...config.getGlobalRequestInterceptors()],
+    pipes: [...config.getGlobalPipes(), ...config.getGlobalRequestPipes()],
+    filters: [...config.getGlobalFilters(), ...config.getGlobalRequestFilters()],
   };
 }
 

@@ -33,6 +33,11 @@ export const ENHANCER_KEYS = {
   filters: EXCEPTION_FILTERS_METADATA,
 } as const;
 
+/** The classes and instances that `@UseGuards()` or its like has put on these classes and methods. */
+export function enhancersOn<T>(holders: readonly object[], kind: keyof typeof ENHANCER_KEYS): T[] {
+  return holders.flatMap((holder) => Reflect.getMetadata(ENHANCER_KEYS[kind], holder) ?? []);
+}
+
 /** The keys that tell Nest's router where to serve a method. */
 export const ADDRESS_KEYS = [METHOD_METADATA, PATH_METADATA, VERSION_METADATA] as const;
 

@@ -34,8 +34,12 @@ export function checkSiblings(modules: ModulesContainer): void {
   if (consumer) throw new Error(`${consumer.name} injects a bare McpServer, but ${ADVICE}`);
 }
 
-/** Stands for the bare `McpServer`, for code that gets it in a way that the boot can't see. */
-export function ambiguousServer(): McpServer {
+/** What a bare `McpServer` injection gets. Code may get it in a way that the boot can't see. */
+export function bareServer(
+  { server }: { server: McpServer },
+  modules: ModulesContainer,
+): McpServer {
+  if (countServers(modules) === 1) return server;
   const get = (): never => {
     throw new Error(`A bare McpServer was used, but ${ADVICE}`);
   };

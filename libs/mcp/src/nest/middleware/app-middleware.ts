@@ -14,9 +14,8 @@ import {
 
 export type RequestTest = (request: object) => boolean;
 
-/** Middleware as Nest gave it to the adapter: with its `exclude`, its scope and its filters inside. */
+/** Where Nest has mounted one middleware for one of its routes. */
 interface MountedMiddleware {
-  readonly middleware?: Function;
   /** Whether the middleware is for all routes, and so runs on the endpoint too. */
   isForAll?: boolean;
   /** Each path has its prefix and version. One that ends in `$` covers no path below it. */
@@ -124,13 +123,11 @@ export class AppMiddleware {
 
   #recording(method: RequestMethod, mountAt: MountAt): MountAt {
     const coversBelow = this.#isExpress && !(method in RequestMethod);
-    let current: MountedMiddleware | undefined;
+    const current: MountedMiddleware = { paths: [], coversBelow };
+    this.#mounted.push(current);
     let isMissed: RequestTest | undefined;
+    // The callback has the middleware's `exclude`, its scope and its filters inside.
     return (path, callback) => {
-      if (current?.middleware !== callback) {
-        this.#mounted.push((current = { middleware: callback, paths: [], coversBelow }));
-        isMissed = undefined;
-      }
       const meant = this.#asAdapterReads(path);
       const base = current.isForAll ? undefined : this.#baseOfAllRoutes(meant, current);
       current.paths.push(meant);

@@ -1,60 +1,41 @@
+// The middleware that `auth.replacesMiddleware` names. It is skipped on the endpoint, which checks
+// tokens itself, and on the route's request of a verified caller. Any other request still faces it.
 import { isDeepStrictEqual } from 'node:util';
 import type { NestMiddleware, Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
-import { beforeConfigure, beforeInit } from '../internals/middleware.js';
+import { beforeConfigure } from '../internals/middleware.js';
 import type { McpModuleOptions } from '../options/module-options.js';
 import { type RequestTest, unless } from './app-middleware.js';
 
 /** The middleware that each stand-in was made for. With several servers, stand-ins are nested. */
 const originals = new WeakMap<Function, Function>();
 
-interface LoginHost {
-  readonly endpointPath: () => string;
-  readonly options: () => Pick<McpModuleOptions, 'auth'> | undefined;
-}
+/** What each route's request skips. Its URL, which the caller's arguments have shaped, has no say. */
+export const skippedMiddleware = new WeakMap<object, readonly Function[]>();
 
-/** For each route's request, the server that exempts it from the login, if one does. */
-const routeRequests = new WeakMap<object, LoginMiddleware | undefined>();
-
-/**
- * The middleware that `auth.replacesMiddleware` names. It is skipped on the endpoint, which checks
- * tokens itself, and on the route's request of a verified caller. Any other request still faces it.
- */
-export class LoginMiddleware {
-  #isForEndpoint: RequestTest | undefined;
-
-  /** Must be made before the app is initialized. The options are read when that happens. */
-  constructor(adapter: AbstractHttpAdapter, modules: ModulesContainer, host: LoginHost) {
-    beforeInit(adapter, () => {
-      // The options are checked later, at the boot.
-      const auth = host.options()?.auth;
-      const replaced = auth && auth.replacesMiddleware;
-      if (!Array.isArray(replaced) || replaced.length === 0) return;
-      this.#isForEndpoint = endpointTest(adapter, host.endpointPath());
-      const exchange = (middleware: Function): Function => {
-        const original = originals.get(middleware) ?? middleware;
-        if (!replaced.includes(original)) return middleware;
-        const standIn = standInFor(middleware, (request) => this.#isExempt(request));
-        originals.set(standIn, original);
-        return standIn;
-      };
-      beforeConfigure(modules, (builder) => {
-        const apply = builder.apply.bind(builder);
-        builder.apply = (...middleware) => apply(...middleware.flat().map(exchange));
-      });
-    });
-  }
-
-  /** Call it for each route's request, as middleware will get it. */
-  announce(request: object, isExempt: boolean): void {
-    if (this.#isForEndpoint) routeRequests.set(request, isExempt ? this : undefined);
-  }
-
-  /** A route's request is never judged by its URL, which the caller's arguments have shaped. */
-  #isExempt(request: object): boolean {
-    if (routeRequests.has(request)) return routeRequests.get(request) === this;
-    return this.#isForEndpoint?.(request) === true;
-  }
+/** Call it before any module's `configure()`. `auth` has not been checked by then. */
+export function replaceLogin(
+  adapter: AbstractHttpAdapter,
+  modules: ModulesContainer,
+  auth: McpModuleOptions['auth'],
+  endpointPath: () => string,
+): void {
+  const replaced = auth && auth.replacesMiddleware;
+  if (!Array.isArray(replaced) || replaced.length === 0) return;
+  const isForEndpoint = endpointTest(adapter, endpointPath());
+  const exchange = (middleware: Function): Function => {
+    const original = originals.get(middleware) ?? middleware;
+    if (!replaced.includes(original)) return middleware;
+    const isExempt: RequestTest = (request) =>
+      skippedMiddleware.get(request)?.includes(original) ?? isForEndpoint(request);
+    const standIn = standInFor(middleware, isExempt);
+    originals.set(standIn, original);
+    return standIn;
+  };
+  beforeConfigure(modules, (builder) => {
+    const apply = builder.apply.bind(builder);
+    builder.apply = (...middleware) => apply(...middleware.flat().map(exchange));
+  });
 }
 
 function standInFor(middleware: Function, isExempt: RequestTest): Function {

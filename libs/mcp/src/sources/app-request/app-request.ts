@@ -89,7 +89,7 @@ export class AppRequest implements HandlerHooks {
     if (!invocation.roleOf(call)) return Boolean(await call.run(call.enhancers, call.args));
     const { caller, router } = invocation;
     const guards = caller.exchange.principal
-      ? router.replacedGuards.skipping(call.enhancers)
+      ? router.app.replacedGuards.skipping(call.enhancers)
       : call.enhancers;
     try {
       if (await call.run(guards, invocation.argsOf(call))) return true;

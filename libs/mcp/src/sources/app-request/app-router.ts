@@ -4,7 +4,7 @@ import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import { hookRequest } from '../../nest/internals/handler-hooks.js';
 import { rawOf } from '../../nest/internals/overlay.js';
-import type { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
+import { skippedMiddleware } from '../../nest/middleware/login-middleware.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
 import { AppRequest, appRequestOf, type FastifyRequest } from './app-request.js';
 import { memoryRequest, memoryResponse } from './memory-http.js';
@@ -33,10 +33,9 @@ export class AppRouter {
 
   constructor(
     readonly adapterHost: HttpAdapterHost,
-    private readonly http: { readonly login: LoginMiddleware | undefined },
+    readonly app: Enhancers,
     /** Whether the app has been initialized, so that its router is complete. */
     private readonly isReady: () => boolean,
-    readonly replacedGuards: Enhancers['replacedGuards'],
     /** The most bytes that a file or a streamed answer may have. */
     readonly maxBytes: number,
   ) {}
@@ -64,13 +63,14 @@ export class AppRouter {
     const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
     const raw = memoryRequest({ method, url, headers: headersFor(plan, given), body }, peer);
     // With its own credential the app logs the caller in, and no route gets a user that REST lacks.
-    const inheritsUser = !credentials || !this.replacedGuards.isEmpty;
+    const inheritsUser = !credentials || !this.app.replacedGuards.isEmpty;
     const sent = new AppRequest(raw, invocation, inheritsUser ? outer.user : undefined);
     invocation.sent = sent;
     hookRequest(raw, sent);
     if (this.adapterHost.httpAdapter.getType() !== 'fastify')
       Object.defineProperty(raw, 'route', EXPRESS_ROUTE);
-    this.http.login?.announce(raw, exchange.principal !== undefined && !credentials);
+    const logins = this.app.auth.replacesMiddleware;
+    if (logins) skippedMiddleware.set(raw, exchange.principal && !credentials ? logins : []);
     const response = memoryResponse(raw, this.maxBytes, (answer) => sent.onAnswer(answer));
     const stopped = sent.nextStop();
     dispatch(raw, response);

@@ -1,42 +1,37 @@
-import {
-  type CanActivate,
-  type ExceptionFilter,
-  Injectable,
-  type NestInterceptor,
-  type OnModuleInit,
-  type PipeTransform,
-  type Type,
-  UnauthorizedException,
-} from '@nestjs/common';
+import { Injectable, type OnModuleInit, UnauthorizedException } from '@nestjs/common';
 import { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { AsyncStore } from '../../core/call/call.js';
 import type { McpContext } from '../../core/call/context.js';
+import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import type { McpEnhancerKind, McpModuleOptions } from '../../nest/options/module-options.js';
 import { pick } from '../../core/protocol/json.js';
 import type { SchemaOptions } from '../../core/schema/schema.js';
 import {
   asyncStoresIn,
-  enhancerIn,
+  type Enhancer,
   enhancerRef,
-  type Globals,
+  type EnhancerTypes,
   globalsOf,
   hostRef,
   importerOf,
   type InstanceRef,
   type Module,
 } from '../../nest/internals/container.js';
-import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
+import { enhancersOn } from '../../nest/internals/metadata.js';
+import { MCP_OPTIONS } from '../../nest/tokens.js';
 import { ReplacedGuards } from './app-login.js';
 
+type Ref<Kind extends McpEnhancerKind> = InstanceRef<EnhancerTypes[Kind]>;
+
 /** `replaces` is the app's login guard, if this guard stands in for it. */
-export type GuardRef = InstanceRef<CanActivate> & { readonly replaces?: InstanceRef<CanActivate> };
+export type GuardRef = Ref<'guards'> & { readonly replaces?: Ref<'guards'> };
 
 /** What runs around a handler, outermost first. */
 export interface Pipeline {
   readonly guards: readonly GuardRef[];
-  readonly interceptors: readonly InstanceRef<NestInterceptor>[];
-  readonly pipes: readonly InstanceRef<PipeTransform>[];
-  readonly filters: readonly InstanceRef<ExceptionFilter>[];
+  readonly interceptors: readonly Ref<'interceptors'>[];
+  readonly pipes: readonly Ref<'pipes'>[];
+  readonly filters: readonly Ref<'filters'>[];
   /** The global ones, with which each list begins. */
   readonly globals?: Pipeline;
 }
@@ -46,7 +41,7 @@ export const NO_ENHANCERS: Pipeline = { guards: [], interceptors: [], pipes: [],
 const KINDS: readonly McpEnhancerKind[] = ['guards', 'interceptors', 'pipes', 'filters'];
 
 /** Takes a replaced login guard's place on an entry, which `auth.anonymous` must not open. */
-const VERIFIED_ONLY: InstanceRef<CanActivate> = {
+const VERIFIED_ONLY: GuardRef = {
   instance: {
     canActivate(context) {
       if (context.getArgByIndex<McpContext>(3).principal) return true;
@@ -55,11 +50,11 @@ const VERIFIED_ONLY: InstanceRef<CanActivate> = {
   },
 };
 
-/** Finds the guards, interceptors, pipes and filters of the app. */
+/** The app as one server sees it: its modules, and its guards, interceptors, pipes and filters. */
 @Injectable()
 export class Enhancers implements OnModuleInit {
   replacedGuards = new ReplacedGuards();
-  hasCredentials = false;
+  auth: Partial<McpAuthOptions> = {};
   asyncStores: readonly AsyncStore[] = [];
   /** The store of nestjs-cls, if the app has it. */
   clsStore: AsyncStore | undefined;
@@ -72,9 +67,13 @@ export class Enhancers implements OnModuleInit {
 
   constructor(
     readonly moduleRef: ModuleRef,
-    private readonly modules: ModulesContainer,
-    private readonly config: ApplicationConfig,
+    readonly modules: ModulesContainer,
+    readonly config: ApplicationConfig,
   ) {}
+
+  get options(): McpModuleOptions {
+    return this.moduleRef.get(MCP_OPTIONS);
+  }
 
   /** Takes a custom validator from the app's providers, so that it has its dependencies. */
   readonly schemaOptions: SchemaOptions = {
@@ -90,19 +89,14 @@ export class Enhancers implements OnModuleInit {
    * Reads the app's global enhancers. We build the request-scoped ones ourselves, because Nest would
    * make each handler's provider, and all that inject it, request-scoped too.
    */
-  async loadGlobals({ globalEnhancers = KINDS, auth }: McpModuleOptions): Promise<void> {
-    const { guards, interceptors, pipes, filters } = globalsOf(this.config);
-    this.#countAtLoad = this.#globalCount;
-    this.replacedGuards = new ReplacedGuards(auth ? auth.replacesGuards : []);
-    this.hasCredentials = Boolean(auth && auth.credentials);
+  async load(): Promise<void> {
+    const { globalEnhancers = KINDS, auth } = this.options;
+    this.auth = auth || {};
+    this.replacedGuards = new ReplacedGuards(this.auth.replacesGuards);
     this.asyncStores = asyncStoresIn([...this.modules.values()]);
     this.clsStore = this.asyncStores.find(({ name }) => name === 'ClsService');
-    this.#globals = {
-      guards: await this.#globalRefs(guards),
-      interceptors: await this.#globalRefs(interceptors),
-      pipes: await this.#globalRefs(pipes),
-      filters: await this.#globalRefs(filters),
-    };
+    this.#countAtLoad = this.#globalCount;
+    this.#globals = await this.#pipelineOf((kind) => globalsOf(this.config)[kind], this.importer);
     const chosen = { ...NO_ENHANCERS, ...pick({ ...this.#globals }, globalEnhancers) };
     this.#chosen = { ...chosen, guards: chosen.guards.filter((guard) => !this.#isReplaced(guard)) };
   }
@@ -134,40 +128,26 @@ export class Enhancers implements OnModuleInit {
   }
 
   /** What `@UseGuards` and its like have put on a class and its method. */
-  async declaredOn(holders: readonly object[], module: Module): Promise<Pipeline> {
-    const read = <T extends object>(key: string): Promise<InstanceRef<T>[]> =>
-      this.resolve(
-        holders.flatMap((holder) => Reflect.getMetadata(key, holder) ?? []),
-        module,
-      );
-    return {
-      guards: await read(ENHANCER_KEYS.guards),
-      interceptors: await read(ENHANCER_KEYS.interceptors),
-      pipes: await read(ENHANCER_KEYS.pipes),
-      filters: await read(ENHANCER_KEYS.filters),
-    };
+  declaredOn(holders: readonly object[], module: Module): Promise<Pipeline> {
+    return this.#pipelineOf((kind) => enhancersOn(holders, kind), module);
   }
 
-  /** Each enhancer is a class or an instance, as Nest's decorators take them. */
-  async resolve<T extends object>(
-    enhancers: readonly (T | Type<T>)[],
-    module: Module,
-  ): Promise<InstanceRef<T>[]> {
-    const resolved: InstanceRef<T>[] = [];
-    for (const each of enhancers) {
-      if (!isClass(each)) resolved.push({ instance: each });
-      else if (this.isPreview) resolved.push({ instance: Object.create(each.prototype) });
-      else resolved.push(await enhancerRef(await enhancerIn(module, each)));
-    }
-    return resolved;
-  }
-
-  async #globalRefs<T>([instances, scoped]: Globals<T>): Promise<InstanceRef<T>[]> {
-    // In a preview, the enhancer of a factory has no instance at all.
-    const refs: InstanceRef<T>[] = instances.map((instance) => ({ instance: Object(instance) }));
-    for (const wrapper of scoped)
-      refs.push(this.isPreview ? { wrapper } : await enhancerRef(wrapper));
+  async resolve<T>(enhancers: readonly Enhancer<T>[], module: Module): Promise<InstanceRef<T>[]> {
+    const refs: InstanceRef<T>[] = [];
+    for (const each of enhancers) refs.push(await enhancerRef(each, module, this.isPreview));
     return refs;
+  }
+
+  async #pipelineOf(
+    listOf: <Kind extends McpEnhancerKind>(kind: Kind) => Enhancer<EnhancerTypes[Kind]>[],
+    module: Module,
+  ): Promise<Pipeline> {
+    return {
+      guards: await this.resolve(listOf('guards'), module),
+      interceptors: await this.resolve(listOf('interceptors'), module),
+      pipes: await this.resolve(listOf('pipes'), module),
+      filters: await this.resolve(listOf('filters'), module),
+    };
   }
 
   #wrap(inner: Pipeline, outer: Pipeline): Pipeline {
@@ -186,16 +166,12 @@ export class Enhancers implements OnModuleInit {
   }
 
   get #globalCount(): number {
-    return Object.values(globalsOf(this.config)).flat(2).length;
+    return Object.values(globalsOf(this.config)).flat().length;
   }
 
   #isReplaced({ instance, wrapper }: GuardRef): boolean {
     return this.replacedGuards.types.includes(instance?.constructor ?? wrapper?.metatype ?? Object);
   }
-}
-
-function isClass<T extends object>(value: T | Type<T>): value is Type<T> {
-  return typeof value === 'function';
 }
 
 export function decidesAccess({ instance, wrapper }: GuardRef): boolean {

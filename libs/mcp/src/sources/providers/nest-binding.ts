@@ -15,7 +15,7 @@ import {
 import { withFields } from '../../nest/internals/overlay.js';
 import { InvocationScope } from '../../nest/internals/request-scope.js';
 import { showCredentials } from './app-login.js';
-import { type Enhancers, isThrottler, type Pipeline } from './enhancers.service.js';
+import { type Enhancers, isThrottler, NO_ENHANCERS, type Pipeline } from './enhancers.service.js';
 import { applyFilters } from './filters.js';
 import { Interception } from './interception.js';
 import type { HandlerParameter, ParameterSources } from './parameters.js';
@@ -38,16 +38,21 @@ export class NestBinding implements Binding {
   constructor(
     readonly handler: Handler,
     readonly pipeline: Pipeline,
-    readonly app: Pick<Enhancers, 'moduleRef' | 'replacedGuards' | 'hasCredentials' | 'clsStore'>,
+    readonly app: Enhancers,
     /** The endpoint's own guards run once for a request. The fallback has guards and no handler. */
     readonly role: 'entry' | 'endpoint' | 'fallback' = 'entry',
   ) {
     const { guards, interceptors, pipes, filters } = pipeline;
     // A handler, too, must see the app's credential in place of the caller's.
-    this.guarded = guards.length > 0 || (role === 'entry' && app.hasCredentials);
+    this.guarded = guards.length > 0 || (role === 'entry' && app.auth.credentials !== undefined);
     this.isPlain =
       interceptors.length + pipes.length + filters.length === 0 &&
       handler.parameters.every((each) => each.kind !== 'other' && each.pipes.length === 0);
+  }
+
+  /** The same handler, under these guards and nothing else. */
+  withOnly(guards: Pipeline['guards'], role = this.role): NestBinding {
+    return new NestBinding(this.handler, { ...NO_ENHANCERS, guards }, this.app, role);
   }
 
   begin(invoker: Invoker, fields: RequestFields): NestInvocation {

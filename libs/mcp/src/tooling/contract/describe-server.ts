@@ -7,8 +7,9 @@ import { canonicalJson, type JsonObject, pick } from '../../core/protocol/json.j
 import * as is from '../../core/protocol/rules.js';
 import type { InstanceWrapper, Module } from '../../nest/internals/container.js';
 import { keepingLogger, PreviewBuilder } from '../../nest/internals/preview.js';
+import type { Owner } from '../../nest/mcp-server.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
-import { MCP_HOST, MCP_ID, MCP_OPTIONS, type Previewable } from '../../nest/tokens.js';
+import { MCP_HOST, MCP_ID, MCP_OPTIONS } from '../../nest/tokens.js';
 import { CONTRACT_VERSION, type McpContract, type McpContractEntry } from './document/contract.js';
 
 export type ServerSource = Type | DynamicModule | INestApplicationContext;
@@ -59,7 +60,7 @@ async function serverIn(app: INestApplicationContext, id?: string): Promise<Foun
   const host = providerOf(server, MCP_HOST);
   const options = providerOf(server, MCP_OPTIONS);
   if (host.instance) {
-    const owner: Previewable = host.instance;
+    const owner: Owner = host.instance;
     if (!owner.engine) await app.init();
     return { catalog: (await owner.ready()).runtime.catalog, options: options.instance };
   }
@@ -67,7 +68,7 @@ async function serverIn(app: INestApplicationContext, id?: string): Promise<Foun
   // The boot compares the options of all servers.
   for (const each of servers) await builder.build(providerOf(each, MCP_OPTIONS));
   await builder.build(host);
-  const owner: Previewable = host.instance;
+  const owner: Owner = host.instance;
   return { catalog: (await owner.preview()).runtime.catalog, options: options.instance };
 }
 

@@ -120,7 +120,8 @@ function serverOf(target: McpServer | INestApplicationContext, id: string | unde
   }
 }
 
-function pathOf({ owner: { path } }: McpServer): string {
+function pathOf({ owner }: McpServer): string {
+  const { path } = owner.http;
   if (path !== undefined && !path.includes('/:')) return path;
   throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
 }

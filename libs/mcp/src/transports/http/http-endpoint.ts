@@ -4,10 +4,11 @@ import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nest
 import type { Engine } from '../../core/server/engine.js';
 import { countServers } from '../../nest/lifecycle/several-servers.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
-import { LoginMiddleware } from '../../nest/middleware/login-middleware.js';
+import { beforeInit } from '../../nest/internals/middleware.js';
+import { replaceLogin } from '../../nest/middleware/login-middleware.js';
 import type { McpModuleOptions, McpPage } from '../../nest/options/module-options.js';
 import { appRequestOf } from '../../sources/app-request/app-request.js';
-import type { HttpSide } from '../../sources/index.js';
+import { prepareSources } from '../../sources/index.js';
 import { Drain } from './drain.js';
 import { McpController } from './mcp.controller.js';
 import { type EarlyHook, hookPlatform, type Mount } from './platforms.js';
@@ -37,11 +38,10 @@ function endpointPath(path = 'mcp', config: ApplicationConfig): string {
  * All that one server does with the app's HTTP server. In an app that has none, it
  * serves nothing. It is made before the options are known, so that it sees middleware being mounted.
  */
-export class HttpEndpoint implements HttpSide {
+export class HttpEndpoint {
   /** Where the endpoint is mounted, once it is. */
   path: string | undefined;
   middleware: AppMiddleware | undefined;
-  login: LoginMiddleware | undefined;
   #mount: Mount | undefined;
   /** These routes never read the app's session, so none of its parsers or guards sees them. */
   readonly #ahead: EarlyRoutes[] = [];
@@ -61,7 +61,11 @@ export class HttpEndpoint implements HttpSide {
       this.#mount = hookPlatform(httpAdapter, this.#route);
       const path = (): string => endpointPath(options().path, config);
       this.middleware = AppMiddleware.watch(httpAdapter, config, modules, path);
-      this.login = new LoginMiddleware(httpAdapter, modules, { options, endpointPath: path });
+      beforeInit(httpAdapter, () => {
+        this.middleware?.endSetup();
+        prepareSources(httpAdapter, modules, options());
+        replaceLogin(httpAdapter, modules, options()?.auth, path);
+      });
     });
   }
 
