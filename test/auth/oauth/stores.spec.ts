@@ -7,7 +7,7 @@ import initSqlJs from 'sql.js';
 import { Grants } from '../../../libs/mcp/src/auth/oauth/grants.js';
 import { PendingLogins } from '../../../libs/mcp/src/auth/oauth/pending-logins.js';
 import { FolderStore } from '../../../libs/mcp/src/auth/oauth/folder-store.js';
-import { Vault } from '../../../libs/mcp/src/auth/oauth/vault.js';
+import { vaultIn } from '../../../libs/mcp/src/auth/oauth/vault.js';
 import { Seal } from '../../../libs/mcp/src/core/protocol/seal.js';
 import { read } from '../../docs/pages.js';
 import { deferred } from '../../support/deferred.js';
@@ -201,11 +201,17 @@ describe('a folder', () => {
   const log = { error: jest.fn(), warn() {}, debug() {} };
   let folder: string;
   let store: FolderStore;
-  let vault: Vault;
+  let server: any;
   beforeEach(async () => {
     folder = await mkdtemp(join(tmpdir(), 'oauth-'));
     store = await FolderStore.open(folder, log);
-    vault = new Vault(store, new Seal([SECRET], 'test', 'test'), (kind, id) => kind + id, log);
+    const runtime: any = {
+      log,
+      bus: { emit: async () => {} },
+      store: { key: (kind, id) => kind + id },
+      sealFor: (purpose) => new Seal([SECRET], 'test', purpose),
+    };
+    server = { runtime, options: { store }, vault: vaultIn(store, runtime) };
   });
   afterEach(() => rm(folder, { recursive: true }));
 
@@ -242,7 +248,7 @@ describe('a folder', () => {
   });
 
   it('holds no more grants of one user than the cap, even if they are made at once', async () => {
-    const grants = new Grants(vault, {}, async () => {}, 3);
+    const grants = new Grants(server, 3);
     const create = (subject) => grants.create({ subject }).catch((error) => error);
     const made = await Promise.all(Array.from({ length: 5 }, () => create('alice')));
     const refusal = { code: 'access_denied', message: expect.stringContaining('Revoke some') };
@@ -253,13 +259,12 @@ describe('a folder', () => {
   });
 
   it('holds no more pending logins than there are slots, and lets the newest in', async () => {
-    const onFull = jest.fn();
-    const logins = new PendingLogins(vault, onFull, 3);
+    const logins = new PendingLogins(server, 3);
     for (let count = 0; count < 20; count++) {
       const { id } = await logins.start({}, 'cookie');
       expect(await logins.find(id, 'cookie')).toMatchObject({ id });
     }
     expect((await readdir(folder)).length).toBeLessThanOrEqual(3);
-    expect(onFull).toHaveBeenCalled();
+    expect(log.error.mock.lastCall[0]).toContain('too many are pending');
   });
 });

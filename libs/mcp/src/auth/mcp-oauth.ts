@@ -28,12 +28,12 @@ export interface McpGrant {
 export interface AuthorizationServer {
   /** Answers the request if it is for one of the server's paths, and says whether it is. */
   serve(request: IncomingMessage, response: ServerResponse, path: string): boolean;
-  readonly login: { signIn(request: string, subject: string): string };
+  signIn(request: string, subject: string): string;
   readonly grants: {
     list(subject: string): Promise<McpGrant[]>;
     revoke(subject: string, grantId?: string): Promise<void>;
   };
-  readonly keptTokens: { accessToken(principal: McpPrincipal): Promise<string> };
+  upstreamToken(principal: McpPrincipal): Promise<string>;
 }
 
 /**
@@ -60,7 +60,7 @@ export class McpOAuth {
    * Gives the URL to send the browser to, where the user is asked for consent.
    */
   async signIn(request: string, subject: string | number): Promise<string> {
-    return this.#server.login.signIn(request, checkSubject('signIn', subject));
+    return this.#server.signIn(request, checkSubject('signIn', subject));
   }
 
   /** The user's grants, newest first. */
@@ -75,7 +75,7 @@ export class McpOAuth {
 
   /** The caller's access token at the upstream provider, refreshed if need be. */
   async upstreamToken(principal: McpPrincipal): Promise<string> {
-    return this.#server.keptTokens.accessToken(principal);
+    return this.#server.upstreamToken(principal);
   }
 
   /** @internal Starts the authorization server that a server's `auth` option holds, if any. */

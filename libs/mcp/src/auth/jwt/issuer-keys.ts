@@ -44,13 +44,15 @@ export class IssuerKeys {
   ) {}
 
   /** Gives what is wrong with a bad token, and throws a plain `Error` when the keys are at fault. */
-  async verify(token: string, clockSkewMs: number): Promise<Signed | string> {
+  async verify(token: string, clockSkewMs: number, typ?: string): Promise<Signed | string> {
+    const clockTolerance = clockSkewMs / 1000;
+    const checks = { algorithms: ALGORITHMS, requiredClaims: ['exp'], clockTolerance, typ };
     const known = this.#keys;
     const keys = known && Date.now() < known.trustedUntil ? known : await this.#refreshed();
     try {
-      return await verifyWith(keys, token, clockSkewMs).catch(async (error: unknown) => {
+      return await verifyWith(keys, token, checks).catch(async (error: unknown) => {
         if (!(error instanceof jose.errors.JWKSNoMatchingKey)) throw error;
-        return verifyWith(await this.#refreshed(), token, clockSkewMs);
+        return verifyWith(await this.#refreshed(), token, checks);
       });
     } catch (error) {
       if (error instanceof jose.errors.JWKSInvalid || error instanceof jose.errors.JWKInvalid) {
@@ -91,16 +93,18 @@ export class IssuerKeys {
   }
 }
 
-async function verifyWith(keys: KeySet, token: string, clockSkewMs: number): Promise<Signed> {
-  const clockTolerance = clockSkewMs / 1000;
-  const options = { algorithms: ALGORITHMS, requiredClaims: ['exp'], clockTolerance };
+async function verifyWith(
+  keys: KeySet,
+  jwt: string,
+  checks: jose.JWTVerifyOptions,
+): Promise<Signed> {
   try {
-    return { ...(await jose.jwtVerify(token, keys.select, options)), keys };
+    return { ...(await jose.jwtVerify(jwt, keys.select, checks)), keys };
   } catch (error) {
     if (!(error instanceof jose.errors.JWKSMultipleMatchingKeys)) throw error;
     // The token names no key, and the issuer has several, as it does during a rotation.
     for await (const key of error) {
-      const result = await jose.jwtVerify(token, key, options).catch(() => undefined);
+      const result = await jose.jwtVerify(jwt, key, checks).catch(() => undefined);
       if (result) return { ...result, keys };
     }
     throw error;

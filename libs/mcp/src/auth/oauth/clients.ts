@@ -1,12 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import type { Records } from '../../core/backplane/store.js';
-import type { Runtime } from '../../core/methods/runtime.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { Seal } from '../../core/protocol/seal.js';
 import { FetchError, guardedFetch, type GuardedResponse } from '../../outbound/guarded-fetch.js';
 import { ExpiringCache } from '../jwt/expiring-cache.js';
 import { parseObject } from '../jwt/provider.js';
-import { insideAround } from './around.js';
 import {
   AUTH_METHODS,
   type Client,
@@ -15,8 +13,9 @@ import {
   readMetadata,
 } from './client-metadata.js';
 import { invalidClient, OAuthError, unavailable } from './http.js';
-import type { KnownClient, Settings } from './options.js';
-import { type Expiring, ignoreUnreadable, type Vault } from './vault.js';
+import type { OAuthServer } from './oauth-server.js';
+import type { KnownClient } from './options.js';
+import { type Expiring, ignoreUnreadable } from './vault.js';
 
 /** An id travels in URLs, and hosts store it. */
 const MAX_ID_LENGTH = 2048;
@@ -35,41 +34,39 @@ type Packed = [
   rest?: Omit<Metadata, 'name' | 'redirectUris'>,
 ];
 
-/** The copy of a client that a user has consented to. */
-interface Kept extends Expiring {
+/** A client as it was fetched, or as it is stored once a user has consented to it. */
+interface Copy extends Expiring {
   readonly client: Client;
   readonly isWithdrawn?: boolean;
 }
 
-type Fetched = Expiring & { readonly client: Client };
-
-const unusable = (why: string): string => `The client's metadata document can't be used: ${why}.`;
-
 /** The publisher did not answer, or not to us: some refuse the addresses of clouds. */
-class TemporaryFailure extends OAuthError {
-  constructor(why: string) {
-    super('invalid_client', unusable(why), 401);
-  }
+class TemporaryFailure extends OAuthError {}
+
+function unusable(why: string, isTemporary = false): OAuthError {
+  const Failure = isTemporary ? TemporaryFailure : OAuthError;
+  return new Failure(
+    'invalid_client',
+    `The client's metadata document can't be used: ${why}.`,
+    401,
+  );
 }
 
 /** Finds a client in whichever of the three ways it has registered. */
 export class Clients {
   readonly known: ReadonlyMap<string, Client>;
   readonly #seal: Seal;
-  readonly #kept: Records<Kept>;
-  readonly #documents = new ExpiringCache<Fetched>({
+  readonly #kept: Records<Copy>;
+  readonly #documents = new ExpiringCache<Copy>({
     size: CACHE_SIZE,
     expiryOf: ({ expiresAt }) => expiresAt,
   });
 
-  constructor(
-    private readonly options: Settings,
-    private readonly runtime: Runtime,
-    vault: Vault,
-  ) {
+  constructor(private readonly server: OAuthServer) {
+    const { options, runtime, vault } = server;
     this.known = new Map(options.clients.known?.map((each) => [each.clientId, knownClient(each)]));
     this.#seal = runtime.sealFor('oauth client');
-    this.#kept = vault.records('client');
+    this.#kept = vault('client');
   }
 
   /** RFC 7591. Gives the response. */
@@ -103,7 +100,7 @@ export class Clients {
     if (sealed && !needsConsent) return this.#allowed(sealed);
     const kept = await this.#kept.read(id).catch(ignoreUnreadable);
     const hasDocument = id.startsWith('https://') && (kept || !consentedOnly);
-    const load = (): Promise<Fetched | undefined> => this.#loadDocument(id, kept);
+    const load = (): Promise<Copy | undefined> => this.#loadDocument(id, kept);
     const found = hasDocument ? await this.#documents.get(id, load) : kept;
     if (found) return this.#allowed(found.client);
     throw invalidClient('The client is not registered here.');
@@ -112,26 +109,26 @@ export class Clients {
   /** Stores a copy, which outlives both a rotation of the secret and its document's outage. */
   async keep(client: Client): Promise<void> {
     if (client.registration === 'known') return;
-    const expiresAt = Date.now() + this.options.grantMs;
+    const expiresAt = Date.now() + this.server.options.grantMs;
     await this.#kept.write(client.clientId, { client, expiresAt });
   }
 
   /** Fetches what a client has published, such as its document or its keys. */
   fetchPublished(url: string): Promise<GuardedResponse> {
-    const { privateOrigins } = this.options.clients;
+    const { privateOrigins } = this.server.options.clients;
     const headers = { accept: 'application/json', 'user-agent': 'nest-mcp-server' };
     return guardedFetch(url, { headers, maxBytes: 32_768, timeoutMs: 5000, privateOrigins });
   }
 
   /** The kept copy stands in during a passing fault. */
-  async #loadDocument(url: string, kept: Kept | undefined): Promise<Fetched | undefined> {
-    if (this.options.clients.documents === false) return undefined;
+  async #loadDocument(url: string, kept: Copy | undefined): Promise<Copy | undefined> {
+    if (this.server.options.clients.documents === false) return undefined;
     try {
       return await this.#fetchDocument(url);
     } catch (error) {
       if (!kept || kept.isWithdrawn || !(error instanceof OAuthError)) throw error;
       if (error instanceof TemporaryFailure || error.getStatus() === 503) {
-        this.runtime.log.warn(`Using the last good copy of ${url}. ${error.message}`);
+        this.server.runtime.log.warn(`Using the last good copy of ${url}. ${error.message}`);
         return { client: kept.client, expiresAt: Date.now() + RETRY_MS };
       }
       // A later outage must not bring back a client that its publisher has withdrawn.
@@ -140,11 +137,10 @@ export class Clients {
     }
   }
 
-  async #fetchDocument(url: string): Promise<Fetched> {
-    const refuse = (why: string): OAuthError => invalidClient(unusable(why));
+  async #fetchDocument(url: string): Promise<Copy> {
     const parsed = URL.canParse(url) && url.length <= MAX_URL_LENGTH ? new URL(url) : undefined;
     if (parsed?.href !== url || parsed.pathname === '/' || url.includes('#')) {
-      throw refuse(
+      throw unusable(
         `its URL must have a path, no dot segment or fragment, and at most ${MAX_URL_LENGTH} characters`,
       );
     }
@@ -152,16 +148,13 @@ export class Clients {
       throw unavailable('Too many documents are being fetched.');
     }
     const { status, headers, body } = await this.fetchPublished(url).catch((error: unknown) => {
-      if (!(error instanceof FetchError)) throw error;
-      throw error.failure === 'size' ? refuse(error.message) : new TemporaryFailure(error.message);
+      throw error instanceof FetchError ? unusable(error.message, error.failure !== 'size') : error;
     });
-    const answered = `it answered with status ${status}`;
-    if (status >= 500 || [401, 403, 408, 429].includes(status))
-      throw new TemporaryFailure(answered);
-    if (status !== 200) throw refuse(answered);
+    const isTemporary = status >= 500 || [401, 403, 408, 429].includes(status);
+    if (status !== 200) throw unusable(`it answered with status ${status}`, isTemporary);
     const document = parseObject(body);
-    if (!document) throw refuse('it is not JSON, or no object');
-    if (document.client_id !== url) throw refuse('its client_id is not its URL');
+    if (!document) throw unusable('it is not JSON, or no object');
+    if (document.client_id !== url) throw unusable('its client_id is not its URL');
     // A document is public, so it can hold no shared secret.
     const metadata = readMetadata(document, ['none', 'private_key_jwt'], 'none');
     const client: Client = { ...metadata, clientId: url, registration: 'document' };
@@ -169,11 +162,11 @@ export class Clients {
   }
 
   async #allowed(client: Client): Promise<Client> {
-    const { allow } = this.options.clients;
+    const { allow } = this.server.options.clients;
+    if (!allow) return client;
     const { clientId, name, redirectUris, registration } = client;
     const shown = { clientId, name, redirectUris: [...redirectUris], registration };
-    const verdict = allow ? await insideAround(this.runtime, 'allow', () => allow(shown)) : true;
-    if (verdict === true) return client;
+    if ((await this.server.accounts.ask('allow', () => allow(shown))) === true) return client;
     throw new OAuthError('unauthorized_client', 'This server does not allow the client.');
   }
 }

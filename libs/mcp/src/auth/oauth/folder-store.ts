@@ -1,7 +1,7 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { type FileHandle, mkdir, open, readdir, readFile } from 'node:fs/promises';
 import { rename, rm, stat, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
 import type { KeyValueStore } from '../../core/backplane/store.js';
@@ -11,8 +11,6 @@ const SWEEP_INTERVAL_MS = 3_600_000;
 /** A lock of this age was left by a process that has been killed. */
 const STALE_LOCK_MS = 5000;
 const LOCK_POLL_MS = 5;
-/** The folder may hold other files, which a sweep leaves alone. */
-const OUR_FILE = /^([\da-f]{64}\.record)(\.new)?$/;
 
 /** Gives a file's new text, `null` to delete the file, or `undefined` to leave it. */
 type Change = (value: string | undefined) => string | null | undefined;
@@ -58,41 +56,31 @@ export class FolderStore implements KeyValueStore {
   }
 
   #change(key: string, change: Change): Promise<boolean> {
-    this.#sweepIfDue();
+    void this.#sweepIfDue();
     return this.#writers.run(key, () => changeFile(this.#fileOf(key), change));
   }
 
   /** Names are in hex, since some file systems ignore letter case. */
   #fileOf(key: string): string {
-    return join(this.folder, `${createHash('sha256').update(key).digest('hex')}.record`);
+    return join(this.folder, `${hash('sha256', key)}.record`);
   }
 
   /** The store has no timer: now and then, a write starts a sweep of what has expired. */
-  #sweepIfDue(): void {
+  async #sweepIfDue(): Promise<void> {
     if (Date.now() < this.#nextSweep) return;
     this.#nextSweep = Date.now() + SWEEP_INTERVAL_MS;
-    this.#sweep().catch((error) => this.#reportSweep(error));
+    const report = (error: unknown): void =>
+      logError(this.log, 'Expired OAuth records could not be removed', error);
+    const names = (await readdir(this.folder).catch(report)) ?? [];
+    for (const name of names) await sweepFile(join(this.folder, name)).catch(report);
   }
+}
 
-  async #sweep(): Promise<void> {
-    for (const found of await readdir(this.folder)) {
-      const [, name, isLock] = OUR_FILE.exec(found) ?? [];
-      if (!name) continue;
-      const file = join(this.folder, name);
-      try {
-        if (isLock) await removeIfStale(`${file}.new`);
-        else if ((await readValue(file)) === undefined) {
-          await changeFile(file, (value) => (value === undefined ? null : undefined));
-        }
-      } catch (error) {
-        this.#reportSweep(error);
-      }
-    }
-  }
-
-  #reportSweep(error: unknown): void {
-    logError(this.log, 'Expired OAuth records could not be removed', error);
-  }
+/** The folder may hold other files, which are left alone. */
+async function sweepFile(file: string): Promise<void> {
+  if (/^[\da-f]{64}\.record\.new$/.test(basename(file))) return removeIfStale(file);
+  if (!/^[\da-f]{64}\.record$/.test(basename(file)) || (await readValue(file))) return;
+  await changeFile(file, (value) => (value === undefined ? null : undefined));
 }
 
 const textOf = (value: string, ttlMs: number): string => `v1 ${Date.now() + ttlMs}\n${value}`;
@@ -118,18 +106,16 @@ async function changeFile(file: string, change: Change): Promise<boolean> {
   // Another process takes the lock away if this one stalls for too long.
   const isHeld = async (): Promise<boolean> =>
     (await stat(tempFile).catch(ignoring('ENOENT')))?.ino === (await lock.stat()).ino;
-  let isReleased = false;
   try {
     const text = change(await readValue(file));
     if (text === undefined) return false;
     if (text !== null) await lock.writeFile(text).then(() => lock.sync());
     if (await isHeld()) {
       await (text === null ? rm(file, { force: true }) : rename(tempFile, file));
-      isReleased = text !== null;
       return true;
     }
   } finally {
-    if (!isReleased && (await isHeld())) await rm(tempFile, { force: true });
+    if (await isHeld()) await rm(tempFile, { force: true });
     await lock.close();
   }
   return changeFile(file, change);

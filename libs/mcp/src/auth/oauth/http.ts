@@ -1,12 +1,5 @@
-// The URLs, requests, answers and errors of the OAuth routes.
+// The URLs, parameters, answers and errors of the OAuth routes.
 import { HttpException } from '@nestjs/common';
-import type { IncomingMessage } from 'node:http';
-import { withTimeout } from '../../core/call/timers.js';
-import { readBytes } from '../../core/protocol/bytes.js';
-import { isObject } from '../../core/protocol/json.js';
-
-const MAX_BODY_BYTES = 32 * 1024;
-const FORM_TYPE = 'application/x-www-form-urlencoded';
 
 /**
  * A refusal with its OAuth error code. The description repeats nothing that was sent. Being an
@@ -50,10 +43,6 @@ export interface Answer {
   readonly body?: string;
 }
 
-export function json(value: unknown, status = 200): Answer {
-  return { status, headers: { 'Content-Type': 'application/json' }, body: JSON.stringify(value) };
-}
-
 /** The status is 303, so that a browser never repeats the consent form's fields to a client. */
 export function redirect(url: string, headers: Answer['headers'] = {}): Answer {
   return { status: 303, headers: { Location: url, 'Referrer-Policy': 'no-referrer', ...headers } };
@@ -82,56 +71,6 @@ export function requiredParam(params: URLSearchParams, name: string): string {
   return value;
 }
 
-export function queryOf({ url = '' }: IncomingMessage): URLSearchParams {
-  return new URLSearchParams(url.includes('?') ? url.slice(url.indexOf('?')) : '');
-}
-
-export async function readForm(
-  request: IncomingMessage,
-  withinMs: number,
-): Promise<URLSearchParams> {
-  const body = await readBody(request, FORM_TYPE, withinMs);
-  if (!isObject(body)) return new URLSearchParams(String(body));
-  return new URLSearchParams(
-    Object.entries(body).flatMap(([name, values]) =>
-      [values].flat().map((value): [string, string] => [name, String(value)]),
-    ),
-  );
-}
-
-export async function readJson(request: IncomingMessage, withinMs: number): Promise<unknown> {
-  const body = await readBody(request, 'application/json', withinMs);
-  try {
-    return typeof body === 'string' ? JSON.parse(body) : body;
-  } catch {
-    throw invalidRequest('The body is not valid JSON.');
-  }
-}
-
-/** Gives text, or what a parser has made of it, if the app put one on Express before Nest began. */
-async function readBody(
-  request: IncomingMessage,
-  type: string,
-  withinMs: number,
-): Promise<unknown> {
-  if (request.headers['content-type']?.split(';')[0]?.trim().toLowerCase() !== type) {
-    throw invalidRequest(`The Content-Type must be ${type}.`);
-  }
-  if (request.readableEnded) {
-    const parsed: unknown = Reflect.get(request, 'body') ?? '';
-    return Buffer.isBuffer(parsed) ? parsed.toString() : parsed;
-  }
-  const tooLarge = (): Error => invalidRequest(`The body is over ${MAX_BODY_BYTES} bytes.`, 413);
-  const tooSlow = (): Error => invalidRequest('The body came too slowly.', 408);
-  // The request outlives a refusal, which is yet to be sent on its socket.
-  const chunks = request.iterator({ destroyOnReturn: false });
-  const reading = readBytes(chunks, MAX_BODY_BYTES, tooLarge).catch((error: unknown) => {
-    request.resume();
-    throw error instanceof OAuthError ? error : invalidRequest('The body was cut short.');
-  });
-  return new TextDecoder().decode(await withTimeout(withinMs, reading, tooSlow));
-}
-
 type Route = 'authorize' | 'consent' | 'callback' | 'register' | 'token' | 'revoke' | 'jwks';
 
 const withoutFinalSlash = (path: string): string => path.replace(/\/$/, '');
@@ -140,7 +79,8 @@ const withoutFinalSlash = (path: string): string => path.replace(/\/$/, '');
 export class Site {
   readonly issuer: string;
   readonly resourcePath: string;
-  readonly #base: string;
+  /** The path that the routes are under, with no final slash. */
+  readonly base: string;
 
   constructor(
     readonly resource: string,
@@ -149,15 +89,11 @@ export class Site {
     const { origin, pathname } = new URL(resource);
     this.issuer = origin;
     this.resourcePath = withoutFinalSlash(pathname);
-    this.#base = ['', ...path.split('/').filter(Boolean)].join('/');
-  }
-
-  path(route: Route): string {
-    return `${this.#base}/${route}`;
+    this.base = ['', ...path.split('/').filter(Boolean)].join('/');
   }
 
   url(route: Route): string {
-    return this.issuer + this.path(route);
+    return `${this.issuer}${this.base}/${route}`;
   }
 
   /** A page of the app's for one login. With a route such as `/#/connect`, the query is in the fragment. */

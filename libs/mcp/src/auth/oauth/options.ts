@@ -4,7 +4,7 @@ import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-options.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/provider.js';
-import { type McpOAuthClient, problemInRedirectUri } from './client-metadata.js';
+import { JWT_BEARER, type McpOAuthClient, problemInRedirectUri } from './client-metadata.js';
 import type { McpConsentView } from './pages.js';
 import { Upstream } from './upstream.js';
 import type { McpOAuthStore } from './vault.js';
@@ -176,41 +176,38 @@ export function settingsOf(options: OAuthServerOptions) {
   const { accessTokenMs = 60 * MINUTE, reuseMs = 2 * MINUTE } = options;
   const { idleMs = 30 * DAY, grantMs = 365 * DAY } = options;
   requireSecureUrl('"resource"', resource);
-  const pages = { login, 'consent.switchAccount': consent.switchAccount };
-  for (const [name, page] of Object.entries(pages)) {
-    if (typeof page !== 'string') continue;
-    requireSecureUrl(`"${name}"`, URL.canParse(page, resource) && new URL(page, resource).href);
-  }
+  const checkPage = (name: string, page: string): URL =>
+    requireSecureUrl(name, URL.canParse(page, resource) && new URL(page, resource).href);
+  if (typeof login === 'string') checkPage('"login"', login);
+  if (consent.switchAccount) checkPage('"consent.switchAccount"', consent.switchAccount);
   if (consent.switchAccount && typeof login !== 'string') {
     throw new Error('"consent.switchAccount" is for your own login. upstream() has consent first.');
   }
   if (Array.isArray(enterprise?.issuers)) {
     for (const issuer of enterprise.issuers) requireSecureUrl('"enterprise.issuers"', issuer);
   }
-  clients.known?.forEach((client, index, all) =>
-    is.withErrorPrefix(`"clients.known[${index}]"`, () =>
-      checkKnown(client, all.slice(0, index), !enterprise),
-    ),
-  );
+  for (const [index, client] of clients.known?.entries() ?? []) {
+    is.withErrorPrefix(`"clients.known[${index}]"`, () => checkKnown(client, index, options));
+  }
   if (idleMs <= accessTokenMs) {
     throw new Error(
       '"idleMs" must be more than "accessTokenMs", or no host could refresh in time.',
     );
   }
-  return { ...options, scopes, consent, clients, accessTokenMs, idleMs, grantMs, reuseMs };
+  const grantTypes = ['authorization_code', 'refresh_token'];
+  if (clients.known?.some(({ subject }) => subject)) grantTypes.push('client_credentials');
+  if (enterprise) grantTypes.push(JWT_BEARER);
+  const times = { accessTokenMs, idleMs, grantMs, reuseMs };
+  return { ...options, ...times, scopes, consent, clients, grantTypes };
 }
 
-function checkKnown(
-  client: KnownClient,
-  earlier: readonly KnownClient[],
-  needsWayIn: boolean,
-): void {
+function checkKnown(client: KnownClient, index: number, options: OAuthServerOptions): void {
   is.checkOptions(client, KNOWN_RULES);
   // An unset environment variable must not turn a confidential client into a public one.
   if ('clientSecret' in client && !client.clientSecret) {
     throw new Error('"clientSecret" is undefined. Set it, or leave it out for a public client.');
   }
-  if (earlier.some(({ clientId }) => clientId === client.clientId)) {
+  if (options.clients?.known?.findIndex(({ clientId }) => clientId === client.clientId) !== index) {
     throw new Error('its "clientId" is listed twice.');
   }
   const { clientSecret, subject, requirePkce, redirectUris = [] } = client;
@@ -218,7 +215,7 @@ function checkKnown(
   if (requirePkce === false && !clientSecret) {
     throw new Error('"requirePkce: false" needs a "clientSecret".');
   }
-  if (redirectUris.length === 0 && !subject && needsWayIn) {
+  if (redirectUris.length === 0 && !subject && !options.enterprise) {
     throw new Error('it needs "redirectUris", or a "subject" for client_credentials.');
   }
   for (const uri of redirectUris) {

@@ -1,12 +1,11 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { isLocal, readName, redirectHost } from './client-metadata.js';
 import type { Answer, OAuthError } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
 import { PAGE_STYLE } from './page-style.js';
 import type { PendingLogin } from './pending-logins.js';
 
-const STYLE_HASH = createHash('sha256').update(PAGE_STYLE).digest('base64');
-const OUR_SOURCES = `default-src 'none'; style-src 'sha256-${STYLE_HASH}'`;
+const OUR_SOURCES = `default-src 'none'; style-src 'sha256-${hash('sha256', PAGE_STYLE, 'base64')}'`;
 const APP_SOURCES = "default-src 'self' https: data: 'unsafe-inline'; script-src 'none'";
 
 /** What a consent page shows. Every string is already escaped for HTML text and quoted attributes. */
@@ -42,6 +41,8 @@ export interface McpConsentView {
   form: { action: string; fields: string };
 }
 
+type ShownScope = McpConsentView['scopes'][number];
+
 /** What the page of a login that is still open adds to its view. */
 interface OpenLogin extends Pick<McpConsentView, 'subject' | 'label'> {
   readonly ticket?: string;
@@ -57,10 +58,7 @@ export function consentView(
 ): McpConsentView {
   const { client, redirectUri } = login;
   const descriptions = new Map(Object.entries(consent.describe ?? {}));
-  const shown = (name: string): McpConsentView['scopes'][number] => ({
-    name,
-    description: descriptions.get(name),
-  });
+  const shown = (name: string): ShownScope => ({ name, description: descriptions.get(name) });
   const view = escapeAll({
     serverName: runtime.options.title ?? runtime.options.name,
     subject,
@@ -102,15 +100,15 @@ export async function consentPage(
   view: McpConsentView,
   render?: (view: McpConsentView) => unknown,
 ): Promise<Answer> {
-  if (!render) return page(200, renderConsent(view));
+  if (!render) return page(200, layout(`Connect to ${view.serverName}`, renderConsent(view)));
   const html = await render(view);
-  if (typeof html === 'string' && html.includes(view.form.fields))
-    return page(200, html, APP_SOURCES);
+  const hasForm = typeof html === 'string' && html.includes(view.form.fields);
+  if (hasForm) return page(200, html, APP_SOURCES);
   throw new Error('"consent.render" must give HTML that holds view.form.fields as it is.');
 }
 
 /** What became of a login that is no longer open. */
-export type Ending = 'allowed' | 'declined' | 'failed' | 'expired';
+type Ending = 'allowed' | 'declined' | 'failed' | 'expired';
 
 export function endingPage(ending: Ending, view: McpConsentView): Answer {
   const { serverName, client, redirect } = view;
@@ -162,20 +160,21 @@ function page(status: number, body: string, sources = OUR_SOURCES): Answer {
 }
 
 function renderConsent(view: McpConsentView): string {
-  const { serverName, client, redirect, scopes, form } = view;
+  const { serverName, client, redirect, scopes, withheld, form } = view;
   const name = client.name ? `<bdi>${client.name}</bdi>` : 'an unnamed application';
-  const abilities =
-    scopes.length > 0 ? scopes.map(renderScope) : [`<li>Use ${serverName} as you</li>`];
+  const origin = client.publisher
+    ? `is published by <strong>${client.publisher}</strong>`
+    : 'is not verified. Allow it only if you trust the address below';
+  const refused = `<h2>It also asks for what this account can’t grant</h2>
+<ul class="withheld">${renderScopes(withheld)}</ul>`;
   const warning = `<p class="warning"><strong>This is a program on your device.</strong> Any program
 there can use this address, so allow it only if you have just asked it to connect.</p>`;
-  return layout(
-    `Connect to ${serverName}`,
-    `<h1>Allow ${name} to use your ${serverName} account?</h1>
+  return `<h1>Allow ${name} to use your ${serverName} account?</h1>
 ${renderAccount(view)}
-${renderOrigin(client)}
+${client.isKnown ? '' : `<p class="quiet">This application ${origin}.</p>`}
 <h2>It will be able to</h2>
-<ul>${abilities.join('')}</ul>
-${renderWithheld(view)}
+<ul>${renderScopes(scopes) || `<li>Use ${serverName} as you</li>`}</ul>
+${withheld.length > 0 ? refused : ''}
 <h2>Access goes to</h2>
 <p><strong>${redirect.host}</strong><small><code>${redirect.uri}</code></small></p>
 ${redirect.isLocal ? warning : ''}
@@ -183,8 +182,7 @@ ${renderUpstream(view)}
 <form method="post" action="${form.action}">${form.fields}
 <button name="decision" value="deny">Cancel</button>
 <button name="decision" value="allow">Allow</button>
-</form>`,
-  );
+</form>`;
 }
 
 function renderAccount({ label, switchAccount }: McpConsentView): string {
@@ -193,21 +191,10 @@ function renderAccount({ label, switchAccount }: McpConsentView): string {
   return `<p>Signed in as <strong dir="auto">${label}</strong>.${other}</p>`;
 }
 
-function renderWithheld({ withheld }: McpConsentView): string {
-  if (withheld.length === 0) return '';
-  return `<h2>It also asks for what this account can’t grant</h2>
-<ul class="withheld">${withheld.map(renderScope).join('')}</ul>`;
-}
-
-function renderOrigin({ isKnown, publisher }: McpConsentView['client']): string {
-  if (isKnown) return '';
-  return publisher
-    ? `<p class="quiet">This application is published by <strong>${publisher}</strong>.</p>`
-    : '<p class="quiet">This application is not verified. Allow it only if you trust the address below.</p>';
-}
-
-function renderScope({ name, description }: McpConsentView['scopes'][number]): string {
-  return `<li>${description ? `${description}<small><code>${name}</code></small>` : name}</li>`;
+function renderScopes(scopes: readonly ShownScope[]): string {
+  const textOf = ({ name, description }: ShownScope): string =>
+    description ? `${description}<small><code>${name}</code></small>` : name;
+  return scopes.map((scope) => `<li>${textOf(scope)}</li>`).join('');
 }
 
 function renderUpstream({ serverName, upstream }: McpConsentView): string {

@@ -1,16 +1,23 @@
 import { randomInt } from 'node:crypto';
 import type { Records } from '../../core/backplane/store.js';
+import { warnOnce } from '../../core/call/log.js';
+import { throttledLog } from '../../core/call/throttled-log.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import type { Client } from './client-metadata.js';
 import { invalidRequest, type OAuthError } from './http.js';
+import type { OAuthServer } from './oauth-server.js';
 import type { UpstreamAttempt } from './upstream.js';
-import { type Expiring, ignoreUnreadable, type Vault } from './vault.js';
+import { type Expiring, ignoreUnreadable } from './vault.js';
 
 const LOGIN_MS = 15 * 60_000;
 /** A login that has ended is kept this long, so that a page can say what became of it. */
 export const KEEP_LOGIN_MS = 24 * 60 * 60_000;
 const SLOTS = 10_000;
 const TRIES = 4;
+
+const NO_SHARED_STORE =
+  "A browser's login is not in this OAuth folder, as happens if replicas share no store. " +
+  'Give McpModule a Redis backplane, or oauthServer a "store" that all replicas share.';
 
 /** What a host has asked for. Each part is bounded, since anyone can have one stored. */
 export interface AuthorizationRequest {
@@ -20,12 +27,6 @@ export interface AuthorizationRequest {
   /** Only a client with `requirePkce: false` may have none. */
   readonly codeChallenge?: string;
   readonly scopes: readonly string[];
-}
-
-/** What the user decided. An approval has no grant until the upstream provider has answered. */
-export interface Outcome {
-  readonly isAllowed: boolean;
-  readonly grantId?: string;
 }
 
 export interface PendingLogin extends AuthorizationRequest, Expiring {
@@ -38,11 +39,14 @@ export interface PendingLogin extends AuthorizationRequest, Expiring {
   readonly csrf: string;
   /** There from the user's consent on, until the provider sends the browser back. */
   readonly attempt?: UpstreamAttempt;
-  readonly outcome?: Outcome;
+  /** What the user decided. An approval has no grant until the upstream provider has answered. */
+  readonly outcome?: { readonly isAllowed: boolean; readonly grantId?: string };
 }
 
 export const isLoginId = (id: unknown): id is string =>
   typeof id === 'string' && /^\d{1,5}\.[\w-]{22}(?:\.[\w.-]{1,100})?$/.test(id);
+
+const slotOf = (id: string): string => id.slice(0, id.indexOf('.'));
 
 export const isOpen = ({ outcome, expiresAt, endsAt = expiresAt }: PendingLogin): boolean =>
   !outcome && Date.now() < endsAt;
@@ -57,13 +61,14 @@ export function loginGone(): OAuthError {
  */
 export class PendingLogins {
   readonly #records: Records<PendingLogin>;
+  readonly #reportFull: (why: string) => void;
 
   constructor(
-    vault: Vault,
-    private readonly report: (problem: 'full' | 'missing') => void,
+    private readonly server: OAuthServer,
     private readonly slots = SLOTS,
   ) {
-    this.#records = vault.records('login');
+    this.#records = server.vault('login');
+    this.#reportFull = throttledLog(server.runtime.log, 'Some logins are being dropped');
   }
 
   async start(request: AuthorizationRequest, cookie: string): Promise<PendingLogin> {
@@ -81,7 +86,7 @@ export class PendingLogins {
         taken && isOpen(taken) ? undefined : login;
       if (await this.#records.update(slot, take).catch(ignoreUnreadable)) return login;
       if (tries < TRIES) continue;
-      this.report('full');
+      this.#reportFull('too many are pending');
       await this.#records.write(slot, login);
       return login;
     }
@@ -91,8 +96,10 @@ export class PendingLogins {
   async find(id: string, cookie: string | undefined): Promise<PendingLogin> {
     if (!isLoginId(id)) throw loginGone();
     const login = await this.#records.read(slotOf(id));
+    const { options, runtime } = this.server;
+    const isFolder = typeof options.store !== 'object' && !runtime.store.backplane.shared;
     // The cookie lasts as long as the record, so this browser's login is in some other store.
-    if (!login && cookie !== undefined) this.report('missing');
+    if (!login && cookie !== undefined && isFolder) warnOnce(runtime.log, NO_SHARED_STORE);
     if (login?.id !== id) throw loginGone();
     if (cookie !== undefined && digest(cookie) === login.browser) return login;
     throw invalidRequest('This sign-in was started in another browser, or cookies are off.', 403);
@@ -106,8 +113,4 @@ export class PendingLogins {
     if (updated) return updated;
     throw loginGone();
   }
-}
-
-function slotOf(id: string): string {
-  return id.slice(0, id.indexOf('.'));
 }

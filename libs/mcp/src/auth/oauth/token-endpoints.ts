@@ -1,149 +1,143 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
+import type { IncomingHttpHeaders as Headers } from 'node:http';
+import { unescape } from 'node:querystring';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
-import { scopesIn } from '../jwt/provider.js';
+import { digest } from '../../core/protocol/seal.js';
+import { scopesIn, unverifiedClaims } from '../jwt/provider.js';
 import type { Assertions } from './assertions.js';
-import { checkSecret, type Credentials, readCredentials } from './client-credentials.js';
 import { type Client, isSameRedirect, JWT_BEARER } from './client-metadata.js';
-import type { Grant } from './grants.js';
-import { invalidGrant, OAuthError, requiredParam, single } from './http.js';
+import { type Grant, isWithin } from './grants.js';
+import {
+  invalidClient,
+  invalidGrant,
+  invalidRequest,
+  OAuthError,
+  requiredParam,
+  single,
+} from './http.js';
 import type { OAuthServer } from './oauth-server.js';
-import type { Settings } from './options.js';
-import { type Code, isWithin } from './tokens.js';
+import type { Token } from './tokens.js';
 
-/** How many spare refresh tokens a grant remembers, and how many that were just used. */
-const MAX_REMEMBERED = 16;
 /** A refresh this soon after a refusal for a scope is the host's answer to that refusal. */
 const STEP_UP_MS = 10_000;
+const ASSERTION_TYPE = 'urn:ietf:params:oauth:client-assertion-type:jwt-bearer';
+
+/** Who a request says that it comes from, and its proof. Nothing has been verified yet. */
+interface Credentials {
+  readonly clientId: string;
+  /** Each way to read the secret that was sent. Empty if there is none. */
+  readonly secrets: readonly string[];
+  readonly assertion?: string;
+}
+
+type Endpoint = (form: URLSearchParams, headers: Headers) => Promise<JsonObject>;
+
+const grantEnded = (): OAuthError => invalidGrant('The grant has expired, or is revoked.');
+const notIssuedToClient = (): OAuthError => invalidGrant('It was issued to another client.');
+const noAccess = (): OAuthError => invalidGrant('The account has no access to this server.');
+const refreshNotFound = (): OAuthError =>
+  invalidGrant('The refresh token was not found, or has expired.');
 
 /** The token endpoint (RFC 6749) and the revocation endpoint (RFC 7009). */
-export class TokenEndpoints {
-  readonly grantTypes = ['authorization_code', 'refresh_token'];
-  #loading: Promise<Assertions> | undefined;
+export function tokenEndpoints(server: OAuthServer): Record<'token' | 'revoke', Endpoint> {
+  const { options, site, accounts, clients, grants, tokens } = server;
+  let loading: Promise<Assertions> | undefined;
+  // jose is ESM only, so an app's CommonJS tests could not load it with the subpath.
+  const loadAssertions = (): Promise<Assertions> =>
+    (loading ??= import('./assertions.js').then(({ Assertions }) => new Assertions(server)));
 
-  constructor(private readonly server: OAuthServer) {
-    const { clients, enterprise } = server.options;
-    if (clients.known?.some(({ subject }) => subject)) this.grantTypes.push('client_credentials');
-    if (enterprise) this.grantTypes.push(JWT_BEARER);
-  }
-
-  async token(form: URLSearchParams, authorization?: string): Promise<JsonObject> {
-    const credentials = readCredentials(form, authorization, this.server.clients.known);
+  async function token(form: URLSearchParams, { authorization }: Headers): Promise<JsonObject> {
+    const credentials = readCredentials(form, authorization, clients.known);
     const type = requiredParam(form, 'grant_type');
-    this.server.site.checkResource(form);
-    if (!this.grantTypes.includes(type)) {
-      const offered = this.grantTypes.join(', ');
+    site.checkResource(form);
+    if (!options.grantTypes.includes(type)) {
+      const offered = options.grantTypes.join(', ');
       throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
     }
-    if (type === JWT_BEARER) return this.#forStaff(form, credentials);
-    const client = await this.#authenticate(credentials);
-    if (type === 'authorization_code') return this.#redeem(form, client);
-    return type === 'refresh_token' ? this.#refresh(form, client) : this.#forMachine(form, client);
+    const asked = scopesIn(single(form, 'scope'));
+    if (type === JWT_BEARER) return forStaff(requiredParam(form, 'assertion'), credentials, asked);
+    const client = await authenticate(credentials);
+    if (type === 'authorization_code') return redeem(form, client);
+    if (type === 'refresh_token') return refresh(requiredParam(form, type), client, asked);
+    if (client.subject) return withoutConsent(client, client.subject, accounts.chooseScopes(asked));
+    throw new OAuthError('unauthorized_client', 'The client may not use client_credentials.');
   }
 
   /** Either token ends its whole grant. A token that is unknown or has ended is no error. */
-  async revoke(form: URLSearchParams, authorization?: string): Promise<JsonObject> {
-    const { clients, tokens, grants } = this.server;
-    const token = requiredParam(form, 'token');
-    const client = await this.#authenticate(readCredentials(form, authorization, clients.known));
-    const found = (await tokens.readRefresh(token)) ?? (await tokens.readAccess(token));
+  async function revoke(form: URLSearchParams, { authorization }: Headers): Promise<JsonObject> {
+    const value = requiredParam(form, 'token');
+    const client = await authenticate(readCredentials(form, authorization, clients.known));
+    const found = (await tokens.read('refresh', value)) ?? (await tokens.read('access', value));
     const grant = found && (await grants.read(found.grantId));
     if (grant && grant.clientId !== client.clientId) throw notIssuedToClient();
     if (grant) await grants.revoke(grant.subject, grant.id);
     return {};
   }
 
-  async #redeem(form: URLSearchParams, client: Client): Promise<JsonObject> {
-    const { tokens, grants, clients, options } = this.server;
+  async function redeem(form: URLSearchParams, client: Client): Promise<JsonObject> {
     const value = requiredParam(form, 'code');
-    const code = await tokens.readCode(value);
+    const code = await tokens.read('code', value);
     if (!code) throw invalidGrant('The code was not found, or has expired.');
-    const grant = await this.#grantOf(client, code.grantId);
+    const grant = await grantOf(client, code);
     // Only a request that is otherwise valid uses the code, so a bystander can't revoke a grant.
     checkProof(code, form, client);
     await clients.keep(client);
-    if (!(await tokens.useCode(value))) return this.#revokeForReuse(grant, 'code was used twice');
-    const renewed = await grants.renew(grant, (now) => rotate(now, undefined, options));
+    if (!(await tokens.use('code', value))) return revokeForReuse(grant, 'code was used twice');
+    const renewed = await grants.renew(grant);
     if (!renewed) throw grantEnded();
-    return this.#withRefreshToken(renewed);
+    return withRefreshToken(renewed, []);
   }
 
-  async #refresh(form: URLSearchParams, client: Client): Promise<JsonObject> {
-    const { tokens, grants, clients, options } = this.server;
+  async function refresh(value: string, client: Client, asked: string[]): Promise<JsonObject> {
     const { reuseMs, idleMs } = options;
-    const value = requiredParam(form, 'refresh_token');
-    const asked = scopesIn(single(form, 'scope'));
-    const token = await tokens.readRefresh(value);
-    const notFound = (): OAuthError =>
-      invalidGrant('The refresh token was not found, or has expired.');
-    if (!token) throw notFound();
-    const grant = await this.#grantOf(client, token.grantId);
-    await this.#refuseStepUp(grant);
+    const found = await tokens.read('refresh', value);
+    if (!found) throw refreshNotFound();
+    const grant = await grantOf(client, found);
+    await refuseStepUp(grant);
     await clients.keep(client);
-    const { generation } = token;
-    let isReused = generation === undefined && !(await tokens.useV1Refresh(value, reuseMs));
-    const renewed = await grants.renew(grant, (now) => {
-      const rotated = isReused ? undefined : rotate(now, generation, options);
-      isReused = !rotated;
-      return rotated;
-    });
-    if (isReused) {
-      // A copy of the host that has been idle for too long does not end the others' login.
-      if (generation && !isWithin(Math.max(generation, grant.createdAt), idleMs)) throw notFound();
-      const when = `more than "reuseMs" (${reuseMs} ms) after its first use`;
-      return this.#revokeForReuse(grant, `refresh token was used ${when}`);
-    }
-    if (!renewed) throw grantEnded();
-    // Hosts repeat the scopes that they first asked for, including those that were not granted.
-    const narrowed = renewed.scopes.filter((scope) => asked.includes(scope));
-    const isNarrower = narrowed.length > 0 && narrowed.length < renewed.scopes.length;
-    return this.#withRefreshToken(renewed, isNarrower ? narrowed : undefined);
+    const { generation } = found;
+    const mayRenew = generation !== undefined || (await tokens.use('refresh', value, reuseMs));
+    const renewed = mayRenew && (await grants.renew(grant, generation));
+    if (renewed) return withRefreshToken(renewed, asked);
+    if (!(await grants.read(grant.id))) throw grantEnded();
+    // A copy of the host that has been idle for too long does not end the others' login.
+    const isIdle = generation && !isWithin(Math.max(generation, grant.createdAt), idleMs);
+    if (isIdle) throw refreshNotFound();
+    const when = `more than "reuseMs" (${reuseMs} ms) after its first use`;
+    return revokeForReuse(grant, `refresh token was used ${when}`);
   }
 
   /**
    * Some hosts answer `insufficient_scope` by refreshing, which can't add a scope. One refusal sends
    * them to the consent page. With `invalid_grant` they would also drop tokens that are still good.
    */
-  async #refuseStepUp({ id }: Grant): Promise<void> {
-    const wasAsked = await this.server.grants.update(id, ({ stepUpAt, ...grant }) =>
+  async function refuseStepUp({ id }: Grant): Promise<void> {
+    const wasAsked = await grants.update(id, ({ stepUpAt, ...grant }) =>
       isWithin(stepUpAt, STEP_UP_MS) ? grant : undefined,
     );
     if (wasAsked) throw new OAuthError('consent_required', 'A further scope needs consent.');
   }
 
-  async #forMachine(form: URLSearchParams, client: Client): Promise<JsonObject> {
-    if (client.subject === undefined) {
-      throw new OAuthError('unauthorized_client', 'The client may not use client_credentials.');
-    }
-    const scopes = this.server.accounts.chooseScopes(scopesIn(single(form, 'scope')));
-    return this.#withoutConsent(client, client.subject, scopes, '');
-  }
-
   /** The assertion comes first, so that no stranger has a client's document or keys fetched. */
-  async #forStaff(form: URLSearchParams, credentials: Credentials): Promise<JsonObject> {
-    const { site, accounts, clients, options } = this.server;
-    const asked = scopesIn(single(form, 'scope'));
-    const assertions = await this.#assertions();
-    const identity = await assertions.readIdentity(requiredParam(form, 'assertion'));
-    if (identity.clientId !== credentials.clientId) {
-      throw invalidGrant('The assertion was issued to another client.');
-    }
-    const client = await this.#authenticate(credentials, await clients.find(identity.clientId));
-    const subject = await identity.use();
-    const allowed = identity.scopes ?? options.scopes;
+  async function forStaff(jwt: string, sent: Credentials, asked: string[]): Promise<JsonObject> {
+    const assertions = await loadAssertions();
+    const identity = await assertions.readIdentity(jwt, sent.clientId);
+    const client = await authenticate(sent, { consentedOnly: false });
+    const subject = await assertions.useIdentity(identity);
+    const allowed = identity.scope === undefined ? options.scopes : scopesIn(identity.scope);
     const scopes = accounts.cap(accounts.chooseScopes(asked.length > 0 ? asked : allowed), allowed);
     await clients.keep(client);
-    const answer = await this.#withoutConsent(client, subject, scopes, identity.issuerHost);
+    const answer = await withoutConsent(client, subject, scopes, new URL(identity.iss).host);
     return { ...answer, resource: site.resource };
   }
 
   /** Such a client can always ask again, so it gets no refresh token. */
-  async #withoutConsent(
+  async function withoutConsent(
     { clientId, name: clientName }: Client,
     subject: string,
     asked: readonly string[],
-    redirectHost: string,
+    redirectHost = '',
   ): Promise<JsonObject> {
-    const { accounts, grants, options } = this.server;
     const account = await accounts.find(subject);
     if (!account) throw noAccess();
     const scopes = accounts.grantable(account, asked);
@@ -153,100 +147,113 @@ export class TokenEndpoints {
     const lifeMs = Math.min(options.accessTokenMs, options.grantMs);
     const consent = { subject, clientId, clientName, redirectHost, scopes };
     const id = await grants.createOrExtend(consent, Date.now() + lifeMs);
-    return { ...this.#accessToken(id, lifeMs, scopes), scope: scopes.join(' ') };
+    return { ...accessToken(id, lifeMs, scopes), scope: scopes.join(' ') };
   }
 
-  async #authenticate(credentials: Credentials, found?: Client): Promise<Client> {
-    const { clients } = this.server;
-    const client = found ?? (await clients.find(credentials.clientId, { consentedOnly: true }));
-    if (credentials.assertion === undefined) checkSecret(client, credentials);
-    else await (await this.#assertions()).checkClient(client, credentials.assertion);
+  async function authenticate(sent: Credentials, which = { consentedOnly: true }): Promise<Client> {
+    const client = await clients.find(sent.clientId, which);
+    if (sent.assertion === undefined) checkSecret(client, sent);
+    else await (await loadAssertions()).checkClient(client, sent.assertion);
     return client;
   }
 
-  /** jose is ESM only, so an app's CommonJS tests could not load it with the subpath. */
-  #assertions(): Promise<Assertions> {
-    this.#loading ??= import('./assertions.js').then(
-      ({ Assertions }) => new Assertions(this.server),
-    );
-    return this.#loading;
-  }
-
-  async #grantOf({ clientId }: Client, id: string): Promise<Grant> {
-    const grant = await this.server.grants.read(id);
+  async function grantOf({ clientId }: Client, { grantId }: Token): Promise<Grant> {
+    const grant = await grants.read(grantId);
     if (!grant) throw grantEnded();
     if (grant.clientId !== clientId) throw notIssuedToClient();
-    if (!(await this.server.accounts.find(grant.subject))) throw noAccess();
+    if (!(await accounts.find(grant.subject))) throw noAccess();
     return grant;
   }
 
-  async #revokeForReuse({ id, subject, clientName }: Grant, cause: string): Promise<never> {
+  async function revokeForReuse(grant: Grant, cause: string): Promise<never> {
+    const { id, subject, clientName } = grant;
     const host = clientName ? quote(clientName) : 'an unnamed host';
-    this.server.runtime.log.warn(`Revoked the grant ${id} of ${host}, because its ${cause}.`);
-    await this.server.grants.revoke(subject, id);
+    server.runtime.log.warn(`Revoked the grant ${id} of ${host}, because its ${cause}.`);
+    await grants.revoke(subject, id);
     throw invalidGrant('The code or token was already used, so its grant is revoked.');
   }
 
-  #withRefreshToken(grant: Grant, narrowed?: readonly string[]): JsonObject {
-    const { id, generation = 0, expiresAt, refreshedAt = Date.now() } = grant;
-    const lifeMs = Math.min(this.server.options.accessTokenMs, expiresAt - refreshedAt);
+  function withRefreshToken(grant: Grant, asked: readonly string[]): JsonObject {
+    const { id, scopes, generation = 0, expiresAt, refreshedAt = Date.now() } = grant;
+    const lifeMs = Math.min(options.accessTokenMs, expiresAt - refreshedAt);
+    // Hosts repeat the scopes that they first asked for, including those that were not granted.
+    const granted = scopes.filter((scope) => asked.includes(scope));
+    const narrowed = granted.length > 0 && granted.length < scopes.length ? granted : undefined;
     return {
-      ...this.#accessToken(id, lifeMs, narrowed),
-      refresh_token: this.server.tokens.issue('refresh', id, generation),
-      scope: (narrowed ?? grant.scopes).join(' '),
+      ...accessToken(id, lifeMs, narrowed),
+      refresh_token: tokens.issue('refresh', id, generation),
+      scope: (narrowed ?? scopes).join(' '),
     };
   }
 
-  #accessToken(grantId: string, lifeMs: number, scopes?: readonly string[]): JsonObject {
-    return {
-      access_token: this.server.tokens.issue('access', grantId, Date.now() + lifeMs, scopes),
-      token_type: 'Bearer',
-      expires_in: Math.ceil(lifeMs / 1000),
-    };
+  function accessToken(grantId: string, lifeMs: number, scopes?: readonly string[]): JsonObject {
+    const access_token = tokens.issue('access', grantId, Date.now() + lifeMs, scopes);
+    return { access_token, token_type: 'Bearer', expires_in: Math.ceil(lifeMs / 1000) };
   }
-}
 
-const grantEnded = (): OAuthError => invalidGrant('The grant has expired, or is revoked.');
-const notIssuedToClient = (): OAuthError => invalidGrant('It was issued to another client.');
-const noAccess = (): OAuthError => invalidGrant('The account has no access to this server.');
-
-/**
- * The grant with a new refresh token in place of the one that is `presented`, or `undefined` for a
- * reuse. Each use within `reuseMs` gets a token of its own, so copies of a host then go on apart.
- */
-function rotate(
-  grant: Grant,
-  presented: number | undefined,
-  { reuseMs, idleMs }: Settings,
-): Grant | undefined {
-  const { generation = 0 } = grant;
-  let used = grant.used?.filter(([, at]) => isWithin(at, reuseMs)) ?? [];
-  const unused = [...(grant.spare ?? []), generation].filter((each) => isWithin(each, idleMs));
-  if (presented !== undefined && !used.some(([each]) => each === presented)) {
-    // A token is ahead of its grant if the store was restored from a backup, or has failed over.
-    if (presented < generation && !unused.includes(presented)) return undefined;
-    used = [[presented, Date.now()], ...used.slice(0, MAX_REMEMBERED - 1)];
-  }
-  const spare = unused.filter((each) => each !== presented);
-  // Further copies share the latest token.
-  if (spare.length > MAX_REMEMBERED) return { ...grant, used };
-  const next = Math.max(Date.now(), generation + 1, (presented ?? 0) + 1);
-  return { ...grant, generation: next, spare, used };
+  return { token, revoke };
 }
 
 /** Checks that the request comes from whoever started the login (RFC 7636, 4.6; RFC 6749, 4.1.3). */
-function checkProof(code: Code, form: URLSearchParams, { redirectUris }: Client): void {
+function checkProof(code: Token, form: URLSearchParams, { redirectUris }: Client): void {
   const [verifier, redirectUri] = [single(form, 'code_verifier'), single(form, 'redirect_uri')];
   if (verifier !== undefined && !/^[\w.~-]{43,128}$/.test(verifier)) {
     throw invalidGrant('The code_verifier must be 43 to 128 letters, digits or signs of -._~.');
   }
   // A verifier for a code that has no challenge is refused too, or PKCE could be stripped off.
-  const challenge = verifier && createHash('sha256').update(verifier).digest('base64url');
+  const challenge = verifier && hash('sha256', verifier, 'base64url');
   if (challenge !== code.codeChallenge) {
     throw invalidGrant('The code_verifier does not match the code_challenge.');
   }
   const mayOmit = challenge !== undefined || redirectUris.length === 1;
-  if (redirectUri === undefined ? !mayOmit : !isSameRedirect(redirectUri, code.redirectUri)) {
+  if (redirectUri === undefined ? !mayOmit : !isSameRedirect(redirectUri, code.redirectUri ?? '')) {
     throw invalidGrant('The redirect_uri is not that of the authorization request.');
   }
+}
+
+const formDecoded = (text: string): string => unescape(text.replaceAll('+', ' '));
+
+/** RFC 6749, 2.3.1 has both parts of Basic escaped. Many hosts don't, so either spelling counts. */
+function readCredentials(
+  form: URLSearchParams,
+  authorization: string | undefined,
+  known: ReadonlyMap<string, Client>,
+): Credentials {
+  const [named, posted] = [single(form, 'client_id'), single(form, 'client_secret')];
+  const assertion = single(form, 'client_assertion');
+  const { user, password } = readBasic(authorization);
+  const spellings = password ? [password, formDecoded(password)] : [];
+  const secrets = posted === undefined ? spellings : [posted];
+  if ((assertion && secrets.length > 0) || (posted && password && !spellings.includes(posted))) {
+    throw invalidRequest('The client must authenticate in one way only.');
+  }
+  if (assertion && single(form, 'client_assertion_type') !== ASSERTION_TYPE) {
+    throw invalidRequest(`The client_assertion_type must be ${ASSERTION_TYPE}.`);
+  }
+  const basicId = user && (user === named || known.has(user) ? user : formDecoded(user));
+  // With an assertion, `client_id` is optional (RFC 7521, 4.2).
+  const clientId = basicId || named || (assertion && unverifiedClaims(assertion).sub);
+  if (!clientId || typeof clientId !== 'string') throw invalidClient('The client_id is missing.');
+  if (named && named !== clientId) throw invalidRequest('The request names two clients.');
+  return { clientId, secrets, assertion };
+}
+
+/** Digests are compared, so the time that it takes says nothing of the secret. */
+function checkSecret({ methods, secret }: Client, { secrets }: Credentials): void {
+  if (secrets.length === 0) {
+    if (methods.includes('none')) return;
+    throw invalidClient(`The client must authenticate by ${methods.join(' or ')}.`);
+  }
+  if (secret === undefined) throw invalidClient('The client has no secret, but one was sent.');
+  if (!secrets.map(digest).includes(digest(secret))) throw invalidClient('The secret is wrong.');
+}
+
+/** Other schemes are ignored, since some hosts send their expired bearer token with every request. */
+function readBasic(authorization = ''): { user?: string; password?: string } {
+  const [, encoded = ''] = /^basic +(\S+)$/i.exec(authorization) ?? [];
+  const text = Buffer.from(encoded, 'base64').toString();
+  // The URL of a metadata document has colons of its own, and such a client has no secret.
+  if (text.startsWith('https://') && text.endsWith(':')) return { user: text.slice(0, -1) };
+  const [user, ...password] = text.split(':');
+  return { user, password: password.join(':') };
 }

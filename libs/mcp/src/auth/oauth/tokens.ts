@@ -1,28 +1,35 @@
 import { randomBytes } from 'node:crypto';
 import type { Records } from '../../core/backplane/store.js';
+import { SingleFlight } from '../../core/call/single-flight.js';
+import { type CappedPrincipal, SCOPE_CAP } from '../../core/catalog/scope-policy.js';
+import { andThen, type MaybePromise } from '../../core/protocol/json.js';
+import type { McpPrincipal, McpRequest } from '../../core/protocol/principal.js';
 import type { Seal } from '../../core/protocol/seal.js';
+import { ExpiringCache } from '../jwt/expiring-cache.js';
 import { scopesIn } from '../jwt/provider.js';
-import { CODE_MS } from './grants.js';
-import { type Expiring, ignoreUnreadable, type Vault } from './vault.js';
+import { CODE_MS, type Grant, GRANT_CACHE_MS, isWithin } from './grants.js';
+import type { OAuthServer } from './oauth-server.js';
+import { type Expiring, ignoreUnreadable } from './vault.js';
+
+type Kind = 'code' | 'access' | 'refresh';
 
 /** What a token holds. An access token names its scopes only if they differ from its grant's. */
 type Sealed =
   | [kind: 'access', grantId: string, expiresAt: number, scopes?: readonly string[] | null]
   | [kind: 'refresh', grantId: string, generation: number];
 
-export interface AccessToken extends Expiring {
+/** A code or a token that has been read. Each kind has only some of these. */
+export interface Token extends Partial<Expiring> {
   readonly grantId: string;
-  readonly scopes?: readonly string[];
-}
-
-export interface Code {
-  readonly grantId: string;
-  readonly redirectUri: string;
+  readonly redirectUri?: string;
   readonly codeChallenge?: string;
+  readonly scopes?: readonly string[] | null;
+  /** A refresh token of version 1 has none. */
+  readonly generation?: number;
 }
 
-interface Stored<Payload> extends Expiring {
-  readonly payload: Payload;
+interface Stored extends Expiring {
+  readonly payload: Token & { scope?: string };
   readonly usedAt?: number;
 }
 
@@ -35,80 +42,151 @@ const STORED_VALUE = /^[\w-]{43}$/;
  * code still has, and those records are read until they expire.
  */
 export class Tokens {
-  readonly #codes: Records<Stored<Code>>;
-  readonly #v1: Record<'access' | 'refresh', Records<Stored<{ grantId: string; scope?: string }>>>;
+  readonly #seal: Seal;
+  readonly #stored: Record<Kind, Records<Stored>>;
 
-  constructor(
-    private readonly seal: Seal,
-    vault: Vault,
-  ) {
-    this.#codes = vault.records('code');
-    this.#v1 = { access: vault.records('access'), refresh: vault.records('refresh') };
+  constructor({ runtime, vault }: OAuthServer) {
+    this.#seal = runtime.sealFor('oauth token');
+    this.#stored = { code: vault('code'), access: vault('access'), refresh: vault('refresh') };
   }
 
-  async issueCode(payload: Code): Promise<string> {
+  async issueCode(payload: Token): Promise<string> {
     const code = randomBytes(32).toString('base64url');
-    await this.#codes.write(code, { payload, expiresAt: Date.now() + CODE_MS });
+    await this.#stored.code.write(code, { payload, expiresAt: Date.now() + CODE_MS });
     return code;
   }
 
   issue(...token: Sealed): string {
-    return this.seal.seal(JSON.stringify(token));
+    return this.#seal.seal(JSON.stringify(token));
   }
 
-  isSealed(token: string): boolean {
-    return this.#open(token) !== undefined;
+  isSealed(value: string): boolean {
+    return this.#seal.open(value) !== undefined;
   }
 
-  async readCode(code: string): Promise<Code | undefined> {
-    return (await find(this.#codes, code))?.payload;
-  }
-
-  async readAccess(token: string): Promise<AccessToken | undefined> {
-    const sealed = this.#open(token);
-    if (sealed?.[0] === 'access') {
-      const [, grantId, expiresAt, scopes] = sealed;
-      return expiresAt > Date.now()
-        ? { grantId, expiresAt, scopes: scopes ?? undefined }
-        : undefined;
+  async read(kind: Kind, value: string): Promise<Token | undefined> {
+    if (STORED_VALUE.test(value)) {
+      // A token whose record doesn't open is refused, so that its host signs in again.
+      const { payload, expiresAt } =
+        (await this.#stored[kind].read(value).catch(ignoreUnreadable)) ?? {};
+      return payload && { ...payload, expiresAt, scopes: scopesIn(payload.scope) };
     }
-    const { payload, expiresAt = 0 } = (await find(this.#v1.access, token)) ?? {};
-    return payload && { grantId: payload.grantId, expiresAt, scopes: scopesIn(payload.scope) };
+    const sealed: Sealed | null = JSON.parse(this.#seal.open(value) ?? 'null');
+    if (!sealed || sealed[0] !== kind) return undefined;
+    if (sealed[0] === 'refresh') return { grantId: sealed[1], generation: sealed[2] };
+    const [, grantId, expiresAt, scopes] = sealed;
+    return expiresAt > Date.now() ? { grantId, expiresAt, scopes } : undefined;
   }
 
-  /** A token of version 1 has no generation. */
-  async readRefresh(token: string): Promise<{ grantId: string; generation?: number } | undefined> {
-    const sealed = this.#open(token);
-    if (sealed?.[0] === 'refresh') return { grantId: sealed[1], generation: sealed[2] };
-    return (await find(this.#v1.refresh, token))?.payload;
-  }
-
-  /** Of several requests with one code, only one gets `true`. */
-  async useCode(code: string): Promise<boolean> {
-    return (await this.#codes.update(code, markUsed)) !== undefined;
-  }
-
-  async useV1Refresh(token: string, reuseMs: number): Promise<boolean> {
-    if (await this.#v1.refresh.update(token, markUsed)) return true;
-    return isWithin((await this.#v1.refresh.read(token))?.usedAt, reuseMs);
-  }
-
-  #open(token: string): Sealed | undefined {
-    const text = this.seal.open(token);
-    return text === undefined ? undefined : JSON.parse(text);
+  /** Marks a stored value as used. Only its first use gets `true`, and others within `reuseMs`. */
+  async use(kind: Kind, value: string, reuseMs = 0): Promise<boolean> {
+    const marked = await this.#stored[kind].update(value, (stored) => {
+      const isSpent = stored?.usedAt !== undefined && !isWithin(stored.usedAt, reuseMs);
+      return stored && !isSpent ? { usedAt: Date.now(), ...stored } : undefined;
+    });
+    return marked !== undefined;
   }
 }
 
-/** With 0 ms it is false even on a replica whose clock is behind. */
-export function isWithin(since: number | undefined, ms: number): boolean {
-  return since !== undefined && ms > 0 && Date.now() < since + ms;
+/** A cached token. The user and tenant are not cached: `findUser` gives them on each call. */
+interface Cached extends McpPrincipal {
+  /** It counts from the start of the grant's read. */
+  readonly until: number;
 }
 
-/** A token whose record doesn't open is refused, so that its host signs in again. */
-async function find<T extends object>(records: Records<T>, value: string): Promise<T | undefined> {
-  return STORED_VALUE.test(value) ? records.read(value).catch(ignoreUnreadable) : undefined;
-}
+const newCache = (): ExpiringCache<Cached> =>
+  new ExpiringCache({ size: 10_000, expiryOf: ({ until }) => until, shareMs: GRANT_CACHE_MS });
 
-function markUsed<T extends { usedAt?: number }>(record: T | undefined): T | undefined {
-  return record && record.usedAt === undefined ? { ...record, usedAt: Date.now() } : undefined;
+/** Turns a bearer token into its principal. */
+export class AccessTokens {
+  #cache = newCache();
+  /** The grants whose step-up is being stored. A flood of refused calls queues no writes. */
+  readonly #steppingUp = new SingleFlight<unknown>();
+
+  constructor(private readonly server: OAuthServer) {
+    const { bus, scopes } = server.runtime;
+    bus.on('caller-disconnected', () => void (this.#cache = newCache()));
+    scopes.onStepUp = (principal, asked) => this.#noteStepUp(principal, asked);
+  }
+
+  verify(token: string, request: McpRequest): MaybePromise<McpPrincipal | undefined> {
+    const found = this.#cache.get(token, () => this.#read(token));
+    return andThen(found, (cached) =>
+      cached ? this.#withUser(cached) : this.#askApp(token, request),
+    );
+  }
+
+  /** Whether a stored principal's grant lasts, and its user still has that tenant and those scopes. */
+  async stillHasAccess(principal: McpPrincipal): Promise<boolean> {
+    const { grants, accounts, options } = this.server;
+    const { subject, tenant, scopes } = principal;
+    const id = this.#grantIdOf(principal);
+    if (id === undefined) return options.verifier !== undefined;
+    const account = (await grants.read(id)) && (await accounts.find(subject));
+    if (!account || account.tenant !== tenant) return false;
+    const left = accounts.cap(scopes, account.scopes);
+    return scopes.every((scope) => left.includes(scope));
+  }
+
+  /** Tells the next refresh that the host has been asked to get these scopes. */
+  #noteStepUp(principal: McpPrincipal, asked: readonly string[]): void {
+    const id = this.#grantIdOf(principal);
+    if (id === undefined) return;
+    const noted = (grant: Grant): Grant | undefined =>
+      asked.every((scope) => grant.scopes.includes(scope))
+        ? undefined
+        : { ...grant, stepUpAt: Date.now() };
+    // The store logs its own failures.
+    this.#steppingUp.run(id, () => this.server.grants.update(id, noted)).catch(() => {});
+  }
+
+  #grantIdOf({ issuer, claims }: McpPrincipal): string | undefined {
+    const id = claims?.grant_id;
+    return issuer === this.server.site.issuer && typeof id === 'string' ? id : undefined;
+  }
+
+  async #read(token: string): Promise<Cached | undefined> {
+    const { tokens, grants } = this.server;
+    const until = Date.now() + GRANT_CACHE_MS;
+    const access = await tokens.read('access', token);
+    const grant = access && (await grants.read(access.grantId));
+    if (!access || !grant) return undefined;
+    return {
+      until,
+      subject: grant.subject,
+      scopes: Object.freeze(access.scopes ?? grant.scopes),
+      expiresAt: new Date(Math.min(access.expiresAt ?? 0, grant.expiresAt)),
+      clientId: grant.clientId,
+      claims: Object.freeze({ grant_id: grant.id }),
+    };
+  }
+
+  async #askApp(token: string, request: McpRequest): Promise<McpPrincipal | undefined> {
+    const { site, tokens, options } = this.server;
+    if (!options.verifier || tokens.isSealed(token)) return undefined;
+    const principal = await options.verifier(token, request);
+    // An API key names no audience. A JWT that lacks one has `audience: undefined`, and is refused.
+    return principal && { audience: site.resource, ...principal };
+  }
+
+  #withUser(cached: Cached): MaybePromise<CappedPrincipal | undefined> {
+    const { site, accounts } = this.server;
+    return andThen(accounts.find(cached.subject), (account) => {
+      if (!account) return undefined;
+      const principal: CappedPrincipal = {
+        issuer: site.issuer,
+        subject: cached.subject,
+        audience: site.resource,
+        expiresAt: cached.expiresAt,
+        clientId: cached.clientId,
+        claims: cached.claims,
+        scopes: accounts.cap(cached.scopes, account.scopes),
+        user: account.user,
+        [SCOPE_CAP]: account.scopes,
+      };
+      // Even an empty field shows `emit` that the app has tenants.
+      if ('tenant' in account) principal.tenant = account.tenant;
+      return principal;
+    });
+  }
 }

@@ -11,144 +11,102 @@ import {
 } from '../jwt/provider.js';
 import type { UpstreamTokens } from './grants.js';
 import { withQuery } from './http.js';
-import { type Upstream, UPSTREAM_TIMEOUT_MS, type UpstreamAttempt } from './upstream.js';
+import {
+  type Upstream,
+  UPSTREAM_TIMEOUT_MS,
+  type UpstreamAttempt,
+  type UpstreamOptions,
+} from './upstream.js';
 
 /** The errors by which providers say that only a new login will do. */
 const REFUSAL = /^(?:invalid_grant|bad_refresh_token|(?:interaction|consent|login|mfa)_required)$/;
 
-/** The provider no longer honours a code or a refresh token. */
-class Refused extends Error {}
+/** The app's OAuth client at the provider. */
+export type UpstreamClient = Awaited<ReturnType<typeof connect>>;
 
 /** Discovers the provider's endpoints, unless they are given. */
-export async function connect(upstream: Upstream): Promise<UpstreamClient> {
-  const { issuer = '', endpoints } = upstream.options;
-  if (endpoints) {
-    return new UpstreamClient(upstream, {
-      issuer: issuer || endpoints.authorization,
-      authorization_endpoint: endpoints.authorization,
-      token_endpoint: endpoints.token,
-      token_endpoint_auth_methods_supported: ['client_secret_post'],
-    });
-  }
-  const response = await oauth.discoveryRequest(metadataBase(issuer), requestOptions());
-  const server = await oauth.processDiscoveryResponse(new URL(issuer), response);
-  requireSecureUrl('its authorization_endpoint', server.authorization_endpoint);
-  requireSecureUrl('its token_endpoint', server.token_endpoint);
-  return new UpstreamClient(upstream, server);
-}
+export async function connect({ options, host, scopes }: Upstream) {
+  const { issuer, clientId, clientSecret, authMethod, endpoints } = options;
+  const server = await metadataOf(options);
+  const client: oauth.Client = { client_id: clientId };
+  // The body is preferred, because providers disagree on how a Basic header is encoded.
+  const methods = authMethod ? [authMethod] : server.token_endpoint_auth_methods_supported;
+  const takesPost = methods?.includes('client_secret_post');
+  const withSecret = takesPost ? oauth.ClientSecretPost : oauth.ClientSecretBasic;
+  const caller = [server, client, clientSecret ? withSecret(clientSecret) : oauth.None()] as const;
+  const isOpenId = issuer !== undefined && scopes.includes('openid');
 
-/** The app's OAuth client at the provider. */
-export class UpstreamClient {
-  readonly #client: oauth.Client;
-  readonly #authentication: oauth.ClientAuth;
-  readonly #isOpenId: boolean;
-
-  constructor(
-    private readonly upstream: Upstream,
-    private readonly server: oauth.AuthorizationServer,
-  ) {
-    const { issuer, clientId, clientSecret, authMethod } = upstream.options;
-    // The body is preferred, because providers disagree on how a Basic header is encoded.
-    const methods = authMethod ? [authMethod] : server.token_endpoint_auth_methods_supported;
-    const takesPost = methods?.includes('client_secret_post');
-    const withSecret = takesPost ? oauth.ClientSecretPost : oauth.ClientSecretBasic;
-    this.#client = { client_id: clientId };
-    this.#authentication = clientSecret ? withSecret(clientSecret) : oauth.None();
-    this.#isOpenId = issuer !== undefined && upstream.scopes.includes('openid');
-  }
-
-  async loginUrl({ state, verifier, nonce }: UpstreamAttempt, callback: string): Promise<string> {
-    return withQuery(this.server.authorization_endpoint ?? '', {
-      ...this.#params,
+  async function loginUrl(attempt: UpstreamAttempt, callback: string): Promise<string> {
+    return withQuery(server.authorization_endpoint ?? '', {
+      ...paramsFor(host, options),
       response_type: 'code',
-      client_id: this.#client.client_id,
+      client_id: clientId,
       redirect_uri: callback,
-      scope: this.upstream.scopes.join(' ') || undefined,
-      state,
-      nonce: this.#isOpenId ? nonce : undefined,
-      code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
+      scope: scopes.join(' ') || undefined,
+      state: attempt.state,
+      nonce: isOpenId ? attempt.nonce : undefined,
+      code_challenge: await oauth.calculatePKCECodeChallenge(attempt.verifier),
       code_challenge_method: 'S256',
     });
   }
 
   /** Redeems the code that the provider sent the browser back with. */
-  async redeem(
+  async function redeem(
     query: URLSearchParams,
     { state, verifier, nonce }: UpstreamAttempt,
     callback: string,
   ): Promise<{ claims: JsonObject; tokens: UpstreamTokens }> {
     const error = query.get('error');
     if (error) throw new Error(`it answered a login with ${error.slice(0, 60)}`);
-    const [server, client, sent] = [this.server, this.#client, new URLSearchParams(query)];
     // With no issuer's name, or one for many tenants, there is nothing to compare `iss` with.
-    const { issuer } = this.upstream.options;
-    if (!issuer || issuer.includes(ANY_TENANT)) sent.set('iss', server.issuer);
-    const params = oauth.validateAuthResponse(server, client, sent, state);
+    if (!issuer || issuer.includes(ANY_TENANT)) query.set('iss', server.issuer);
+    const params = oauth.validateAuthResponse(server, client, query, state);
+    const proof = [params, callback, verifier] as const;
     const response = await oauth.authorizationCodeGrantRequest(
-      ...([server, client, this.#authentication, params, callback, verifier] as const),
+      ...caller,
+      ...proof,
       requestOptions(),
     );
-    const result = await oauth.processAuthorizationCodeResponse(
-      ...(await this.#checked(response)),
-      this.#isOpenId ? { expectedNonce: nonce, requireIdToken: true } : {},
-    );
+    const expected = isOpenId ? { expectedNonce: nonce, requireIdToken: true } : {};
+    const answer = checked(await bodyOf(response), response);
+    const result = await oauth.processAuthorizationCodeResponse(...answer, expected);
     const identity = oauth.getValidatedIdTokenClaims(result);
-    const profile = await this.#profile(result.access_token, identity?.sub);
+    const profile = await profileOf(result.access_token, identity?.sub);
     return { claims: { ...profile, ...identity }, tokens: tokensOf(result) };
   }
 
   /** Gives nothing if only a new login will do. */
-  async refresh(token: string): Promise<UpstreamTokens | undefined> {
-    const caller = [this.server, this.#client, this.#authentication] as const;
+  async function refresh(token: string): Promise<UpstreamTokens | undefined> {
     const response = await oauth.refreshTokenGrantRequest(...caller, token, requestOptions());
-    try {
-      const result = await oauth.processRefreshTokenResponse(...(await this.#checked(response)));
-      return tokensOf({ refresh_token: token, ...result });
-    } catch (error) {
-      if (error instanceof Refused) return undefined;
-      throw error;
-    }
-  }
-
-  /** Google gives a refresh token only for `offline`, and a second one only with `prompt=consent`. */
-  get #params(): Readonly<Record<string, string>> {
-    const { keepTokens, params = {} } = this.upstream.options;
-    const { access_type = this.upstream.host === 'accounts.google.com' ? 'offline' : '' } = params;
-    if (!keepTokens || access_type !== 'offline') return params;
-    const prompts = new Set([...scopesIn(params.prompt), 'consent']);
-    return { ...params, access_type, prompt: [...prompts].join(' ') };
+    const body = await bodyOf(response);
+    if (REFUSAL.test(String(body.error))) return undefined;
+    const result = await oauth.processRefreshTokenResponse(...checked(body, response));
+    return tokensOf({ refresh_token: token, ...result });
   }
 
   /**
    * Gives the arguments with which the library reads a token response. A refusal is found by its
    * body, since GitHub sends one with status 200 and a code of its own.
    */
-  async #checked(response: Response): Promise<[oauth.AuthorizationServer, oauth.Client, Response]> {
-    const [{ server }, { status }] = [this, response];
-    const body: unknown = await response.json().catch(() => undefined);
-    if (!isObject(body)) throw new Error(`it answered with status ${status}, and no JSON`);
-    const { error, id_token, ...rest } = body;
-    if (typeof error === 'string') {
-      const message = `it answered ${error.slice(0, 60)}`;
-      throw REFUSAL.test(error) ? new Refused(message) : new Error(message);
-    }
+  function checked(
+    { error, id_token, ...rest }: JsonObject,
+    { status }: Response,
+  ): [oauth.AuthorizationServer, oauth.Client, Response] {
+    if (typeof error === 'string') throw new Error(`it answered ${error.slice(0, 60)}`);
     // An ID token can't be checked without its issuer's name, so it is not read.
-    const read = Response.json(this.#isOpenId ? { ...rest, id_token } : rest, { status });
-    if (!server.issuer.includes(ANY_TENANT) || typeof id_token !== 'string') {
-      return [server, this.#client, read];
-    }
+    const read = Response.json(isOpenId ? { ...rest, id_token } : rest, { status });
+    if (!issuer?.includes(ANY_TENANT) || typeof id_token !== 'string')
+      return [server, client, read];
     const claims = unverifiedClaims(id_token);
     if (!tenantUnder(server.issuer, claims)) throw new Error("its ID token's iss and tid differ");
-    return [{ ...server, issuer: String(claims.iss) }, this.#client, read];
+    return [{ ...server, issuer: String(claims.iss) }, client, read];
   }
 
   /** Some providers, such as Okta, put little into an ID token. */
-  async #profile(token: string, sub?: string): Promise<object> {
-    const [server, client] = [this.server, this.#client];
-    const url = this.upstream.options.endpoints?.userinfo;
-    if (url) {
+  async function profileOf(token: string, sub?: string): Promise<object> {
+    if (endpoints?.userinfo) {
       const headers = { authorization: `Bearer ${token}`, accept: 'application/json' };
-      return fetchJson(new URL(url), { headers, signal: requestOptions().signal });
+      return fetchJson(new URL(endpoints.userinfo), { headers, signal: requestOptions().signal });
     }
     if (!server.userinfo_endpoint || sub === undefined) return {};
     requireSecureUrl('its userinfo_endpoint', server.userinfo_endpoint);
@@ -160,6 +118,41 @@ export class UpstreamClient {
     await response.body?.cancel();
     return {};
   }
+
+  return { loginUrl, redeem, refresh };
+}
+
+async function metadataOf({
+  issuer = '',
+  endpoints,
+}: UpstreamOptions): Promise<oauth.AuthorizationServer> {
+  if (endpoints) {
+    return {
+      issuer: issuer || endpoints.authorization,
+      authorization_endpoint: endpoints.authorization,
+      token_endpoint: endpoints.token,
+      token_endpoint_auth_methods_supported: ['client_secret_post'],
+    };
+  }
+  const response = await oauth.discoveryRequest(metadataBase(issuer), requestOptions());
+  const server = await oauth.processDiscoveryResponse(new URL(issuer), response);
+  requireSecureUrl('its authorization_endpoint', server.authorization_endpoint);
+  requireSecureUrl('its token_endpoint', server.token_endpoint);
+  return server;
+}
+
+/** Google gives a refresh token only for `offline`, and a second one only with `prompt=consent`. */
+function paramsFor(host: string, { keepTokens, params = {} }: UpstreamOptions): typeof params {
+  const { access_type = host === 'accounts.google.com' ? 'offline' : '' } = params;
+  if (!keepTokens || access_type !== 'offline') return params;
+  const prompts = new Set([...scopesIn(params.prompt), 'consent']);
+  return { ...params, access_type, prompt: [...prompts].join(' ') };
+}
+
+async function bodyOf(response: Response): Promise<JsonObject> {
+  const body: unknown = await response.json().catch(() => undefined);
+  if (isObject(body)) return body;
+  throw new Error(`it answered with status ${response.status}, and no JSON`);
 }
 
 /** Every URL has been checked to be HTTPS or on loopback, and the library would refuse the latter. */

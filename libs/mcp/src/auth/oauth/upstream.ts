@@ -1,8 +1,14 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { SingleFlight } from '../../core/call/single-flight.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
+import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
 import { reasonOf, requiredText, requireSecureUrl } from '../jwt/provider.js';
-import type { UpstreamTokens } from './grants.js';
+import type { Grant, UpstreamTokens } from './grants.js';
+import { OAuthError, unavailable } from './http.js';
+import type { OAuthServer } from './oauth-server.js';
 import type { UpstreamClient } from './upstream-client.js';
+import type { Expiring } from './vault.js';
 
 /** Options of `upstream`. */
 export interface UpstreamOptions {
@@ -53,6 +59,11 @@ const RULES: is.OptionRules<UpstreamOptions> = {
 export type UpstreamAttempt = Readonly<Record<'state' | 'verifier' | 'nonce', string>>;
 
 export const UPSTREAM_TIMEOUT_MS = 10_000;
+/** A token with less time left could expire during the call that it is fetched for. */
+const MARGIN_MS = 30_000;
+/** Discovery and the refresh may each take their whole time. */
+const LOCK_MS = 2 * UPSTREAM_TIMEOUT_MS + 5000;
+const POLL_MS = 50;
 
 /** A provider whose accounts sign in, as `upstream` gives it. */
 export class Upstream {
@@ -105,4 +116,56 @@ export function upstream(options: UpstreamOptions): Upstream {
     }
   });
   return new Upstream(options);
+}
+
+const signInAgain = (): OAuthError =>
+  new OAuthError('invalid_token', 'The connection to your account has ended. Sign in again.', 401);
+
+/** @internal Gives the function by which tools get the provider's access token of a grant. */
+export function keptTokens(server: OAuthServer): (principal?: McpPrincipal) => Promise<string> {
+  const { options, grants, vault } = server;
+  const locks = vault('lock');
+  const refreshing = new SingleFlight<string>();
+
+  async function refresh(provider: Upstream, { id, subject, upstream }: Grant): Promise<string> {
+    const kept = (await grants.read(id))?.upstream;
+    if (kept && kept.expiresAt !== upstream?.expiresAt) return kept.accessToken;
+    const { refreshToken } = kept ?? {};
+    const tokens = refreshToken && (await provider.use((client) => client.refresh(refreshToken)));
+    if (!tokens) {
+      // A grant that can give no more tokens is revoked, which makes its host log in again.
+      await grants.revoke(subject, id);
+      throw signInAgain();
+    }
+    await grants.update(id, (grant) => ({ ...grant, upstream: tokens }));
+    return tokens.accessToken;
+  }
+
+  /** Only one replica refreshes, since a provider may revoke a refresh token that is used twice. */
+  async function withLock(id: string, work: () => Promise<string>): Promise<string> {
+    const newLock = (): Expiring => ({ expiresAt: Date.now() + LOCK_MS });
+    const deadline = Date.now() + LOCK_MS;
+    while (!(await locks.update(id, (held) => (held ? undefined : newLock())))) {
+      if (Date.now() > deadline) throw unavailable("The provider's token is being refreshed.");
+      await sleep(POLL_MS);
+    }
+    // A lock that can't be deleted expires.
+    return work().finally(() => locks.delete(id).catch(() => {}));
+  }
+
+  return async (principal) => {
+    const { login } = options;
+    if (typeof login === 'string' || !login.options.keepTokens) {
+      throw new Error('upstreamToken() needs "login: upstream({ keepTokens: true, ... })".');
+    }
+    const id = principal?.claims?.grant_id;
+    const grant = typeof id === 'string' ? await grants.read(id) : undefined;
+    if (!grant || grant.subject !== principal?.subject) throw signInAgain();
+    if (grant.upstream && isUsable(grant.upstream)) return grant.upstream.accessToken;
+    return refreshing.run(grant.id, () => withLock(grant.id, () => refresh(login, grant)));
+  };
+}
+
+function isUsable({ expiresAt = Infinity, refreshToken }: UpstreamTokens): boolean {
+  return expiresAt - Date.now() > (refreshToken ? MARGIN_MS : 0);
 }

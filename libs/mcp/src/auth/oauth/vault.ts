@@ -1,10 +1,9 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { resolve } from 'node:path';
 import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { Records, type RecordSpace } from '../../core/backplane/store.js';
-import type { Log } from '../../core/call/log.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
-import type { Seal } from '../../core/protocol/seal.js';
+import type { Runtime } from '../../core/methods/runtime.js';
 import { OAuthError, unavailable } from './http.js';
 import { FolderStore } from './folder-store.js';
 
@@ -28,61 +27,50 @@ export function ignoreUnreadable(error: unknown): undefined {
   if (!(error instanceof UnreadableRecord)) throw error;
 }
 
-/** One server's part of a store. It shows the store no id and no value, and turns failures into 503. */
-export class Vault implements RecordSpace {
-  readonly #reportFailure: (error: unknown) => void;
-  readonly #reportUnreadable: (error: unknown) => void;
+/** Gives a server's records of one kind. */
+export type Vault = <T extends Expiring>(kind: string) => Records<T>;
 
-  constructor(
-    readonly store: McpOAuthStore,
-    private readonly seal: Seal,
-    private readonly keyFor: (kind: string, id: string) => string,
-    log: Log,
-  ) {
-    this.#reportFailure = throttledLog(log, 'The OAuth store failed, and requests get 503');
-    this.#reportUnreadable = throttledLog(log, 'An OAuth record does not open');
-  }
+/** @internal Shows the store no id and no value, and turns its failures into 503. */
+export function vaultIn(store: McpOAuthStore, runtime: Runtime): Vault {
+  const seal = runtime.sealFor('oauth record');
+  const reportFailure = throttledLog(runtime.log, 'The OAuth store failed, and requests get 503');
+  const reportUnreadable = throttledLog(runtime.log, 'An OAuth record does not open');
 
-  records<T extends Expiring>(kind: string): Records<T> {
-    return new Records<T>(this, kind, ({ expiresAt }) => expiresAt - Date.now(), VERSION);
-  }
-
-  /** The hash takes no secret, so that records are still found after a rotation. */
-  key(kind: string, id: string): string {
-    return this.keyFor(`oauth-${kind}`, createHash('sha256').update(id).digest('base64url'));
-  }
-
-  /** A value is bound to its key, so that whoever can write to the store can't move it. */
-  readonly format: RecordSpace['format'] = {
-    stringify: (record, key) => this.seal.seal(JSON.stringify(record), key),
-    parse: (text, key) => {
-      const stored = JSON.parse(this.seal.open(text, key) ?? this.#throwUnreadable(key));
-      const record = stored.v === 1 ? { ...stored.record, v: 1 } : stored;
-      return record.expiresAt <= Date.now() ? undefined : record;
-    },
-  };
-
-  async attempt<T>(operation: (store: McpOAuthStore) => Promise<T>): Promise<T> {
-    try {
-      return await operation(this.store);
-    } catch (error) {
-      this.#reportFailure(error);
-      throw unavailable('The store is unavailable.');
-    }
-  }
-
-  #throwUnreadable(key: string): never {
-    this.#reportUnreadable(new Error(`${key} is damaged, or was sealed under another "secret".`));
+  function unreadable(key: string): never {
+    reportUnreadable(new Error(`${key} is damaged, or was sealed under another "secret".`));
     throw new UnreadableRecord('temporarily_unavailable', 'A stored record does not open.', 503);
   }
+
+  const space: RecordSpace = {
+    // The hash takes no secret, so that records are still found after a rotation.
+    key: (kind, id) => runtime.store.key(`oauth-${kind}`, hash('sha256', id, 'base64url')),
+    // A value is bound to its key, so that whoever can write to the store can't move it.
+    format: {
+      stringify: (record, key) => seal.seal(JSON.stringify(record), key),
+      parse(text, key) {
+        const stored = JSON.parse(seal.open(text, key) ?? unreadable(key));
+        const record = stored.v === 1 ? { ...stored.record, v: 1 } : stored;
+        return record.expiresAt <= Date.now() ? undefined : record;
+      },
+    },
+    async attempt(operation) {
+      try {
+        return await operation(store);
+      } catch (error) {
+        reportFailure(error);
+        throw unavailable('The store is unavailable.');
+      }
+    },
+  };
+  return (kind) => new Records(space, kind, ({ expiresAt }) => expiresAt - Date.now(), VERSION);
 }
 
-/** Gives the store that the option `store` names, or the default. */
+/** @internal Gives the store that the option `store` names, or the default. */
 export async function openStore(
   given: McpOAuthStore | string | undefined,
-  backplane: McpBackplane,
-  log: Log,
+  runtime: Runtime,
 ): Promise<McpOAuthStore> {
+  const { backplane } = runtime.store;
   if (typeof given === 'object') return given;
   if (backplane.shared && given === undefined) return backplane;
   if (backplane.shared) {
@@ -92,7 +80,7 @@ export async function openStore(
     );
   }
   const folder = resolve(given ?? DEFAULT_FOLDER);
-  return FolderStore.open(folder, log).catch((cause: unknown) => {
+  return FolderStore.open(folder, runtime.log).catch((cause: unknown) => {
     const remedy = 'Give "store" another folder or your own store, or McpModule a Redis backplane.';
     throw new Error(`oauthServer: ${folder} can't be written. ${remedy}`, { cause });
   });
