@@ -8,7 +8,7 @@ import {
   wellFormed,
 } from '../protocol/json.js';
 import { compileInput } from '../schema/compile/compile.js';
-import { parseLossless } from '../schema/json-schema/lossless.js';
+import { parseLossless } from '../schema/json-schema/convert.js';
 import {
   admittingSelections,
   fieldPathsOf,

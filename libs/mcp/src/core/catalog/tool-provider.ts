@@ -7,7 +7,7 @@ import { warnOnce } from '../call/log.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import type { McpContext } from '../call/context.js';
 import type { SchemaOptions } from '../schema/schema.js';
-import { isStandardSchema } from '../schema/standard-schema.js';
+import { isStandardSchema } from '../schema/dto-class.js';
 import type { Catalog } from './catalog.js';
 import type { EntryList } from './entry-list.js';
 import type { ToolEntry } from './tool-entry.js';

@@ -1,8 +1,13 @@
-import type { DtoClass } from './schema.js';
-import { isStandardSchema } from './standard-schema.js';
+import { isObject } from '../protocol/json.js';
+import type { DtoClass, StandardSchema } from './schema.js';
 
 /** Which way a value travels: from the client, or to it. */
 export type Direction = 'input' | 'output';
+
+export function isStandardSchema(value: unknown): value is StandardSchema {
+  // An ArkType schema is a function.
+  return (isObject(value) || typeof value === 'function') && '~standard' in value;
+}
 
 /** Whether `value` is a class of the app, and not one of the language such as `Object`. */
 export function isDtoClass(value: unknown): value is DtoClass {

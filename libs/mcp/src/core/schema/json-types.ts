@@ -1,16 +1,24 @@
 import type { JsonObject } from '../protocol/json.js';
 
-export const JSON_TYPES = [
-  'string',
-  'number',
-  'integer',
-  'boolean',
-  'array',
-  'object',
-  'null',
-] as const;
+export const SCALAR_TYPES = ['string', 'number', 'integer', 'boolean'] as const;
+export const JSON_TYPES = [...SCALAR_TYPES, 'array', 'object', 'null'] as const;
 
 export type JsonType = (typeof JSON_TYPES)[number];
+
+/** The keywords that combine several schemas of one value. */
+export const UNIONS = ['anyOf', 'oneOf', 'allOf'];
+
+/** The keywords that describe a value, and demand nothing of it. */
+const ANNOTATION =
+  /^(title|description|examples|default|deprecated|(read|write)Only|\$comment|id|content\w+|x-.*)$/;
+
+export function isAnnotation(keyword: string): boolean {
+  return ANNOTATION.test(keyword);
+}
+
+export function isUnion(schema: JsonObject): boolean {
+  return UNIONS.some((keyword) => keyword in schema);
+}
 
 /** `value` if it is an array, and otherwise an empty one. */
 export function arrayOrEmpty(value: unknown): readonly unknown[] {

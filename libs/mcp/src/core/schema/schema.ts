@@ -1,5 +1,5 @@
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
-import type { InferJson } from './infer-json.js';
+import type { JsonType } from './json-types.js';
 
 /** A plain JSON Schema, in the 2020-12 or draft-07 dialect. */
 export interface JsonSchema {
@@ -36,6 +36,59 @@ export type McpInfer<Schema> =
         : Schema extends readonly [DtoClass<infer T>]
           ? T[]
           : InferJson<Schema, JsonObject>;
+
+/** The type that a JSON Schema literal describes, or `Fallback` where it can't be inferred. */
+type InferJson<Schema, Fallback = unknown> = Schema extends { const: infer Value }
+  ? Value
+  : Schema extends { enum: readonly (infer Value)[] }
+    ? Value
+    : Schema extends { type: infer Name | readonly (infer Name)[] }
+      ? Named<Name, Schema, Fallback>
+      : Schema extends { anyOf: readonly (infer Option)[] } | { oneOf: readonly (infer Option)[] }
+        ? InferJson<Option, Fallback>
+        : Fallback;
+
+interface Primitives {
+  string: string;
+  number: number;
+  integer: number;
+  boolean: boolean;
+  null: null;
+}
+
+type Named<Name, Schema, Fallback> = Name extends keyof Primitives
+  ? Primitives[Name]
+  : Name extends 'array'
+    ? ArrayOf<Schema>
+    : Name extends 'object'
+      ? ObjectOf<Schema>
+      : Name extends string
+        ? Fallback
+        : never;
+
+type ArrayOf<Schema> = Schema extends { items: infer Item; prefixItems?: never }
+  ? InferJson<Item>[]
+  : unknown[];
+
+type ObjectOf<Schema> = Schema extends { properties: infer Properties }
+  ? Members<Properties, RequiredKeys<Schema>>
+  : JsonObject;
+
+// A list that has widened to string[] does not say which keys it holds.
+type RequiredKeys<Schema> = Schema extends { required: readonly (infer Key)[] }
+  ? string extends Key
+    ? never
+    : Key
+  : never;
+
+type Members<Properties, Required> = Flat<
+  { [Key in keyof Properties & Required]: InferJson<Properties[Key]> } & {
+    [Key in Exclude<keyof Properties, Required>]?: InferJson<Properties[Key]>;
+  }
+>;
+
+// Makes an editor show one object, not the types that it was made from.
+type Flat<T> = { [Key in keyof T]: T[Key] } & {};
 
 /** One thing that is wrong with a value. `path` reads like `lines[0].sku`; the root is `''`. */
 export interface Problem {
@@ -112,4 +165,26 @@ export interface OutputSchema {
 export interface SchemaOptions {
   /** Finds the app's own instance of a validator class, so that it has its dependencies. */
   readonly resolveValidator?: (type: DtoClass) => object | undefined;
+}
+
+/** The type of class-validator metadata under which `@McpField()` keeps its options. */
+export const MCP_FIELD = 'nest-mcp-server:field';
+
+/** JSON Schema for one property of a DTO. Every keyword is published, and enforced. */
+export interface McpFieldOptions {
+  /** Tells the model what to put here. */
+  readonly description?: string;
+  /** The label of the field in a form. */
+  readonly title?: string;
+  readonly examples?: readonly unknown[];
+  /** Has clients mirror this argument into the HTTP header `Mcp-Param-{header}`. */
+  readonly header?: string;
+  /** Accepts `null` as a value. By default, `null` for an optional property counts as omitted. */
+  readonly nullable?: boolean;
+  /** The type in JSON, where no validator shows it or a `@Transform()` changes it. */
+  readonly type?: JsonType | readonly JsonType[];
+  /** The items of an array. */
+  readonly items?: JsonSchema;
+  /** Any other keyword of JSON Schema 2020-12. */
+  readonly [keyword: string]: unknown;
 }

@@ -1,5 +1,5 @@
 import { getMetadataStorage } from 'class-validator';
-import { MCP_FIELD, type McpFieldOptions } from '../../core/schema/dto/field-options.js';
+import { MCP_FIELD, type McpFieldOptions } from '../../core/schema/schema.js';
 
 export type { McpFieldOptions };
 

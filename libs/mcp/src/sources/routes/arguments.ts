@@ -1,11 +1,10 @@
 import { isHidden } from '../../core/catalog/argument-options.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { compileInput, customInput } from '../../core/schema/compile/compile.js';
-import { isAnnotation } from '../../core/schema/dto/keywords.js';
 import type { Gaps } from '../../core/schema/dto/lenient.js';
 import { converterOf } from '../../core/schema/json-schema/convert.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
-import { statedTypes } from '../../core/schema/json-types.js';
+import { isAnnotation, statedTypes } from '../../core/schema/json-types.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';

@@ -2,8 +2,7 @@
 // validation, so the arguments may be anything. What can't be sent throws `Unsendable`.
 import { unescape } from 'node:querystring';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { parseLossless } from '../../core/schema/json-schema/lossless.js';
-import { flagFor, unreadableFlag } from '../../core/schema/json-schema/rewrites.js';
+import { flagFor, parseLossless, unreadableFlag } from '../../core/schema/json-schema/convert.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { Argument, ArgumentLocation } from './argument-collector.js';
 import type { Arguments } from './arguments.js';

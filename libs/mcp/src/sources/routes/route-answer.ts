@@ -6,7 +6,7 @@ import { decodeText } from '../../core/protocol/bytes.js';
 import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { wellFormed } from '../../core/protocol/json.js';
-import { parseLossless } from '../../core/schema/json-schema/lossless.js';
+import { parseLossless } from '../../core/schema/json-schema/convert.js';
 import { traceCopy } from '../../core/schema/output/trace.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import type { Outcome } from '../app-request/request-invocation.js';

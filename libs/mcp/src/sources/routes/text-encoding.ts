@@ -3,18 +3,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import { plainToInstance } from 'class-transformer';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { isDtoClass } from '../../core/schema/dto-class.js';
+import { isDtoClass, isStandardSchema } from '../../core/schema/dto-class.js';
 import { carriedSchema } from '../../core/schema/dto/property-validators.js';
 import { propertiesOf } from '../../core/schema/dto/properties.js';
 import { transformerMetadataOf } from '../../core/schema/transformer-metadata.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import { pathTo } from '../../core/schema/problems.js';
 import type { DtoClass, StandardSchema } from '../../core/schema/schema.js';
-import {
-  isStandardSchema,
-  standardReader,
-  standardValidator,
-} from '../../core/schema/standard-schema.js';
+import { standardReader, verdictBy } from '../../core/schema/compile/standard-schema.js';
 import type { Reader } from './value-schema.js';
 
 /** How a value is sent to a route that expects it as text. */
@@ -101,7 +97,7 @@ function structureEncoding(schema: JsonObject, takes: Takes, isInUrl: boolean): 
 function takenBySchema(owner: StandardSchema, name: string): Takes {
   const path = pathTo('', name);
   return (value, sample) => {
-    const verdict = attempt(() => standardValidator(owner)({ [name]: value }));
+    const verdict = attempt(() => verdictBy(owner, { [name]: value }));
     // Zod turns what a `preprocess` throws into a rejected promise.
     if (verdict instanceof Promise) void verdict.catch(() => {});
     if (!verdict || verdict instanceof Promise) return false;

@@ -1,6 +1,6 @@
 // Writes values as the texts of a URL or a form, and refuses one that the route would read as another.
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { SPELLINGS } from '../../core/schema/json-schema/rewrites.js';
+import { SPELLINGS } from '../../core/schema/json-schema/convert.js';
 import { statedTypes } from '../../core/schema/json-types.js';
 import type { Argument } from './argument-collector.js';
 

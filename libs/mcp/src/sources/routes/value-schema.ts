@@ -10,14 +10,14 @@ import {
   ValidationPipe,
 } from '@nestjs/common';
 import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
-import { isDtoClass } from '../../core/schema/dto-class.js';
+import { isDtoClass, isStandardSchema } from '../../core/schema/dto-class.js';
 import { enumValues } from '../../core/schema/dto/built-ins.js';
 import { carriedSchema } from '../../core/schema/dto/property-validators.js';
 import { describeDto, type Gaps, type PipeOptions } from '../../core/schema/dto/lenient.js';
 import { enforce } from '../../core/schema/json-schema/enforced.js';
 import type { StandardSchema } from '../../core/schema/schema.js';
-import { makePortable } from '../../core/schema/json-schema/portable.js';
-import { isStandardSchema, standardJson } from '../../core/schema/standard-schema.js';
+import { makePortable } from '../../core/schema/hosts/fit-for-hosts.js';
+import { standardJson } from '../../core/schema/compile/standard-schema.js';
 import { toJson } from '../../core/schema/output/to-json.js';
 import { pipeField } from '../../nest/internals/changed-internal.js';
 import type { Handler } from '../providers/nest-binding.js';

@@ -1,6 +1,6 @@
 import { andThen, isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
-import { isDtoClass, isLiteral } from '../dto-class.js';
+import { isDtoClass, isLiteral, isStandardSchema } from '../dto-class.js';
 import { carriedSchema } from '../dto/property-validators.js';
 import { declaredDto } from '../dto/declared.js';
 import { publishDto } from '../dto/publish.js';
@@ -8,14 +8,13 @@ import { dtoValidator } from '../dto/validate.js';
 import { checkerOf } from '../json-schema/checker.js';
 import { converterOf, findOversized } from '../json-schema/convert.js';
 import { headersOf } from '../json-schema/headers.js';
-import { makePortable } from '../json-schema/portable.js';
+import { makePortable } from '../hosts/fit-for-hosts.js';
 import { SchemaShape } from '../json-schema/schema-shape.js';
 import { memoize, memoizeByText } from '../memoize.js';
 import { hasTransforms, OutputShape, type Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import { isLarge, verdictOf } from '../problems.js';
 import {
-  WrittenJson,
   type DtoClass,
   type InputSchema,
   type McpSchema,
@@ -23,9 +22,9 @@ import {
   type SchemaOptions,
   type StandardSchema,
   type Verdict,
+  WrittenJson,
 } from '../schema.js';
-import { isStandardSchema, standardJson, standardValidator } from '../standard-schema.js';
-import { withZodRewrites } from './zod-rewrites.js';
+import { standardJson, verdictBy, withZodRewrites } from './standard-schema.js';
 
 const customInputs = new WeakMap<object, (options: SchemaOptions) => InputSchema>();
 
@@ -61,7 +60,7 @@ export function compileOutput(given: McpSchema): OutputSchema {
   if (isDtoClass(source)) return dtoOutput(source);
   const item: unknown = Array.isArray(source) && source.length === 1 && source[0];
   if (!isDtoClass(item)) throw notASchema(source, 'output');
-  if (carriedSchema(item) === item) return dtoListOutput(item);
+  if (carriedSchema(item) === item) return listOutput(item);
   throw new Error(`[${item.name}] needs a class-validator DTO. Use z.array(${item.name}.schema).`);
 }
 
@@ -70,7 +69,7 @@ const dtoJson = memoize((type: DtoClass) => publishDto(type, 'input'));
 const standardInput = memoize((schema: StandardSchema): InputSchema => {
   const json = standardJson(schema, 'input');
   const readAs = (): JsonObject => withZodRewrites(schema, json);
-  return inputOf(makePortable(json), standardValidator(schema), { readAs });
+  return inputOf(makePortable(json), (args) => verdictBy(schema, args), { readAs });
 });
 
 const plainInput = memoizeByText((json): InputSchema => {
@@ -105,13 +104,10 @@ function inputOf(
   };
 }
 
-const dtoOutput = memoize((type: DtoClass) => presentedOutput(type, publishDto(type, 'output')));
+const dtoOutput = memoize((type: DtoClass) => declaredOutput(type, publishDto(type, 'output')));
+const listOutput = memoize((type: DtoClass) => declaredOutput(type, publishDto([type], 'output')));
 
-const dtoListOutput = memoize((type: DtoClass) =>
-  presentedOutput(type, publishDto([type], 'output')),
-);
-
-function presentedOutput(type: DtoClass, json: JsonObject): OutputSchema {
+function declaredOutput(type: DtoClass, json: JsonObject): OutputSchema {
   return withErrorPrefix(type.name, () => checkedOutput(json, declaredDto(type)));
 }
 
@@ -140,26 +136,20 @@ function checkedOutput(json: JsonObject, declared?: Declared): OutputSchema {
 
 const standardOutput = memoize((schema: StandardSchema): OutputSchema => {
   const json = standardJson(schema, 'output');
-  const validate = standardValidator(schema);
   const present = presenter(json);
   const finish = (verdict: Verdict<unknown>): Verdict<unknown> =>
     verdict.ok ? { ok: true, value: present(verdict.value) } : verdict;
   return {
     json: makePortable(json),
-    shape: (result) => andThen(validate(present(result)), finish),
+    shape: (result) => andThen(verdictBy(schema, present(result)), finish),
   };
 });
 
 function notASchema(source: unknown, role: 'input' | 'output'): Error {
-  const given =
-    typeof source === 'function'
-      ? source.name
-      : Array.isArray(source)
-        ? 'An array'
-        : String(source);
+  const name = typeof source === 'function' ? source.name : String(source);
   const list = role === 'output' ? ', [Dto]' : '';
   return new Error(
-    `${given} cannot be an ${role}. Use a DTO class${list}, a Standard Schema or a JSON Schema.`,
+    `${Array.isArray(source) ? 'An array' : name} cannot be an ${role}. Use a DTO class${list}, a Standard Schema or a JSON Schema.`,
   );
 }
 

@@ -1,7 +1,7 @@
 import { isObject, isStringArray, type JsonObject, pick } from '../../protocol/json.js';
 import { compileInput } from './compile.js';
 import { withInclusiveBounds } from '../hosts/fit-for-hosts.js';
-import { choicesOf, arrayOrEmpty, statedTypes } from '../json-types.js';
+import { choicesOf, arrayOrEmpty, isUnion, statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../schema.js';
 
@@ -17,8 +17,8 @@ export function compileForm(source: McpSchema, options?: SchemaOptions): InputSc
 }
 
 const requestedSchema = memoize((json: JsonObject): JsonObject => {
-  const fields = Object.entries(isObject(json.properties) ? json.properties : {});
-  if (fields.length === 0 && (json.anyOf ?? json.oneOf ?? json.allOf ?? json.$ref)) {
+  const fields = Object.entries(json.properties ?? {});
+  if (fields.length === 0 && (isUnion(json) || json.$ref)) {
     throw new Error('A form must list its fields under "properties": it cannot be a union.');
   }
   const properties = fields.map(([name, schema]): [string, JsonObject] => {

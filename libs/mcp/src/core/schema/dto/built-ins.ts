@@ -1,6 +1,6 @@
 // What each of class-validator's own validators means in JSON Schema.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { isPortablePattern } from '../json-schema/formats.js';
+import { isPortablePattern } from '../json-schema/checker.js';
 import { arrayOrEmpty, type JsonType } from '../json-types.js';
 
 /** Gives keywords for a validator's arguments; `type` is that of the value, if it has just one. */

@@ -3,11 +3,10 @@ import { isDeepStrictEqual } from 'node:util';
 import type { JsonObject } from '../../protocol/json.js';
 import type { Direction } from '../dto-class.js';
 import { HEADER_KEYWORD } from '../json-schema/headers.js';
-import { arrayOrEmpty } from '../json-types.js';
+import { arrayOrEmpty, isAnnotation } from '../json-types.js';
 import { toJson } from '../output/to-json.js';
 import type { ValueType } from './value-type.js';
 
-const ANNOTATION = /^(title|description|examples|default|deprecated|\$comment|content\w+|x-.*)$/;
 const LOWER_BOUND = /^(min[A-Z]\w+|minimum|exclusiveMinimum)$/;
 const UPPER_BOUND = /^(max[A-Z]\w+|maximum|exclusiveMaximum)$/;
 
@@ -88,10 +87,6 @@ function isPrimitive({ kind, types }: ValueType): boolean {
   return (
     kind === 'json' && types.length > 0 && !types.includes('object') && !types.includes('array')
   );
-}
-
-export function isAnnotation(keyword: string): boolean {
-  return ANNOTATION.test(keyword);
 }
 
 /** Merges `schemas` into one that demands all that they do. Of two annotations, the later wins. */

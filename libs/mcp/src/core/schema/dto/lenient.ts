@@ -4,12 +4,13 @@ import type { ClassTransformOptions } from 'class-transformer';
 import type { ValidatorOptions } from 'class-validator';
 import type { JsonObject } from '../../protocol/json.js';
 import { messageOf } from '../../protocol/rules.js';
+import { isAnnotation } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { type Field, inputFields } from './fields.js';
 import { isHiddenProperty } from './hidden.js';
-import { filterKeywords, isAnnotation, itemKeywordOf, keywordsOf } from './keywords.js';
+import { filterKeywords, itemKeywordOf, keywordsOf } from './keywords.js';
 import { propertiesOf, type Property } from './properties.js';
 import {
   acceptsAlone,

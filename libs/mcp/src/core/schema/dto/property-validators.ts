@@ -15,11 +15,9 @@ import {
   type JsonObject,
   type MaybePromise,
 } from '../../protocol/json.js';
-import { isClass, lineageOf } from '../dto-class.js';
-import type { DtoClass, McpSchema } from '../schema.js';
-import { isStandardSchema } from '../standard-schema.js';
+import { isClass, isStandardSchema, lineageOf } from '../dto-class.js';
+import { type DtoClass, MCP_FIELD, type McpSchema } from '../schema.js';
 import { BUILT_INS, type BuiltIn } from './built-ins.js';
-import { MCP_FIELD } from './field-options.js';
 
 export type ValidationMetadata = ReturnType<
   MetadataStorage['getTargetValidationMetadatas']

@@ -2,7 +2,7 @@
 // checks.
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
-import { flagFor, unreadableFlag } from '../json-schema/rewrites.js';
+import { flagFor, unreadableFlag } from '../json-schema/convert.js';
 import { admits, arrayOrEmpty, typeOfValue } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import { inWords, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';

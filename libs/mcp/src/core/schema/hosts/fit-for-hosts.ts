@@ -1,15 +1,20 @@
 // What hosts and model APIs refuse in a tool, though the protocol allows it.
+import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject, quote } from '../../protocol/json.js';
 import type { Direction } from '../dto-class.js';
-import { lacksItems, targetOf } from '../json-schema/portable.js';
-import { References, withoutScopes } from '../json-schema/references.js';
-import { hasPart, isRecursive, mapSubschemas, memberOf } from '../json-schema/subschemas.js';
-import { arrayOrEmpty, statedTypes } from '../json-types.js';
+import { flatten, hasRepeatedName, withoutScopes } from '../json-schema/references.js';
+import {
+  hasPart,
+  isRecursive,
+  mapSubschemas,
+  memberOf,
+  resolveRef,
+} from '../json-schema/subschemas.js';
+import { arrayOrEmpty, isAnnotation, isUnion, statedTypes, UNIONS } from '../json-types.js';
 import { memoize } from '../memoize.js';
 
 /** Something in a tool that some hosts refuse. */
 export interface HostFinding {
-  /** The rule's key in its table. */
   readonly rule: string;
   /** Whether the tool is listed in a safe form, so that the developer has nothing to do. */
   readonly isFixed: boolean;
@@ -38,40 +43,22 @@ interface SchemaLocation {
 /** Gives the form to list in place of what hosts refuse, or a warning if no form is safe. */
 type SchemaRule = (schema: JsonObject, at: SchemaLocation) => JsonObject | string | false;
 
-interface ToolText {
-  readonly name: string;
-  readonly description?: string;
-}
-
 const TOOL_NAME = /^[a-z_][\w-]{0,63}$/i;
 /** Cursor counts the server's name, a separator and the tool's name. */
 const MAX_FULL_NAME = 60;
 const MAX_DESCRIPTION = 2048;
 const PROPERTY_NAME = /^[\w.-]{1,64}$/;
-const UNIONS = ['anyOf', 'oneOf', 'allOf'];
 
 /** The keywords with which an object that names no property still says what it takes. */
 const OPENINGS =
   /^(additional|pattern|unevaluated|min)Properties$|^(propertyNames|required|dependen\w+|\w+Of|if|not|\$ref)$/;
 
+/** The keywords that mean the same whatever stands beside them. */
+const INDEPENDENT =
+  /^(type|enum|const|pattern|format|required|multipleOf|uniqueItems|(min|max)(imum|Length|Items|Properties)|exclusiveM\w+)$/;
+
 /** A looser schema under one of these can make the whole stricter. */
 const INVERTING = ['not', 'if', 'oneOf', 'contains'];
-
-const flatFormOf = memoize(withoutScopes);
-
-/** Each gives a warning if it finds something. */
-const TOOL_RULES: Record<string, (tool: ToolText, server: string) => string | false> = {
-  'tool-name': ({ name }) =>
-    !TOOL_NAME.test(name) &&
-    'Some model APIs refuse its name: use up to 64 letters, digits, "_" and "-", and start with a letter or "_".',
-  'full-name': ({ name }, server) =>
-    TOOL_NAME.test(name) &&
-    `${server}:${name}`.length > MAX_FULL_NAME &&
-    `Cursor drops a tool whose name and the server's are over ${MAX_FULL_NAME - 1} characters together. Shorten one.`,
-  'long-description': ({ description = '' }) =>
-    description.length > MAX_DESCRIPTION &&
-    `Claude Code cuts its description at ${MAX_DESCRIPTION} characters. Move the details to its arguments.`,
-};
 
 /** Clients compile an output's schema too, so what stops their validator counts there as well. */
 const RULES_FOR_OUTPUT = ['scoped-reference', 'draft-07', 'not-nullable'];
@@ -79,9 +66,9 @@ const RULES_FOR_OUTPUT = ['scoped-reference', 'draft-07', 'not-nullable'];
 /** For a schema's root, in the order in which they apply. Each sees the safe forms of those before. */
 const ROOT_RULES: Record<string, SchemaRule> = {
   'scoped-reference': (root) =>
-    flatFormOf(root) !== root &&
-    (new References(root).hasRepeatedName || hasPart(root, ({ $dynamicRef }) => $dynamicRef)) &&
-    flatFormOf(root),
+    withoutScopes(root) !== root &&
+    (hasRepeatedName(root) || hasPart(root, ({ $dynamicRef }) => $dynamicRef)) &&
+    withoutScopes(root),
   'draft-07'(root) {
     if (!String(root.$schema).includes('draft-07')) return false;
     if (!hasPart(root, needsDraft07)) return without(root, '$schema');
@@ -92,9 +79,7 @@ const ROOT_RULES: Record<string, SchemaRule> = {
     return !!union && `The input has "${union}" at its root. Move it into a property.`;
   },
   'no-properties': (root) =>
-    !root.properties &&
-    !UNIONS.some((keyword) => keyword in root) &&
-    'The input has no "properties". Add them, even as {}.',
+    !root.properties && !isUnion(root) && 'The input has no "properties". Add them, even as {}.',
   // A strict host needs this keyword on a tool with no arguments.
   'no-arguments'(root) {
     if (!isObject(root.properties) || Object.keys(root.properties).length > 0) return false;
@@ -137,7 +122,7 @@ const PART_RULES: Record<string, SchemaRule> = {
   },
   'plain-reference'(schema, { root, pointer }) {
     if (typeof schema.$ref !== 'string') return false;
-    const flat = flatFormOf(root);
+    const flat = withoutScopes(root);
     const target = flat === root && targetOf(root, schema);
     const isNeeded = target
       ? isRecursive(root, target)
@@ -146,11 +131,24 @@ const PART_RULES: Record<string, SchemaRule> = {
   },
 };
 
-export function toolFindings(tool: ToolText, server: string): HostFinding[] {
-  return Object.entries(TOOL_RULES).flatMap(([rule, check]) => {
-    const message = check(tool, server);
-    return message ? [{ rule, isFixed: false, message }] : [];
-  });
+export function toolFindings(
+  { name, description = '' }: { name: string; description?: string },
+  server: string,
+): HostFinding[] {
+  const findings: HostFinding[] = [];
+  if (!TOOL_NAME.test(name)) {
+    const message =
+      'Some model APIs refuse its name: use up to 64 letters, digits, "_" and "-", and start with a letter or "_".';
+    findings.push({ rule: 'tool-name', isFixed: false, message });
+  } else if (`${server}:${name}`.length > MAX_FULL_NAME) {
+    const message = `Cursor drops a tool whose name and the server's are over ${MAX_FULL_NAME - 1} characters together. Shorten one.`;
+    findings.push({ rule: 'full-name', isFixed: false, message });
+  }
+  if (description.length > MAX_DESCRIPTION) {
+    const message = `Claude Code cuts its description at ${MAX_DESCRIPTION} characters. Move the details to its arguments.`;
+    findings.push({ rule: 'long-description', isFixed: false, message });
+  }
+  return findings;
 }
 
 export const fitForHosts: Readonly<Record<Direction, (json: JsonObject) => FittedSchema>> = {
@@ -251,4 +249,69 @@ function withAddedNote(schema: JsonObject, note: string): JsonObject {
     ...schema,
     description: typeof description === 'string' ? `${description}\n${note}` : note,
   };
+}
+
+/**
+ * Rewrites a generated schema into the form that every model API accepts, with the same verdicts:
+ * `items` on every array, `properties` at an object's root, and no `$ref` unless the type is
+ * recursive.
+ */
+export function makePortable(source: JsonObject): JsonObject {
+  const { $schema: _dialect, ...root } = flatten(source);
+  // Even an empty `items` evaluates every item, and would leave `unevaluatedItems` none to judge.
+  const mayAddItems = !hasPart(root, (part) => part.unevaluatedItems !== undefined);
+  const rewrite = (schema: JsonObject, isRoot = false): JsonObject => {
+    const { $ref, $defs: _defs, ...own } = schema;
+    const copy = mapSubschemas(own, (child) => rewrite(child));
+    const target = targetOf(root, schema);
+    const isInlined = target && (isRoot || !isRecursive(root, target));
+    const whole = isInlined
+      ? joined(rewrite(target), copy)
+      : { ...($ref !== undefined && { $ref }), ...copy };
+    return mayAddItems && lacksItems(whole) ? { ...whole, items: {} } : whole;
+  };
+  const portable = rewrite(root, true);
+  const recursive = Object.entries(root.$defs ?? {}).flatMap(([name, schema]) =>
+    isObject(schema) && isRecursive(root, schema) ? [[name, rewrite(schema)]] : [],
+  );
+  return {
+    ...(isOfObjects(portable) && { type: 'object', properties: {} }),
+    ...portable,
+    ...(recursive.length > 0 && { $defs: Object.fromEntries(recursive) }),
+  };
+}
+
+/** What a schema's `$ref` points at, with a boolean schema spelt as an object. */
+function targetOf(root: JsonObject, { $ref }: JsonObject): JsonObject | undefined {
+  const target = typeof $ref === 'string' ? resolveRef(root, $ref) : undefined;
+  if (typeof target === 'boolean') return target ? {} : { not: {} };
+  return isObject(target) ? target : undefined;
+}
+
+function lacksItems(schema: JsonObject): boolean {
+  const { type, items } = schema;
+  return items === undefined && (Array.isArray(type) ? type.includes('array') : type === 'array');
+}
+
+/** One schema that demands all that a reference's target and the keywords beside it do. */
+function joined(target: JsonObject, siblings: JsonObject): JsonObject {
+  const canMerge = Object.entries(siblings).every(
+    ([keyword, value]) =>
+      isAnnotation(keyword) ||
+      (INDEPENDENT.test(keyword) &&
+        (!(keyword in target) || isDeepStrictEqual(target[keyword], value))),
+  );
+  // `nullable` would widen the `type` that came to stand beside it.
+  if (canMerge && !(target.nullable && siblings.type)) return { ...target, ...siblings };
+  return { ...siblings, allOf: [target, ...arrayOrEmpty(siblings.allOf)] };
+}
+
+function isOfObjects(schema: unknown): boolean {
+  if (!isObject(schema)) return false;
+  if (schema.type !== undefined) return schema.type === 'object';
+  const options = arrayOrEmpty(schema.anyOf ?? schema.oneOf);
+  return (
+    arrayOrEmpty(schema.allOf).some(isOfObjects) ||
+    (options.length > 0 && options.every(isOfObjects))
+  );
 }

@@ -1,28 +1,17 @@
-import type { Ajv, ErrorObject, KeywordDefinition, Options, ValidateFunction } from 'ajv';
+import type { Ajv, ErrorObject, Format, KeywordDefinition, Options, ValidateFunction } from 'ajv';
+import { fullFormats } from 'ajv-formats/dist/formats.js';
 import type { Ajv2020 } from 'ajv/dist/2020.js';
 import { canonicalJson, isObject, type JsonObject } from '../../protocol/json.js';
-import { arrayOrEmpty, typeOfValue } from '../json-types.js';
+import { arrayOrEmpty, choicesOf, typeOfValue } from '../json-types.js';
+import { memoize } from '../memoize.js';
 import { inWords, isLarge, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
 import type { Problem } from '../schema.js';
-import { compilePattern, FORMATS } from './formats.js';
 import { loadAjv2020, loadAjvDraft7 } from './load-ajv.cjs';
-import { References, withoutScopes } from './references.js';
-import {
-  hasPart,
-  keysOfPointer,
-  mapSubschemas,
-  memberOf,
-  partsOf,
-  pointerTo,
-} from './subschemas.js';
+import { resolveFrom, withoutScopes } from './references.js';
+import { hasPart, mapSubschemas, memberOf, partsOf, pointerKeys, pointerTo } from './subschemas.js';
 
 /** How far from a whole number a quotient may be, so that `0.1 + 0.2` is a multiple of 0.1. */
 const TOLERANCE = 1e-9;
-
-interface Decimal {
-  readonly digits: bigint;
-  readonly exponent: number;
-}
 
 /** Gives what is wrong with `value`, which is found at `path`. */
 export type Checker = (value: unknown, path?: string) => readonly Problem[];
@@ -37,6 +26,26 @@ const DIALECTS = new Map<string, () => Dialect>([
 // Ajv takes quadratic time to gather every error under a `$ref`, so for a value that is larger than
 // this only the first error is reported.
 const MAX_VALUES_FOR_ALL_ERRORS = 2_000;
+
+// `url` is left out: JSON Schema has no such format, and its regular expression backtracks.
+const { url: _url, 'date-time': dateTime, ...others } = fullFormats;
+
+/** A time in UTC as `toISOString` writes it, on a day that every year has. */
+const SURE_DATE_TIME =
+  /^\d{4}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)T(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d\.\d{3}Z$/;
+
+// The package's types don't say which kind of definition a format has.
+const isDateTime: (text: string) => boolean = Object(dateTime).validate;
+
+/** The formats that are checked. Most dates in a result are spared Ajv's test, which is slow. */
+export const FORMATS: Record<string, Format> = {
+  ...others,
+  'date-time': (text) => SURE_DATE_TIME.test(text) || isDateTime(text),
+};
+
+/** The formats that let `""` pass, among them those that are for numbers. */
+const MAY_BE_EMPTY =
+  /^(uri-(reference|template)|json-pointer|regex|byte|binary|password|int32|int64|float|double)$/;
 
 const OPTIONS: Options = {
   strict: false,
@@ -64,7 +73,7 @@ const ENUM_BY_LOOKUP: KeywordDefinition = {
   },
 };
 
-const metaCheckers = new Map<Dialect, Ajv | Ajv2020>();
+const metaCheckerOf = memoize((dialect: Dialect) => new dialect({ strict: false, logger: false }));
 
 /** Throws now if `schema` is faulty, and compiles it on first use. */
 export function checkerOf(schema: JsonObject): Checker {
@@ -93,12 +102,6 @@ export function typesOfKeyword(keyword: string): readonly string[] | undefined {
   return typeof rule === 'object' ? rule.definition.type : [];
 }
 
-function metaCheckerOf(dialect: Dialect): Ajv | Ajv2020 {
-  const ajv = metaCheckers.get(dialect) ?? new dialect({ strict: false, logger: false });
-  metaCheckers.set(dialect, ajv);
-  return ajv;
-}
-
 function dialectOf({ $schema }: JsonObject): Dialect {
   if ($schema === undefined) return loadAjv2020();
   const load = typeof $schema === 'string' && DIALECTS.get($schema.replace(/^\w+:\/\/|#$/g, ''));
@@ -114,11 +117,9 @@ function assertValid(root: JsonObject, dialect: Dialect): void {
     const fault = ajv.errorsText(ajv.errors?.slice(0, 1), { dataVar: '#' });
     throw new Error(`The JSON Schema is not valid: ${fault}.`);
   }
-  let references: References | undefined;
   for (const { schema, location } of partsOf(root)) {
     for (const ref of [schema.$ref, schema.$dynamicRef]) {
-      if (typeof ref !== 'string') continue;
-      if ((references ??= new References(root)).resolve(schema, ref) !== undefined) continue;
+      if (typeof ref !== 'string' || resolveFrom(root, schema, ref) !== undefined) continue;
       throw new Error(
         `The reference "${ref}" at ${pointerTo(location)} is to nothing in this schema, and no schema is fetched. Put its target under "$defs".`,
       );
@@ -132,9 +133,7 @@ function assertValid(root: JsonObject, dialect: Dialect): void {
       throw new Error(`The "enum" at ${pointerTo(location)} is empty, so no value can pass.`);
     }
     if (typeof schema.pattern === 'string') compilePattern(schema.pattern);
-    if (isObject(schema.patternProperties)) {
-      Object.keys(schema.patternProperties).forEach(compilePattern);
-    }
+    Object.keys(schema.patternProperties ?? {}).forEach(compilePattern);
   }
 }
 
@@ -175,7 +174,7 @@ function withoutIdleNullable({ nullable, ...schema }: JsonObject): JsonObject {
 function toProblem(error: ErrorObject, root: unknown, rootPath: string): Problem {
   let path = rootPath;
   let value = root;
-  for (const key of keysOfPointer(error.instancePath)) {
+  for (const key of pointerKeys(error.instancePath)) {
     path = pathTo(path, Array.isArray(value) ? Number(key) : key);
     value = memberOf(value, key);
   }
@@ -192,13 +191,12 @@ function toProblem(error: ErrorObject, root: unknown, rootPath: string): Problem
       const expected = inWords([params.type].flat().map(String));
       return { path, message: `must be ${expected}, not ${inWords([typeOfValue(value)])}` };
     }
-    case 'enum':
-      if (!params.allowedValues) return { path, message: String(error.message) };
-      return { path, message: mustBeOneOf(arrayOrEmpty(params.allowedValues)) };
     case 'const':
       return { path, message: mustBeOneOf([params.allowedValue]) };
-    default:
-      return { path, message: error.message ?? `must satisfy "${error.keyword}"` };
+    default: {
+      const choices = Array.isArray(params.allowedValues) && mustBeOneOf(params.allowedValues);
+      return { path, message: choices || String(error.message) };
+    }
   }
 }
 
@@ -207,18 +205,40 @@ function toProblem(error: ErrorObject, root: unknown, rootPath: string): Problem
  * alone can't tell, because its error grows with the value: 1234567.89 / 0.01 is 123456788.99999999.
  */
 function isMultipleOf(divisor: number, value: number): boolean {
-  const quotient = value / divisor;
-  if (Math.abs(quotient - Math.round(quotient)) <= TOLERANCE) return true;
-  if (!Number.isFinite(value)) return false;
-  const [a, b] = [decimalOf(value), decimalOf(divisor)];
-  const least = Math.min(a.exponent, b.exponent);
-  const scaled = ({ digits, exponent }: Decimal): bigint =>
-    digits * 10n ** BigInt(exponent - least);
-  return scaled(a) % scaled(b) === 0n;
+  const times = Math.round(value / divisor);
+  if (Math.abs(value / divisor - times) <= TOLERANCE) return true;
+  if (!Number.isFinite(times)) return false;
+  const [mantissa = '', power] = divisor.toExponential().split('e');
+  const [whole = '', fraction = ''] = mantissa.split('.');
+  const digits = BigInt(times) * BigInt(whole + fraction);
+  return Number(`${digits}e${Number(power) - fraction.length}`) === value;
 }
 
-function decimalOf(value: number): Decimal {
-  const [mantissa = '', power] = value.toExponential().split('e');
-  const [whole = '', fraction = ''] = mantissa.split('.');
-  return { digits: BigInt(whole + fraction), exponent: Number(power) - fraction.length };
+/** Whether `source` is a pattern as JSON Schema reads one: with the `u` flag. */
+export function isPortablePattern(source: string): boolean {
+  try {
+    return new RegExp(source, 'u').unicode;
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Compiles a pattern, without the `u` flag if need be: that flag forbids escapes such as `\_`,
+ * which are common in hand-written schemas.
+ */
+export function compilePattern(source: string): RegExp {
+  return new RegExp(source, isPortablePattern(source) ? 'u' : '');
+}
+
+/** Whether a schema's own keywords, its type aside, rule out `""`. */
+export function refusesEmptyText(schema: JsonObject): boolean {
+  const { minLength, pattern, format, not } = schema;
+  return (
+    choicesOf(schema)?.includes('') === false ||
+    Number(minLength) > 0 ||
+    (typeof pattern === 'string' && !compilePattern(pattern).test('')) ||
+    (typeof format === 'string' && Object.hasOwn(FORMATS, format) && !MAY_BE_EMPTY.test(format)) ||
+    (isObject(not) && Object.keys(not).length === 1 && arrayOrEmpty(choicesOf(not)).includes(''))
+  );
 }

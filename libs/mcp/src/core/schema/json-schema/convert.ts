@@ -1,10 +1,9 @@
 // Walks arguments side by side with what their schema says of each value.
+import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { admits, typeOfValue } from '../json-types.js';
 import { isLarge, pathTo } from '../problems.js';
 import type { InputSchema, Loss, Problem } from '../schema.js';
-import { type ParseBudget, parseLossless } from './lossless.js';
-import { flagFor, unreadableFlag } from './rewrites.js';
 import { ANYTHING, SchemaShape } from './schema-shape.js';
 
 interface ConversionOptions {
@@ -27,6 +26,20 @@ const MAX_FAILED_PARSES = 1_000;
 
 /** A validator may count this many code units as one character: an emoji, or one with a selector. */
 const UNITS_PER_CHARACTER = 3;
+
+const MAX_NUMBER_LENGTH = 64;
+
+/** How many more items and members may be parsed. */
+interface ParseBudget {
+  values: number;
+}
+
+/** The texts for `false` and `true`. Under implicit conversion, only `''` becomes `false`. */
+export const SPELLINGS = [
+  ['false', 'true'],
+  ['0', '1'],
+  ['', 'true'],
+] as const;
 
 /**
  * A converted value shares no object with its source. The transport's limits have not been
@@ -104,17 +117,16 @@ class Conversion implements ParseBudget {
 
   private scalar(value: unknown, shape: SchemaShape): unknown {
     const size = typeof value === 'number' && Number.isFinite(value) ? Math.abs(value) : 0;
-    if (
-      size > Number.MAX_SAFE_INTEGER &&
-      (size < MIN_QUANTITY || !shape.types.includes('number'))
-    ) {
-      this.losses?.push({ kind: 'invalid', keys: [...this.keys], message: INEXACT });
-    }
+    const isQuantity = size >= MIN_QUANTITY && shape.types.includes('number');
+    if (size > Number.MAX_SAFE_INTEGER && !isQuantity) this.refuse(INEXACT);
     if (typeof value !== 'boolean' || !shape.read) return value;
     const flag = flagFor(shape.read, value);
-    if (flag === undefined)
-      this.losses?.push({ kind: 'invalid', keys: [...this.keys], message: unreadableFlag(value) });
+    if (flag === undefined) this.refuse(unreadableFlag(value));
     return flag ?? value;
+  }
+
+  private refuse(message: string): void {
+    this.losses?.push({ kind: 'invalid', keys: [...this.keys], message });
   }
 
   // A model that must fill in every property sends `null` or `""` for one that it has no use for.
@@ -144,17 +156,14 @@ export function findOversized(value: unknown, shape: SchemaShape, path = ''): Pr
   if (shape.isRewritten || shape.isOpen) return undefined;
   const message = excessOf(value, shape.maxSize);
   if (message) return { path, message, endsSearch: true };
-  let found: Problem | undefined;
-  if (Array.isArray(value)) {
-    value.some((item, at) => (found = findOversized(item, shape.item(at), pathTo(path, at))));
-  } else if (isObject(value)) {
-    const own = shape.narrow(value);
-    for (const key of Object.keys(value)) {
-      const inner = own.property(key);
-      found ??= inner && findOversized(value[key], inner, pathTo(path, key));
-    }
+  if (typeof value !== 'object' || value === null) return undefined;
+  const own = isObject(value) && shape.narrow(value);
+  for (const key of Array.isArray(value) ? value.keys() : Object.keys(value)) {
+    const inner = own ? own.property(String(key)) : shape.item(Number(key));
+    const found = inner && findOversized(Reflect.get(value, key), inner, pathTo(path, key));
+    if (found) return found;
   }
-  return found;
+  return undefined;
 }
 
 function excessOf(value: unknown, max: SchemaShape['maxSize']): string | false {
@@ -167,4 +176,67 @@ function excessOf(value: unknown, max: SchemaShape['maxSize']): string | false {
   }
   const count = isObject(value) && max.object < Infinity ? Object.keys(value).length : 0;
   return count > max.object && `must have at most ${max.object} properties, not ${count}`;
+}
+
+/**
+ * Parses JSON text. Gives `undefined` if the text is not JSON, nests deeper than `maxDepth`, uses
+ * up the budget, or holds a number that would lose precision as a double.
+ */
+export function parseLossless(text: string, maxDepth: number, budget: ParseBudget): unknown {
+  if (!isSafeToParse(text, maxDepth, budget)) return undefined;
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+function isSafeToParse(text: string, maxDepth: number, budget: ParseBudget): boolean {
+  let depth = 0;
+  let inString = false;
+  for (const [token] of text.matchAll(/\\.|["[\]{},]|\d[\d.eE+-]*/g)) {
+    if (token === '"') inString = !inString;
+    else if (inString) continue;
+    else if (token === ']' || token === '}') depth--;
+    else if (token === ',' || token === '[' || token === '{') {
+      if (token !== ',') depth++;
+      if (depth > maxDepth || --budget.values < 0) return false;
+    } else if (!isExact(token)) return false;
+  }
+  return true;
+}
+
+function isExact(literal: string): boolean {
+  const value = Number(literal);
+  if (literal.length > MAX_NUMBER_LENGTH || !(value <= Number.MAX_SAFE_INTEGER)) return false;
+  if (String(value) === literal) return true;
+  return significantDigits(literal) === significantDigits(String(value));
+}
+
+function significantDigits(literal: string): string {
+  return literal.replace(/e.*|\./gi, '').replace(/^0+|0+$/g, '');
+}
+
+/**
+ * Code that was written for a URL, such as `value === 'true'`, can't tell `true` from `false`. This
+ * gives the form in which `read` takes `flag`, or `undefined` if it takes every form for the opposite.
+ */
+export function flagFor(
+  read: (value: unknown) => unknown,
+  flag: boolean,
+): boolean | string | undefined {
+  const differ = ([no, yes]: readonly unknown[]): boolean =>
+    !isDeepStrictEqual(read(no), read(yes));
+  try {
+    const value = read(flag);
+    if (value === flag || differ([false, true])) return flag;
+    return SPELLINGS.find(differ)?.[flag ? 1 : 0] ?? (value === !flag ? undefined : flag);
+  } catch {
+    // The code takes no such samples, so nothing is known of it.
+    return flag;
+  }
+}
+
+export function unreadableFlag(flag: boolean): string {
+  return `cannot be ${flag}, because the app would read that as ${!flag}`;
 }

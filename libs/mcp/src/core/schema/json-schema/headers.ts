@@ -12,20 +12,19 @@ const HEADER_TYPES: readonly unknown[] = ['string', 'integer', 'boolean'];
  * clients would drop the whole tool for it.
  */
 export function headersOf(root: JsonObject): HeaderParam[] {
-  const headers = partsOf(root)
-    .filter(({ schema }) => schema[HEADER_KEYWORD] !== undefined)
-    .map(toHeader);
-  const seen = new Map<string, HeaderParam>();
-  for (const header of headers) {
-    const duplicate = seen.get(header.name.toLowerCase());
+  const headers = new Map<string, HeaderParam>();
+  for (const part of partsOf(root)) {
+    if (part.schema[HEADER_KEYWORD] === undefined) continue;
+    const header = toHeader(part);
+    const duplicate = headers.get(header.name.toLowerCase());
     if (duplicate) {
       throw new Error(
         `"${duplicate.path.join('.')}" and "${header.path.join('.')}" have the same ${HEADER_KEYWORD}, "${header.name}" (letter case makes no difference). Rename one.`,
       );
     }
-    seen.set(header.name.toLowerCase(), header);
+    headers.set(header.name.toLowerCase(), header);
   }
-  return headers;
+  return [...headers.values()];
 }
 
 function toHeader({ schema, location }: SchemaPart): HeaderParam {

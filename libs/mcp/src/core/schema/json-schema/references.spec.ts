@@ -1,8 +1,7 @@
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import fc from 'fast-check';
 import { compileInput } from '../compile/compile.js';
-import { fitForHosts } from '../hosts/fit-for-hosts.js';
-import { makePortable } from './portable.js';
+import { fitForHosts, makePortable } from '../hosts/fit-for-hosts.js';
 
 const object = (properties, more?) => ({ type: 'object', properties, ...more });
 const [string, integer] = [{ type: 'string' }, { type: 'integer' }];

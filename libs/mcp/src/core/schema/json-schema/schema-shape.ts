@@ -1,11 +1,31 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { arrayOrEmpty, choicesOf, commonTypes, JSON_TYPES, statedTypes } from '../json-types.js';
-import type { JsonType } from '../json-types.js';
+import {
+  arrayOrEmpty,
+  choicesOf,
+  commonTypes,
+  JSON_TYPES,
+  type JsonType,
+  statedTypes,
+} from '../json-types.js';
 import { memoize } from '../memoize.js';
-import { compilePattern, refusesEmptyText } from './formats.js';
+import { compilePattern, refusesEmptyText } from './checker.js';
 import { withoutScopes } from './references.js';
-import { type ReadingHint, readingHints } from './rewrites.js';
 import { memberOf, resolveRef } from './subschemas.js';
+
+/**
+ * What the source of a schema knows of a value, and its keywords don't say. The app's code may change
+ * a value before it is checked, as a `@Transform()` or a Zod `preprocess` does. The keywords then say
+ * what comes out of that code, and nothing may be refused or dropped by them before it has run.
+ */
+interface ReadingHint {
+  readonly isRewritten: boolean;
+  /** Whether `""` can be valid, or `undefined` if the keywords tell. Asked once a client sends it. */
+  readonly takesEmptyText: () => boolean | undefined;
+  /** What the app's code makes of a value. */
+  readonly read?: (value: unknown) => unknown;
+}
+
+export const readingHints = new WeakMap<JsonObject, ReadingHint>();
 
 /** One way to satisfy a schema: the parts that then all apply, with no `$ref` or union left. */
 type Branch = readonly JsonObject[];
@@ -15,15 +35,12 @@ interface Member {
   readonly required: boolean;
 }
 
-/** The shapes of one schema. They are shared, so that a recursive type has a finite number. */
-interface Family {
-  readonly root: JsonObject;
-  readonly partIds: Map<JsonObject, number>;
-  readonly shapes: Map<string, SchemaShape>;
-}
-
 const MAX_BRANCHES = 1_000;
 const MAX_SHAPES = 10_000;
+
+/** The shapes of one schema are shared, so that a recursive type has a finite number. */
+const shapesOf = memoize((_root: JsonObject) => new Map<string, SchemaShape>());
+const partIdsOf = memoize((_root: JsonObject) => new Map<JsonObject, number>());
 
 /** What a schema says of the types and members of a value, seen through references and unions. */
 export class SchemaShape {
@@ -47,17 +64,17 @@ export class SchemaShape {
 
   static readonly of = memoize((schema: JsonObject): SchemaShape => {
     const root = withoutScopes(schema);
-    return shapeOf(branchesOf(root, [root]), { root, partIds: new Map(), shapes: new Map() });
+    return shapeOf(branchesOf(root, [root]), root);
   });
 
   constructor(
     private readonly branches: readonly Branch[],
-    private readonly family: Family,
+    private readonly root: JsonObject,
   ) {
     const hints = branches.flat().flatMap((part) => readingHints.get(part) ?? []);
     this.types = [...new Set(branches.flatMap(typesOfBranch))];
     this.objects = this.ofType('object');
-    this.names = this.objects.flatMap(namesIn);
+    this.names = [...new Set(this.objects.flatMap(namesIn))];
     this.patterns = this.objects.flat().flatMap(patternsOf);
     this.maxSize = {
       string: upperBound(this.ofType('string'), 'maxLength'),
@@ -91,7 +108,7 @@ export class SchemaShape {
     const known = this.narrowed.get(signature);
     if (known) return known;
     const fitting = best.map((at) => this.objects[at] ?? []);
-    return remember(this.narrowed, signature, shapeOf(fitting, this.family));
+    return remember(this.narrowed, signature, shapeOf(fitting, this.root));
   }
 
   /** The property that the schema names `key`. */
@@ -126,12 +143,11 @@ export class SchemaShape {
 
   private findMembers(): Map<string, Member> {
     const required = new Set(this.objects.flatMap(requiredBy));
-    return new Map(
-      [...new Set(this.names)].map((name) => [
-        name,
-        { shape: this.shapeAt(name) || ANYTHING, required: required.has(name) },
-      ]),
-    );
+    const members = new Map<string, Member>();
+    for (const name of this.names) {
+      members.set(name, { shape: this.shapeAt(name) || ANYTHING, required: required.has(name) });
+    }
+    return members;
   }
 
   private ofType(type: JsonType): Branch[] {
@@ -148,26 +164,23 @@ export class SchemaShape {
   }
 
   private descend(branches: readonly Branch[], pick: (part: JsonObject) => unknown[]): SchemaShape {
-    const inner = branches.flatMap((branch) => branchesOf(this.family.root, branch.flatMap(pick)));
-    return shapeOf(inner, this.family);
+    const inner = branches.flatMap((branch) => branchesOf(this.root, branch.flatMap(pick)));
+    return shapeOf(inner, this.root);
   }
 }
 
-function shapeOf(branches: readonly Branch[], family: Family): SchemaShape {
-  const { partIds, shapes } = family;
+function shapeOf(branches: readonly Branch[], root: JsonObject): SchemaShape {
+  const [partIds, shapes] = [partIdsOf(root), shapesOf(root)];
   for (const part of branches.flat()) if (!partIds.has(part)) partIds.set(part, partIds.size);
   const keyOf = (branch: Branch): string => `(${branch.map((part) => partIds.get(part)).join()})`;
   const distinct = new Map(branches.map((branch) => [keyOf(branch), branch]));
   const key = [...distinct.keys()].join('');
-  const known = shapes.get(key);
-  return (
-    known ?? remember(shapes, key, new SchemaShape([...distinct.values()], family), MAX_SHAPES)
-  );
+  return shapes.get(key) ?? remember(shapes, key, new SchemaShape([...distinct.values()], root));
 }
 
-/** A client chooses which shapes are asked for, so a cache stops growing at `max`. */
-function remember<T>(cache: Map<string, T>, key: string, value: T, max = MAX_BRANCHES): T {
-  if (cache.size < max) cache.set(key, value);
+/** A client chooses which shapes are asked for, so a cache stops growing. */
+function remember<T>(cache: Map<string, T>, key: string, value: T): T {
+  if (cache.size < MAX_SHAPES) cache.set(key, value);
   return value;
 }
 
@@ -225,35 +238,25 @@ const typesOfBranch = memoize((branch: Branch) =>
   branch.map((part) => statedTypes(part) ?? JSON_TYPES).reduce(commonTypes, JSON_TYPES),
 );
 
-function propertiesOf({ properties }: JsonObject): JsonObject {
-  return isObject(properties) ? properties : {};
-}
-
 function requiredBy(branch: Branch): string[] {
   return branch.flatMap((part) => arrayOrEmpty(part.required).map(String));
 }
 
 function namesIn(branch: Branch): string[] {
   const conditional = branch
-    .flatMap(({ then, else: otherwise, dependentSchemas }) => [
-      then,
-      otherwise,
-      ...(isObject(dependentSchemas) ? Object.values(dependentSchemas) : []),
-    ])
+    .flatMap((part) => [part.then, part.else, ...Object.values(part.dependentSchemas ?? {})])
     .filter(isObject);
   return [
-    ...branch.flatMap((part) => Object.keys(propertiesOf(part))),
+    ...branch.flatMap((part) => Object.keys(part.properties ?? {})),
     ...requiredBy(branch),
     ...conditional.flatMap((part) => namesIn([part])),
   ];
 }
 
-const patternsOf = memoize(({ patternProperties }: JsonObject) =>
-  Object.entries(isObject(patternProperties) ? patternProperties : {}).map(([source, schema]) => ({
-    pattern: compilePattern(source),
-    schema,
-  })),
-);
+const patternsOf = memoize((part: JsonObject) => {
+  const patterned: [string, unknown][] = Object.entries(part.patternProperties ?? {});
+  return patterned.map(([source, schema]) => ({ pattern: compilePattern(source), schema }));
+});
 
 /** The schemas that `properties` and `patternProperties` give to `key`. */
 function namedSchemas(part: JsonObject, key: string): unknown[] {
@@ -296,7 +299,7 @@ export function bestFitAmong(branches: readonly Branch[]): (value: JsonObject) =
 /** The properties with `const` or `enum`. A value has not been converted yet, so 1 may be "1". */
 function tagsOf(branch: Branch): (readonly [key: string, choices: ReadonlySet<unknown>])[] {
   return branch
-    .flatMap((part) => Object.entries(propertiesOf(part)))
+    .flatMap((part) => Object.entries(part.properties ?? {}))
     .flatMap(([key, schema]) => {
       const choices = isObject(schema) && choicesOf(schema);
       return choices ? [[key, new Set([...choices, ...choices.map(String)])] as const] : [];

@@ -1,29 +1,16 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty } from '../json-types.js';
-import { mapSubschemas, resolveRef } from './subschemas.js';
+import { CONDITIONS, DEPENDENCIES, mapSubschemas, resolveRef, UNEVALUATED } from './subschemas.js';
 
 /** A longer list of choices would cost more of the model's context than it saves. */
 const MAX_PATHS = 100;
 const MAX_DEPTH = 3;
 
+const OF_PRESENCE = ['required', 'minProperties', 'dependentRequired', ...DEPENDENCIES];
+const OF_ITEMS = ['uniqueItems', 'contains', 'minContains', 'maxContains'];
+
 /** Keywords that a value may no longer satisfy once some of its fields are gone. */
-const WHOLE_VALUE_KEYWORDS = [
-  'required',
-  'minProperties',
-  'dependentRequired',
-  'dependentSchemas',
-  'dependencies',
-  'uniqueItems',
-  'contains',
-  'minContains',
-  'maxContains',
-  'not',
-  'if',
-  'then',
-  'else',
-  'unevaluatedProperties',
-  'unevaluatedItems',
-];
+const WHOLE_VALUE_KEYWORDS = [...OF_PRESENCE, ...OF_ITEMS, ...CONDITIONS, ...UNEVALUATED];
 
 /** The keys that lead to a field. Arrays are passed through. */
 export type FieldPath = readonly string[];

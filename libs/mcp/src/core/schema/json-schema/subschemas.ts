@@ -1,33 +1,17 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
+import { UNIONS } from '../json-types.js';
 import { memoize } from '../memoize.js';
 
-const BY_NAME = new Set([
-  'properties',
-  'patternProperties',
-  'dependentSchemas',
-  'dependencies',
-  '$defs',
-  'definitions',
-]);
+const DEFINITIONS = ['$defs', 'definitions'];
+export const CONDITIONS = ['not', 'if', 'then', 'else'];
+export const DEPENDENCIES = ['dependentSchemas', 'dependencies'];
+export const UNEVALUATED = ['unevaluatedItems', 'unevaluatedProperties'];
+const FOR_ITEMS = ['items', 'prefixItems', 'additionalItems', 'contains'];
+const FOR_CONTENT = ['additionalProperties', 'propertyNames', 'contentSchema'];
 
-const IN_PLACE = new Set([
-  'items',
-  'prefixItems',
-  'additionalItems',
-  'unevaluatedItems',
-  'contains',
-  'additionalProperties',
-  'unevaluatedProperties',
-  'propertyNames',
-  'contentSchema',
-  'allOf',
-  'anyOf',
-  'oneOf',
-  'not',
-  'if',
-  'then',
-  'else',
-]);
+/** The keywords that hold a schema or a list of schemas, and those that hold schemas by name. */
+const IN_PLACE = new Set([...FOR_ITEMS, ...FOR_CONTENT, ...UNEVALUATED, ...UNIONS, ...CONDITIONS]);
+const BY_NAME = new Set(['properties', 'patternProperties', ...DEFINITIONS, ...DEPENDENCIES]);
 
 /** The keys that lead from the root of a schema to one of its parts. */
 type Location = readonly string[];
@@ -80,7 +64,7 @@ export function pointerTo(location: Location): string {
   return ['#', ...location].join('/');
 }
 
-export function keysOfPointer(pointer: string): string[] {
+export function pointerKeys(pointer: string): string[] {
   const keys = pointer.split('/').slice(1);
   return keys.map((key) => key.replaceAll('~1', '/').replaceAll('~0', '~'));
 }
@@ -93,7 +77,7 @@ export function memberOf(value: unknown, key: string): unknown {
 /** The schema that `ref` names, in a root that has no scopes: see `withoutScopes`. */
 export function resolveRef(root: JsonObject, ref: string): unknown {
   if (!isPointer(ref)) return undefined;
-  return keysOfPointer(decodeURIComponent(ref)).reduce<unknown>(memberOf, root);
+  return pointerKeys(decodeURIComponent(ref)).reduce<unknown>(memberOf, root);
 }
 
 /** Whether a reference is a JSON pointer alone, such as `#` or `#/$defs/line`. */

@@ -1,20 +1,24 @@
-import { andThen, isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
-import { messageOf } from '../protocol/rules.js';
-import { arrayOrEmpty } from './json-types.js';
-import { MAX_PROBLEMS, pathTo } from './problems.js';
-import type { Problem, StandardSchema, Verdict } from './schema.js';
+import { andThen, isObject, type JsonObject, type MaybePromise } from '../../protocol/json.js';
+import { messageOf } from '../../protocol/rules.js';
+import type { Direction } from '../dto-class.js';
+import { withoutScopes } from '../json-schema/references.js';
+import { readingHints } from '../json-schema/schema-shape.js';
+import { partsOf } from '../json-schema/subschemas.js';
+import { arrayOrEmpty } from '../json-types.js';
+import { MAX_PROBLEMS, pathTo } from '../problems.js';
+import type { Problem, StandardSchema, Verdict } from '../schema.js';
 
 /** The types for which Zod has no JSON Schema. */
 const NOT_JSON = /^(bigint|symbol|undefined|void|date|map|set|transform|nan|custom|function)$/;
 
+/** Zod copies its JSON Schema at the end, so a part is found again by this keyword. */
+const MARK = 'x-rewriter';
+
+const INSIDE_REWRITER = { isRewritten: true, takesEmptyText: () => true };
+
 interface ZodPart {
   readonly zodSchema: StandardSchema;
   readonly jsonSchema: JsonObject;
-}
-
-export function isStandardSchema(value: unknown): value is StandardSchema {
-  // An ArkType schema is a function.
-  return (isObject(value) || typeof value === 'function') && '~standard' in value;
 }
 
 /**
@@ -23,7 +27,7 @@ export function isStandardSchema(value: unknown): value is StandardSchema {
  */
 export function standardJson(
   schema: StandardSchema,
-  side: 'input' | 'output',
+  side: Direction,
   onGap?: (part: string) => void,
 ): JsonObject {
   const { vendor } = schema['~standard'];
@@ -49,7 +53,7 @@ export function standardJson(
 }
 
 /** Converts a Zod input whatever its parts are, and shows each part to `onPart`. */
-export function looseZodInput(
+function looseZodInput(
   schema: StandardSchema,
   onPart: (part: ZodPart) => void,
 ): JsonObject | undefined {
@@ -69,15 +73,12 @@ export function looseZodInput(
 }
 
 /** The definition of a Zod schema or check. */
-export function defOf(part: unknown): JsonObject {
+function defOf(part: unknown): JsonObject {
   const def = isObject(part) && isObject(part._zod) && part._zod.def;
   return isObject(def) ? def : {};
 }
 
-function converterOf(
-  schema: StandardSchema,
-  side: 'input' | 'output',
-): (options?: object) => JsonObject {
+function converterOf(schema: StandardSchema, side: Direction): (options?: object) => JsonObject {
   const standard = schema['~standard'];
   const converters = 'jsonSchema' in standard && standard.jsonSchema;
   const convert = isObject(converters) && converters[side];
@@ -95,21 +96,21 @@ function converterOf(
   };
 }
 
-export function standardValidator(
-  schema: StandardSchema,
-): (value: unknown) => MaybePromise<Verdict<unknown>> {
-  const standard = schema['~standard'];
-  return (value) => andThen(standard.validate(value), toVerdict);
+export function verdictBy(schema: StandardSchema, value: unknown): MaybePromise<Verdict<unknown>> {
+  return andThen(schema['~standard'].validate(value), toVerdict);
 }
 
 /** What a schema makes of a value, or `undefined` if it refuses the value or answers later. */
 export function standardReader(schema: StandardSchema): (value: unknown) => unknown {
-  const validate = standardValidator(schema);
   return (value) => {
-    const verdict = validate(value);
-    if (verdict instanceof Promise) return void verdict.catch(() => {});
-    return verdict.ok ? verdict.value : undefined;
+    const verdict = verdictAtOnce(schema, value);
+    return verdict?.ok ? verdict.value : undefined;
   };
+}
+
+function verdictAtOnce(schema: StandardSchema, value: unknown): Verdict<unknown> | undefined {
+  const verdict = verdictBy(schema, value);
+  return verdict instanceof Promise ? void verdict.catch(() => {}) : verdict;
 }
 
 function toVerdict(result: unknown): Verdict<unknown> {
@@ -125,10 +126,43 @@ function toVerdict(result: unknown): Verdict<unknown> {
 }
 
 function toProblem(issue: JsonObject): Problem {
-  let path = '';
-  for (const segment of arrayOrEmpty(issue.path)) {
-    const key = isObject(segment) ? segment.key : segment;
-    path = pathTo(path, typeof key === 'number' ? key : String(key));
-  }
+  const keys = arrayOrEmpty(issue.path).map((step) => (isObject(step) ? step.key : step));
+  const path = keys.map((key) => (typeof key === 'number' ? key : String(key))).reduce(pathTo, '');
   return { path, message: String(issue.message) };
+}
+
+/**
+ * The JSON Schema of an input, in which the parts that Zod rewrites before it checks them are
+ * marked. It is `json` itself for a schema with no such part, and for that of another library.
+ */
+export function withZodRewrites(schema: StandardSchema, json: JsonObject): JsonObject {
+  const rewriters: StandardSchema[] = [];
+  const marked = looseZodInput(schema, ({ zodSchema, jsonSchema }) => {
+    if (rewrites(zodSchema)) jsonSchema[MARK] = rewriters.push(zodSchema) - 1;
+  });
+  if (rewriters.length === 0 || !marked) return json;
+  const root = withoutScopes(marked);
+  // Inner parts come first, so that the rewriter around them has the last word.
+  for (const { schema: part } of partsOf(root).reverse()) {
+    const rewriter = rewriters[Number(part[MARK])];
+    if (!rewriter) continue;
+    for (const inner of partsOf(part)) readingHints.set(inner.schema, INSIDE_REWRITER);
+    readingHints.set(part, {
+      isRewritten: true,
+      // If the answer comes too late, the value is kept, and the check of the call judges it.
+      takesEmptyText: () => verdictAtOnce(rewriter, '')?.ok !== false || undefined,
+      read: standardReader(rewriter),
+    });
+  }
+  return root;
+}
+
+/** Whether a part is a `preprocess`, or has `.catch()` or a change such as `.trim()`. */
+function rewrites(part: unknown): boolean {
+  const def = defOf(part);
+  return (
+    def.type === 'catch' ||
+    (def.type === 'pipe' && defOf(def.in).type === 'transform') ||
+    arrayOrEmpty(def.checks).some((check) => defOf(check).check === 'overwrite')
+  );
 }

@@ -1,5 +1,5 @@
 import { fullFormats } from 'ajv-formats/dist/formats.js';
-import { FORMATS } from './formats.js';
+import { FORMATS } from './checker.js';
 
 describe('the format date-time', () => {
   it("gives Ajv's own verdict on every day of the calendar, and on those beside it", () => {
