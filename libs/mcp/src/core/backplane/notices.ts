@@ -13,7 +13,7 @@ export const listTopic = (kind: McpListKind): string => `list ${kind}`;
 export const resourceTopic = (uri: string): string => `resource ${uri}`;
 
 /** The URIs or ids in those of the topics that `topicOf` makes. */
-export function subjectsIn(topics: Iterable<string>, topicOf: (id: string) => string): string[] {
+function subjectsIn(topics: Iterable<string>, topicOf: (id: string) => string): string[] {
   const prefix = topicOf('');
   const own = [...topics].filter((topic) => topic.startsWith(prefix));
   return own.map((topic) => topic.slice(prefix.length));
@@ -44,6 +44,10 @@ export class Subscriber {
       this.topics.delete(topic);
       this.byTopic.delete(topic, this);
     }
+  }
+
+  subjectsOf(topicOf: (id: string) => string): string[] {
+    return subjectsIn(this.topics, topicOf);
   }
 
   /** A stream that a request opened, as in the modern era, names that request in each notice. */

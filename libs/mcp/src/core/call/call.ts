@@ -217,6 +217,7 @@ export class Call implements Invoker {
 
   finish<R extends Reply>(given: R): R {
     this.#over = true;
+    this.input?.end();
     this.#invocation?.close?.();
     const reply =
       this.credentials && given.text ? { ...given, text: this.redact(given.text) } : given;

@@ -75,7 +75,7 @@ export interface CallLimits {
 /** What a request does, and what it answers if that goes wrong. `core/server/dispatcher.ts` reads it. */
 export interface Execution {
   /** Gets the invocation of the last entry used. `undefined` ends the exchange with nothing said. */
-  run(invocation: Invocation | undefined): MaybePromise<MethodResult | undefined>;
+  run: (invocation: Invocation | undefined) => MaybePromise<MethodResult | undefined>;
   /** The result to give in place of an error: on a timeout, a shutdown or a guard's failure. */
   interrupted?: (reason: Error) => MethodResult | undefined;
   /** The result that ends a stream whose caller may not keep it. By default there is none. */

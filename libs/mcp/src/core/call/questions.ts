@@ -43,6 +43,9 @@ export abstract class InputStrategy {
   }
 
   async detach(): Promise<void> {}
+
+  /** Runs when the call has ended, ahead of its reply. */
+  end(): void {}
 }
 
 export type ElicitRequest = { message: string; schema?: McpSchema; url?: string };

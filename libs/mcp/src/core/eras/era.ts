@@ -1,19 +1,20 @@
 import type { Call, EraHooks, Negotiated } from '../call/call.js';
 import type { Exchange } from '../call/exchange.js';
-import { EMPTY, type MethodResult } from '../call/plan.js';
-import type { Catalog, Offer } from '../catalog/catalog.js';
+import { EMPTY, type MethodResult, type Plan } from '../call/plan.js';
+import type { Offer } from '../catalog/catalog.js';
 import { complete } from '../methods/completion.js';
 import { listEntries, type Method, type MethodTable } from '../methods/method.js';
-import type { ServerOptions } from '../methods/options.js';
 import { getPrompt } from '../methods/prompts.js';
 import { listResources, readResource } from '../methods/resources.js';
 import type { Runtime } from '../methods/runtime.js';
 import { callTool, type ToolRunner } from '../methods/tools.js';
+import type { Capability, McpClient } from '../protocol/client.js';
 import { ErrorCode, Refusal } from '../protocol/errors.js';
-import { isObject, type JsonObject, quote } from '../protocol/json.js';
+import { type JsonObject, quote } from '../protocol/json.js';
 import { isRequestId, type Message } from '../protocol/message.js';
-import { NAME_PARAMS, type NameParams } from '../protocol/mirrored-headers.js';
-import { type McpEra, serves, VERSIONS } from '../protocol/versions.js';
+import type { NameParams } from '../protocol/mirrored-headers.js';
+import type { McpEra } from '../protocol/versions.js';
+import type { ListenTopics } from './subscriptions.js';
 
 /** All that differs between the eras. */
 export interface Era {
@@ -32,27 +33,51 @@ export interface Era {
   encode(result: MethodResult): string;
 }
 
-/** The part of an extension that both eras read. */
+/** The part of an extension that the eras read. */
 export interface EraExtension {
   /** What to advertise beside the core's capabilities. Those under `extensions` are merged. */
   capabilities?(era: McpEra): JsonObject | undefined;
   readonly methods?: { readonly [Key in McpEra]?: MethodTable };
   /** For its methods, the param that says what a request is about. `Mcp-Name` mirrors it. */
   readonly nameParams?: NameParams;
+  /** Whether this client may leave out `Mcp-Name` with this method. One that it sends must match. */
+  mayOmitName?(method: string, client: McpClient): boolean;
+  readonly listenTopics?: ListenTopics;
+  /** A capability that a legacy session holds as one bit. The bit's position is part of the format. */
+  readonly sessionCapability?: { readonly bit: number; readonly capability: Capability };
 }
 
-/** The methods that both eras have. `asking` lets a method's handler ask for input. */
-export function sharedMethods(
+/** What both eras are built from. */
+export interface EraParts {
+  readonly runtime: Runtime;
+  readonly runTool: ToolRunner;
+  readonly extensions: readonly EraExtension[];
+  /** Those of the core and of the extensions. */
+  readonly nameParams: NameParams;
+}
+
+/** An era's way to run a plan whose handler may ask for input. */
+export type WithInput = (call: Call, run: Plan['run']) => Plan['run'];
+
+/** The methods of both eras, an era's `own`, and those of the extensions. None may replace another. */
+export function methodsOf(
   era: McpEra,
-  runtime: Runtime,
-  runTool: ToolRunner,
-  asking: (method: Method) => Method,
-): MethodTable {
+  { runtime, runTool, extensions }: EraParts,
+  withInput: WithInput,
+  own: MethodTable,
+): Map<string, Method> {
   const { catalog, limits, cacheHints, options } = runtime;
   // Legacy clients probe every list, whatever was advertised.
   const offering = (capability: Offer, method: Method): Method =>
     era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method);
-  return {
+  const asking =
+    (method: Method): Method =>
+    (call, view) => {
+      const plan = method(call, view);
+      plan.run = withInput(call, plan.run);
+      return plan;
+    };
+  const shared: MethodTable = {
     'tools/list': offering('tools', listEntries(catalog.tools, cacheHints)),
     'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
     'resources/list': offering('resources', listResources(runtime)),
@@ -62,26 +87,20 @@ export function sharedMethods(
     'prompts/get': asking(getPrompt(limits)),
     'completion/complete': offering('completions', complete(limits)),
     'notifications/cancelled': cancel(runtime),
+    ...(era === 'legacy' && { 'notifications/canceled': cancel(runtime) }),
   };
-}
-
-/** An era's own methods, and those that the extensions add to it. None may replace another. */
-export function methodsOf(
-  era: McpEra,
-  own: MethodTable,
-  extensions: readonly EraExtension[],
-): Map<string, Method> {
-  const methods = new Map(Object.entries(own));
-  const added = extensions.flatMap((each) => Object.entries(each.methods?.[era] ?? {}));
-  for (const [name, method] of added) {
+  const methods = new Map<string, Method>();
+  const tables = [shared, own, ...extensions.map((each) => each.methods?.[era] ?? {})];
+  for (const [name, method] of tables.flatMap((table) => Object.entries(table))) {
     if (methods.has(name)) throw new Error(`The method "${name}" is defined twice.`);
     methods.set(name, method);
   }
   return methods;
 }
 
-export function nameParamsOf(extensions: readonly EraExtension[]): NameParams {
-  return new Map([...NAME_PARAMS, ...extensions.flatMap((each) => [...(each.nameParams ?? [])])]);
+/** A method that uses no entry, and whose result is empty. */
+export function action(act: (call: Call) => unknown): Method {
+  return (call) => ({ run: () => Promise.resolve(act(call)).then(() => EMPTY) });
 }
 
 export function methodNotFound(status: number): Method {
@@ -96,63 +115,11 @@ export function offeredIf(isOffered: () => boolean, method: Method): Method {
   return (call, view) => (isOffered() ? method : methodNotFound(404))(call, view);
 }
 
-export function supportedVersions(options: ServerOptions): string[] {
-  return VERSIONS.filter(({ era }) => serves(options, era)).map(({ id }) => id);
-}
-
-export function unsupportedVersion(requested: string, options: ServerOptions): Refusal {
-  const supported = supportedVersions(options);
-  const message = supported.includes(requested)
-    ? `The protocol version ${quote(requested)} is negotiated with "initialize", not in "_meta".`
-    : `Unsupported protocol version ${quote(requested)}. Supported: ${supported.join(', ')}.`;
-  const data = { requested, supported };
-  return new Refusal(400, message, { code: ErrorCode.UnsupportedVersion, data });
-}
-
-/** Whether the option `serverless` holds for this exchange. Stdio keeps its session and notices. */
-export function isServerless({ serverless }: ServerOptions, { connection }: Exchange): boolean {
-  return serverless === true && !connection;
-}
-
-export function serverInfo(options: ServerOptions): JsonObject {
-  const { name, version, title, description, icons, websiteUrl } = options;
-  return { name, version, title, description, icons, websiteUrl };
-}
-
-/** The capabilities follow from what the server has, and from what it `can` send to this client. */
-export function capabilities(
-  era: McpEra,
-  catalog: Catalog,
-  extensions: readonly EraExtension[],
-  can: { listChanged?: boolean; subscribe?: boolean; log?: boolean },
-): JsonObject {
-  const changes = can.listChanged ? { listChanged: true } : {};
-  const all: JsonObject = {
-    ...(catalog.offers('tools') && { tools: changes }),
-    ...(catalog.offers('prompts') && { prompts: changes }),
-    ...(catalog.offers('resources') && {
-      resources: { ...changes, ...(can.subscribe && { subscribe: true }) },
-    }),
-    ...(catalog.offers('completions') && { completions: {} }),
-    ...(can.log && { logging: {} }),
-  };
-  const added = extensions.flatMap((each) => Object.entries(each.capabilities?.(era) ?? {}));
-  for (const [name, value] of added) {
-    const known = all[name];
-    all[name] = isObject(known) && isObject(value) ? { ...known, ...value } : value;
-  }
-  return all;
-}
-
 /** `notifications/cancelled`: stops one request of the same session or connection, on any replica. */
-export function cancel({ calls, bus }: Runtime): Method {
-  return ({ idScope, message, exchange }) => ({
-    async run() {
-      const { requestId: id } = message.params;
-      if (idScope && isRequestId(id) && !calls.cancel(idScope, id) && !exchange.connection) {
-        await bus.emit('cancelled', { peer: idScope, id });
-      }
-      return EMPTY;
-    },
+function cancel({ calls, bus }: Runtime): Method {
+  return action(async ({ idScope, message, exchange }) => {
+    const { requestId: id } = message.params;
+    if (!idScope || !isRequestId(id) || calls.cancel(idScope, id) || exchange.connection) return;
+    await bus.emit('cancelled', { peer: idScope, id });
   });
 }

@@ -1,4 +1,5 @@
 // Who may follow which resources, and how many, in either era.
+import type { Subscriber } from '../backplane/notices.js';
 import { inScope } from '../call/binding.js';
 import { Call } from '../call/call.js';
 import { NO_CHANNEL } from '../call/exchange.js';
@@ -14,9 +15,26 @@ import {
   type ResourceUse,
 } from '../methods/resources.js';
 import type { Runtime } from '../methods/runtime.js';
+import type { Capability } from '../protocol/client.js';
 import { McpProtocolError, McpToolError, paramsOverLimit, Refusal } from '../protocol/errors.js';
 
 const SUBSCRIPTION_BYTES = 900;
+
+/**
+ * Subjects of an extension that a stream can follow. They need no `onListen`, because a client
+ * that may ask about one may also be told about it.
+ */
+export interface ListenTopics {
+  /** The field of the filter that lists their ids. */
+  readonly field: string;
+  /** What the client must support to name any. */
+  readonly capability: Capability;
+  /** Filters `ids` to those that this caller may follow. */
+  allowed(ids: readonly string[], call: Call, view: CatalogView): Promise<string[]>;
+  readonly topicOf: (id: string) => string;
+  /** Runs once the stream follows the id. */
+  onFollowed(id: string, subscriber: Subscriber): void;
+}
 
 /** After a gap every URI is sent at once, so together they must fit what a reader may have unsent. */
 export function checkSubscriptions(subjects: readonly string[], limits: Limits): void {
@@ -63,16 +81,17 @@ export function findResources(
 
 /**
  * A handler may keep a resource from a caller whom its guards let in, as with another user's row.
- * So a subscriber reads each resource once. Gives the error for each URI that it may not read, and
- * throws if a read fails on the server.
+ * So a subscriber reads each resource once. Gives the URIs that it may read, and the reason why it
+ * may not read another. Throws if a read fails on the server.
  */
-export async function refusedReads(
+export async function readEach(
   subscriber: Call,
   uses: readonly ResourceUse[],
   { scopes, limits }: Runtime,
-): Promise<Map<string, McpProtocolError>> {
+): Promise<{ readable: string[]; refusal?: McpProtocolError }> {
   const call = silentCallFor(subscriber);
-  const refused = new Map<string, McpProtocolError>();
+  const readable: string[] = [];
+  let refusal: McpProtocolError | undefined;
   for (const use of uses) {
     if (call.reason) throw call.reason;
     call.nameAs(use.uri);
@@ -80,13 +99,14 @@ export async function refusedReads(
     // No read sees a store that the guards of another resource have entered.
     await inScope(subscriber.scopeBeforeEntries, async () => {
       const permit = await permitFor(call, use, scopes);
-      if (!permit) return refused.set(use.uri, notFound(use.uri));
-      return inScope(permit.scope, () => readValue(call, limits, use, permit.invocation)).catch(
-        (error: unknown) => refused.set(use.uri, refusalFor(error, call, use)),
+      if (!permit) return (refusal = notFound(use.uri));
+      return inScope(permit.scope, () => readValue(call, limits, use, permit.invocation)).then(
+        () => readable.push(use.uri),
+        (error: unknown) => (refusal = refusalFor(error, call, use)),
       );
     });
   }
-  return refused;
+  return { readable, refusal };
 }
 
 /** A call for the reads, which sends nothing to the client, and stops with `subscriber`. */

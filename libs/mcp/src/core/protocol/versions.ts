@@ -57,6 +57,10 @@ export function serves({ eras }: { eras?: readonly McpEra[] }, era: McpEra): boo
   return eras?.includes(era) ?? true;
 }
 
+export function supportedVersions(options: { eras?: readonly McpEra[] }): string[] {
+  return VERSIONS.filter(({ era }) => serves(options, era)).map(({ id }) => id);
+}
+
 export function findVersion(id: unknown): Version | undefined {
   return VERSIONS.find((version) => version.id === id);
 }

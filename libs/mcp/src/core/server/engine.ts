@@ -15,6 +15,7 @@ import { toolRunner, type ToolRunner } from '../methods/tools.js';
 import { Refusal } from '../protocol/errors.js';
 import { isObject } from '../protocol/json.js';
 import { idOf, readMessage, type Message } from '../protocol/message.js';
+import { NAME_PARAMS } from '../protocol/mirrored-headers.js';
 import { MODERN, serves, type Version } from '../protocol/versions.js';
 import { createRuntime } from './create-runtime.js';
 import { Dispatcher, errorReply } from './dispatcher.js';
@@ -59,8 +60,11 @@ export class Engine {
       byReceivedHeaders(runtime.catalog),
       ...(options.filter ? [byFilter(options.filter, findLogins)] : []),
     ]);
-    this.#modern = modernEra(runtime, this.#runTool, extensions);
-    this.#legacy = legacyEra(runtime, this.#runTool, extensions);
+    const added = extensions.flatMap((each) => [...(each.nameParams ?? [])]);
+    const nameParams = new Map([...NAME_PARAMS, ...added]);
+    const parts = { runtime, runTool: this.#runTool, extensions, nameParams };
+    this.#modern = modernEra(parts);
+    this.#legacy = legacyEra(parts);
   }
 
   /** Adds the extensions' own entries, and checks the whole. It connects to nothing. */

@@ -1,8 +1,7 @@
 import type { EraHooks } from '../call/call.js';
 import type { CatalogExtension } from '../catalog/catalog.js';
 import type { ViewAdjuster } from '../catalog/view.js';
-import type { LegacyExtension } from '../eras/legacy/legacy.js';
-import type { ModernExtension } from '../eras/modern/modern.js';
+import type { EraExtension } from '../eras/era.js';
 import type { ToolRunner, ToolRunWrapper } from '../methods/tools.js';
 import type { Dispatcher } from './dispatcher.js';
 
@@ -10,7 +9,7 @@ import type { Dispatcher } from './dispatcher.js';
  * All that one extension adds to a server. Every member is optional. The inherited ones add options
  * and kinds of entry, capabilities, methods and listen topics.
  */
-export interface Extension extends CatalogExtension, LegacyExtension, ModernExtension {
+export interface Extension extends CatalogExtension, EraExtension {
   /** Hides entries from a request, or adds fields to them in its lists. */
   readonly adjustView?: ViewAdjuster;
   /** The wrapper of an earlier extension stands around that of a later one. */

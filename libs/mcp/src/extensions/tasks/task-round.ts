@@ -12,7 +12,7 @@ import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
 import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
-import { Replay } from '../../core/eras/modern/replay.js';
+import { Replay } from '../../core/eras/modern/rounds.js';
 import { planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';

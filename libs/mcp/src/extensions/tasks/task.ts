@@ -2,7 +2,7 @@ import { type Holder, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { ErrorCode } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
-import type { OpenQuestion, Transcript } from '../../core/eras/modern/replay.js';
+import type { OpenQuestion, Transcript } from '../../core/eras/modern/rounds.js';
 import type { Requester } from '../../core/call/requester.js';
 import { PROGRESS_KEY } from './wire.js';
 

@@ -4,7 +4,7 @@ import { checkStoresCarried, requesterOf, storesOf } from '../../core/call/reque
 import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { offeredIf } from '../../core/eras/era.js';
-import { Replay } from '../../core/eras/modern/replay.js';
+import { Replay } from '../../core/eras/modern/rounds.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import {
   orToolFailure,
@@ -167,7 +167,7 @@ function taskStarter(runtime: Runtime, tasks: TaskStore, worker: TaskWorker): To
         return create(use, replay, stores);
       });
     }
-    replay.allowDetach();
+    replay.mayDetach = true;
     // The worker runs the handler from the top, and this run may change its arguments.
     const argsText = JSON.stringify(use.args);
     try {

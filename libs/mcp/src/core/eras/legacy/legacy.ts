@@ -1,29 +1,16 @@
-import type { Negotiated } from '../../call/call.js';
-import type { Exchange, Session } from '../../call/exchange.js';
+import type { Call, Negotiated } from '../../call/call.js';
+import type { Exchange } from '../../call/exchange.js';
 import { EMPTY, resultJson } from '../../call/plan.js';
 import { runHook } from '../../methods/run-handler.js';
-import {
-  cancel,
-  capabilities,
-  type Era,
-  type EraExtension,
-  isServerless,
-  methodNotFound,
-  methodsOf,
-  nameParamsOf,
-  serverInfo,
-  sharedMethods,
-  unsupportedVersion,
-} from '../era.js';
+import { action, type Era, type EraParts, methodNotFound, methodsOf } from '../era.js';
+import { capabilities, isServerless, serverInfo, unsupportedVersion } from '../handshake.js';
 import { liveQuestions } from './live-questions.js';
-import type { Method, MethodTable } from '../../methods/method.js';
-import type { Runtime } from '../../methods/runtime.js';
+import type { Method } from '../../methods/method.js';
 import { Resumption } from './resumption.js';
-import { SessionRecords } from './session-records.js';
-import { type KeptCapability, Sessions } from './sessions.js';
+import { Sessions } from './sessions.js';
+import { SessionIds } from './session-ids.js';
 import { requireStream } from '../open-stream.js';
 import { sessionStreams, subscriptionMethods } from './session-streams.js';
-import type { ToolRunner } from '../../methods/tools.js';
 import type { ServerOptions } from '../../methods/options.js';
 import { readClient } from '../../protocol/client.js';
 import { McpToolError, Refusal } from '../../protocol/errors.js';
@@ -48,63 +35,51 @@ export interface LegacyEra extends Era {
   readonly endSession: Method;
 }
 
-/** The part of an extension that the legacy era reads. */
-export interface LegacyExtension extends EraExtension {
-  /** A capability of the client that its session remembers. */
-  readonly sessionCapability?: KeptCapability;
-}
-
 /** 2024-11-05 to 2025-11-25: a handshake opens a session. */
-export function legacyEra(
-  runtime: Runtime,
-  runTool: ToolRunner,
-  extensions: readonly LegacyExtension[],
-): LegacyEra {
+export function legacyEra(parts: EraParts): LegacyEra {
+  const { runtime, extensions } = parts;
   const { options } = runtime;
-  const records = new SessionRecords(runtime);
-  const kept = extensions.flatMap((each) => each.sessionCapability ?? []);
-  const sessions = new Sessions(runtime, records, kept);
-  const openNotices = sessionStreams(runtime, records);
-  const { asking, takeResponse } = liveQuestions(runtime, records);
+  const sessions = new Sessions(runtime);
+  const ids = new SessionIds(runtime, extensions);
+  const openNotices = sessionStreams(runtime, sessions);
+  const { withInput, takeResponse } = liveQuestions(runtime, sessions);
   const resumption = new Resumption(runtime);
   // With no session, nothing is known of a legacy client's capabilities.
   const since = options.serverless ? `, and protocol version ${MODERN.id}` : '';
-  const own: MethodTable = {
-    ...sharedMethods('legacy', runtime, runTool, asking),
-    initialize: initialize(options, sessions, extensions),
-    ping: () => ({ run: () => EMPTY }),
-    ...subscriptionMethods(runtime, records),
-    'logging/setLevel': setLogLevel(options, records),
-    'notifications/canceled': cancel(runtime),
-    'notifications/progress': takeProgress(options),
-  };
 
   return {
     hooks: {
       ...runtime.appHooks,
-      nameParams: nameParamsOf(extensions),
+      nameParams: parts.nameParams,
       streamFor: (call) => resumption.streamFor(call),
       lacks: ({ name }) => new McpToolError(`This needs a client that supports ${name}${since}.`),
     },
-    methods: methodsOf('legacy', own, extensions),
+    methods: methodsOf('legacy', parts, withInput, {
+      initialize: initialize(parts, ids),
+      ping: () => ({ run: () => EMPTY }),
+      ...subscriptionMethods(runtime, sessions),
+      'logging/setLevel': setLogLevel(options, sessions),
+      'notifications/progress': action((call) => takeProgress(call, options)),
+    }),
     unknownMethod: methodNotFound(200),
     takeResponse,
-    read: (message, exchange) => negotiate(message, exchange, options, sessions),
+    read: (message, exchange) => negotiate(message, exchange, options, ids),
     admit: (call) => call.negotiated.session && sessions.admit(call, call.negotiated.session),
     encode: resultJson,
 
     openStream(call, view) {
-      const session = sessionOf(call.negotiated);
+      const { session } = call.negotiated;
+      if (!session) throw notAllowed();
       requireStream(call);
       const lastEventId = headerOf(call.exchange.headers, 'last-event-id');
       return lastEventId
         ? resumption.resume(call, session, lastEventId)
         : openNotices(call, view, session);
     },
-    endSession(call) {
-      const session = sessionOf(call.negotiated);
-      return { run: () => records.end(call, session).then(() => EMPTY) };
-    },
+    endSession: action((call) => {
+      if (!call.negotiated.session) throw notAllowed();
+      return sessions.end(call, call.negotiated.session);
+    }),
   };
 }
 
@@ -112,7 +87,7 @@ function negotiate(
   message: Message,
   exchange: Exchange,
   options: ServerOptions,
-  sessions: Sessions,
+  ids: SessionIds,
 ): Negotiated {
   const { headers, connection } = exchange;
   const { kind, method, params } = message;
@@ -136,14 +111,9 @@ function negotiate(
   }
   // Some serverless platforms put an id of their own into this header.
   const sealed = options.serverless ? undefined : headerOf(headers, 'mcp-session-id');
-  const session = sealed ? sessions.open(sealed) : connection?.session;
+  const session = sealed ? ids.open(sealed) : connection?.session;
   const version = session?.version ?? findVersion(named) ?? ASSUMED_LEGACY;
   return { version, client: session?.client ?? UNKNOWN_CLIENT, meta, session };
-}
-
-function sessionOf({ session }: Negotiated): Session {
-  if (session) return session;
-  throw notAllowed();
 }
 
 export function notAllowed(): Refusal {
@@ -151,23 +121,20 @@ export function notAllowed(): Refusal {
   return new Refusal(405, message, { headers: { Allow: 'POST' } });
 }
 
-function initialize(
-  options: ServerOptions,
-  sessions: Sessions,
-  extensions: readonly EraExtension[],
-): Method {
-  return (call, view) => ({
+function initialize(parts: EraParts, ids: SessionIds): Method {
+  const { options } = parts.runtime;
+  return (call) => ({
     run() {
       const { params } = call.message;
       const { onSubscribe, onLogLevelSet, instructions } = options;
       if (call.exchange.inBatch) throw new Refusal(400, '"initialize" cannot be part of a batch.');
       stringParam(params, 'protocolVersion');
       const client = readClient(params.clientInfo, objectParam(params, 'capabilities'));
-      const hasSession = !isServerless(options, call.exchange) && sessions.start(call, client);
+      const hasSession = !isServerless(options, call.exchange) && ids.issue(call, client);
       const streamed = { listChanged: true, subscribe: !!onSubscribe, log: !!onLogLevelSet };
       const result = {
         protocolVersion: call.negotiated.version.id,
-        capabilities: capabilities('legacy', view.catalog, extensions, hasSession ? streamed : {}),
+        capabilities: capabilities('legacy', parts, hasSession ? streamed : {}),
         serverInfo: serverInfo(options),
         instructions,
       };
@@ -176,31 +143,23 @@ function initialize(
   });
 }
 
-function setLogLevel({ onLogLevelSet }: ServerOptions, records: SessionRecords): Method {
-  return (call) => ({
-    async run() {
-      const level = readLogLevel(call.message.params.level);
-      if (!onLogLevelSet) return EMPTY;
-      await runHook(call, 'onLogLevelSet', () => onLogLevelSet({ level }, call.context));
-      if (call.negotiated.session) await records.setLogLevel(call, call.negotiated.session, level);
-      return EMPTY;
-    },
+function setLogLevel({ onLogLevelSet }: ServerOptions, sessions: Sessions): Method {
+  return action(async (call) => {
+    const level = readLogLevel(call.message.params.level);
+    if (!onLogLevelSet) return;
+    await runHook(call, 'onLogLevelSet', () => onLogLevelSet({ level }, call.context));
+    if (call.negotiated.session) await sessions.setLogLevel(call, call.negotiated.session, level);
   });
 }
 
-function takeProgress({ onProgress }: ServerOptions): Method {
-  return (call) => ({
-    async run() {
-      const { progressToken, progress, total, message } = call.message.params;
-      if (!onProgress || !isRequestId(progressToken) || typeof progress !== 'number') return EMPTY;
-      const params = {
-        progressToken,
-        progress,
-        ...(typeof total === 'number' && { total }),
-        ...(typeof message === 'string' && { message }),
-      };
-      await runHook(call, 'onProgress', () => onProgress(params, call.context));
-      return EMPTY;
-    },
-  });
+async function takeProgress(call: Call, { onProgress }: ServerOptions): Promise<void> {
+  const { progressToken, progress, total, message } = call.message.params;
+  if (!onProgress || !isRequestId(progressToken) || typeof progress !== 'number') return;
+  const params = {
+    progressToken,
+    progress,
+    ...(typeof total === 'number' && { total }),
+    ...(typeof message === 'string' && { message }),
+  };
+  await runHook(call, 'onProgress', () => onProgress(params, call.context));
 }

@@ -1,18 +1,20 @@
 import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
 import type { StreamEvent } from '../../call/exchange.js';
-import { EMPTY } from '../../call/plan.js';
 import { badAnswer, InputStrategy, type Question } from '../../call/questions.js';
 import { SharedQuota } from '../../limits/shared-quota.js';
 import type { Method } from '../../methods/method.js';
 import type { Runtime } from '../../methods/runtime.js';
+import { CAPABILITIES } from '../../protocol/client.js';
 import { McpToolError } from '../../protocol/errors.js';
-import { isObject, type JsonObject, quote } from '../../protocol/json.js';
+import { isObject, isStringArray, type JsonObject, quote } from '../../protocol/json.js';
 import { notificationText, requestText } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
+import type { Version } from '../../protocol/versions.js';
+import { arrayOrEmpty } from '../../schema/json-types.js';
 import { listProblems } from '../../schema/problems.js';
-import { formAgain, paramsFor } from './question-params.js';
-import { isOverLimit, type SessionRecords } from './session-records.js';
+import { action, type WithInput } from '../era.js';
+import { isOverLimit, type Sessions } from './sessions.js';
 
 const QUESTION_ID = /^[\w-]{22}$/;
 /** Any client can send answers, so only those of a form's size are stored. */
@@ -29,8 +31,8 @@ type Waiters = Map<string, (response: JsonObject) => void>;
 /** Input in mid-call over a stream: a request goes down, and the handler waits for the response. */
 export function liveQuestions(
   { limits, store, bus }: Runtime,
-  records: SessionRecords,
-): { asking: (method: Method) => Method; takeResponse: Method } {
+  sessions: Sessions,
+): { withInput: WithInput; takeResponse: Method } {
   const waiters: Waiters = new Map();
   const ttlMs = 2 * limits.leaseMs;
   // An answer is stored too, for a replica that may be missing events just then.
@@ -48,56 +50,36 @@ export function liveQuestions(
     }
   });
 
-  const asking =
-    (method: Method): Method =>
-    (call, view) => {
-      const plan = method(call, view);
-      return {
-        ...plan,
-        async run(invocation) {
-          const input = new LiveInput(call, waiters, limits.problems);
-          call.input = input;
-          try {
-            return await plan.run(invocation);
-          } finally {
-            input.end(CALL_ENDED);
-          }
-        },
-      };
-    };
+  const withInput: WithInput = (call, run) => (invocation) => {
+    call.input = new LiveInput(call, waiters, limits.problems);
+    return run(invocation);
+  };
 
   /** Takes a client's response to whichever replica waits for it. */
-  const takeResponse: Method = (call) => ({
-    async run() {
-      const [{ session }, response] = [call.negotiated, call.message.params];
-      if (!session || typeof response.id !== 'string' || !QUESTION_ID.test(response.id)) {
-        return EMPTY;
+  const takeResponse = action(async (call) => {
+    const [{ session }, response] = [call.negotiated, call.message.params];
+    if (!session || typeof response.id !== 'string' || !QUESTION_ID.test(response.id)) return;
+    const key = `${session.id}.${response.id}`;
+    const settle = waiters.get(key);
+    if (settle || !store.backplane.shared) return settle?.(response);
+    try {
+      if (JSON.stringify(response).length <= MAX_STORED_LENGTH) {
+        await slots.acquireSlot(sessions.holderOf(call, session), key, ttlMs);
+        await answers.write(key, { response });
       }
-      const key = `${session.id}.${response.id}`;
-      const settle = waiters.get(key);
-      settle?.(response);
-      if (settle || !store.backplane.shared) return EMPTY;
-      try {
-        if (JSON.stringify(response).length <= MAX_STORED_LENGTH) {
-          await slots.acquireSlot(records.holderOf(call, session), key, ttlMs);
-          await answers.write(key, { response });
-        }
-      } catch (error) {
-        // An answer beyond its sender's share is passed on all the same, but with no stored copy.
-        if (!isOverLimit(error)) throw error;
-      }
-      await bus.emit('answered', { session: session.id, response });
-      return EMPTY;
-    },
+    } catch (error) {
+      // An answer beyond its sender's share is passed on all the same, but with no stored copy.
+      if (!isOverLimit(error)) throw error;
+    }
+    await bus.emit('answered', { session: session.id, response });
   });
 
-  return { asking, takeResponse };
+  return { withInput, takeResponse };
 }
 
 class LiveInput extends InputStrategy {
   /** For each open question, how to give up on it. */
   #open: Set<(reason: Error) => void> | undefined;
-  #ended: Error | undefined;
 
   constructor(
     private readonly call: Call,
@@ -126,17 +108,15 @@ class LiveInput extends InputStrategy {
     }
   }
 
-  end(reason: Error): void {
-    this.#ended ??= reason;
-    this.#open?.forEach((giveUp) => giveUp(reason));
+  override end(): void {
+    this.#open?.forEach((giveUp) => giveUp(this.call.reason ?? CALL_ENDED));
   }
 
   #request(question: Question<unknown>): Promise<JsonObject> {
     const { call, waiters } = this;
     const { stream, exchange, negotiated } = call;
-    if (!this.#open) call.onStop((reason) => this.end(reason));
     const open = (this.#open ??= new Set());
-    if (this.#ended) throw this.#ended;
+    if (!call.live) throw call.reason ?? CALL_ENDED;
     if (!stream.reachable || exchange.channel.isBuffered) {
       throw new McpToolError('This call needs input, and has no event stream to ask for it on.');
     }
@@ -173,4 +153,71 @@ class LiveInput extends InputStrategy {
       stream.send(event);
     });
   }
+}
+
+const SAMPLING_KINDS: readonly unknown[] = ['text', 'image', 'audio'];
+
+/** A question's params as the client's version spells them. Throws if that version has no way to. */
+function paramsFor(version: Version, question: Question<unknown>): JsonObject {
+  const { method, params, needs } = question;
+  if (!version.asksPlainly) return params;
+  if (params.mode === 'form') {
+    const requestedSchema = withFields(params, (name, field) => plainField(name, field, version));
+    return { message: params.message, requestedSchema };
+  }
+  // A client that has declared sampling with tools knows lists of content, whatever its version.
+  if (method === 'sampling/createMessage' && !needs.includes(CAPABILITIES.samplingTools)) {
+    const messages = arrayOrEmpty(params.messages).filter(isObject);
+    return { ...params, messages: messages.flatMap((each) => oneForEachBlock(each, version)) };
+  }
+  return params;
+}
+
+/** The same form once more: it says what was wrong, and holds what the user had filled in. */
+function formAgain(form: JsonObject, content: JsonObject, problems: string): JsonObject {
+  const requestedSchema = withFields(form, (name, field) => {
+    const value = content[name];
+    const type = isStringArray(value) ? 'array' : typeof value;
+    const fits = type === (field.type === 'integer' ? 'number' : field.type);
+    return fits ? { ...field, default: value } : field;
+  });
+  const message = `${String(form.message)}\n\nPlease correct your answer:\n${problems}`;
+  return { ...form, message, requestedSchema };
+}
+
+/** A form's schema, with each of its fields changed. */
+function withFields(
+  { requestedSchema }: JsonObject,
+  change: (name: string, field: JsonObject) => JsonObject,
+): JsonObject {
+  const schema = isObject(requestedSchema) ? requestedSchema : {};
+  const fields = Object.entries(isObject(schema.properties) ? schema.properties : {});
+  const changed = fields.map(([name, field]) => [name, isObject(field) && change(name, field)]);
+  return { ...schema, properties: Object.fromEntries(changed) };
+}
+
+function plainField(name: string, field: JsonObject, version: Version): JsonObject {
+  if (field.type === 'array') throw tooOld(version, `the multiple choice ${quote(name)} in a form`);
+  const { oneOf, ...rest } = field;
+  if (!oneOf) return field;
+  const choices = arrayOrEmpty(oneOf).filter(isObject);
+  return {
+    ...rest,
+    enum: choices.map((choice) => choice.const),
+    enumNames: choices.map((choice) => choice.title),
+  };
+}
+
+function oneForEachBlock(message: JsonObject, version: Version): JsonObject[] {
+  return [message.content].flat().map((content) => {
+    const kind = String(isObject(content) ? content.type : content);
+    if (SAMPLING_KINDS.includes(kind) && !version.lacks.includes(kind)) {
+      return { ...message, content };
+    }
+    throw tooOld(version, `${quote(kind)} content in a sampling request`);
+  });
+}
+
+function tooOld({ id }: Version, what: string): McpToolError {
+  return new McpToolError(`This needs a newer client: protocol version ${id} can't carry ${what}.`);
 }

@@ -3,8 +3,12 @@ import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
 import { isOwner, ownerOf } from '../../call/caller.js';
 import { holderOf } from '../../call/calls.js';
-import { directStream } from '../../call/exchange.js';
-import type { CallStream, Session, StreamEvent } from '../../call/exchange.js';
+import {
+  type CallStream,
+  directStream,
+  type Session,
+  type StreamEvent,
+} from '../../call/exchange.js';
 import { cancellation } from '../../call/interruption.js';
 import type { Plan } from '../../call/plan.js';
 import { every } from '../../call/timers.js';
@@ -19,6 +23,8 @@ import { holdOpen } from '../open-stream.js';
 /** The request's id is part of every event's id, which comes back in a header. */
 const MAX_ID_LENGTH = 256;
 const RECORD_OVERHEAD_BYTES = 256;
+/** It is said only before a stream is closed on purpose, because some clients throw on a `retry` field. */
+const RESUME_SOON = { retryMs: 1000 };
 const EVENT_ID = /^1\.([\w-]{22})\.(\d{1,15}|end)\.([\w-]+)$/;
 
 /** Where an event stands. It names the request too, so that a lost stream can still be answered. */
@@ -59,7 +65,7 @@ export class Resumption {
     });
     bus.on('stream-event', ({ stream, event }) => this.#readers.get(stream)?.send(event));
     bus.on('stream-ended', ({ stream, text }) => {
-      if (text === undefined) this.#check(stream);
+      if (text === undefined) this.#readers.get(stream)?.check();
       else this.#readers.get(stream)?.end(text);
     });
     // The client resumes once more, and so gets the questions that it missed.
@@ -97,51 +103,39 @@ export class Resumption {
   resume(call: Call, session: Session, lastEventId: string): Plan {
     const last = parseEventId(lastEventId);
     if (!last) throw new Refusal(400, 'Last-Event-ID is not the id of an event of this server.');
-    const { position } = last;
-    if (position === 'end') throw nothingToResume();
+    const { position: after } = last;
+    if (after === 'end') throw nothingToResume();
     const key = `${session.id}.${last.stream}`;
 
-    return {
-      listens: true,
-      run: async () => {
-        const found = await this.records.read(key);
-        const record = found?.owner && !isOwner(call.login.caller, found.owner) ? undefined : found;
-        if (record?.state === 'ended' && record.text === undefined) throw nothingToResume();
-        if (call.reason) throw call.reason;
-        const reader = new Reader(call, last);
-        const held = holdOpen(call);
-        reader.endUnlessRunning(record);
-        if (!call.reason)
-          await this.#follow(reader, key, position).catch(() => reader.disconnect());
-        return held;
-      },
+    const run = async (): Promise<undefined> => {
+      const found = await this.records.read(key);
+      const record = found?.owner && !isOwner(call.login.caller, found.owner) ? undefined : found;
+      if (record?.state === 'ended' && record.text === undefined) throw nothingToResume();
+      if (call.reason) throw call.reason;
+      const reader = new Reader(call, last, () => this.records.read(key));
+      const held = holdOpen(call);
+      reader.endUnlessRunning(record);
+      if (call.reason) return held;
+      // The official clients forget an id with its connection. Were this one to end with no event,
+      // they would come back with a plain GET, and never learn how the call ended.
+      sendEmpty(call, { id: lastEventId });
+      this.#readers.get(key)?.end();
+      this.#readers.set(key, reader);
+      const poll = every(this.runtime.limits.leaseMs / 3, reader.check);
+      call.onStop(() => {
+        clearInterval(poll);
+        this.#readers.delete(key);
+      });
+      const told = this.runtime.bus.emit('stream-resumed', {
+        stream: key,
+        reader: reader.id,
+        after,
+      });
+      // The call may have ended since the record was read.
+      await told.then(reader.check, () => reader.disconnect());
+      return held;
     };
-  }
-
-  async #follow(reader: Reader, key: string, after: number): Promise<void> {
-    // The official clients forget an id with its connection. Were this one to end with no event,
-    // they would come back with a plain GET, and never learn how the call ended.
-    prime(reader.call, reader.last);
-    this.#readers.get(key)?.end();
-    this.#readers.set(key, reader);
-    const poll = every(this.runtime.limits.leaseMs / 3, () => this.#check(key));
-    reader.call.onStop(() => {
-      clearInterval(poll);
-      this.#readers.delete(key);
-    });
-    await this.runtime.bus.emit('stream-resumed', { stream: key, reader: reader.id, after });
-    // The call may have ended since the record was read.
-    this.#check(key);
-  }
-
-  /** Looks at the record of a stream that is read here, in case events were lost or its process died. */
-  #check(key: string): void {
-    const reader = this.#readers.get(key);
-    if (!reader) return;
-    this.records.read(key).then(
-      (record) => reader.endUnlessRunning(record),
-      () => {},
-    );
+    return { listens: true, run };
   }
 }
 
@@ -186,7 +180,7 @@ class ResumableStream implements CallStream {
     this.#stored = renew();
     this.#renewal = every(runtime.limits.leaseMs / 3, () => void renew());
     this.call.exchange.channel.open();
-    prime(this.call, this.#first);
+    sendEmpty(this.call, { id: formatEventId(this.#first) });
   }
 
   send(event: StreamEvent): void {
@@ -208,7 +202,7 @@ class ResumableStream implements CallStream {
     void this.#stored?.then((isStored) => {
       if (!isStored || this.#finished) return;
       this.isAway = true;
-      sayWhenToResume(this.call);
+      sendEmpty(this.call, RESUME_SOON);
       this.call.exchange.channel.close();
     });
   }
@@ -224,14 +218,12 @@ class ResumableStream implements CallStream {
   finish(text: string | undefined): string | undefined {
     this.#finished = true;
     if (!this.#stored) return undefined;
-    const { resumption } = this;
+    const { resumption, call } = this;
     const stream = this.#key;
     clearInterval(this.#renewal);
     resumption.streams.delete(stream);
     // Kept even if the connection looks open: the other end may be gone without our knowing.
-    resumption
-      .keep(stream, { state: 'ended', text, owner: this.#owner }, this.call)
-      .catch(() => {});
+    resumption.keep(stream, { state: 'ended', text, owner: this.#owner }, call).catch(() => {});
     const ended = { stream, text: this.#resumed ? text : undefined };
     resumption.runtime.bus.announce('stream-ended', ended);
     return formatEventId({ ...this.#first, position: 'end' });
@@ -255,8 +247,9 @@ class Reader {
   readonly id = randomId();
 
   constructor(
-    readonly call: Call,
-    readonly last: EventId,
+    private readonly call: Call,
+    private readonly last: EventId,
+    private readonly readRecord: () => Promise<StreamRecord | undefined>,
   ) {}
 
   send(event: StreamEvent): void {
@@ -271,6 +264,13 @@ class Reader {
     this.call.stop(cancellation('The stream has ended.'));
   }
 
+  /** Looks at the stream's record, in case events were lost or its process died. */
+  readonly check = (): void => {
+    this.readRecord()
+      .then((record) => this.endUnlessRunning(record))
+      .catch(() => {});
+  };
+
   endUnlessRunning(record: StreamRecord | undefined): void {
     if (record?.state === 'running') return;
     const message = 'The stream of this call was lost, so its outcome is unknown.';
@@ -280,21 +280,15 @@ class Reader {
 
   /** Ends the stream, so that the client resumes it once more. */
   disconnect(): void {
-    sayWhenToResume(this.call);
+    sendEmpty(this.call, RESUME_SOON);
     this.end();
   }
 }
 
-/** Gives the client an id to resume from, if its version takes an empty event. */
-function prime({ negotiated, exchange }: Call, at: EventId): void {
+/** Tells the client from where or when to resume, if its version takes an empty event. */
+function sendEmpty({ negotiated, exchange }: Call, fields: Partial<StreamEvent>): void {
   if (!negotiated.version.primesStreams) return;
-  exchange.channel.send({ kind: 'notice', text: '', id: formatEventId(at) });
-}
-
-/** It is said only before a stream is closed on purpose, because some clients throw on a `retry` field. */
-function sayWhenToResume({ negotiated, exchange }: Call): void {
-  if (!negotiated.version.primesStreams) return;
-  exchange.channel.send({ kind: 'notice', text: '', retryMs: 1000 });
+  exchange.channel.send({ kind: 'notice', text: '', ...fields });
 }
 
 /** The status is 405, because after any other the official clients reconnect for ever. */

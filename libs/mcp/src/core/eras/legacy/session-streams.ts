@@ -1,4 +1,4 @@
-import { listTopic, resourceTopic, type Subscriber, subjectsIn } from '../../backplane/notices.js';
+import { listTopic, resourceTopic, type Subscriber } from '../../backplane/notices.js';
 import { currentScope } from '../../call/binding.js';
 import type { Call } from '../../call/call.js';
 import type { Session } from '../../call/exchange.js';
@@ -14,11 +14,11 @@ import type { Runtime } from '../../methods/runtime.js';
 import { stringParam } from '../../protocol/message.js';
 import { randomId } from '../../protocol/seal.js';
 import { holdOpen } from '../open-stream.js';
-import { findResources, refusedReads, subscriptionBytes } from '../subscriptions.js';
-import type { SessionRecords } from './session-records.js';
+import { findResources, readEach, subscriptionBytes } from '../subscriptions.js';
+import type { Sessions } from './sessions.js';
 
 /** The methods that change a session's subscriptions, which outlive its stream. */
-export function subscriptionMethods(runtime: Runtime, records: SessionRecords): MethodTable {
+export function subscriptionMethods(runtime: Runtime, sessions: Sessions): MethodTable {
   const { limits, bus } = runtime;
   const { onSubscribe, onUnsubscribe } = runtime.options;
 
@@ -26,8 +26,8 @@ export function subscriptionMethods(runtime: Runtime, records: SessionRecords): 
     const { session } = call.negotiated;
     // With no session there is no stream to deliver on.
     if (!session || !onSubscribe) return;
-    if (subscribed) await records.subscribe(call, session, uri);
-    else await records.keepSubscriptions(call, session, (each) => each !== uri);
+    if (subscribed) await sessions.subscribe(call, session, uri);
+    else await sessions.keepSubscriptions(call, session, (each) => each !== uri);
     const { tenant } = call;
     await bus.emit('subscription-changed', { session: session.id, uri, subscribed, tenant });
   }
@@ -40,7 +40,7 @@ export function subscriptionMethods(runtime: Runtime, records: SessionRecords): 
     return {
       uses: [use],
       async run() {
-        const refusal = (await refusedReads(call, [use], runtime)).get(uri);
+        const { refusal } = await readEach(call, [use], runtime);
         if (refusal) throw refusal;
         await runHook(call, 'onSubscribe', () => onSubscribe({ uri }, call.context));
         await change(call, uri, true);
@@ -68,7 +68,7 @@ export function subscriptionMethods(runtime: Runtime, records: SessionRecords): 
 /** Gives the plan of a GET, which opens a session's one stream of notices. */
 export function sessionStreams(
   runtime: Runtime,
-  records: SessionRecords,
+  sessions: Sessions,
 ): (call: Call, view: CatalogView, session: Session) => Plan {
   const { bus } = runtime;
   const streams = new Map<string, SessionStream>();
@@ -91,7 +91,8 @@ export function sessionStreams(
     return {
       listens: true,
       async run() {
-        stream = new SessionStream(runtime, records, call, view, session);
+        stream = new SessionStream(runtime, sessions, call, view, session);
+        const renewal = every(sessions.renewalMs, () => void sessions.touch(call, session));
         try {
           await bus.emit('session-stream-opened', { session: session.id, stream: stream.id });
           endOlder(session.id, stream.id);
@@ -100,6 +101,7 @@ export function sessionStreams(
           return await stream.serve();
         } finally {
           if (streams.get(session.id) === stream) streams.delete(session.id);
+          clearInterval(renewal);
           stream.close();
         }
       },
@@ -111,7 +113,6 @@ export function sessionStreams(
 class SessionStream {
   readonly id = randomId();
   readonly #subscriber: Subscriber;
-  readonly #renewal: NodeJS.Timeout;
   /** The request's async context, in which the app's code runs after a gap too. */
   readonly #scope = currentScope();
   #changes = 0;
@@ -119,13 +120,12 @@ class SessionStream {
 
   constructor(
     private readonly runtime: Runtime,
-    private readonly records: SessionRecords,
+    private readonly sessions: Sessions,
     readonly call: Call,
     private readonly view: CatalogView,
     private readonly session: Session,
   ) {
     this.#subscriber = runtime.notices.subscriberOn(call);
-    this.#renewal = every(records.renewalMs, () => void records.touch(call, session));
   }
 
   async serve(): Promise<undefined> {
@@ -135,7 +135,6 @@ class SessionStream {
   }
 
   close(): void {
-    clearInterval(this.#renewal);
     this.#subscriber.unfollow();
     this.#hold([]);
   }
@@ -172,14 +171,14 @@ class SessionStream {
 
   /** Subscriptions may have changed, or the session ended, while events were being missed. */
   async catchUp(): Promise<void> {
-    if (await this.records.hasEnded(this.session.id)) throw new Error('The session ended.');
+    if (await this.sessions.hasEnded(this.session.id)) throw new Error('The session ended.');
     for (const uri of await this.#scope(() => this.#restore())) {
       this.#subscriber.deliver('notifications/resources/updated', { uri });
     }
   }
 
   get #uris(): string[] {
-    return subjectsIn(this.#subscriber.topics, resourceTopic);
+    return this.#subscriber.subjectsOf(resourceTopic);
   }
 
   /**
@@ -190,22 +189,21 @@ class SessionStream {
     const { runtime, call, view } = this;
     const subscriber = this.#subscriber;
     const changes = this.#changes;
-    const { records } = this.records.subscriptions;
+    const { records } = this.sessions.subscriptions;
     const stored = runtime.options.onSubscribe && (await records.read(this.session.id));
     if (call.reason) throw call.reason;
     if (!stored || (stored.tenant ?? subscriber.tenant) !== subscriber.tenant) return [];
     this.#hold(stored.uris);
     const fresh = stored.uris.filter((uri) => !subscriber.topics.has(resourceTopic(uri)));
     const { uses } = findResources(view, fresh, runtime.limits);
-    const refused = await refusedReads(call, uses, runtime);
+    const { readable } = await readEach(call, uses, runtime);
     if (call.reason) throw call.reason;
     // A change that came in the meantime stands, and the record that was read may lack it.
     if (changes !== this.#changes) return this.#restore();
-    const allowed = uses.map(({ uri }) => uri).filter((uri) => !refused.has(uri));
     const kept = new Set(stored.uris);
     subscriber.unfollow(this.#uris.filter((uri) => !kept.has(uri)).map(resourceTopic));
-    subscriber.follow(allowed.map(resourceTopic));
-    return allowed;
+    subscriber.follow(readable.map(resourceTopic));
+    return readable;
   }
 
   /** Counts these URIs as what the stream holds. Throws a refusal if they don't fit. */

@@ -1,94 +1,73 @@
 import { LRUCache } from 'lru-cache';
+import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
-import { isOwner, whyUnidentified } from '../../call/caller.js';
+import { isOwner, ownerOf } from '../../call/caller.js';
 import type { Session } from '../../call/exchange.js';
-import { warnOnce } from '../../call/log.js';
+import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../limits/quota.js';
+import { SharedQuota } from '../../limits/shared-quota.js';
 import type { Runtime } from '../../methods/runtime.js';
-import { CAPABILITIES, type Capability, type McpClient, supports } from '../../protocol/client.js';
 import { Refusal } from '../../protocol/errors.js';
-import { isObject, type JsonObject } from '../../protocol/json.js';
-import { randomId, type Seal } from '../../protocol/seal.js';
-import { findVersion } from '../../protocol/versions.js';
-import type { SessionRecords } from './session-records.js';
+import type { McpLogLevel } from '../../protocol/log-level.js';
+import { digest } from '../../protocol/seal.js';
+import { checkSubscriptions } from '../subscriptions.js';
+import { unknownSession } from './session-ids.js';
 
-/** Opening a seal costs as much as the rest of a call, so the busiest sessions are kept open. */
-const OPEN_SESSIONS = 1000;
+/** A record of up to this size is covered by its slot. */
+const FREE_BYTES = 512;
 
-/** A capability that a session id holds as one bit. The bit's position is part of the format. */
-export interface KeptCapability {
-  readonly bit: number;
-  readonly capability: Capability;
+/** One kind of record that a session may have. Each record takes a slot. */
+interface Kind<T extends object> {
+  readonly records: Records<T>;
+  readonly slots: SharedQuota;
 }
 
-/** The core has bits 0 to 5. */
-const CORE_CAPABILITIES: readonly KeptCapability[] = [
-  CAPABILITIES.formElicitation,
-  CAPABILITIES.urlElicitation,
-  CAPABILITIES.sampling,
-  CAPABILITIES.samplingTools,
-  CAPABILITIES.samplingContext,
-  CAPABILITIES.roots,
-].map((capability, bit) => ({ bit, capability }));
-
-/** What a session id seals. With the name and version cut short, the id stays within 512 characters. */
-type Fields = [
-  format: 1,
-  id: string,
-  version: string,
-  clientName: string | null,
-  clientVersion: string | null,
-  capabilities: number,
-  owner: string | null,
-  expiresAt: number,
-];
-
-/** Legacy sessions. The id holds the session, so only what changes later is stored. */
+/** What becomes of sessions after the handshake: their end, log level and subscriptions. */
 export class Sessions {
-  readonly #seal: Seal;
-  readonly #kept: readonly KeptCapability[];
-  readonly #opened = new LRUCache<string, Session>({ max: OPEN_SESSIONS });
+  /** How often a session that is in use has its records renewed. */
+  readonly renewalMs: number;
+  readonly subscriptions: Kind<{ readonly tenant?: string; readonly uris: readonly string[] }>;
+  readonly #ended: Kind<{ expiresAt: number }>;
+  readonly #level: Kind<{ level: McpLogLevel }>;
+  readonly #sizes: SharedQuota;
+  readonly #ttlMs: number;
+  /** When each session is to be renewed next. Forgetting that costs only an early renewal. */
+  readonly #renewAt = new LRUCache<string, number>({ max: 20_000 });
   /** The caller that each open session's owner digest was last seen to stand for. */
   readonly #callers = new WeakMap<Session, string>();
 
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly records: SessionRecords,
-    extraCapabilities: readonly KeptCapability[],
-  ) {
-    this.#kept = [...CORE_CAPABILITIES, ...extraCapabilities];
-    this.#seal = runtime.sealFor('session');
-    runtime.bus.on('session-ended', ({ session }) => runtime.calls.cancelAll(session));
-  }
-
-  /**
-   * Gives the new session to the client: as a sealed id, or on its connection. A user with no id
-   * gets no session, since anyone could use it, and is served as a serverless app would.
-   */
-  start({ login, exchange, negotiated, hooks }: Call, client: McpClient): boolean {
-    if (login.isUnidentified && !exchange.connection) {
-      warnOnce(hooks.log, whyUnidentified(hooks.callerOf));
-      return false;
-    }
-    const supported = this.#kept.filter(({ capability }) => supports(client, capability));
-    const fields: Fields = [
-      1,
-      randomId(),
-      negotiated.version.id,
-      shorten(client.name, 160),
-      shorten(client.version, 64),
-      supported.reduce((bits, { bit }) => bits | (1 << bit), 0),
-      login.requireOwner() ?? null,
-      Date.now() + this.runtime.limits.sessionMs,
-    ];
-    if (exchange.connection) exchange.connection.session = this.#sessionOf(fields);
-    else exchange.channel.setHeader('Mcp-Session-Id', this.#seal.seal(JSON.stringify(fields)));
-    return true;
-  }
-
-  open(sealed: string): Session {
-    const session = this.#opened.get(sealed) ?? this.#unseal(sealed);
-    if (!session || session.expiresAt <= Date.now()) throw unknownSession();
-    return session;
+  constructor(private readonly runtime: Runtime) {
+    const { store, limits, usage, bus, calls } = runtime;
+    bus.on('session-ended', ({ session }) => calls.cancelAll(session));
+    this.renewalMs = limits.idleSessionMs / 8;
+    // The time between renewals is added, so that no record expires before it has been idle.
+    this.#ttlMs = Math.min(limits.sessionMs, limits.idleSessionMs + this.renewalMs);
+    // The delay is a guess, because a session may end at any time.
+    const retryAfterMs = Math.min(this.#ttlMs, 60_000);
+    const kind = <T extends object>(name: string, ttlOf: (record: T) => number): Kind<T> => ({
+      records: new Records(store, name, ttlOf),
+      slots: new SharedQuota(store, name, {
+        limit: 'sessionRecords',
+        unit: `sessions with a stored "${name}" record`,
+        max: limits.sessionRecords,
+        callerParts: 10,
+        retryAfterMs,
+      }),
+    });
+    // This record can't expire when idle, or the session would open again.
+    this.#ended = kind('ended', ({ expiresAt }) => expiresAt - Date.now());
+    this.#level = kind('level', () => this.#ttlMs);
+    // An empty record expires at once, which unlike a delete can't undo another writer's change.
+    this.subscriptions = kind('subscriptions', ({ uris }) => (uris.length > 0 ? this.#ttlMs : 1));
+    this.#sizes = new SharedQuota(store, 'subscriptions', {
+      limit: 'heldBytes',
+      unit: 'bytes of stored subscriptions',
+      max: limits.heldBytes / 4,
+      retryAfterMs,
+    });
+    const kinds = [this.#ended, this.#level, this.subscriptions];
+    usage.offerLimit('sessionRecords', limits.sessionRecords, async () =>
+      Math.max(...(await Promise.all(kinds.map(({ slots }) => slots.countSlots())))),
+    );
   }
 
   /** Checks that an authorized call may use its session, and brings in the session's log level. */
@@ -96,36 +75,101 @@ export class Sessions {
     const { caller } = call;
     const isKnown = caller !== undefined && this.#callers.get(session) === caller;
     if (session.owner && !isKnown) await this.#checkOwner(call, session, session.owner);
-    if (await this.records.hasEnded(session.id)) throw unknownSession();
-    const renewal = this.records.touch(call, session);
+    if (await this.hasEnded(session.id)) throw unknownSession();
+    const renewal = this.touch(call, session);
     if (renewal) await renewal;
-    if (this.runtime.options.onLogLevelSet) call.logLevel = await this.records.logLevel(session);
+    if (!this.runtime.options.onLogLevelSet) return;
+    // While the store is down there is no level, so a call goes on and sends no log messages.
+    call.logLevel = (await this.#level.records.read(session.id).catch(() => undefined))?.level;
   }
 
-  #unseal(sealed: string): Session | undefined {
-    const { options, log } = this.runtime;
-    const text = this.#seal.open(sealed);
-    if (text === undefined && options.secret === undefined) {
-      warnOnce(
-        log,
-        'A client got 404 for a session id that this process did not issue. Set "secret", so that ' +
-          'sessions outlive a restart, or "serverless" if the platform sends ids of its own.',
-      );
-    }
-    const session = text === undefined ? undefined : this.#sessionOf(JSON.parse(text));
-    if (session) this.#opened.set(sealed, session);
-    return session;
+  /** The token is checked on every request, so this check may be skipped while the store is down. */
+  hasEnded(id: string): Promise<boolean> {
+    return this.#ended.records.has(id).catch(() => false);
   }
 
-  #sessionOf(fields: Fields): Session | undefined {
-    const [format, id, versionId, name, release, bits, owner, expiresAt] = fields;
-    const version = findVersion(versionId);
-    if (format !== 1 || !version) return undefined;
-    const capabilities = this.#kept
-      .filter(({ bit }) => bits & (1 << bit))
-      .reduce<JsonObject>((all, { capability }) => merge(all, capability.declared), {});
-    const client = { name: name ?? undefined, version: release ?? undefined, capabilities };
-    return { id, version, client, owner: owner ?? undefined, expiresAt };
+  /** Ends a session on every replica, and frees what it had stored. */
+  async end(call: Call, session: Session): Promise<void> {
+    const { id, expiresAt } = session;
+    const { options, bus } = this.runtime;
+    const holder = this.holderOf(call, session);
+    await this.#ended.slots.acquireSlot(holder, id, expiresAt - Date.now()).catch((error) => {
+      if (!isOverLimit(error)) throw error;
+      // The specification has 405 for a server that does not let a client end its session.
+      const message = 'No more sessions can be ended for now (limits.sessionRecords).';
+      throw new Refusal(405, message, { headers: { Allow: 'GET, POST' }, limit: 'sessionRecords' });
+    });
+    await this.#ended.records.write(id, { expiresAt });
+    bus.announce('session-ended', { session: id });
+    if (options.onSubscribe) await this.keepSubscriptions(call, session, () => false);
+    if (!options.onLogLevelSet) return;
+    await this.#level.records.delete(id);
+    await this.#level.slots.releaseSlot(holder, id);
+  }
+
+  async setLogLevel(call: Call, session: Session, level: McpLogLevel): Promise<void> {
+    await this.#level.slots.acquireSlot(this.holderOf(call, session), session.id, this.#ttlMs);
+    await this.#level.records.write(session.id, { level });
+  }
+
+  async subscribe(call: Call, session: Session, uri: string): Promise<void> {
+    const { tenant } = call;
+    const holder = this.holderOf(call, session);
+    const isOther = (each: string): boolean => each !== uri;
+    await this.subscriptions.slots.acquireSlot(holder, session.id, this.#ttlMs);
+    const record = await this.subscriptions.records.update(session.id, (old) => {
+      // What one tenant was allowed to follow says nothing about another.
+      const kept = old && (old.tenant === undefined || old.tenant === tenant) ? old.uris : [];
+      const uris = [...kept.filter(isOther), uri];
+      checkSubscriptions(uris, this.runtime.limits);
+      return { tenant, uris };
+    });
+    // The size is known only once the change is made, so one that does not fit is taken back.
+    const size = sizeOf(record?.uris);
+    if (size === 0) return;
+    await this.#sizes.acquireSize(holder, session.id, size, this.#ttlMs).catch(async (error) => {
+      await this.keepSubscriptions(call, session, isOther);
+      throw error;
+    });
+  }
+
+  /** Renews the subscriptions that pass `test`, and drops the others. */
+  async keepSubscriptions(
+    call: Call,
+    session: Session,
+    test: (uri: string) => boolean,
+  ): Promise<void> {
+    const { records, slots } = this.subscriptions;
+    const holder = this.holderOf(call, session);
+    const record = await records.update(
+      session.id,
+      (old) => old && { ...old, uris: old.uris.filter(test) },
+    );
+    await this.#sizes.setSize(holder, session.id, sizeOf(record?.uris), this.#ttlMs);
+    if (record?.uris.length) await slots.acquireSlot(holder, session.id, this.#ttlMs);
+    else await slots.releaseSlot(holder, session.id);
+  }
+
+  /** Notes that a session is in use, which keeps its records from expiring. Never rejects. */
+  touch(call: Call, session: Session): Promise<unknown> | undefined {
+    const { onLogLevelSet, onSubscribe } = this.runtime.options;
+    if (!onLogLevelSet && !onSubscribe) return undefined;
+    if ((this.#renewAt.get(session.id) ?? 0) > Date.now()) return undefined;
+    this.#renewAt.set(session.id, Date.now() + this.renewalMs);
+    const renew = async (): Promise<void> => {
+      const level = onLogLevelSet && (await this.#level.records.update(session.id, (same) => same));
+      const holder = this.holderOf(call, session);
+      const isSubscribed = onSubscribe && (await this.subscriptions.records.has(session.id));
+      if (isSubscribed) await this.keepSubscriptions(call, session, () => true);
+      if (level) await this.#level.slots.acquireSlot(holder, session.id, this.#ttlMs);
+    };
+    // After an outage the next request tries again. A full share is not helped by that.
+    return renew().catch((error) => isOverLimit(error) || this.#renewAt.delete(session.id));
+  }
+
+  holderOf({ caller, tenant }: Call, { owner = ownerOf(caller) }: Session): Holder {
+    if (!owner) return this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY;
+    return { caller: `caller.${owner}`, tenant: tenant && digest(tenant) };
   }
 
   /** The handshake named the owner after the global guards alone. */
@@ -139,21 +183,10 @@ export class Sessions {
   }
 }
 
-function shorten(text: string | undefined, maxBytes: number): string | null {
-  if (text === undefined) return null;
-  let short = text.slice(0, maxBytes);
-  while (Buffer.byteLength(JSON.stringify(short)) > maxBytes) short = short.slice(0, -1);
-  return short;
+export function isOverLimit(error: unknown): boolean {
+  return error instanceof Refusal && error.details.limit !== undefined;
 }
 
-function merge(into: JsonObject, from: JsonObject): JsonObject {
-  for (const [key, value] of Object.entries(from)) {
-    const old = into[key];
-    into[key] = isObject(value) ? merge(isObject(old) ? old : {}, value) : value;
-  }
-  return into;
-}
-
-function unknownSession(): Refusal {
-  return new Refusal(404, 'The session is unknown, ended or expired. Send "initialize" again.');
+function sizeOf(uris: readonly string[] = []): number {
+  return Math.max(Buffer.byteLength(JSON.stringify(uris)) - FREE_BYTES, 0);
 }

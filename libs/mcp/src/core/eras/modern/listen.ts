@@ -4,21 +4,20 @@ import { cancellation } from '../../call/interruption.js';
 import type { Limits } from '../../call/limits.js';
 import type { MethodResult } from '../../call/plan.js';
 import { LIST_KINDS } from '../../catalog/catalog.js';
-import type { CatalogView } from '../../catalog/view.js';
 import type { Method } from '../../methods/method.js';
 import { notFound } from '../../methods/resources.js';
 import { runHook } from '../../methods/run-handler.js';
-import type { Runtime } from '../../methods/runtime.js';
-import { type Capability, Meta, supports } from '../../protocol/client.js';
+import { Meta, supports } from '../../protocol/client.js';
 import { invalidParams } from '../../protocol/errors.js';
 import { isObject, isStringArray, type JsonObject } from '../../protocol/json.js';
 import { notificationText, objectParam } from '../../protocol/message.js';
+import type { EraParts } from '../era.js';
 import { holdOpen, requireStream } from '../open-stream.js';
 import {
   checkSubscriptions,
   findResources,
   type FoundResources,
-  refusedReads,
+  readEach,
   subscriptionBytes,
 } from '../subscriptions.js';
 
@@ -29,23 +28,8 @@ const FLAGS = new Map(LIST_KINDS.map((kind) => [`${kind}ListChanged`, listTopic(
 /** What a stream carries, as the wire has it: `true` for a list, or the URIs or ids to follow. */
 type Filter = Record<string, true | string[]>;
 
-/**
- * Subjects of an extension that a stream can follow. They need no `onListen`, because a client
- * that may ask about one may also be told about it.
- */
-export interface ListenTopics {
-  /** The field of the filter that lists their ids. */
-  readonly field: string;
-  /** What the client must support to name any. */
-  readonly capability: Capability;
-  /** Filters `ids` to those that this caller may follow. */
-  allowed(ids: readonly string[], call: Call, view: CatalogView): Promise<string[]>;
-  topicOf(id: string): string;
-  /** Runs once the stream follows the id. */
-  onFollowed(id: string, subscriber: Subscriber): void;
-}
-
-export function listen(runtime: Runtime, extraTopics: readonly ListenTopics[]): Method {
+export function listen({ runtime, extensions }: EraParts): Method {
+  const extraTopics = extensions.flatMap((each) => each.listenTopics ?? []);
   const { limits, notices } = runtime;
   const { onListen } = runtime.options;
   const fields = [URIS, ...extraTopics.map(({ field }) => field)];
@@ -71,8 +55,7 @@ export function listen(runtime: Runtime, extraTopics: readonly ListenTopics[]): 
       // A faulty URI is refused only here, once the client has passed the guards.
       const { uses, fault } = resources();
       if (fault) throw fault;
-      const refused = await refusedReads(call, uses, runtime);
-      const readable = uses.map(({ uri }) => uri).filter((uri) => !refused.has(uri));
+      const { readable } = await readEach(call, uses, runtime);
       const allowed: Filter = { ...filter, [URIS]: readable };
       for (const each of extra)
         allowed[each.field] = await each.allowed(idsIn(each.field), call, view);
@@ -120,18 +103,14 @@ export function listen(runtime: Runtime, extraTopics: readonly ListenTopics[]): 
         });
       },
       async recheck(again) {
-        if (resources().uses.length === 0 && extra.length === 0) return;
+        if (!subscriber || resources().uses.length + extra.length === 0) return;
         const renewed = await view.renewedFor(again);
         const hidden = resources().uses.find(({ entry }) => !renewed.sees(entry));
         if (hidden) throw notFound(hidden.uri);
         for (const topics of extra) {
-          const ids = idsIn(topics.field).filter((id) =>
-            subscriber?.topics.has(topics.topicOf(id)),
-          );
+          const ids = subscriber.subjectsOf(topics.topicOf);
           const allowed = new Set(await topics.allowed(ids, again, renewed));
-          subscriber?.unfollow(
-            ids.filter((id) => !allowed.has(id)).map((id) => topics.topicOf(id)),
-          );
+          subscriber.unfollow(ids.filter((id) => !allowed.has(id)).map(topics.topicOf));
         }
       },
     };

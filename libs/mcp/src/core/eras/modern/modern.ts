@@ -1,11 +1,8 @@
 import { directStream, type Exchange } from '../../call/exchange.js';
 import type { Negotiated } from '../../call/call.js';
 import { type MethodResult, resultJson } from '../../call/plan.js';
-import type { Method, MethodTable } from '../../methods/method.js';
-import type { ServerOptions } from '../../methods/options.js';
-import type { Runtime } from '../../methods/runtime.js';
-import type { ToolRunner } from '../../methods/tools.js';
-import { type McpClient, Meta, readClient } from '../../protocol/client.js';
+import type { Method } from '../../methods/method.js';
+import { Meta, readClient } from '../../protocol/client.js';
 import { ErrorCode, Refusal } from '../../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../../protocol/json.js';
 import { findLogLevel } from '../../protocol/log-level.js';
@@ -15,47 +12,16 @@ import {
   headerMismatch,
   headerOf,
   NAME_PARAMS,
-  type NameParams,
 } from '../../protocol/mirrored-headers.js';
-import { findVersion, MODERN, serves } from '../../protocol/versions.js';
-import {
-  capabilities,
-  type Era,
-  type EraExtension,
-  isServerless,
-  methodNotFound,
-  methodsOf,
-  nameParamsOf,
-  serverInfo,
-  sharedMethods,
-  supportedVersions,
-  unsupportedVersion,
-} from '../era.js';
-import { listen, type ListenTopics } from './listen.js';
+import { findVersion, MODERN, serves, supportedVersions } from '../../protocol/versions.js';
+import { type Era, type EraParts, methodNotFound, methodsOf } from '../era.js';
+import { capabilities, isServerless, serverInfo, unsupportedVersion } from '../handshake.js';
+import { listen } from './listen.js';
 import { inRounds } from './rounds.js';
 
-/** The part of an extension that the modern era reads. */
-export interface ModernExtension extends EraExtension {
-  /** Whether this client may leave out `Mcp-Name` with this method. One that it sends must match. */
-  mayOmitName?(method: string, client: McpClient): boolean;
-  readonly listenTopics?: ListenTopics;
-}
-
 /** 2026-07-28: every request stands alone. */
-export function modernEra(
-  runtime: Runtime,
-  runTool: ToolRunner,
-  extensions: readonly ModernExtension[],
-): Era {
-  const { options } = runtime;
-  const nameParams = nameParamsOf(extensions);
-  const topics = extensions.flatMap((each) => each.listenTopics ?? []);
-  const own: MethodTable = {
-    ...sharedMethods('modern', runtime, runTool, (method) => inRounds(runtime, method)),
-    'server/discover': discover(runtime, extensions),
-    'subscriptions/listen': listen(runtime, topics),
-  };
-
+export function modernEra(parts: EraParts): Era {
+  const { runtime, nameParams } = parts;
   return {
     hooks: {
       ...runtime.appHooks,
@@ -67,14 +33,17 @@ export function modernEra(
           data: { requiredCapabilities: declared },
         }),
     },
-    methods: methodsOf('modern', own, extensions),
+    methods: methodsOf('modern', parts, inRounds(runtime), {
+      'server/discover': discover(parts),
+      'subscriptions/listen': listen(parts),
+    }),
     unknownMethod: methodNotFound(404),
     takeResponse() {
       const message = `In ${MODERN.id} a client sends no responses: it retries with answers.`;
       throw new Refusal(400, message);
     },
-    read: (message, exchange) => negotiate(message, exchange, options, nameParams, extensions),
-    encode: encoder(serverInfo(options)),
+    read: (message, exchange) => negotiate(message, exchange, parts),
+    encode: encoder(serverInfo(runtime.options)),
   };
 }
 
@@ -88,19 +57,16 @@ export function namesVersion(params: unknown): boolean {
   return isObject(params) && isObject(params._meta) && params._meta[Meta.Version] !== undefined;
 }
 
-function discover(runtime: Runtime, extensions: readonly EraExtension[]): Method {
-  const { options, catalog, cacheHints } = runtime;
+function discover(parts: EraParts): Method {
+  const { options, cacheHints } = parts.runtime;
   const listens = options.onListen !== undefined;
   const streamed = { listChanged: listens, subscribe: listens, log: options.logging };
-  // What the app declares in the option `extensions` is advertised as an extension's own would be.
-  const declared = options.extensions && { extensions: options.extensions };
-  const all = [...extensions, { capabilities: () => declared }];
   return ({ exchange }, view) => ({
     run() {
       const can = isServerless(options, exchange) ? {} : streamed;
       const result = {
         supportedVersions: supportedVersions(options),
-        capabilities: capabilities('modern', catalog, all, can),
+        capabilities: capabilities('modern', parts, can),
         instructions: options.instructions,
       };
       return { result, cache: cacheHints.forDiscovery(view) };
@@ -112,9 +78,7 @@ function discover(runtime: Runtime, extensions: readonly EraExtension[]): Method
 function negotiate(
   message: Message,
   { headers }: Exchange,
-  options: ServerOptions,
-  nameParams: NameParams,
-  extensions: readonly ModernExtension[],
+  { runtime: { options }, extensions, nameParams }: EraParts,
 ): Negotiated {
   const meta = isObject(message.params._meta) ? message.params._meta : {};
   // The specification asks nothing of a notification's `_meta` or headers.
@@ -128,7 +92,11 @@ function negotiate(
   const logLevel = findLogLevel(level);
   if (!logLevel && (level ?? null) !== null)
     throw badMeta(Meta.LogLevel, 'a log level, such as "info"');
-  if (headers) checkVersionHeader(headerOf(headers, 'mcp-protocol-version'), requested);
+  const sent = headerOf(headers, 'mcp-protocol-version');
+  if (headers && sent !== requested) {
+    const problem = sent && `says ${quote(sent)}, but "_meta" says ${quote(requested)}`;
+    throw headerMismatch('MCP-Protocol-Version', problem || 'is missing');
+  }
   const version = findVersion(requested);
   if (version?.era !== 'modern' || !serves(options, 'modern')) {
     throw unsupportedVersion(requested, options);
@@ -146,13 +114,6 @@ function negotiate(
 function badMeta(key: string, expected: string): Refusal {
   const code = ErrorCode.InvalidParams;
   return new Refusal(400, `params._meta["${key}"] must be ${expected}.`, { code });
-}
-
-function checkVersionHeader(sent: string | undefined, requested: string): void {
-  if (sent === requested) return;
-  const problem =
-    sent === undefined ? 'is missing' : `says ${quote(sent)}, but "_meta" says ${quote(requested)}`;
-  throw headerMismatch('MCP-Protocol-Version', problem);
 }
 
 function encoder(info: JsonObject): Era['encode'] {
