@@ -72,7 +72,7 @@ function isOutage(failure: unknown, depth = 0): boolean {
 }
 
 /** What a strategy reported. If there is no user, it called `fail()` or `pass()`. */
-interface StrategyOutcome<TUser> {
+interface Outcome<TUser> {
   user?: TUser | false | null;
   info?: unknown;
   status?: unknown;
@@ -82,11 +82,8 @@ interface StrategyOutcome<TUser> {
  * Runs a strategy through `AuthGuard`, because that finds the Passport instance with which the
  * app's strategies are registered.
  */
-async function runStrategy<TUser>(
-  name: string,
-  request: McpRequest,
-): Promise<StrategyOutcome<TUser>> {
-  let outcome: StrategyOutcome<TUser> = {};
+async function runStrategy<TUser>(name: string, request: McpRequest): Promise<Outcome<TUser>> {
+  let outcome: Outcome<TUser> = {};
   const Guard = AuthGuard(name);
   const guard = new Guard();
   guard.handleRequest = (error, user, info, _context, status) => {

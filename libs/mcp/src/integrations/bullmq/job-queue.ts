@@ -3,8 +3,7 @@ import { FORMAT_VERSION } from '../../core/backplane/store.js';
 import { every } from '../../core/call/timers.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import type { Job, Queue as JobQueue, RunJob } from '../../extensions/queue/queue.js';
-import { FailFastRedis, isSetupError, PROBE } from '../redis/fail-fast-redis.js';
-import { checkPermissions, type RedisNeeds } from '../redis/permissions.js';
+import { FailFastRedis, isSetupError, PROBE, type RedisNeeds } from '../redis/fail-fast-redis.js';
 import type { RedisSettings } from '../redis/target.js';
 import { JobWorker, type WorkerOptions } from './job-worker.js';
 
@@ -80,7 +79,7 @@ export async function openForQueue(
   try {
     const fault = await redis.open();
     if (fault) owner.report(fault);
-    for (const needs of [NEEDS, ...otherNeeds]) await checkPermissions(redis, needs);
+    for (const needs of [NEEDS, ...otherNeeds]) await redis.checkPermissions(needs);
     await checkInfo(redis);
     return redis;
   } catch (error) {

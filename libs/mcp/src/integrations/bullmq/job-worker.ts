@@ -7,9 +7,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION } from '../../core/backplane/store.js';
 import { MAX_DELAY_MS, withTimeout } from '../../core/call/timers.js';
 import { LATER_MS, type QueueOwner, type RunJob } from '../../extensions/queue/queue.js';
-import { createClient, socketTimeoutOf } from '../redis/create-client.js';
+import { createClient, type RedisSettings, socketTimeoutOf } from '../redis/target.js';
 import type { FailFastRedis } from '../redis/fail-fast-redis.js';
-import type { RedisSettings } from '../redis/target.js';
 
 const IDLE_SECONDS = 5;
 /** BullMQ never waits longer than this for a job with one command. */

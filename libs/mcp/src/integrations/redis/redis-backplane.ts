@@ -1,8 +1,6 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { withErrorPrefix, checkOptions } from '../../core/protocol/rules.js';
-import { FailFastRedis, isSetupError } from './fail-fast-redis.js';
-import { checkPermissions } from './permissions.js';
-import { ACQUIRE_SLOT, COUNT, NEEDS, SET_SIZE, SWAP } from './scripts.js';
+import { FailFastRedis, isSetupError, type RedisNeeds } from './fail-fast-redis.js';
 import {
   BACKPLANE_RULES,
   type RedisBackplaneOptions,
@@ -12,8 +10,63 @@ import {
   TARGET_RULE,
 } from './target.js';
 
-/** The subscriber pings this often, because it would otherwise never learn that its socket is dead. */
-const HEARTBEAT_MS = 5000;
+/** Arguments: value, ttl, and the expected value unless the key must be absent. */
+const SWAP = `
+if redis.call('GET', KEYS[1]) ~= (ARGV[3] or false) then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+return 1`;
+
+/** Starts a script that needs the time in milliseconds, on Redis's clock. */
+export const NOW = `
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)`;
+
+/** A pool is a sorted set of members by expiry. Arguments: member, size, ttl. */
+const ACQUIRE_SLOT = `${NOW}
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+local isNew = not redis.call('ZSCORE', KEYS[1], ARGV[1])
+if isNew and redis.call('ZCARD', KEYS[1]) >= tonumber(ARGV[2]) then return 0 end
+redis.call('ZADD', KEYS[1], now + ARGV[3], ARGV[1])
+if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[3]) then redis.call('PEXPIRE', KEYS[1], ARGV[3]) end
+return 1`;
+
+/** Gives how many members of a pool have not expired. */
+export const COUNT = `${NOW} return redis.call('ZCOUNT', KEYS[1], now + 1, '+inf')`;
+
+/**
+ * A size index is a sorted set of members by expiry, and a hash of their bytes with the sum under
+ * the empty name. Arguments: member, bytes, ttl, and the time now.
+ */
+const SET_SIZE = `
+local function put(member, bytes)
+  local old = redis.call('HGET', KEYS[2], member) or 0
+  local total = redis.call('HINCRBY', KEYS[2], '', bytes - old)
+  if bytes > 0 then
+    redis.call('HSET', KEYS[2], member, bytes)
+    redis.call('ZADD', KEYS[1], ARGV[4] + ARGV[3], member)
+  else
+    redis.call('HDEL', KEYS[2], member)
+    redis.call('ZREM', KEYS[1], member)
+  end
+  return total
+end
+local stale = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[4], 'LIMIT', 0, 1000)
+for _, member in ipairs(stale) do put(member, 0) end
+local total = put(ARGV[1], tonumber(ARGV[2]))
+if total <= 0 then
+  redis.call('DEL', KEYS[1], KEYS[2])
+elseif redis.call('PTTL', KEYS[2]) < tonumber(ARGV[3]) then
+  for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[3]) end
+end
+return total`;
+
+/** All that the backplane and these scripts ask of Redis. */
+const NEEDS: RedisNeeds = {
+  commands: `get KEY, set KEY 1, del KEY, pttl KEY, pexpire KEY 1, time,
+    zadd KEY 1 1, zrem KEY 1, zcard KEY, zcount KEY 1 1, zscore KEY 1, zrange KEY 1 1,
+    zrangebyscore KEY 1 1, zremrangebyscore KEY 1 1,
+    hget KEY 1, hset KEY 1 1, hdel KEY 1, hincrby KEY 1 1`,
+};
 
 interface Subscription {
   readonly channel: string;
@@ -45,12 +98,8 @@ export class RedisBackplane implements McpBackplane {
   readonly shared = true;
   #clients: Record<'commands' | 'messages', FailFastRedis> | undefined;
   #subscriptions: Subscription[] = [];
-  #heartbeat: NodeJS.Timeout | undefined;
   #opened: Promise<void> | undefined;
   #servers = 0;
-  #isUp = false;
-  /** Why the last try to subscribe failed. */
-  #fault: unknown;
 
   constructor(private readonly settings: RedisSettings) {}
 
@@ -74,13 +123,14 @@ export class RedisBackplane implements McpBackplane {
     try {
       await messages.send((client) => client.subscribe(channel));
     } catch (error) {
-      this.#isUp = false;
       if (isSetupError(error)) {
         return this.#failBoot(new Error(`Redis refused to subscribe: ${error.message}`));
       }
+      // Its next connection subscribes to every channel.
+      if (messages.client.status === 'ready') messages.client.stream.destroy();
     }
     const needs = { commands: `publish ${channel} 1` };
-    await checkPermissions(commands, needs).catch((error) => this.#failBoot(error));
+    await commands.checkPermissions(needs).catch((error) => this.#failBoot(error));
   }
 
   async get(key: string): Promise<string | undefined> {
@@ -91,16 +141,17 @@ export class RedisBackplane implements McpBackplane {
     await this.#commands.write((redis) => redis.set(this.#key(key), value, 'PX', ttlMs));
   }
 
-  swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<boolean> {
-    return this.#script(SWAP, key, value, ttlMs, ...(expected === undefined ? [] : [expected]));
+  async swap(key: string, old: string | undefined, value: string, ttlMs: number): Promise<boolean> {
+    const expected = old === undefined ? [] : [old];
+    return (await this.#commands.script('write', SWAP, [key], value, ttlMs, ...expected)) === 1;
   }
 
   async delete(key: string): Promise<void> {
     await this.#commands.write((redis) => redis.del(this.#key(key)));
   }
 
-  acquireSlot(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
-    return this.#script(ACQUIRE_SLOT, pool, member, size, ttlMs);
+  async acquireSlot(pool: string, member: string, size: number, ttlMs: number): Promise<boolean> {
+    return (await this.#commands.script('write', ACQUIRE_SLOT, [pool], member, size, ttlMs)) === 1;
   }
 
   async releaseSlot(pool: string, member: string): Promise<void> {
@@ -108,27 +159,23 @@ export class RedisBackplane implements McpBackplane {
   }
 
   async countSlots(pool: string): Promise<number> {
-    return Number(await this.#commands.send((redis) => redis.eval(COUNT, 1, this.#key(pool))));
+    return Number(await this.#commands.script('send', COUNT, [pool]));
   }
 
   /** A count need not survive a failover, so this waits for no replica. */
   async setSize(index: string, member: string, bytes: number, ttlMs: number): Promise<number> {
-    const total = await this.#commands.send((redis) => {
-      // The hash tag keeps the two keys together, even behind a proxy that shards.
-      const keys = ['due', 'bytes'].map((name) => this.#key(`{${index}}:${name}`));
-      return redis.eval(SET_SIZE, keys.length, ...keys, member, bytes, ttlMs, Date.now());
-    });
-    return Number(total);
+    // The hash tag keeps the two keys together, even behind a proxy that shards.
+    const names = [`{${index}}:due`, `{${index}}:bytes`];
+    const args = [member, bytes, ttlMs, Date.now()];
+    return Number(await this.#commands.script('send', SET_SIZE, names, ...args));
   }
 
   async close(): Promise<void> {
     this.#servers = Math.max(this.#servers - 1, 0);
     if (this.#servers > 0) return;
     const clients = Object.values(this.#clients ?? {});
-    clearInterval(this.#heartbeat);
     this.#clients = this.#opened = undefined;
     this.#subscriptions = [];
-    this.#isUp = false;
     await Promise.all(clients.map((each) => each.removeAllListeners().close()));
   }
 
@@ -139,25 +186,26 @@ export class RedisBackplane implements McpBackplane {
 
   get #commands(): FailFastRedis {
     const { commands, messages } = this.#open;
-    if (!this.#isUp && commands.isReady) throw messages.down(this.#fault);
+    if (commands.isReady && !messages.isReady) throw messages.down();
     return commands;
   }
 
   async #connect(warn: (message: string) => void): Promise<void> {
     const commands = new FailFastRedis(this.settings);
-    const messages = new FailFastRedis(this.settings, { writes: false });
+    const channels = (): string[] => this.#subscriptions.map(({ channel }) => channel);
+    const messages = new FailFastRedis(this.settings, channels);
     this.#clients = { commands, messages };
-    this.#heartbeat = setInterval(() => void this.#beat(), HEARTBEAT_MS).unref();
     messages.client.on('message', (channel: string, message: string) => {
       for (const each of this.#subscriptions) if (each.channel === channel) each.onMessage(message);
     });
-    const fault = (await Promise.all([commands.open(), messages.open()])).find(Boolean);
-    for (const each of [commands, messages]) {
-      each.on('down', () => (this.#isUp = false)).on('up', () => void this.#recover());
-    }
-    await checkPermissions(commands, NEEDS);
-    await this.#recover();
-    if (fault && !this.#isUp) {
+    const isUp = (): boolean => commands.isReady && messages.isReady;
+    const reportGap = (): void => {
+      if (isUp()) for (const { onGap } of this.#subscriptions) onGap();
+    };
+    const opening = [commands, messages].map((each) => each.on('up', reportGap).open());
+    const fault = (await Promise.all(opening)).find(Boolean);
+    await commands.checkPermissions(NEEDS);
+    if (fault && !isUp()) {
       return warn(`${fault.message}. Requests that need it get 503 until it is up.`);
     }
     const memory = await commands.send((client) => client.info('memory')).catch(() => '');
@@ -172,34 +220,6 @@ export class RedisBackplane implements McpBackplane {
   async #failBoot(error: unknown): Promise<never> {
     await this.close();
     throw error;
-  }
-
-  async #recover(): Promise<void> {
-    const { commands, messages } = this.#clients ?? {};
-    if (!commands?.isReady || !messages?.isReady) return;
-    const channels = this.#subscriptions.map(({ channel }) => channel);
-    try {
-      if (channels.length > 0) await messages.send((client) => client.subscribe(...channels));
-    } catch (error) {
-      this.#fault = error;
-      return;
-    }
-    if (this.#isUp || !commands.isReady || commands !== this.#clients?.commands) return;
-    this.#isUp = true;
-    this.#fault = undefined;
-    for (const { onGap } of this.#subscriptions) onGap();
-  }
-
-  async #beat(): Promise<void> {
-    if (!this.#isUp) return this.#recover();
-    const { commands, messages } = this.#open;
-    await Promise.allSettled([messages.send((client) => client.ping()), commands.checkReplicas()]);
-  }
-
-  async #script(lua: string, key: string, ...args: (string | number)[]): Promise<boolean> {
-    return (
-      (await this.#commands.write((redis) => redis.eval(lua, 1, this.#key(key), ...args))) === 1
-    );
   }
 
   #key(key: string): string {

@@ -10,9 +10,8 @@ import {
   type PageSize,
   unavailable,
 } from '../../extensions/events/runner.js';
-import type { FailFastRedis } from './fail-fast-redis.js';
-import type { RedisNeeds } from './permissions.js';
-import { COUNT } from './scripts.js';
+import type { FailFastRedis, RedisNeeds } from './fail-fast-redis.js';
+import { COUNT, NOW } from './redis-backplane.js';
 
 export const EVENT_LOG_NEEDS: RedisNeeds = {
   multiKey: true,
@@ -108,9 +107,7 @@ while true do
 end`;
 
 /** Each key is a sorted set of ids by expiry, on Redis's clock. Arguments: the id and its ttl. */
-const INDEX = `
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+const INDEX = `${NOW}
 for _, key in ipairs(KEYS) do
   redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
   redis.call('ZADD', key, 'GT', now + ARGV[2], ARGV[1])
@@ -119,7 +116,7 @@ end`;
 
 const REMOVE = `for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end`;
 
-const MEMBERS = `return redis.call('ZRANGEBYSCORE', KEYS[1], redis.call('TIME')[1] * 1000, '+inf')`;
+const MEMBERS = `${NOW} return redis.call('ZRANGEBYSCORE', KEYS[1], now, '+inf')`;
 
 const RECENT_BYTES = 4 * 1024 * 1024;
 
@@ -146,10 +143,11 @@ export class RedisEventLog implements EventLog {
   async append(topic: string, text: string): Promise<boolean> {
     const names = [this.#clock, this.#name('event-log', topic), this.#name('webhooks', topic)];
     const { server, retainMs, maxBytes } = this.work;
-    for (const part of ['age', 'tenant', 'sizes', 'total'])
-      names.push(`event-quota:${server}:v1.${part}`);
+    const quota = ['age', 'tenant', 'sizes', 'total'].map(
+      (part) => `event-quota:${server}:v1.${part}`,
+    );
     const args = [retainMs, text, groupOf(topic), maxBytes];
-    return (await this.#run('write', APPEND, names, ...args)) === 1;
+    return (await this.#run('write', APPEND, [...names, ...quota], ...args)) === 1;
   }
 
   async read(topics: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice> {
@@ -158,9 +156,8 @@ export class RedisEventLog implements EventLog {
     const maxAgeMs = Math.min(range.maxAgeMs ?? Infinity, retainMs);
     const args = [retainMs, maxAgeMs, size.events, size.bytes, range.after ?? ''];
     // A read moves the clock, and a cursor from a replaced primary would skip the new one's events.
-    const [start, head, more, found]: ReadReply = Object(
-      await this.#run('write', READ, names, ...args),
-    );
+    const reply = await this.#run('write', READ, names, ...args);
+    const [start, head, more, found]: ReadReply = Object(reply);
     const entries = found.map(([id, format, text]) => {
       // During a deploy, another replica can serve it.
       if (format !== 'v1')
@@ -202,15 +199,7 @@ export class RedisEventLog implements EventLog {
     return `${kind}:${this.work.server}:v1.${digest(topic)}`;
   }
 
-  #run(
-    way: 'send' | 'write',
-    script: string,
-    names: readonly string[],
-    ...args: (string | number)[]
-  ): Promise<unknown> {
-    const { redis } = this;
-    return redis[way]((client) =>
-      client.eval(script, names.length, ...names.map((name) => redis.key(name)), ...args),
-    ).catch((error: unknown) => unavailable(this.work, error));
+  #run(...script: Parameters<FailFastRedis['script']>): Promise<unknown> {
+    return this.redis.script(...script).catch((error: unknown) => unavailable(this.work, error));
   }
 }
