@@ -21,7 +21,7 @@ import { Shutdown } from './nest/lifecycle/shutdown.module.js';
 import { type McpHandler, type McpHealth, McpServer, type Owner } from './nest/mcp-server.js';
 import { checkModuleOptions, withHookFunctions } from './nest/options/option-rules.js';
 import { MCP_ID } from './nest/tokens.js';
-import { AppRouter } from './sources/app-request/app-router.js';
+import { AppRouter } from './sources/app-request/app-request.js';
 import { checkGuards, checkNoOpenEntries, frameworkFor } from './sources/entry-guards.js';
 import { addDeclared, addEntry, graphqlOf } from './sources/index.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';

@@ -597,6 +597,22 @@ it('runs no interceptor of a route whose tool "filter" hides', async () => {
   expect([error.message, ran]).toEqual([expect.stringContaining('Unknown tool'), []]);
 });
 
+it('costs a REST request on Fastify one onRequest hook', async () => {
+  const hooksWith = async (setup) => {
+    const httpAdapter = new FastifyAdapter();
+    const addHook = jest.spyOn(httpAdapter.getInstance(), 'addHook');
+    const app = await startApp({
+      adapter: 'fastify',
+      httpAdapter,
+      controllers: [ShopApi],
+      ...setup,
+    });
+    await app.close();
+    return addHook.mock.calls.filter(([name]) => String(name) === 'onRequest').length;
+  };
+  expect(await hooksWith({})).toBe((await hooksWith({ options: false })) + 1);
+});
+
 it('serves a call that came over HTTP/2', async () => {
   @Module({ imports: [McpModule.forRoot({ name: 'test', version: '1' })], controllers: [ShopApi] })
   class AppModule {}

@@ -10,7 +10,6 @@ import { enhancersOn } from '../nest/internals/metadata.js';
 import { sharedScopedProvider } from '../nest/internals/request-scope.js';
 import type { AppMiddleware } from '../nest/middleware/app-middleware.js';
 import { MCP_STDIO } from '../nest/tokens.js';
-import { RequestBinding } from './app-request/request-invocation.js';
 import {
   decidesAccess,
   type Enhancers,
@@ -77,9 +76,9 @@ function originsIn({ lists, providers }: Catalog): EntryOrigin[] {
   return [...lists.flatMap((list) => list.where(() => true)), ...providers];
 }
 
-/** The handler behind an entry, with the enhancers that it declares. */
+/** The handler behind an entry, with the enhancers that it declares. A request's binding holds one. */
 function declaredOf(entry: Binding): NestBinding | undefined {
-  const binding = entry instanceof RequestBinding ? entry.declared : entry;
+  const binding = 'declared' in entry ? entry.declared : entry;
   return binding instanceof NestBinding ? binding : undefined;
 }
 

@@ -1,5 +1,5 @@
 // Where one server's entries come from.
-import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
+import type { ModulesContainer } from '@nestjs/core';
 import type { Declaration } from '../core/catalog/entry-options.js';
 import type { Runtime } from '../core/methods/runtime.js';
 import { toolProvidersOf } from '../nest/decorators/entry.decorator.js';
@@ -9,7 +9,7 @@ import type { EntrySource } from '../nest/discovery/source.js';
 import { isResolver, rootFieldsOf } from '../nest/internals/graphql.js';
 import type { AppMiddleware } from '../nest/middleware/app-middleware.js';
 import type { McpGraphql, McpModuleOptions } from '../nest/options/module-options.js';
-import { AppRouter } from './app-request/app-router.js';
+import { AppRouter } from './app-request/app-request.js';
 import { type EntryOrigin, listBindingOf } from './entry-guards.js';
 import type { Enhancers } from './providers/enhancers.service.js';
 import { bindMethod, bindToolProvider } from './providers/provider-source.js';
@@ -36,13 +36,11 @@ export function graphqlOf(options?: McpModuleOptions): McpGraphql['internals'] |
 
 /** Call it before the app's router is set up. */
 export function prepareSources(
-  adapter: AbstractHttpAdapter,
   modules: ModulesContainer,
   options: McpModuleOptions | undefined,
 ): void {
-  const graphql = graphqlOf(options);
-  graphql?.prepare(modules);
-  if (prepareRoutes(modules) || graphql) AppRouter.prepare(adapter);
+  graphqlOf(options)?.prepare(modules);
+  prepareRoutes(modules);
 }
 
 /** Adds all that the app's decorators declare, and throws one error with every mistake in them. */
@@ -52,10 +50,10 @@ export async function addDeclared(
   router: AppRouter,
   middleware: AppMiddleware | undefined,
 ): Promise<void> {
-  const { modules, config, options } = enhancers;
-  const routes = new RouteTools(modules, config, enhancers, router);
+  const { modules, options } = enhancers;
+  const routes = new RouteTools(router);
   const resolvers: EntrySource =
-    graphqlOf(options)?.source([options.graphql].flat(), modules, enhancers, router) ?? NO_GRAPHQL;
+    graphqlOf(options)?.source([options.graphql].flat(), router) ?? NO_GRAPHQL;
   const providers: EntrySource = {
     takes: () => true,
     bind: async (candidate, host) => {

@@ -5,6 +5,7 @@ import type { Module } from './container.js';
 
 /** The field of `Query`, `Mutation` or `Subscription` that a method resolves. */
 export interface RootField {
+  readonly methodName: string;
   readonly operation: string;
   readonly name: string;
 }
@@ -36,14 +37,13 @@ export interface GraphqlEndpoint {
   readonly providers: readonly Type[];
 }
 
-/** Sees each request to an endpoint, and must leave alone those that it does not know. */
-export interface DriverHooks {
-  /** Stands around the app's context function. `request` is Express's or Fastify's. */
-  context(request: unknown, make: () => unknown): unknown;
-  /** Gives the list for an operation's errors as they were thrown, if they are wanted. */
-  thrownIn(context: unknown): unknown[] | undefined;
-}
+/** Stands around the app's context function. `request` is Express's or Fastify's. */
+type ContextHook = (request: object, make: () => unknown) => unknown;
 
+/** A context that has a list under this key gets its operation's errors there, as they were thrown. */
+export const THROWN = Symbol('thrown');
+
+type WithThrown = { readonly [THROWN]?: unknown[] };
 type WithErrors = { readonly errors: readonly Error[] };
 
 /** The number under which `@Context()` records a parameter. */
@@ -55,18 +55,13 @@ export function isResolver(method: object): boolean {
   return RESOLVER_KEYS.some((key) => Reflect.hasMetadata(`graphql:${key}`, method));
 }
 
-export function rootFieldOf({ prototype }: Type, methodName: string): RootField | undefined {
-  const read = (key: string): string | undefined =>
-    Reflect.getMetadata(`graphql:resolver_${key}`, prototype[methodName]);
-  const operation = String(read('type')).toLowerCase();
-  if (!['query', 'mutation', 'subscription'].includes(operation)) return undefined;
-  return { operation, name: read('name') ?? methodName };
-}
-
-export function rootFieldsOf(type: Type): (RootField & { methodName: string })[] {
-  return new MetadataScanner().getAllMethodNames(type.prototype).flatMap((methodName) => {
-    const field = rootFieldOf(type, methodName);
-    return field ? { ...field, methodName } : [];
+export function rootFieldsOf({ prototype }: Type): RootField[] {
+  return new MetadataScanner().getAllMethodNames(prototype).flatMap((methodName) => {
+    const read = (key: string): string | undefined =>
+      Reflect.getMetadata(`graphql:resolver_${key}`, prototype[methodName]);
+    const operation = String(read('type')).toLowerCase();
+    if (!['query', 'mutation', 'subscription'].includes(operation)) return [];
+    return { methodName, operation, name: read('name') ?? methodName };
   });
 }
 
@@ -102,8 +97,8 @@ export async function afterSchemas(
 
 const hookedDrivers = new WeakSet<object>();
 
-/** Call it before the app is initialized. */
-export function hookDrivers(modules: ModulesContainer, hooks: DriverHooks): void {
+/** Call it before the app is initialized. `hook` sees every request to every endpoint. */
+export function hookDrivers(modules: ModulesContainer, hook: ContextHook): void {
   for (const { instance } of graphqlModules(modules)) {
     const driver = instance.graphQlAdapter;
     if (hookedDrivers.has(driver)) continue;
@@ -112,36 +107,32 @@ export function hookDrivers(modules: ModulesContainer, hooks: DriverHooks): void
     driver.start = (given) => {
       // Apollo on Express passes `{ req, res }`, and Fastify its request.
       const context = (...args: unknown[]): unknown =>
-        hooks.context(Object(args[0]).req ?? args[0], () => given.context(...args));
-      const options = { ...given, context };
-      if ('registerExpress' in driver) return start(withApolloPlugin(options, hooks));
-      return watchingMercurius(Object(driver.instance), hooks, () => start(options));
+        hook(Object(args[0]).req ?? Object(args[0]), () => given.context(...args));
+      return 'registerExpress' in driver
+        ? start({ ...given, context, plugins: [...(given.plugins ?? []), APOLLO_PLUGIN] })
+        : watchingMercurius(Object(driver.instance), () => start({ ...given, context }));
     };
   }
 }
 
-function withApolloPlugin(options: DriverOptions, hooks: DriverHooks): DriverOptions {
-  const plugin = {
-    async requestDidStart({ contextValue }: { contextValue: unknown }) {
-      const thrown = hooks.thrownIn(contextValue);
-      return thrown && { didEncounterErrors: async (at: WithErrors) => thrown.push(...at.errors) };
-    },
-  };
-  return { ...options, plugins: [...(options.plugins ?? []), plugin] };
-}
+const APOLLO_PLUGIN = {
+  async requestDidStart({ contextValue }: { contextValue: WithThrown }) {
+    const thrown = contextValue[THROWN];
+    return thrown && { didEncounterErrors: async (at: WithErrors) => thrown.push(...at.errors) };
+  },
+};
 
 /** Only Mercurius's formatter sees errors as they were thrown, and its default is on its plugin. */
 async function watchingMercurius(
   fastify: { register?: Function; graphql?: unknown },
-  hooks: DriverHooks,
   start: () => Promise<void>,
 ): Promise<void> {
   const { register } = fastify;
   fastify.register = (plugin: object, options: { errorFormatter?: Function }): unknown => {
     fastify.register = register;
     const format = options.errorFormatter ?? Object(plugin).defaultErrorFormatter;
-    const errorFormatter = (result: WithErrors, context: unknown): unknown => {
-      hooks.thrownIn(context)?.push(...result.errors);
+    const errorFormatter = (result: WithErrors, context?: WithThrown): unknown => {
+      context?.[THROWN]?.push(...result.errors);
       return format(result, context);
     };
     return register?.call(fastify, plugin, format ? { ...options, errorFormatter } : options);
@@ -151,9 +142,7 @@ async function watchingMercurius(
 }
 
 function graphqlModules(modules: ModulesContainer): { module: Module; instance: GraphqlModule }[] {
-  return [...modules.values()].flatMap((module) => {
-    if (!('graphQlAdapter' in module.metatype.prototype)) return [];
-    const instance: GraphqlModule = Object(module.instance);
-    return { module, instance };
-  });
+  return [...modules.values()]
+    .filter(({ metatype }) => 'graphQlAdapter' in metatype.prototype)
+    .map((module) => ({ module, instance: Object(module.instance) }));
 }

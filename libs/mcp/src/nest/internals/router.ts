@@ -1,28 +1,74 @@
 // How Nest's router builds and matches paths. Only route tools need these internals, so they are
 // imported on demand, and a Nest release that moves them leaves other apps running.
-import { RequestMethod } from '@nestjs/common';
+import { RequestMethod, type Type, VersioningType } from '@nestjs/common';
 import { PATH_METADATA, VERSION_METADATA } from '@nestjs/common/constants.js';
 import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+import type { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
 import { ChangedInternal } from './changed-internal.js';
 import type { Module } from './container.js';
-import type { Target } from './execution.js';
 import { hookRequest } from './handler-hooks.js';
-import { modulePathOf, requestMethodOf } from './metadata.js';
+import { modulePathOf, requestMethodOf, routeMethodsOf } from './metadata.js';
 
-/** Where the router serves a controller's method: under all prefixes, and in which version. */
-interface Address {
+/** Where the router serves a controller's method. */
+export interface Address {
+  /** The HTTP method, such as `GET`, or `ALL`. */
+  readonly verb: string;
+  /** The full paths, such as `/api/v1/notes/:id`. */
   readonly paths: string[];
-  /** The first version, unless the route is neutral. */
-  readonly version: string | undefined;
+  /** The header that selects its first version, with no value for a neutral route. */
+  readonly versionHeader: Readonly<Record<string, string | undefined>>;
 }
 
-export interface NestRouter {
+export class NestRouter {
+  constructor(
+    private readonly modules: ModulesContainer,
+    private readonly config: ApplicationConfig,
+    private readonly factory: RoutePathFactory,
+    /** Matches the whole of a URL's path, in any letter case. Throws on Fastify's own syntax. */
+    readonly pathPattern: (path: string) => RegExp | undefined,
+  ) {}
+
   /** With no method, it gives the controller's own address. */
-  addressOf(target: Pick<Target, 'type'> & Partial<Target>, module: Module): Address;
-  /** Matches the whole of a URL's path, in any letter case. Throws on Fastify's own syntax. */
-  pathPattern(path: string): RegExp;
+  addressOf(module: Module, type: Type, method?: object): Address {
+    const versioningOptions = this.config.getVersioning();
+    const metadata = {
+      globalPrefix: this.config.getGlobalPrefix(),
+      modulePath: modulePathOf(module.metatype, this.modules.applicationId),
+      controllerVersion:
+        Reflect.getMetadata(VERSION_METADATA, type) ?? versioningOptions?.defaultVersion,
+      methodVersion: method && Reflect.getMetadata(VERSION_METADATA, method),
+      versioningOptions,
+    };
+    const verb = method && requestMethodOf(method);
+    const paths = pathsOn(type).flatMap((ctrlPath) =>
+      (method ? pathsOn(method) : ['/']).flatMap((methodPath) =>
+        this.factory.create({ ...metadata, ctrlPath, methodPath }, verb),
+      ),
+    );
+    const [version] = [this.factory.getVersion(metadata)].flat();
+    const versionHeader = this.#headerFor(typeof version === 'string' ? version : undefined);
+    return { verb: RequestMethod[verb ?? RequestMethod.ALL], paths, versionHeader };
+  }
+
+  routesOf(module: Module, type: Type): Address[] {
+    return routeMethodsOf(type).map((name) => this.addressOf(module, type, type.prototype[name]));
+  }
+
+  allRoutes(): Address[] {
+    return [...this.modules.values()].flatMap((module) =>
+      controllersOf(module).flatMap((type) => this.routesOf(module, type)),
+    );
+  }
+
+  #headerFor(version: string | undefined): Address['versionHeader'] {
+    const versioning = this.config.getVersioning();
+    if (versioning?.type === VersioningType.HEADER)
+      return { [versioning.header.toLowerCase()]: version };
+    if (versioning?.type !== VersioningType.MEDIA_TYPE) return {};
+    return { accept: `application/json${version ? `;${versioning.key}${version}` : ''}` };
+  }
 }
 
 /** Imports the router's internals and tries each one. Rejects with the name of one that changed. */
@@ -43,34 +89,16 @@ export async function loadRouter(
   });
   const pathPattern = await load('mapToExcludeRoute', async () => {
     const { mapToExcludeRoute } = await import('@nestjs/core/middleware/utils.js');
-    const toPattern = (path: string): RegExp => {
-      const [route] = mapToExcludeRoute([path]);
-      if (!route) throw new Error(`${path} could not be compiled.`);
-      return route.pathRegex;
-    };
+    const toPattern = (path: string): RegExp | undefined => mapToExcludeRoute([path])[0]?.pathRegex;
     const sample = toPattern('/a/:b');
-    return sample.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c') && toPattern;
+    return sample?.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c') && toPattern;
   });
   await load('RouterExecutionContext', routerCallsHooks);
-  const addressOf: NestRouter['addressOf'] = ({ type, method }, module) => {
-    const versioningOptions = config.getVersioning();
-    const metadata = {
-      globalPrefix: config.getGlobalPrefix(),
-      modulePath: modulePathOf(module.metatype, modules.applicationId),
-      controllerVersion:
-        Reflect.getMetadata(VERSION_METADATA, type) ?? versioningOptions?.defaultVersion,
-      methodVersion: method && Reflect.getMetadata(VERSION_METADATA, method),
-      versioningOptions,
-    };
-    const paths = pathsOn(type).flatMap((ctrlPath) =>
-      (method ? pathsOn(method) : ['/']).flatMap((methodPath) =>
-        factory.create({ ...metadata, ctrlPath, methodPath }, method && requestMethodOf(method)),
-      ),
-    );
-    const [version] = [versioningOptions && factory.getVersion(metadata)].flat();
-    return { paths, version: typeof version === 'string' ? version : undefined };
-  };
-  return { addressOf, pathPattern };
+  return new NestRouter(modules, config, factory, pathPattern);
+}
+
+export function controllersOf({ controllers }: Module): Type[] {
+  return [...controllers.keys()].filter((token): token is Type => typeof token === 'function');
 }
 
 /** The paths in the decorator of a controller or a route. */
@@ -94,9 +122,7 @@ async function routerCallsHooks(): Promise<boolean> {
     reply: (_response: object, body: unknown) => void (answer = body),
   };
   const parts = [{}, constantCreator([]), {}, ...guards, ...interceptors, adapter];
-  const controller = new (class Sample {
-    route(this: void): void {}
-  })();
+  const controller = { route: (): void => {} };
   const request = {};
   hookRequest(request, { guard: async () => true, intercept: async () => 'hooked' });
   const context = Reflect.construct(RouterExecutionContext, parts);

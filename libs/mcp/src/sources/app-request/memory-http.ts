@@ -8,14 +8,7 @@ import { describeBody } from '../../core/call/failure.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import { asClientFault } from '../providers/response-view.js';
 import { headerLines } from '../providers/app-login.js';
-
-export interface RequestMessage {
-  readonly method: string;
-  readonly url: string;
-  readonly headers: Headers;
-  /** A function is called when the app begins to read the body. */
-  readonly body?: Buffer | (() => Buffer | undefined);
-}
+import type { RequestPlan } from './request-invocation.js';
 
 const NO_BODY = [204, 205, 304];
 const JSON_TYPE = /^application\/(.+\+)?json$/;
@@ -120,8 +113,11 @@ class MemorySocket extends EventEmitter {
   }
 }
 
-export function memoryRequest(message: RequestMessage, peer: Partial<TLSSocket>): IncomingMessage {
-  const { method, url, headers, body } = message;
+export function memoryRequest(
+  { method, url, body }: RequestPlan,
+  headers: Headers,
+  peer: Partial<TLSSocket>,
+): IncomingMessage {
   const socket: Socket = Object(new MemorySocket(peer));
   const request = new IncomingMessage(socket);
   request.method = method;

@@ -5,35 +5,30 @@ import {
   UnauthorizedException,
 } from '@nestjs/common';
 import { EMPTY, isObservable, tap } from 'rxjs';
-import type { AsyncScope, Binding, Invocation, Invoker } from '../../core/call/binding.js';
+import type { AsyncScope, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
 import { clientFailure } from '../../core/call/failure.js';
+import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
-import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
+import type { HandlerCall, RunHandler } from '../../nest/internals/handler-hooks.js';
 import { isOwnError } from '../providers/filters.js';
-import { lastValue, type NestBinding } from '../providers/nest-binding.js';
+import { lastValue } from '../providers/nest-binding.js';
 import { RATE_LIMIT_HEADER } from '../providers/response-view.js';
-import { type AppRequest, forFilters } from './app-request.js';
-import type { AppRouter } from './app-router.js';
-import type { AppAnswer, RequestMessage } from './memory-http.js';
+import { type AppRequest, type AppRouter, forFilters } from './app-request.js';
+import type { AppAnswer } from './memory-http.js';
 
-/** A tool whose call is a request to the app. */
-export abstract class RequestBinding implements Binding {
-  /** Only the app's router knows what stands before a handler. */
-  readonly guarded = true;
-
-  /** `declared` is the handler with its guards, for `listGuards`. No call runs it. */
-  constructor(readonly declared: NestBinding | undefined) {}
-
-  abstract begin(...args: Parameters<Binding['begin']>): Invocation;
-}
-
-/** What a request is made of. Its headers are laid over the caller's, and `undefined` removes one. */
-export interface RequestPlan extends RequestMessage {
+/** What a request is made of. */
+export interface RequestPlan {
+  readonly method: string;
+  readonly url: string;
+  /** They are laid over the caller's, and `undefined` removes one. */
+  readonly headers: Headers;
   /** The headers that a model chose. None may replace one of the caller's, or a credential. */
   readonly chosenHeaders?: readonly [name: string, value: string][];
   /** The values that the router must find in the path, or it has chosen another route. */
   readonly params: ReadonlyMap<string, string>;
+  /** A function is called when the app begins to read the body. */
+  readonly body?: Buffer | (() => Buffer | undefined);
 }
 
 /** What has happened between the guards and the end of the answer. */
@@ -50,8 +45,9 @@ export interface Outcome {
  * A call that is served by a request to the app. `guard` sends the request, and ends when that has
  * passed the app's middleware and guards. The request waits there until `invoke` lets it go on.
  */
-export abstract class RequestInvocation implements Invocation {
-  abstract readonly plan: RequestPlan;
+export abstract class RequestInvocation<
+  Plan extends RequestPlan = RequestPlan,
+> implements Invocation {
   /** The latest request. */
   sent: AppRequest | undefined;
   scope: AsyncScope | undefined;
@@ -60,6 +56,7 @@ export abstract class RequestInvocation implements Invocation {
   constructor(
     readonly router: AppRouter,
     readonly caller: Invoker,
+    readonly plan: Plan,
   ) {}
 
   /**
@@ -69,8 +66,6 @@ export abstract class RequestInvocation implements Invocation {
   abstract roleOf(call: HandlerCall<unknown>): 'handler' | 'nested' | undefined;
   /** Gives the handler's value that stands for an answer, or throws its failure. */
   protected abstract resultOf(answer: AppAnswer, outcome: Outcome): unknown;
-  /** Readies the request for its handler, and gives the interceptors to run. */
-  protected enter?(call: HandlerCall<NestInterceptor>): NestInterceptor[];
   /** Whether an answer that has come before any handler is a result all the same. */
   protected isCached?(answer: AppAnswer): boolean;
   /** Why such an answer is a refusal, if its body says more than its status. */
@@ -92,7 +87,7 @@ export abstract class RequestInvocation implements Invocation {
     const early = sent.answer;
     if (early && !this.isCached?.(early)) throw this.#refusalOf(sent, early);
     this.#cached = early;
-    this.scope = sent.scope;
+    this.scope = sent.held?.scope;
     // Request loggers hold the caller's own request, and expect to find `user` there.
     const { user } = sent.request;
     if (user !== undefined && !caller.exchange.inBatch) caller.request.user = user;
@@ -100,12 +95,11 @@ export abstract class RequestInvocation implements Invocation {
 
   async invoke(): Promise<unknown> {
     // `around` may try again, which takes a new request.
-    if (!this.sent?.scope && !this.#cached) await this.guard();
+    if (!this.sent?.held && !this.#cached) await this.guard();
     if (this.#cached) return this.resultOf(this.#cached, {});
     const { sent, caller } = this;
     const held = sent?.release();
     if (!sent || !held) throw new Error('The request did not reach its handler.');
-    const { call } = held;
     const outcome: Outcome = {};
     let running: Promise<unknown> | undefined;
     const runHandler = async (): Promise<unknown> => {
@@ -115,8 +109,7 @@ export abstract class RequestInvocation implements Invocation {
       return returned;
     };
     try {
-      const interceptors = this.enter?.(call) ?? call.enhancers;
-      const intercepted = call.run(interceptors, this.argsOf(call), () => (running = runHandler()));
+      const intercepted = this.run(held.call, () => (running = runHandler()));
       held.resolve((outcome.value = await lastValue(intercepted, caller, EMPTY)));
     } catch (error) {
       held.reject(forFilters((outcome.error = error)));
@@ -130,6 +123,11 @@ export abstract class RequestInvocation implements Invocation {
     while (!sent.answer) await sent.nextStop();
     if (caller.reason) throw caller.reason;
     return this.resultOf(sent.answer, outcome);
+  }
+
+  /** Runs the interceptors around `handler`. */
+  protected run(call: HandlerCall<NestInterceptor>, handler: RunHandler): Promise<unknown> {
+    return call.run(call.enhancers, call.args, handler);
   }
 
   callMethod(): never {

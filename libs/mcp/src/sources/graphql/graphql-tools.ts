@@ -5,6 +5,7 @@ import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-opti
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import * as is from '../../core/protocol/rules.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
+import { hostsIn } from '../../nest/discovery/explorer.js';
 import type {
   BoundEntry,
   Candidate,
@@ -14,23 +15,22 @@ import type {
   SourcedEntry,
 } from '../../nest/discovery/source.js';
 import { snakeCase, toolName } from '../../nest/discovery/tool-names.js';
-import { hostRef, type InstanceWrapper, wrappersIn } from '../../nest/internals/container.js';
 import {
   CONTEXT_PARAMTYPE,
   type GraphqlEndpoint,
   graphqlEndpoints,
   hookDrivers,
   isResolver,
-  rootFieldOf,
+  type RootField,
   rootFieldsOf,
 } from '../../nest/internals/graphql.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { McpGraphql } from '../../nest/options/module-options.js';
-import type { AppRouter } from '../app-request/app-router.js';
-import type { Enhancers } from '../providers/enhancers.service.js';
+import type { AppRouter } from '../app-request/app-request.js';
 import { NestBinding } from '../providers/nest-binding.js';
-import { declareContextParameters } from '../routes/context-parameter.js';
-import { DRIVER_HOOKS, MCP_CONTEXT, OperationBinding } from './operation-binding.js';
+import { handlerOf } from '../providers/provider-source.js';
+import { declareContextParameters } from '../routes/route-tools.js';
+import { contextFor, MCP_CONTEXT, OperationBinding } from './operation-binding.js';
 import {
   descriptionOf,
   operationFor,
@@ -74,30 +74,18 @@ export function graphqlTools(options: GraphqlToolsOptions = {}): McpGraphql {
 }
 
 function prepare(modules: ModulesContainer): void {
-  hookDrivers(modules, DRIVER_HOOKS);
-  for (const { type, methodName } of resolversIn(modules))
-    declareContextParameters(type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
+  hookDrivers(modules, contextFor);
+  for (const { host, methodName } of resolversIn(modules))
+    declareContextParameters(host.type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
 }
 
-/** A method that resolves a root field, such as `query books`. */
-interface Resolver {
-  readonly field: string;
-  readonly wrapper: InstanceWrapper;
-  readonly type: Type;
-  readonly methodName: string;
-}
+/** A method that resolves a root field. */
+type Resolver = RootField & { readonly host: Host };
 
 function resolversIn(modules: ModulesContainer): Resolver[] {
-  return wrappersIn(modules.values()).flatMap((wrapper) => {
-    const type: Type | undefined = Object(wrapper.instance).constructor;
-    if (!type?.prototype) return [];
-    return rootFieldsOf(type).map(({ operation, name, methodName }) => ({
-      field: `${operation} ${name}`,
-      wrapper,
-      type,
-      methodName,
-    }));
-  });
+  return hostsIn(modules.values()).flatMap((host) =>
+    rootFieldsOf(host.type).map((field) => ({ ...field, host })),
+  );
 }
 
 /** One `graphqlTools()`, with an endpoint that it names. */
@@ -115,13 +103,11 @@ class GraphqlSource implements EntrySource {
 
   constructor(
     all: readonly { options: GraphqlToolsOptions }[],
-    modules: ModulesContainer,
-    private readonly enhancers: Enhancers,
     private readonly router: AppRouter,
   ) {
-    const found = graphqlEndpoints(modules);
+    const found = graphqlEndpoints(router.app.modules);
     this.#endpoints = all.flatMap(({ options }) => endpointsFor(options, found));
-    this.#resolvers = resolversIn(modules);
+    this.#resolvers = resolversIn(router.app.modules);
   }
 
   takes(method: object): boolean {
@@ -139,7 +125,7 @@ class GraphqlSource implements EntrySource {
   }
 
   async bind({ declaration, methodName, summary }: Candidate, host: Host): Promise<BoundEntry> {
-    const root = rootFieldOf(host.type, methodName);
+    const root = rootFieldsOf(host.type).find((each) => each.methodName === methodName);
     if (!root || declaration.kind !== 'tool') {
       throw new Error('of resolvers, only a query or a mutation can be an entry, and only a tool.');
     }
@@ -187,37 +173,38 @@ class GraphqlSource implements EntrySource {
   async #tool(
     options: McpToolOptions & { name: string },
     operation: ToolOperation,
-    { path, errorTypes, providers }: Endpoint,
+    endpoint: Endpoint,
     choice?: FieldChoice,
   ): Promise<BoundEntry> {
-    const kind = operation.definition.operation;
-    const served = operation.rootFields.map(({ name }) =>
-      this.#resolvers.findLast(
-        ({ field, type }) => field === `${kind} ${name}` && providers.includes(type),
-      ),
-    );
-    const [only] = served.length === 1 ? served : [];
-    const hasResolvers = served.length > 0 && served.every(Boolean);
-    const bound = { router: this.router, path, operation, errorTypes, choice, hasResolvers };
     const tool = {
       ...options,
       input: inputSchemaOf(operation, choice),
       output: outputSchemaOf(operation, choice),
-      annotations: annotationsOf(kind === 'query', options.annotations),
+      annotations: annotationsOf(operation.definition.operation === 'query', options.annotations),
     };
-    return {
-      declaration: { kind: 'tool', options: tool },
-      binding: new OperationBinding(only && (await this.#guardsOf(only)), bound),
-    };
+    const resolvers = await this.#resolversOf(operation, endpoint);
+    const binding = new OperationBinding(this.router, endpoint, operation, choice, resolvers);
+    return { declaration: { kind: 'tool', options: tool }, binding };
   }
 
-  async #guardsOf({ type, methodName, wrapper }: Resolver): Promise<NestBinding | undefined> {
-    const { enhancers } = this;
-    if (!wrapper.host) return undefined;
-    const method = type.prototype[methodName];
-    const pipeline = enhancers.forRoute(await enhancers.declaredOn([type, method], wrapper.host));
-    const handler = { type, method, methodName, host: hostRef(wrapper), parameters: [] };
-    return new NestBinding(handler, pipeline, enhancers);
+  async #resolversOf(
+    { definition, rootFields }: ToolOperation,
+    { providers }: Endpoint,
+  ): Promise<NestBinding[]> {
+    const { app } = this.router;
+    const bindings: NestBinding[] = [];
+    for (const field of rootFields) {
+      const resolver = this.#resolvers.findLast(
+        ({ operation, name, host }) =>
+          name === field.name &&
+          operation === definition.operation &&
+          providers.includes(host.type),
+      );
+      if (!resolver) return [];
+      const { handler, own } = await handlerOf(resolver, resolver.host, app);
+      bindings.push(new NestBinding(handler, app.forRoute(own), app));
+    }
+    return bindings;
   }
 
   #endpointOf(type: Type): Endpoint {

@@ -6,7 +6,6 @@ import { CannotBeTool } from '../../nest/discovery/source.js';
 import { ChangedInternal } from '../../nest/internals/changed-internal.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { documentedParameters } from './documentation.js';
-import { type TextEncoding, textEncodingOf } from './text-encoding.js';
 import {
   describeDocumented,
   describeParameter,
@@ -14,7 +13,9 @@ import {
   type Reader,
   readerOf,
   type RouteValue,
-} from './value-schema.js';
+  type TextEncoding,
+  textEncodingOf,
+} from './parameter-reader.js';
 
 /** A part of the request, by its name there. */
 export type ArgumentLocation = 'params' | 'query' | 'body' | 'headers';

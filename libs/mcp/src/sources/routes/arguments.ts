@@ -13,7 +13,7 @@ import { type Argument, ArgumentCollector } from './argument-collector.js';
 import { documentedMediaTypes, requiredHeaders } from './documentation.js';
 import type { Route } from './route.js';
 import { fileFieldsOf } from './uploads.js';
-import { defined, describeDocumented, type Parameter } from './value-schema.js';
+import { defined, describeDocumented, type Parameter } from './parameter-reader.js';
 
 const WILDCARD = { type: 'string', description: 'One or more segments of a path, such as a/b' };
 /** If neither the body nor the query has a class, the query is one value. */
@@ -53,7 +53,7 @@ export function argumentsOf(
   for (const { name } of route.params) collector.add('params', name);
   collector.read('params');
   collector.read('query');
-  for (const header of requiredHeaders(handler, route.versionHeader))
+  for (const header of requiredHeaders(handler, route.address.versionHeader))
     collector.add('headers', String(header.name), describeDocumented(header, collector.gaps));
   const files = fileFieldsOf(handler, args);
   if (given && files.some(({ isRequired }) => isRequired)) {

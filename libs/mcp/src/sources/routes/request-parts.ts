@@ -1,34 +1,45 @@
 // Puts a call's arguments into the request that a REST client would send. Guards run before
 // validation, so the arguments may be anything. What can't be sent throws `Unsendable`.
-import { unescape } from 'node:querystring';
+import { parse } from 'node:querystring';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { flagFor, parseLossless, unreadableFlag } from '../../core/schema/json-schema/convert.js';
+import {
+  flagFor,
+  parseLossless,
+  SPELLINGS,
+  unreadableFlag,
+} from '../../core/schema/json-schema/convert.js';
 import { statedTypes } from '../../core/schema/json-types.js';
+import type { RequestPlan } from '../app-request/request-invocation.js';
 import type { Argument, ArgumentLocation } from './argument-collector.js';
 import type { Arguments } from './arguments.js';
-import type { Slot } from './path-forms.js';
-import { formBody, jsonBody, rawBody, type RequestBody, uploadOf } from './request-body.js';
-import type { Route } from './route.js';
-import { formPairs, searchOf, textOf, UNREADABLE, Unsendable, urlValue } from './text-values.js';
+import type { RouteBinding } from './route-binding.js';
+import { formBody, rawBody, type RequestBody, type Upload, uploadOf } from './uploads.js';
 
-export interface RequestParts {
+export interface RequestParts extends RequestPlan {
   readonly path: string;
-  readonly url: string;
-  /** The text of each path parameter that is given. */
-  readonly params: ReadonlyMap<string, string>;
-  /** The query as it is meant to be read. */
-  readonly query: readonly Given[];
-  readonly headers: [name: string, value: string][];
-  readonly body: RequestBody | undefined;
-  /** The arguments that are `false`, which the route would take for the truthy `'false'`. */
-  readonly falseFlags: readonly Argument[];
+  /** The files whose content is still to be fetched. */
+  readonly downloads: readonly Upload[];
+  /** Each `false` and each list of one item that the route would get as a text. */
+  readonly ambiguous: readonly Given[];
 }
 
 type Given = [argument: Argument, value: unknown];
 
+/** No request can stand for the argument at `path`. */
+export class Unsendable extends Error {
+  constructor(
+    readonly path: string,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export const UNREADABLE = 'this route cannot read such a value from a URL';
 const HEADER_VALUE = /^(?! )[ -~]*(?<! )$/;
 
-export function requestPartsOf(route: Route, known: Arguments, args: JsonObject): RequestParts {
+export function requestPartsOf(binding: RouteBinding, args: JsonObject): RequestParts {
+  const { route, args: known } = binding;
   const { list, others } = known;
   const given: Record<ArgumentLocation, Given[]> = { params: [], query: [], headers: [], body: [] };
   if (others) {
@@ -46,17 +57,27 @@ export function requestPartsOf(route: Route, known: Arguments, args: JsonObject)
     const sent = urlValue(value, argument);
     params.set(argument.name, Array.isArray(sent) ? sent.join() : textOf(sent));
   }
-  const path = pathOf(route, params);
+  const path = route.pathWith(params);
   const query = queryOf(given.query, known);
-  const parse = (search: string): JsonObject => route.parseQuery(path, search);
+  const files = given.body.flatMap(([argument, value]) =>
+    argument.isFile ? [value ?? []].flat().map((each) => uploadOf(argument, each)) : [],
+  );
+  const body = bodyOf(given.body, files, known);
+  const downloads = files.filter(({ url }) => url !== undefined);
+  const falseFlags = list.filter(({ name, needsFalse }) => needsFalse && args[name] === false);
   return {
+    method: route.verb,
     path,
-    url: query.length > 0 ? `${path}?${searchOf(query, parse)}` : path,
+    url: query.length > 0 ? `${path}?${searchOf(query, path, binding)}` : path,
     params,
-    query,
-    headers: given.headers.map(headerOf),
-    body: bodyOf(given.body, known),
-    falseFlags: list.filter(({ name, needsFalse }) => needsFalse && args[name] === false),
+    headers: { ...route.address.versionHeader, 'content-type': body?.type },
+    chosenHeaders: given.headers.map(headerOf),
+    body: downloads.length > 0 ? body?.write : body?.write(),
+    downloads,
+    ambiguous: [
+      ...query.filter(([, sent]) => Array.isArray(sent) && sent.length === 1),
+      ...falseFlags.map((flag): Given => [flag, false]),
+    ],
   };
 }
 
@@ -99,12 +120,10 @@ function queryOf(given: readonly Given[], { options = {} }: Arguments): Given[] 
   return query;
 }
 
-function bodyOf(given: Given[], { list, others, mediaTypes }: Arguments): RequestBody | undefined {
+function bodyOf(given: Given[], files: Upload[], known: Arguments): RequestBody | undefined {
+  const { list, others, mediaTypes } = known;
   const members = list.filter(({ location }) => location === 'body');
   if (members.length === 0 && others !== 'body') return undefined;
-  const files = given.flatMap(([argument, value]) =>
-    argument.isFile ? [value ?? []].flat().map((each) => uploadOf(argument, each)) : [],
-  );
   const fields = given.filter(([{ isFile }]) => !isFile).map(withReadableFlag);
   const whole = members.find(({ isWhole }) => isWhole);
   if (whole?.isFile) return files[0] && rawBody(files[0], mediaTypes);
@@ -119,6 +138,10 @@ function bodyOf(given: Given[], { list, others, mediaTypes }: Arguments): Reques
   return formBody(form, files);
 }
 
+function jsonBody(value: unknown): RequestBody {
+  return { type: 'application/json', write: () => Buffer.from(JSON.stringify(value)) };
+}
+
 function withReadableFlag([argument, value]: Given): Given {
   if (typeof value !== 'boolean' || !argument.convert) return [argument, value];
   const flag = flagFor(argument.convert, value);
@@ -126,39 +149,121 @@ function withReadableFlag([argument, value]: Given): Given {
   return [argument, flag];
 }
 
-/** Fills in the shortest form of the route's path that has a place for each of `params`. */
-function pathOf({ forms, rivals, params: all }: Route, params: Map<string, string>): string {
-  const form = forms.findLast(
-    ({ slots }) => slots.filter(({ name }) => params.has(name)).length === params.size,
-  );
-  let path = '';
-  for (const part of form?.parts ?? []) {
-    path += typeof part === 'string' ? part : slotText(part, params.get(part.name));
+/** A value as a query parser would give it: a text, or a structure of texts. */
+function urlValue(value: unknown, argument: Argument): unknown {
+  if (typeof value === 'string' || value === null) return value;
+  const { name, schema = { type: 'string' }, separator, convert } = argument;
+  const mayNest = statedTypes(schema)?.some((type) => type === 'array' || type === 'object');
+  // A guard that expects a string must not be handed an object, which a database may read as a filter.
+  if (mayNest === false && typeof value === 'object') return textOf(value);
+  if (separator !== undefined && Array.isArray(value) && value.length > 0) {
+    const items = value.map(textOf);
+    if (!items.some((item) => item.includes(separator))) return items.join(separator);
+    throw new Unsendable(name, `no item may contain "${separator}"`);
   }
-  if (all.length === 0) return path;
-  // The router takes the first form that matches, and may split a segment in another way.
-  const reread = form?.pattern.exec(path)?.slice(1) ?? [];
-  const isOurs =
-    form === forms.find(({ pattern }) => pattern.test(path)) &&
-    reread.every((each, at) => unescape(each) === params.get(form?.slots[at]?.name ?? '')) &&
-    !rivals.some((rival) => rival.test(path) || rival.test(decodedPath(path)));
-  if (isOurs) return path;
-  throw new Unsendable(all.map(({ name }) => name).join(', '), 'must not lead to another route');
+  const usual = withTextLeaves(value, SPELLINGS[0]);
+  if (!convert || flagsIn(value).length === 0) return usual;
+  if (flagsIn(value, convert(usual)).every(([sent, read]) => read !== !sent)) return usual;
+  for (const spelling of SPELLINGS) {
+    const text = withTextLeaves(value, spelling);
+    if (flagsIn(value, convert(text)).every(([sent, read]) => read === sent)) return text;
+  }
+  throw new Unsendable(name, `the route reads no text in a URL as ${textOf(value)}`);
 }
 
-function slotText({ name, isWildcard, expression }: Slot, value: string | undefined): string {
-  if (value === undefined) throw new Unsendable(name, 'is required');
-  if ((isWildcard ? /(^|\/)\.{0,2}(\/|$)/ : /^\.{0,2}$/).test(value))
-    throw new Unsendable(name, `${isWildcard ? 'a segment ' : ''}must not be empty, "." or ".."`);
-  if (!value.isWellFormed()) throw new Unsendable(name, UNREADABLE);
-  if (expression && !new RegExp(`^(?:${expression})$`).test(value))
-    throw new Unsendable(name, `must match ${expression}`);
-  // These signs stay as they are, so that middleware whose path has one of them matches.
-  const kept = isWildcard ? /%(2[46BCF]|3[AD]|40)/g : /%(2[46BC]|3[AD]|40)/g;
-  return encodeURIComponent(value).replaceAll(kept, decodeURIComponent);
+/** Each boolean in `sent`, with what stands in its place in `read`. */
+function flagsIn(sent: unknown, read?: unknown): [sent: boolean, read: unknown][] {
+  if (typeof sent === 'boolean') return [[sent, read]];
+  const members = typeof sent === 'object' ? Object.entries(sent ?? {}) : [];
+  return members.flatMap(([key, member]) => flagsIn(member, Object(read)[key]));
 }
 
-/** Decodes all but slashes, which gives a path as a decorator has it and as Fastify matches it. */
-function decodedPath(path: string): string {
-  return path.replaceAll(/(%(?!2F)[\dA-F]{2})+/g, decodeURIComponent);
+function withTextLeaves(value: unknown, spelling: readonly string[]): unknown {
+  if (typeof value === 'boolean') return spelling[value ? 1 : 0];
+  if (Array.isArray(value)) return value.map((item) => withTextLeaves(item, spelling));
+  if (!isObject(value)) return value === null ? null : textOf(value);
+  return Object.fromEntries(
+    Object.entries(value).map(([key, member]) => [key, withTextLeaves(member, spelling)]),
+  );
+}
+
+/** Gives a query string from which the app's own parser reads each text back. */
+function searchOf(texts: readonly Given[], path: string, binding: RouteBinding): string {
+  let lost: Given | undefined;
+  // Only `tags[]=a` tells a list of one from a text, and only to a parser that reads brackets.
+  for (const marksLists of [true, false]) {
+    const pairs = texts.flatMap(([{ key }, text]) => pairsOf(key, text, marksLists));
+    const search = pairs.map((pair) => pair.map(encoded).join('=')).join('&');
+    const read = parseQuery(search, path, binding);
+    lost = texts.find(([{ key }, text]) => !isCarried(text, read[key]));
+    if (!lost) return search;
+  }
+  throw new Unsendable(lost?.[0].name ?? '', whyLost(lost?.[1]));
+}
+
+function isCarried(sent: unknown, read: unknown): boolean {
+  if (sent === null || read === undefined) return false;
+  // The app's parser may convert a text, or split it at commas.
+  if (typeof sent !== 'object') return sent === read || sent === [read].flat().map(textOf).join();
+  const holder = Array.isArray(sent) ? [read].flat() : Object(read);
+  return Object.entries(sent).every(([key, member]) => isCarried(member, holder[key]));
+}
+
+function whyLost(value: unknown): string {
+  if (value === null) return 'a URL cannot carry null. Leave it out, or give a value';
+  const isEmpty = Array.isArray(value) && value.length === 0;
+  return isEmpty ? 'a URL cannot carry an empty list. Leave it out, or give an item' : UNREADABLE;
+}
+
+/** A form carries texts as a query does, and multer reads brackets in their names. */
+function formPairs(value: unknown, argument: Argument): [string, string][] {
+  const { name, key } = argument;
+  const text = urlValue(value, { ...argument, schema: {}, separator: undefined });
+  if (fitsForm({ [key]: text })) return pairsOf(key, text, true);
+  const lost = 'a form cannot carry null, an empty list or object, or a name with brackets';
+  throw new Unsendable(name, lost);
+}
+
+function fitsForm(value: unknown): boolean {
+  if (typeof value !== 'object') return true;
+  const members = Object.entries(value ?? {});
+  return members.length > 0 && members.every(([key, each]) => !/[[\]]/.test(key) && fitsForm(each));
+}
+
+function pairsOf(name: string, value: unknown, marksLists: boolean): [string, string][] {
+  if (Array.isArray(value)) {
+    const plain = marksLists && value.length === 1 ? `${name}[]` : name;
+    return value.flatMap((item, at) =>
+      pairsOf(typeof item === 'string' ? plain : `${name}[${at}]`, item, marksLists),
+    );
+  }
+  if (!isObject(value)) return [[name, textOf(value)]];
+  return Object.entries(value).flatMap(([key, member]) =>
+    pairsOf(`${name}[${key}]`, member, marksLists),
+  );
+}
+
+/** Half of a surrogate pair can't be in a URL, and becomes the replacement character. */
+function encoded(text: string): string {
+  return encodeURIComponent(text.toWellFormed());
+}
+
+function textOf(value: unknown): string {
+  return typeof value === 'string' ? value : JSON.stringify(value);
+}
+
+/** What the app's own parser reads from a query. */
+function parseQuery(search: string, path: string, { route, router }: RouteBinding): JsonObject {
+  const adapter = router.adapterHost.httpAdapter;
+  const app = adapter?.getInstance();
+  try {
+    if (adapter?.getType() === 'express') return Object(app.get('query parser fn')?.(search));
+    // `findRoute` finds no route that has a constraint, such as a version in a header.
+    const found = app?.findRoute?.({ method: route.verb, url: `${path}?${search}` });
+    const parser = app?.initialConfig?.routerOptions?.querystringParser ?? parse;
+    return Object(found?.searchParams ?? parser(search));
+  } catch {
+    // The parser refuses the query, and so reads nothing from it.
+    return {};
+  }
 }

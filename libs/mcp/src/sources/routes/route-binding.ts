@@ -1,43 +1,67 @@
-import type { NestInterceptor } from '@nestjs/common';
-import { inScope, type Invoker, type RequestFields } from '../../core/call/binding.js';
-import type { JsonObject } from '../../core/protocol/json.js';
-import { TransformerWatch } from '../../core/schema/output/serialized.js';
-import type { Problem } from '../../core/schema/schema.js';
-import type { HandlerCall } from '../../nest/internals/handler-hooks.js';
-import type { AppRouter } from '../app-request/app-router.js';
-import type { AppAnswer } from '../app-request/memory-http.js';
+import { isUtf8 } from 'node:buffer';
+import { type NestInterceptor, StreamableFile } from '@nestjs/common';
 import {
-  type Outcome,
-  RequestBinding,
-  RequestInvocation,
-  type RequestPlan,
-} from '../app-request/request-invocation.js';
+  type Binding,
+  inScope,
+  type Invoker,
+  type RequestFields,
+  UnusableResult,
+} from '../../core/call/binding.js';
+import { clientFailure, FailedAfterChange } from '../../core/call/failure.js';
+import { decodeText } from '../../core/protocol/bytes.js';
+import { isToolResult, type McpContent } from '../../core/protocol/content.js';
+import { McpToolError } from '../../core/protocol/errors.js';
+import { type JsonObject, wellFormed } from '../../core/protocol/json.js';
+import { parseLossless } from '../../core/schema/json-schema/convert.js';
+import { TransformerWatch } from '../../core/schema/output/serialized.js';
+import { traceCopy } from '../../core/schema/output/trace.js';
+import type { Problem } from '../../core/schema/schema.js';
+import type { HandlerCall, RunHandler } from '../../nest/internals/handler-hooks.js';
+import type { AppRouter } from '../app-request/app-request.js';
+import type { AppAnswer } from '../app-request/memory-http.js';
+import { type Outcome, RequestInvocation } from '../app-request/request-invocation.js';
 import { Interception } from '../providers/interception.js';
 import type { NestBinding } from '../providers/nest-binding.js';
-import type { Argument } from './argument-collector.js';
+import { CONTEXT_HOST_PARAM } from '../providers/parameters.js';
 import type { Arguments } from './arguments.js';
-import { supplyContext } from './context-parameter.js';
 import { type MaskedBody, maskResponse } from './masks.js';
-import { download } from './request-body.js';
-import { type RequestParts, requestPartsOf } from './request-parts.js';
-import { type AnswerRules, headersNote, resultOf } from './route-answer.js';
+import { type RequestParts, requestPartsOf, Unsendable } from './request-parts.js';
 import type { Route } from './route.js';
-import { Unsendable } from './text-values.js';
+import { download } from './uploads.js';
+
+/** How a route's answer becomes its tool's result. */
+interface AnswerRules {
+  readonly hasOutput: boolean;
+  /** An empty answer becomes a sentence, since a model may take an empty result for a failure. */
+  readonly confirmsEmpty: boolean;
+  readonly isWrite: boolean;
+  /** The documented headers of the answer, which follow the result. */
+  readonly headers: readonly string[];
+}
+
+const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
+/** Model APIs refuse any other image, and with it the whole conversation. */
+const IMAGE_TYPE = /^image\/(png|jpeg|gif|webp)$/;
+/** The types that Express and Fastify give a string of their own accord. */
+const PLAIN_TYPES = [undefined, 'text/html', 'text/plain'];
+const FOLLOWS_RESULT =
+  /^(location|link|content-range|(x-)?(total.*|pagination.*|page(s|-.+)?|per-page|has-more|(next|prev|previous)-(page|cursor|token|page-token)|cursor|continuation-token))$/;
 
 /** A tool whose call is a request to a route. */
-export class RouteBinding extends RequestBinding {
+export class RouteBinding implements Binding {
+  /** Only the app's router knows what stands before a handler. */
+  readonly guarded = true;
   /** What `problemWith` has built last, which `begin` usually asks for next. */
   #checked: { args: JsonObject; parts: RequestParts } | undefined;
 
   constructor(
-    override readonly declared: NestBinding,
+    /** The handler with its guards, for `listGuards`. No call runs it. */
+    readonly declared: NestBinding,
     readonly router: AppRouter,
     readonly route: Route,
     readonly args: Arguments,
     readonly rules: AnswerRules,
-  ) {
-    super(declared);
-  }
+  ) {}
 
   get headerArguments(): [name: string, header: string][] {
     const headers = this.args.list.filter(({ location }) => location === 'headers');
@@ -46,7 +70,7 @@ export class RouteBinding extends RequestBinding {
 
   problemWith(args: JsonObject): Problem | undefined {
     try {
-      this.#checked = { args, parts: requestPartsOf(this.route, this.args, args) };
+      this.#checked = { args, parts: requestPartsOf(this, args) };
       return undefined;
     } catch (error) {
       if (error instanceof Unsendable) return { path: error.path, message: error.message };
@@ -57,46 +81,31 @@ export class RouteBinding extends RequestBinding {
   begin(caller: Invoker, { body }: RequestFields): RouteInvocation {
     const checked = this.#checked?.args === body ? this.#checked.parts : undefined;
     this.#checked = undefined;
-    return new RouteInvocation(
-      this,
-      caller,
-      checked ?? requestPartsOf(this.route, this.args, body),
-    );
+    return new RouteInvocation(this, caller, checked ?? requestPartsOf(this, body));
   }
 }
 
-class RouteInvocation extends RequestInvocation {
-  readonly plan: RequestPlan;
+class RouteInvocation extends RequestInvocation<RequestParts> {
   note: string | undefined;
-  #awaitsFiles: boolean;
-  #isBodyRead = false;
+  #hasFiles = false;
   #watch = new TransformerWatch();
   #masked: MaskedBody = {};
 
   constructor(
     private readonly binding: RouteBinding,
     caller: Invoker,
-    private readonly parts: RequestParts,
+    parts: RequestParts,
   ) {
-    super(binding.router, caller);
-    const { verb: method, versionHeader } = binding.route;
-    const { url, params, body: content, headers: chosenHeaders } = parts;
-    this.#awaitsFiles = content?.files.some((file) => file.url !== undefined) === true;
-    const writeLater = (): Buffer | undefined => {
-      this.#isBodyRead = true;
-      return content?.write();
-    };
-    const body = this.#awaitsFiles ? writeLater : content?.write();
-    const headers = { ...versionHeader, 'content-type': content?.type };
-    this.plan = { method, url, params, headers, chosenHeaders, body };
+    super(binding.router, caller, parts);
   }
 
   override async invoke(): Promise<unknown> {
-    const account = this.#awaitsFiles ? this.caller.exchange.account : undefined;
+    const awaitsFiles = this.plan.downloads.length > 0 && !this.#hasFiles;
+    const account = awaitsFiles ? this.caller.exchange.account : undefined;
     const reserved = account?.resize(0, this.router.maxBytes);
     const watch = (this.#watch = new TransformerWatch());
     try {
-      return await (this.#awaitsFiles ? this.#invokeWithFiles() : super.invoke());
+      return await (awaitsFiles ? this.#invokeWithFiles() : super.invoke());
     } finally {
       watch.end();
       account?.give(reserved);
@@ -105,9 +114,9 @@ class RouteInvocation extends RequestInvocation {
 
   /** Files are downloaded only here, for a call that has passed its guards and its validation. */
   async #invokeWithFiles(): Promise<unknown> {
-    await download(this.parts.body?.files ?? [], this.router.maxBytes, this.context.signal);
-    this.#awaitsFiles = false;
-    if (!this.#isBodyRead) return super.invoke();
+    await download(this.plan.downloads, this.router.maxBytes, this.context.signal);
+    this.#hasFiles = true;
+    if (!this.sent?.raw.complete) return super.invoke();
     // The app has read the body ahead of its guards, with empty files, so it gets a second request.
     this.close();
     await this.guard();
@@ -122,40 +131,132 @@ class RouteInvocation extends RequestInvocation {
     return method === declared || isNamed ? 'handler' : undefined;
   }
 
-  protected override enter({ args, enhancers }: HandlerCall<NestInterceptor>): NestInterceptor[] {
-    const [request, response] = args.map(Object);
+  protected override run(
+    call: HandlerCall<NestInterceptor>,
+    handler: RunHandler,
+  ): Promise<unknown> {
+    const [request, response] = call.args.map(Object);
     const { declared, rules } = this.binding;
-    const { query, falseFlags } = this.parts;
-    // A flat query parser reads a list of one item as a text, in which `includes` finds any part.
-    for (const [argument, sent] of query) {
-      const read = Array.isArray(sent) && sent.length === 1 && request.query?.[argument.key];
-      if (typeof read === 'string') replace(request, argument, [read]);
+    if (declared.handler.parameters.some(({ kind }) => kind === 'context')) {
+      const value = this.context;
+      request.hosts = Object.defineProperty({ ...request.hosts }, CONTEXT_HOST_PARAM, { value });
     }
-    supplyContext(declared.handler, request, this.context);
     this.#masked = maskResponse(response, this.#watch, rules.hasOutput);
+    const { enhancers } = call;
     const all = rules.hasOutput ? new Interception(enhancers, this.#watch).interceptors : enhancers;
-    if (falseFlags.length === 0) return all;
-    // This interceptor comes last, since a form is parsed by an interceptor.
-    const last: NestInterceptor = {
-      intercept(_context, next) {
-        for (const flag of falseFlags)
-          if (request[flag.location]?.[flag.key] === 'false') replace(request, flag, false);
-        return next.handle();
-      },
-    };
-    return [...all, last];
+    return call.run(all, this.argsOf(call), () => {
+      // This comes after the interceptors, since one of them may parse a form.
+      restoreValues(request, this.plan);
+      return handler();
+    });
   }
 
-  protected resultOf(answer: AppAnswer, outcome: Outcome): unknown {
+  protected resultOf(answer: AppAnswer, { value, error, hasReturned }: Outcome): unknown {
     const { rules } = this.binding;
-    this.note = headersNote(answer, rules);
-    const line = { verb: this.plan.method, path: this.parts.path };
-    return resultOf(answer, outcome, this.#masked, line, rules);
+    const { method: verb, path } = this.plan;
+    const { maxBytes } = this.router;
+    const body = this.#masked;
+    this.note = headersNote(answer, rules.headers);
+    const { status, cutShort, redirect, isJson } = answer;
+    const isDownload = value instanceof StreamableFile;
+    const unsent = body.error ?? (isDownload && value.getStream().errored);
+    if (unsent && (error ?? unsent) === unsent) return new UnusableResult(unsent);
+    if (error !== undefined && redirect)
+      throw new McpToolError(`${verb} ${path} failed, with ${redirect}.`);
+    if (status >= 400 || (cutShort && error !== undefined)) {
+      const fault = answer.exception();
+      // A filter that makes a 5xx of a 4xx has hidden its message.
+      const isLogged = error !== undefined && !clientFailure(error);
+      const cause =
+        fault ??
+        (isLogged ? error : new Error(`The route answered with ${status}.`, { cause: error }));
+      // A 4xx that the handler has written itself is its verdict.
+      const isLate = rules.isWrite && hasReturned && (!fault || error !== undefined);
+      throw isLate ? new FailedAfterChange(cause) : cause;
+    }
+    if (cutShort === 'closed')
+      return new UnusableResult(new Error("The route's answer broke off."));
+    const isText = typeof value === 'string' || PLAIN_TYPES.includes(answer.mediaType);
+    const text = textIn(answer, typeof value === 'string');
+    const isData = !isDownload && (isJson || isText) && text !== undefined;
+    if (cutShort || (!isData && Buffer.byteLength(answer.body) > maxBytes)) {
+      const limit = `The answer is larger than ${maxBytes} bytes (limits.bodyBytes).`;
+      return new UnusableResult(new McpToolError(limit));
+    }
+    if (redirect) {
+      const message = `${verb} ${path} answered with ${redirect}.`;
+      return rules.hasOutput ? new UnusableResult(new McpToolError(message)) : message;
+    }
+    if (!isData && answer.body.length > 0) return fileResult(answer, text, path);
+    if (rules.hasOutput) return forOutput(answer, value, body);
+    if (text) return isJson ? wellFormed(text) : text;
+    return rules.confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
   }
 }
 
-/** The part is defined anew, since Express parses the query in a getter. */
-function replace(request: object, { location, key }: Argument, member: unknown): void {
-  const value = { ...Reflect.get(request, location), [key]: member };
-  Object.defineProperty(request, location, { value, configurable: true, writable: true });
+/** The text `'false'` is truthy, and `includes` finds any part in the text of a list's only item. */
+function restoreValues(request: object, { ambiguous }: RequestParts): void {
+  for (const [{ location, key }, meant] of ambiguous) {
+    const part: JsonObject | undefined = Reflect.get(request, location);
+    if (part?.[key] !== String(meant)) continue;
+    // The part is defined anew, since Express parses the query in a getter.
+    const value = { ...part, [key]: meant };
+    Object.defineProperty(request, location, { value, configurable: true, writable: true });
+  }
+}
+
+/** Puts into words the headers that belong to an answer's data. */
+function headersNote(
+  { headers, status }: AppAnswer,
+  listed: readonly string[],
+): string | undefined {
+  let lines = '';
+  for (const name in headers) {
+    if (!FOLLOWS_RESULT.test(name) && !listed.includes(name)) continue;
+    // The result of a redirect names its target already.
+    if (name !== 'location' || status < 300)
+      lines += `\n${name}: ${[headers[name]].flat().join(', ')}`;
+  }
+  return lines ? `Response headers:${lines}` : undefined;
+}
+
+/**
+ * What `output` is to shape. That is the route's own value, with its classes and dates, unless the
+ * app has sent something else.
+ */
+function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unknown {
+  const text = answer.body.toString();
+  const isScalar = ['number', 'boolean'].includes(typeof returned);
+  if (text === '') return returned === null || returned === '' ? returned : undefined;
+  if (!answer.isJson) return isScalar && text === String(returned) ? returned : text;
+  const data =
+    text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
+  traceCopy(data, body.value);
+  // What a route returns is data, even if it has the shape of a protocol result.
+  return isToolResult(data) ? { content: [], structuredContent: data } : data;
+}
+
+/** The body as text, if it is valid in the charset that the answer names. */
+function textIn({ body, headers }: AppAnswer, wasString: boolean): string | undefined {
+  if (typeof body === 'string') return body.replace(/^\uFEFF/, '');
+  // A string is sent in UTF-8, whatever the header says.
+  if (wasString && isUtf8(body)) return decodeText(body);
+  return decodeText(body, /charset="?([^\s";]+)/i.exec(String(headers['content-type']))?.[1]);
+}
+
+function fileResult(
+  answer: AppAnswer,
+  text: string | undefined,
+  path: string,
+): { content: McpContent[] } {
+  const mimeType =
+    answer.mediaType?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
+  const resource = { uri: `route://${path}`, mimeType };
+  if (TEXT_TYPE.test(mimeType) && text !== undefined) {
+    return { content: [{ type: 'resource', resource: { ...resource, text } }] };
+  }
+  const data = Buffer.from(answer.body).toString('base64');
+  if (IMAGE_TYPE.test(mimeType)) return { content: [{ type: 'image', data, mimeType }] };
+  if (mimeType.startsWith('audio/')) return { content: [{ type: 'audio', data, mimeType }] };
+  return { content: [{ type: 'resource', resource: { ...resource, blob: data } }] };
 }

@@ -1,15 +1,16 @@
-import { RequestMethod } from '@nestjs/common';
-import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { RequestMethod, type Type } from '@nestjs/common';
+import type { ModulesContainer } from '@nestjs/core';
+import { McpContext } from '../../core/call/context.js';
 import { isHidden } from '../../core/catalog/argument-options.js';
 import { TOOL_RULES } from '../../core/catalog/entry-options.js';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
 import { declarationsOf } from '../../nest/decorators/entry.decorator.js';
+import { checkNothingLost } from '../../nest/decorators/method-history.js';
+import { markedParameters } from '../../nest/decorators/parameter.decorator.js';
 import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
-import { lacksMetadata, requestMethodOf, routeMethodsOf } from '../../nest/internals/metadata.js';
-import { checkNothingLost } from '../../nest/decorators/method-history.js';
 import {
   type BoundEntry,
   type Candidate,
@@ -18,15 +19,27 @@ import {
   type Host,
   type Operation,
 } from '../../nest/discovery/source.js';
-import { loadRouter, pathsOn } from '../../nest/internals/router.js';
+import {
+  lacksMetadata,
+  requestMethodOf,
+  ROUTE_ARGS_METADATA,
+  ROUTE_EXTRAS,
+  routeMethodsOf,
+  RouteParamtypes,
+} from '../../nest/internals/metadata.js';
+import {
+  controllersOf,
+  loadRouter,
+  type NestRouter,
+  pathsOn,
+} from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
-import type { AppRouter } from '../app-request/app-router.js';
-import type { Enhancers } from '../providers/enhancers.service.js';
+import type { AppRouter } from '../app-request/app-request.js';
 import { type Handler, NestBinding } from '../providers/nest-binding.js';
+import { CONTEXT_HOST_PARAM, ownerOf } from '../providers/parameters.js';
 import { handlerOf } from '../providers/provider-source.js';
 import { argumentsOf } from './arguments.js';
-import { declareContextParameters } from './context-parameter.js';
 import {
   documentedParameters,
   documentedPurpose,
@@ -34,29 +47,28 @@ import {
   isExcluded,
 } from './documentation.js';
 import { RouteBinding } from './route-binding.js';
-import { AppRoutes, controllersOf } from './route.js';
+import { Route } from './route.js';
 
-/** Call it before Nest registers the app's routes. Says whether any of them may be a tool. */
-export function prepareRoutes(modules: ModulesContainer): boolean {
+const OBSTACLES: readonly [key: string, reason: string][] = [
+  [ROUTE_EXTRAS.render, 'it answers with a rendered page'],
+  [ROUTE_EXTRAS.sse, 'it answers with a stream of events'],
+];
+
+/** Call it before Nest registers the app's routes. */
+export function prepareRoutes(modules: ModulesContainer): void {
   const exposing = [...modules.values()]
     .flatMap(controllersOf)
     .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
   for (const type of exposing) {
     for (const name of routeMethodsOf(type)) declareContextParameters(type, name);
   }
-  return exposing.length > 0;
 }
 
 /** Makes tools of routes. */
 export class RouteTools implements EntrySource {
-  #routes: Promise<AppRoutes> | undefined;
+  #nest: Promise<NestRouter> | undefined;
 
-  constructor(
-    private readonly modules: ModulesContainer,
-    private readonly config: ApplicationConfig,
-    private readonly enhancers: Enhancers,
-    private readonly router: AppRouter,
-  ) {}
+  constructor(private readonly router: AppRouter) {}
 
   takes(method: object): boolean {
     return requestMethodOf(method) !== undefined;
@@ -80,9 +92,9 @@ export class RouteTools implements EntrySource {
     if (!middleware || !module.controllers.has(type)) return;
     const mounted = middleware.routePaths;
     if (mounted.length === 0 && !middleware.controllers.has(type)) return;
-    const routes = await this.#loadRoutes();
-    const own = routes.addressesOf(type, module).map(({ path }) => path);
-    const paths = own.length > 0 ? own : routes.router.addressOf({ type }, module).paths;
+    const nest = await this.#loadRouter();
+    const own = nest.routesOf(module, type).flatMap(({ paths }) => paths);
+    const paths = own.length > 0 ? own : nest.addressOf(module, type).paths;
     const isCovered = (path: string): boolean => mounted.some((each) => covers(each, path));
     const covered = middleware.controllers.has(type) ? paths[0] : paths.find(isCovered);
     if (covered === undefined) return;
@@ -92,19 +104,17 @@ export class RouteTools implements EntrySource {
     );
   }
 
-  #loadRoutes(): Promise<AppRoutes> {
-    const { modules, config } = this;
-    return (this.#routes ??= loadRouter(modules, config).then(
-      (router) => new AppRoutes(router, modules, config, this.router.adapterHost.httpAdapter),
-    ));
+  #loadRouter(): Promise<NestRouter> {
+    return (this.#nest ??= loadRouter(this.router.app.modules, this.router.app.config));
   }
 
   async bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry> {
     const { declaration, summary, methodName } = candidate;
     const { kind, options } = declaration;
     const { module, prototype, type } = host;
-    const routes = await this.#loadRoutes();
-    const { handler, own } = await handlerOf(candidate, host, this.enhancers, true);
+    const { app } = this.router;
+    const nest = await this.#loadRouter();
+    const { handler, own } = await handlerOf(candidate, host, app, true);
     checkNothingLost(Reflect.get(prototype, methodName), handler.method);
     if (kind !== 'tool') {
       throw new Error(
@@ -130,12 +140,16 @@ export class RouteTools implements EntrySource {
       throw new Error(
         `its parameter ${bare + 1} needs @Param(), @Query() or @Body(), as on any route.`,
       );
-    const route = routes.routeOf(handler, module);
+    for (const [key, obstacle] of OBSTACLES) {
+      if ([handler.method, type].some((each) => Reflect.getMetadata(key, each) !== undefined))
+        throw new CannotBeTool(obstacle);
+    }
+    const route = new Route(nest, nest.addressOf(module, type, handler.method));
     if (!options.input && lacksMetadata({ prototype, methodName }) && needsDto(handler)) {
       // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
       report.fail(`${type.name}.${methodName}`, 'the class of its DTO is unknown at run time.');
     }
-    const pipeline = this.enhancers.forRoute(own);
+    const pipeline = app.forRoute(own);
     const args = argumentsOf(handler, route, options, pipeline.pipes);
     const fileParams = args.list.flatMap(({ name, isFile }) => {
       const given = options.args?.[name];
@@ -159,14 +173,13 @@ export class RouteTools implements EntrySource {
       ),
     };
     const rules = {
-      maxBytes: this.router.maxBytes,
       hasOutput: options.output !== undefined,
       isWrite: !tool.annotations.readOnlyHint,
       confirmsEmpty: isOfController,
       headers: documentedResponseHeaders(handler),
     };
     report.warn('open', args.gaps);
-    const declared = new NestBinding(handler, pipeline, this.enhancers);
+    const declared = new NestBinding(handler, pipeline, app);
     const binding = new RouteBinding(declared, this.router, route, args, rules);
     return { declaration: { kind, options: tool }, binding };
   }
@@ -186,4 +199,29 @@ function covers(mounted: string, path: string): boolean {
   const isPrefix = wanted.at(-1) === '*' && Boolean(wanted.pop());
   if (isPrefix ? segments.length < wanted.length : segments.length !== wanted.length) return false;
   return wanted.every((each, at) => each.startsWith(':') || each === segments[at]);
+}
+
+/**
+ * Nest's router fills only the parameters that it knows. So a route's `McpContext` is declared to it
+ * as one of `@HostParam()`, which no pipe sees and no client can set, and is undefined over REST.
+ * A resolver names another of Nest's parameters.
+ */
+export function declareContextParameters(
+  type: Type,
+  methodName: string,
+  paramtype: number = RouteParamtypes.HOST,
+  data: PropertyKey = CONTEXT_HOST_PARAM,
+): void {
+  const owner = ownerOf(type.prototype, methodName);
+  const types: unknown[] = Reflect.getOwnMetadata('design:paramtypes', owner, methodName) ?? [];
+  const marked = markedParameters(owner, methodName);
+  for (let index = 0; index < Math.max(types.length, marked.length); index++) {
+    if (types[index] !== McpContext && marked[index]?.kind !== 'context') continue;
+    const recorded: Record<string, { index: number }> =
+      Reflect.getMetadata(ROUTE_ARGS_METADATA, type, methodName) ?? {};
+    if (Object.values(recorded).some((each) => each.index === index)) continue;
+    const parameter = { index, data, pipes: [] };
+    const all = { ...recorded, [`${paramtype}:${index}`]: parameter };
+    Reflect.defineMetadata(ROUTE_ARGS_METADATA, all, type, methodName);
+  }
 }

@@ -63,7 +63,7 @@ export class HttpEndpoint {
       this.middleware = AppMiddleware.watch(httpAdapter, config, modules, path);
       beforeInit(httpAdapter, () => {
         this.middleware?.endSetup();
-        prepareSources(httpAdapter, modules, options());
+        prepareSources(modules, options());
         replaceLogin(httpAdapter, modules, options()?.auth, path);
       });
     });

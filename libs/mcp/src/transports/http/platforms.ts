@@ -9,6 +9,7 @@ import type {
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { PATH_METADATA } from '../../nest/internals/metadata.js';
+import { appRequestOf } from '../../sources/app-request/app-request.js';
 import { type Body, notJson } from './body-reader.js';
 import type { McpController } from './mcp.controller.js';
 
@@ -91,7 +92,7 @@ function hookFastify(app: FastifyInstance, hook: EarlyHook): Mount {
     const controller = hook(request.raw, reply.raw);
     if (controller === 'handled') return void reply.hijack();
     if (controller) request[RESPONSE] = reply.raw;
-    done();
+    if (appRequestOf(request.raw)?.enterFastifyRoute(request) !== false) done();
   });
   // Nest runs the hook of `enableCors()` before all others, and that one answers every
   // preflight itself. Its answer is replaced on the way out, where the preflight is for us.

@@ -1,4 +1,4 @@
-import { formsOf, isRival } from './path-forms.js';
+import { formsOf, isRival } from './route.js';
 
 it.each([
   ['/USERS/me', '/users/:id', true],
