@@ -139,6 +139,8 @@ describeWith('redis-server', 'events in Redis', () => {
       const staying = shop.caller({ app: next });
       await Promise.all([ann.subscribe(), staying.subscribe({ name: 'other' })]);
       await eventually(() => expect(next.logs.join('\n')).toContain('a webhook waits for another'));
+      const elsewhere = shop.caller({ app: next, subject: ann.subject, tenant: ann.tenant });
+      expect((await elsewhere.subscribe({}, ann.delivery)).error.code).toBe(-32023);
       expect((await ann.subscribe()).result.deliveryStatus).toBeDefined();
 
       // With the queue emptied, the subscription is as quiet as one that no event has woken.

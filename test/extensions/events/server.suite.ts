@@ -9,6 +9,7 @@ import { MemoryBackplane } from '../../../libs/mcp/src/core/backplane/memory-bac
 import { auth } from '../../auth/tokens.js';
 import { Pipe } from '../../transports/stdio/pipe.js';
 import { ERAS } from '../../support/app.js';
+import { eventually } from '../../support/eventually.js';
 import { banned, OrderEvents } from './orders.fixture.js';
 import { name, SECRET } from './shop.js';
 
@@ -217,6 +218,15 @@ describe('a server', () => {
       const server = await boot({ auth: auth({ verifier }) });
       const emitted = expect(server.emit(name, ORDER, { to: { tenant: 'acme' } }));
       await (rejects ? emitted.rejects.toThrow('no subscriber') : emitted.resolves.toBeUndefined());
+    });
+
+    it('still rejects a tenant after hours, while a subscriber without one has a stream', async () => {
+      const server = await boot({ limits: { recheckMs: 50 } });
+      const { subject, scopes } = principal;
+      await (await createTestClient(server, { principal: { subject, scopes } })).subscribe(name);
+      jest.spyOn(Date, 'now').mockImplementation(() => new Date().getTime() + 2 * 3_600_000);
+      const emit = () => server.emit(name, ORDER, { to: { tenant: 'acme' } });
+      await eventually(() => expect(emit()).rejects.toThrow('no subscriber has one'));
     });
 
     it('takes a tenant for good once one subscriber has had one', async () => {

@@ -3,6 +3,7 @@ import type { EntryKind } from '../../core/catalog/catalog.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
+import type { Runtime } from '../../core/methods/runtime.js';
 import { isObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
@@ -61,17 +62,18 @@ const EMIT_RULES: is.OptionRules<McpEmitOptions> = {
   occurredAt: is.rule('a valid Date', (value) => isDate(value) && !Number.isNaN(value.getTime())),
 };
 
-export function eventKind(
-  list: EntryList<EventEntry>,
-  deliveryOf: (origin: Origin) => DeliveryMode[],
-): EntryKind<EventEntry> {
+export function eventKind(list: EntryList<EventEntry>, runtime: Runtime): EntryKind<EventEntry> {
   const build = (options: DeclaredOptions, origin: Origin): EventEntry => {
     const base = baseEntry(options, origin);
     const payload = compileOutput(options.payload);
     if (payload.json.type !== 'object') {
       throw new Error('"payload" must describe an object. Put any other value in a property.');
     }
-    const delivery = deliveryOf(origin);
+    const { serverless, auth, callerOf } = runtime.options;
+    const delivery: DeliveryMode[] = serverless ? ['poll'] : ['poll', 'push'];
+    // A webhook belongs to a caller, so it is offered only where something may say who is calling.
+    if (auth || callerOf || runtime.endpoint.guarded || origin.binding.guarded)
+      delivery.push('webhook');
     const inputSchema = base.input?.json ?? NO_ARGUMENTS;
     const described = { delivery, inputSchema, payloadSchema: payload.json };
     return {

@@ -1,7 +1,4 @@
-import type { Call } from '../../core/call/call.js';
 import { TENANTLESS_VERIFIERS } from '../../core/call/caller.js';
-import type { MethodResult } from '../../core/call/plan.js';
-import { SetMap } from '../../core/call/set-map.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Runtime } from '../../core/methods/runtime.js';
@@ -10,7 +7,7 @@ import { MemoryQueue, RunningJobs } from '../queue/queue.js';
 import { groupOf, type Recipient, TenantCheck, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import type { McpEventsOptions } from './events.extension.js';
-import { type EventUse, Feed } from './feed.js';
+import { Feeds } from './feed.js';
 import { MemoryLog } from './memory-log.js';
 import { CONCURRENCY, type EventWork, type StartedRunner } from './runner.js';
 import { WebhookMethods } from './webhook-methods.js';
@@ -25,13 +22,11 @@ const IN_PROCESS_TTL_MS = 10 * 60_000;
 
 /** The running parts of the extension. A server with no events never loads this file. */
 export interface EventService {
+  readonly feeds: Feeds;
+  readonly webhooks: WebhookMethods;
+  readonly tenants: TenantCheck;
   /** Resolves once the event is in the log, and its webhooks are sure to look at it. */
   append(event: EventEntry, to: Recipient, text: string): Promise<void>;
-  poll(use: EventUse): Promise<MethodResult>;
-  stream(use: EventUse): Promise<undefined>;
-  subscribe(use: EventUse): Promise<MethodResult>;
-  unsubscribe(use: EventUse): Promise<MethodResult>;
-  endRefused(call: Call): Promise<void>;
   /** Deliveries that have begun get `limits.shutdownMs`, and the last calls may still emit. */
   close(lastCalls: Promise<void>): Promise<void>;
 }
@@ -44,31 +39,24 @@ export async function startEvents(
 ): Promise<EventService> {
   const { limits } = runtime;
   const report = throttledLog(runtime.log, 'Events could not be stored or delivered');
-  const jobs = new RunningJobs(report);
+  const jobs = new RunningJobs();
   const work: EventWork = {
     server: server.name,
     retainMs,
     maxBytes: limits.heldBytes / 4,
     leaseMs: limits.leaseMs,
-    run: ({ job }, runId) => jobs.run(() => worker.run(job, runId).then(() => 'done')),
+    run: ({ job }, runId) => jobs.run(() => worker.run(job, runId)),
     report,
   };
   const started = runner ? await runner.start(work) : inProcess(work);
   const { log, queue } = started;
-  const sender = new WebhookSender(privateCallbacks, runtime.log);
+  const sender = new WebhookSender(privateCallbacks, runtime.log, jobs.signal);
   const webhooks = new WebhookStore(runtime, started, work, !runner);
   const worker = new WebhookWorker(runtime, server, events, webhooks, sender);
   // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.
   const maxTtlMs = Math.min(runner ? DAY_MS : IN_PROCESS_TTL_MS, retainMs);
-  const methods = new WebhookMethods(runtime, webhooks, sender, maxTtlMs);
+  const feeds = new Feeds(runtime, log);
   const tenants = new TenantCheck(log, report);
-
-  // A new event, from any replica, wakes this process's streams of its topic.
-  const wakers = new SetMap<string, () => void>();
-  const wake = (topic: string): void => wakers.of(topic).forEach((each) => each());
-  const bus = runtime.busFor<{ 'event-appended': { topic: string } }>();
-  bus.on('event-appended', ({ topic }) => wake(topic));
-  bus.on('gap', () => [...wakers.keys()].forEach(wake));
 
   for (const { key } of events.values()) {
     runtime.usage.offer({
@@ -80,10 +68,10 @@ export async function startEvents(
     });
   }
   // In process, no webhook outlives the code that declares its event.
-  if (runner) await worker.announceEvents();
+  if (runner) await worker.announceEvents(jobs.signal);
   // A delivery that a script cuts off is tried again, so webhooks need not wait for `listening`.
   const serving = server.isServer() ? server.appReady : undefined;
-  void server.appReady.then(() => jobs.isOpen && queue.startWork(serving));
+  void server.appReady.then(() => jobs.isOpen && queue.startWork?.(serving));
 
   const mayGiveTenants = ({ binding }: EventEntry): boolean => {
     const { auth, callerOf } = runtime.options;
@@ -94,30 +82,21 @@ export async function startEvents(
     const needsToken = auth && !auth.anonymous;
     return !needsToken && Boolean(callerOf ?? runtime.preparesRequestFor?.(binding));
   };
-  const noted = (use: EventUse): EventUse => (tenants.subscribed(use.call), use);
   let isClosed = false;
   return {
+    feeds,
+    webhooks: new WebhookMethods(runtime, webhooks, sender, maxTtlMs),
+    tenants,
     async append(event, to, text) {
       if (isClosed) throw new Error('the server has shut down.');
       await tenants.check(to, mayGiveTenants(event));
       const topic = topicOf(event.key, to);
       const hasWebhooks = await log.append(topic, text);
-      bus.announce('event-appended', { topic });
+      feeds.announce(topic);
       if (hasWebhooks) await webhooks.enqueue([{ type: 'fan-out', topic }], groupOf(topic));
     },
-    poll: (use) => new Feed(noted(use), log, runtime).poll(),
-    stream: (use) => new Feed(noted(use), log, runtime).stream(wakers),
-    subscribe: (use) => methods.subscribe(noted(use)),
-    unsubscribe: (use) => methods.unsubscribe(use),
-    endRefused: (call) => methods.endRefused(call),
-    async close(lastCalls) {
-      worker.stopAnnouncing();
-      queue.stopWork();
-      await Promise.all([lastCalls, jobs.close(limits.shutdownMs, () => sender.abort())]);
-      sender.abort();
-      isClosed = true;
-      await queue.close();
-    },
+    close: (lastCalls) =>
+      jobs.close(queue, lastCalls, limits.shutdownMs).then(() => void (isClosed = true)),
   };
 }
 

@@ -1,11 +1,8 @@
 import type { Call } from '../../core/call/call.js';
-import type { MethodResult, Plan } from '../../core/call/plan.js';
+import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
-import type { Origin } from '../../core/catalog/entry.js';
-import type { CatalogView } from '../../core/catalog/view.js';
 import { methodNotFound } from '../../core/eras/era.js';
-import { requireStream } from '../../core/eras/open-stream.js';
 import { listEntries, type Method, type MethodTable } from '../../core/methods/method.js';
 import { checkParamHeaders, convertedArguments, planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
@@ -21,16 +18,10 @@ import { type EventEntry, eventKind, type McpEmitOptions, occurrenceText } from 
 import type { EventService } from './event-service.js';
 import type { EventUse } from './feed.js';
 import type { McpEventRunner } from './runner.js';
-import {
-  type DeliveryMode,
-  EVENT_NAME_PARAMS,
-  EventErrorCode,
-  EVENTS,
-  unknownEvent,
-  unsupportedMode,
-} from './wire.js';
+import { DELIVER_METHOD, EventErrorCode, EVENTS, unknownEvent } from './wire.js';
 
 const WEBHOOK_METHODS = ['events/subscribe', 'events/unsubscribe'];
+const NAMING_METHODS = [...WEBHOOK_METHODS, 'events/poll', 'events/stream', DELIVER_METHOD];
 
 /** The module's option `events`. */
 export interface McpEventsOptions {
@@ -69,52 +60,51 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     return started;
   };
 
-  /** The plan of a request that names an event. Its scopes and guards come before `run`. */
-  function planOf(
-    call: Call,
-    view: CatalogView,
-    run: (use: EventUse) => Promise<MethodResult | undefined>,
-  ): Plan {
-    const name = stringParam(call.message.params, 'name');
-    const sent = objectParam(call.message.params, 'arguments');
-    const event = view.find(list, name);
-    if (!event) throw unknownEvent(name);
-    const args = convertedArguments(event, sent, runtime.limits) ?? {};
-    const plan = planFor(event, { body: args }, (invocation) => {
-      checkParamHeaders(call, event, args);
-      return run({ call, event, invocation, args });
-    });
-    plan.reword = withEventCode;
-    plan.recheck = async (again) => {
-      if (!(await view.renewedFor(again)).sees(event)) throw unknownEvent(name);
+  /** A method whose request names an event. The event's scopes and guards come before `run`. */
+  function methodOf(run: (use: EventUse) => Promise<MethodResult | undefined>): Method {
+    return (call, view) => {
+      const name = stringParam(call.message.params, 'name');
+      const sent = objectParam(call.message.params, 'arguments');
+      const event = view.find(list, name);
+      if (!event) throw unknownEvent(name);
+      const args = convertedArguments(event, sent, runtime.limits) ?? {};
+      const plan = planFor(event, { body: args }, (invocation) => {
+        checkParamHeaders(call, event, args);
+        service().tenants.subscribed(call);
+        return run({ call, event, invocation, args });
+      });
+      plan.reword = withEventCode;
+      plan.recheck = async (again) => {
+        if (!(await view.renewedFor(again)).sees(event)) throw unknownEvent(name);
+        service().tenants.subscribed(call);
+      };
+      return plan;
     };
-    return plan;
   }
 
+  const stream = methodOf((use) => service().feeds.stream(use));
+  const subscribe = methodOf((use) => service().webhooks.subscribe(use));
   const table: MethodTable = {
     'events/list': listEntries(list, runtime.cacheHints),
-    'events/poll': (call, view) => planOf(call, view, (use) => service().poll(use)),
+    'events/poll': methodOf((use) => service().feeds.poll(use)),
     'events/stream': (call, view) => ({
-      ...planOf(call, view, (use) => {
-        const isOffered = use.event.delivery.includes('push') && !call.exchange.channel.isBuffered;
-        if (!isOffered) throw unsupportedMode('push');
-        requireStream(call);
-        return service().stream(use);
-      }),
+      ...stream(call, view),
       listens: true,
       interrupted: () => (call.listening ? streamResult(call) : undefined),
       revoked: () => streamResult(call),
     }),
     'events/subscribe': (call, view) => {
-      const onRefused = async (): Promise<void> => started?.endRefused(call);
+      const onRefused = async (): Promise<void> => started?.webhooks.endRefused(call);
       try {
-        return { ...planOf(call, view, (use) => service().subscribe(use)), onRefused };
+        return { ...subscribe(call, view), onRefused };
       } catch (error) {
-        // The event may be one that this caller no longer sees.
+        // An event that is hidden from the caller is refused. One that this replica lacks, as during a
+        // deploy, may still be offered by the others.
+        if (!list.get(String(call.message.params.name))) throw error;
         return { onRefused, run: () => onRefused().then(() => Promise.reject(error)) };
       }
     },
-    'events/unsubscribe': (call, view) => planOf(call, view, (use) => service().unsubscribe(use)),
+    'events/unsubscribe': methodOf((use) => service().webhooks.unsubscribe(use)),
   };
   const offered = (unknown: Method): MethodTable =>
     Object.fromEntries(
@@ -125,11 +115,11 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     );
 
   return {
-    entryKinds: [eventKind(list, (origin) => deliveryOf(runtime, origin))],
+    entryKinds: [eventKind(list, runtime)],
     // ChatGPT looks for `events`. Both forms are advertised, since clients ask before they tell.
     capabilities: () => (list.size > 0 ? { ...EVENTS.declared, events: {} } : undefined),
     methods: { modern: offered(methodNotFound(404)), legacy: offered(methodNotFound(200)) },
-    nameParams: EVENT_NAME_PARAMS,
+    nameParams: new Map(NAMING_METHODS.map((method) => [method, 'name'])),
     mayOmitName: (method, client) => WEBHOOK_METHODS.includes(method) && !supports(client, EVENTS),
     checkCatalog() {
       const [first] = list.values();
@@ -171,16 +161,12 @@ export function isEventsExtension(extension: Extension): extension is EventsExte
 function withEventCode(error: unknown): unknown {
   if (!(error instanceof Refusal) || error.details.code !== undefined) return error;
   const { status, message, details } = error;
-  if (status === 401 || status === 403) {
-    return new Refusal(status, message, { ...details, code: EventErrorCode.Forbidden });
-  }
+  const { Forbidden, ResourceExhausted } = EventErrorCode;
+  if (status === 401 || status === 403)
+    return new Refusal(status, message, { ...details, code: Forbidden });
   if (status !== 429) return error;
-  const code = EventErrorCode.ResourceExhausted;
-  return new Refusal(status, message, {
-    data: { limit: details.limit ?? 'requests' },
-    ...details,
-    code,
-  });
+  const data = { limit: details.limit ?? 'requests' };
+  return new Refusal(status, message, { data, ...details, code: ResourceExhausted });
 }
 
 /** The last frame of a stream that the server ends. */
@@ -192,13 +178,6 @@ function undeclared(list: EntryList<EventEntry>): Error {
   const names = [...list.values()].map(({ key }) => key).join(', ');
   const remedy = names ? `Use one of: ${names}.` : "It has none: is the method's class a provider?";
   return new Error(`no @McpEvent of this server has that name. ${remedy}`);
-}
-
-/** A webhook belongs to a caller, so it is offered only where something may say who is calling. */
-function deliveryOf({ options, endpoint }: Runtime, { binding }: Origin): DeliveryMode[] {
-  const knowsCallers = options.auth || options.callerOf || endpoint.guarded || binding.guarded;
-  const modes: DeliveryMode[] = options.serverless ? ['poll'] : ['poll', 'push'];
-  return knowsCallers ? [...modes, 'webhook'] : modes;
 }
 
 function keptInProcess({ declaredAt }: EventEntry, cause: string): Error {

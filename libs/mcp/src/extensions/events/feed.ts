@@ -1,3 +1,4 @@
+import type { EventBus } from '../../core/backplane/bus.js';
 import type { Invocation } from '../../core/call/binding.js';
 import type { Call } from '../../core/call/call.js';
 import { holderOf } from '../../core/call/calls.js';
@@ -5,14 +6,14 @@ import { clientFailure, toProtocolError } from '../../core/call/failure.js';
 import { Revocation } from '../../core/call/interruption.js';
 import { warnOnce } from '../../core/call/log.js';
 import type { MethodResult } from '../../core/call/plan.js';
-import type { SetMap } from '../../core/call/set-map.js';
+import { SetMap } from '../../core/call/set-map.js';
 import { after } from '../../core/call/timers.js';
-import { holdOpen } from '../../core/eras/open-stream.js';
+import { holdOpen, requireStream } from '../../core/eras/open-stream.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Meta } from '../../core/protocol/client.js';
-import { ErrorCode, invalidParams, McpProtocolError } from '../../core/protocol/errors.js';
+import { invalidParams, McpProtocolError } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { notificationText } from '../../core/protocol/message.js';
 import { listProblems } from '../../core/schema/problems.js';
@@ -20,7 +21,7 @@ import { recipientOf, topicsFor } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import { cursorOf, type LogPage, LogReader, rangeOf, readPage, wholeParam } from './log-reader.js';
 import type { EventLog, LogEntry } from './runner.js';
-import { errorJson, forbidden, isForbidden, type Occurrence } from './wire.js';
+import { errorJson, forbidden, isForbidden, type Occurrence, unsupportedMode } from './wire.js';
 
 /** The most events that are judged for one poll, or for one turn of a stream. */
 const PAGE_SIZE = 100;
@@ -78,32 +79,39 @@ export async function filterFor(use: EventUse, { limits }: Runtime): Promise<Eve
   };
 }
 
-/** The events of one request's subscriber, for `events/poll` and `events/stream`. */
-export class Feed {
-  readonly #call: Call;
-  readonly #topics: string[];
-  readonly #account: ByteAccount;
+/** `events/poll` and `events/stream`. */
+export class Feeds {
+  /** By topic, what has each stream of this process read on. */
+  readonly #wakers = new SetMap<string, () => void>();
+  readonly #bus: EventBus<{ 'event-appended': { topic: string } }>;
 
   constructor(
-    private readonly use: EventUse,
-    private readonly log: EventLog,
     private readonly runtime: Runtime,
+    private readonly log: EventLog,
   ) {
-    this.#call = use.call;
-    this.#topics = topicsFor(use.event.key, recipientOf(use.call));
-    this.#account = new ByteAccount(runtime.budget, holderOf(use.call, UNKNOWN_CALLERS));
+    const wake = (topic: string): void => this.#wakers.of(topic).forEach((each) => each());
+    this.#bus = runtime.busFor();
+    this.#bus.on('event-appended', ({ topic }) => wake(topic));
+    this.#bus.on('gap', () => [...this.#wakers.keys()].forEach(wake));
+  }
+
+  /** Tells the streams of a topic, on every replica, that it has a new event. */
+  announce(topic: string): void {
+    this.#bus.announce('event-appended', { topic });
   }
 
   /** Gives the events after the client's cursor. The server remembers nothing of it. */
-  async poll(): Promise<MethodResult> {
-    const { params } = this.#call.message;
+  async poll(use: EventUse): Promise<MethodResult> {
+    const { call, event } = use;
+    const { params } = call.message;
     const range = rangeOf(params);
     const limit = Math.min(wholeParam(params, 'maxEvents', 1) ?? PAGE_SIZE, PAGE_SIZE);
-    const filter = await filterFor(this.use, this.runtime);
-    const page = await new LogReader(this.log, this.#topics, this.#account)
+    const filter = await filterFor(use, this.runtime);
+    const account = new ByteAccount(this.runtime.budget, holderOf(call, UNKNOWN_CALLERS));
+    const page = await new LogReader(this.log, topicsFor(event.key, recipientOf(call)), account)
       .read(range, limit)
       .then((whole) => filterPage(whole, filter))
-      .finally(() => this.#account.give());
+      .finally(() => account.give());
     const events = page.entries.map(({ text }) => text).join(',');
     return {
       result:
@@ -113,18 +121,22 @@ export class Feed {
   }
 
   /**
-   * Resolves once the call has stopped. Until then, `wakers` has a function under each of its topics
-   * that has it read on from its own position. So order holds, and a wake-up that is lost only delays
-   * an event until the next heartbeat.
+   * Resolves once the call has stopped. A new event only has the stream read on from its own position.
+   * So order holds, and a wake-up that is lost only delays an event until the next heartbeat.
    */
-  async stream(wakers: SetMap<string, () => void>): Promise<undefined> {
-    const call = this.#call;
+  async stream(use: EventUse): Promise<undefined> {
+    const { call, event } = use;
+    const isOffered = event.delivery.includes('push') && !call.exchange.channel.isBuffered;
+    if (!isOffered) throw unsupportedMode('push');
+    requireStream(call);
+    const topics = topicsFor(event.key, recipientOf(call));
+    const account = new ByteAccount(this.runtime.budget, holderOf(call, UNKNOWN_CALLERS));
     const { id, params } = call.message;
     const asked = wholeParam(params, 'heartbeatMs', 0) ?? HEARTBEAT_MS.usual;
     const heartbeatMs = Math.min(Math.max(asked, HEARTBEAT_MS.min), HEARTBEAT_MS.max);
     const range = rangeOf(params);
-    const filter = await filterFor(this.use, this.runtime);
-    const first = await readPage(this.log, this.#topics, range);
+    const filter = await filterFor(use, this.runtime);
+    const first = await readPage(this.log, topics, range);
     if (call.reason) throw call.reason;
 
     let position = first.start;
@@ -145,7 +157,7 @@ export class Feed {
     const activate = ({ start, truncated }: LogPage): void =>
       send('active', { cursor: cursorOf((position = start)), truncated, heartbeatMs });
     const sendPage = async (): Promise<void> => {
-      const reader = new LogReader(this.log, this.#topics, this.#account);
+      const reader = new LogReader(this.log, topics, account);
       const whole = await reader.read({ after: position }, PAGE_SIZE);
       await reader.settle();
       const page = await filterPage(whole, filter);
@@ -161,11 +173,11 @@ export class Feed {
       if (page.hasMore) wake();
     };
 
-    for (const topic of this.#topics) wakers.add(topic, wake);
+    for (const topic of topics) this.#wakers.add(topic, wake);
     void holdOpen(call, () => {
       // An expired token ends no subscription: its client comes back with a new one, and its cursor.
       if (!refusal && hasExpired(call)) return;
-      send('terminated', { error: errorJson(refusal ?? forbidden('Access revoked')) });
+      send('terminated', { error: errorJson(refusal ?? forbidden()) });
     });
     call.muted = true;
     call.onStop(wake);
@@ -176,18 +188,22 @@ export class Feed {
         let retry: NodeJS.Timeout | undefined;
         await sendPage().catch((error: unknown) => {
           if (call.reason) return;
-          if (isForbidden(error)) return call.stop(new Revocation((refusal = error).message));
-          send('error', { error: errorJson(shown(error, call)) });
+          const failure =
+            error instanceof McpProtocolError
+              ? error
+              : toProtocolError(call.explain(error, 'An event stream'));
+          if (isForbidden(failure)) return call.stop(new Revocation((refusal = failure).message));
+          send('error', { error: errorJson(failure) });
           retry = after(RETRY_MS, wake);
         });
-        this.#account.give();
+        account.give();
         if (!call.reason) await pause;
         clearTimeout(retry);
       }
       return undefined;
     } finally {
       clearTimeout(heartbeat);
-      for (const topic of this.#topics) wakers.delete(topic, wake);
+      for (const topic of topics) this.#wakers.delete(topic, wake);
     }
   }
 }
@@ -217,10 +233,4 @@ async function filterPage(page: LogPage, filter: EventFilter): Promise<LogPage> 
 /** A timer may fire a little before its time. */
 function hasExpired({ exchange }: Call): boolean {
   return (exchange.principal?.expiresAt?.getTime() ?? Infinity) < Date.now() + 100;
-}
-
-function shown(error: unknown, call: Call): McpProtocolError {
-  if (error instanceof McpProtocolError) return error;
-  const { message } = call.explain(error, 'An event stream');
-  return new McpProtocolError(ErrorCode.InternalError, message);
 }

@@ -5,7 +5,6 @@ import type { EventLog, LogEntry, LogRange, LogSlice, PageSize } from './runner.
 
 /** What an entry costs beyond its text. */
 const OVERHEAD_BYTES = 256;
-const SWEEP_INTERVAL_MS = 60_000;
 
 interface Topic {
   /** The first `dropped` of them have lost their text, and are cut off now and then. */
@@ -17,13 +16,13 @@ interface Topic {
 
 /** The log of a single process. It has no timers. */
 export class MemoryLog implements EventLog {
+  /** The topic with the latest event comes last. */
   readonly #topics = new Map<string, Topic>();
   readonly #index = new ExpiringSets();
   readonly #quota: EvictingQuota;
   #clock = Date.now() * 1000;
   /** Entries up to this position were those of an earlier process. */
   readonly #since = this.#clock;
-  #nextSweep = 0;
 
   constructor(
     private readonly retainMs: number,
@@ -33,11 +32,16 @@ export class MemoryLog implements EventLog {
   }
 
   async append(name: string, text: string): Promise<boolean> {
-    this.#sweep();
     const topic = this.#topics.get(name) ?? { entries: [], dropped: 0, floor: 0 };
-    this.#topics.set(name, topic);
     const position = (this.#clock = Math.max(this.#clock + 1, Date.now() * 1000));
     topic.entries.push({ position, text });
+    this.#topics.delete(name);
+    this.#topics.set(name, topic);
+    // A topic is kept for as long as a reader must be told what it has lost.
+    for (const [stale, { entries, floor }] of this.#topics) {
+      if ((entries.at(-1)?.position ?? floor) >= (Date.now() - this.retainMs) * 1000) break;
+      this.#topics.delete(stale);
+    }
     const holder = { caller: name, tenant: groupOf(name) };
     this.#quota.add(Buffer.byteLength(text) + OVERHEAD_BYTES, holder, dropOldestOf(topic));
     return this.#index.total(name) > 0;
@@ -79,16 +83,6 @@ export class MemoryLog implements EventLog {
 
   async countMembers(topic: string): Promise<number> {
     return this.#index.members(topic).length;
-  }
-
-  /** An empty topic is kept for as long as a reader must be told what it has lost. */
-  #sweep(): void {
-    const now = Date.now();
-    if (now < this.#nextSweep) return;
-    this.#nextSweep = now + SWEEP_INTERVAL_MS;
-    for (const [name, { entries, floor }] of this.#topics) {
-      if (entries.length === 0 && floor < (now - this.retainMs) * 1000) this.#topics.delete(name);
-    }
   }
 }
 

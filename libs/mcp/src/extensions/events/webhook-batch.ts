@@ -15,20 +15,9 @@ import { filterFor } from './feed.js';
 import { cursorOf, LogReader } from './log-reader.js';
 import type { LogEntry } from './runner.js';
 import type { Destination, WebhookMessage, WebhookSender } from './webhook-sender.js';
-import {
-  watermarkOf,
-  type Webhook,
-  type WebhookSecrets,
-  type WebhookStore,
-} from './webhook-store.js';
-import {
-  DELIVER_METHOD,
-  DIALECTS,
-  EventErrorCode,
-  forbidden,
-  isForbidden,
-  type Occurrence,
-} from './wire.js';
+import { watermarkOf } from './webhook-store.js';
+import type { Webhook, WebhookSecrets, WebhookStore } from './webhook-store.js';
+import { DELIVER_METHOD, EventErrorCode, forbidden, isForbidden, type Occurrence } from './wire.js';
 
 /** The events of one subscription that are sent at once. */
 const BATCH_SIZE = 20;
@@ -39,6 +28,7 @@ export const MAX_RETRIES = 100;
 /** What a delivery holds beside its event: a call of the method, a request and a TLS connection. */
 const DELIVERY_BYTES = 16 * 1024;
 
+const HEADER_SAFE = /^[\x21-\x7e]+$/;
 const NO_VERDICT = { code: ErrorCode.InternalError, message: 'The method gave no verdict.' };
 
 /** An event's members other than its id, as JSON. All who send one entry of the log share them. */
@@ -64,10 +54,8 @@ interface Delivery {
   readonly attempts: number;
 }
 
-/** One turn of a subscription: the retries that are due, and then new events. */
+/** One turn of a subscription: the retries that are due, and then new events. It moves `webhook` on. */
 export class WebhookBatch {
-  /** The subscription as this turn leaves it. */
-  readonly progress: { -readonly [Key in 'position' | 'retries' | 'status']: Webhook[Key] };
   /** Whether an event was lost or given up. */
   hasGap = false;
   #deliveries: Delivery[] = [];
@@ -77,10 +65,7 @@ export class WebhookBatch {
     private readonly runtime: Runtime,
     private readonly webhooks: WebhookStore,
     private readonly sender: WebhookSender,
-  ) {
-    const { position, retries, status } = webhook;
-    this.progress = { position, retries, status };
-  }
+  ) {}
 
   /** Waits for room in the byte account, and rejects if there is none. */
   async load(account: ByteAccount, now: number): Promise<void> {
@@ -92,15 +77,15 @@ export class WebhookBatch {
       const [entry] = entries;
       // The page is full, so the other retries wait for the next turn.
       if (!entry && hasMore) break;
-      this.progress.retries = this.progress.retries.filter((each) => each !== retry);
+      this.webhook.retries = this.webhook.retries.filter((each) => each !== retry);
       if (entry?.position !== retry.position) this.hasGap = true;
       else this.#deliveries.push({ entry, attempts: retry.attempts });
     }
     const room = Math.min(BATCH_SIZE - due.length, MAX_RETRIES - retries.length);
     if (room > 0) {
-      const page = await reader.read({ after: this.progress.position }, room);
+      const page = await reader.read({ after: this.webhook.position }, room);
       this.#deliveries.push(...page.entries.map((entry) => ({ entry, attempts: 0 })));
-      this.progress.position = page.end;
+      this.webhook.position = page.end;
       this.hasGap ||= page.truncated;
     }
     await reader.settle(this.#deliveries.length * DELIVERY_BYTES);
@@ -120,7 +105,7 @@ export class WebhookBatch {
     const message = { method: DELIVER_METHOD, params: { name: event.key, arguments: args } };
     const original = this.webhooks.requesters.get(this.webhook.id);
     const timeoutMs = verdictTimeoutOf(event);
-    const rejected = new Set<Delivery>();
+    const accepted = new Set<Delivery>();
     let ending: McpProtocolError | undefined;
     const judgeOne = async (delivery: Delivery): Promise<void> => {
       const call = new BackgroundCall(message, requester, hooks, original);
@@ -130,12 +115,11 @@ export class WebhookBatch {
         const filter = await filterFor(use, this.runtime).catch(asChangedSchema);
         return (await filter(delivery.entry)) ? EMPTY : undefined;
       });
-      const succeeded = (accepted: MethodResult | undefined): McpOutcome => {
-        if (!accepted) rejected.add(delivery);
+      const succeeded = (verdict: MethodResult | undefined): McpOutcome => {
+        if (verdict) accepted.add(delivery);
         return {};
       };
       const failed = (error: unknown): McpOutcome => {
-        rejected.add(delivery);
         if (error instanceof Interruption)
           call.report(`${event.declaredAt} gave no verdict`, error);
         const known = error instanceof McpProtocolError ? error : undefined;
@@ -147,13 +131,13 @@ export class WebhookBatch {
       call.finish({ status: 200 });
     };
     await inScope(original?.scope, () => Promise.all(this.#deliveries.map(judgeOne)));
-    this.#deliveries = this.#deliveries.filter((delivery) => !rejected.has(delivery));
+    this.#deliveries = this.#deliveries.filter((delivery) => accepted.has(delivery));
     return ending;
   }
 
   async send(to: Destination): Promise<void> {
-    const { progress } = this;
-    const open = [...this.#deliveries.map(({ entry }) => entry), ...progress.retries];
+    const { webhook } = this;
+    const open = [...this.#deliveries.map(({ entry }) => entry), ...webhook.retries];
     const sending = this.#deliveries.map(async (delivery) => {
       const { entry } = delivery;
       // An event's cursor may cover the event itself, but no other that is still open.
@@ -161,8 +145,8 @@ export class WebhookBatch {
       const cursor = cursorOf(watermarkOf(entry.position, others));
       const failure = await this.sender.send(to, this.#messageOf(entry, cursor));
       const now = new Date().toISOString();
-      progress.status = failure
-        ? { failedSince: now, ...progress.status, lastError: failure.category }
+      webhook.status = failure
+        ? { failedSince: now, ...webhook.status, lastError: failure.category }
         : { lastDeliveryAt: now, lastError: null };
       if (failure?.mayRetry) this.#retry(delivery, failure.category);
     });
@@ -172,8 +156,10 @@ export class WebhookBatch {
   #messageOf(entry: LogEntry, cursor: string): WebhookMessage {
     const { id, salt, dialect } = this.webhook;
     const { eventId: given, members } = bodyOf(entry);
-    const messageId = `msg_${digest(`${salt}.${entry.position}`)}`;
-    const { eventId, webhookId } = DIALECTS[dialect].idsOf(given, messageId);
+    // ChatGPT wants the event's own id in the header. Others get one for each subscription.
+    const isChatGpt = dialect === 'chatgpt';
+    const eventId = !isChatGpt || HEADER_SAFE.test(given) ? given : `evt_${digest(given)}`;
+    const webhookId = isChatGpt ? eventId : `msg_${digest(`${salt}.${entry.position}`)}`;
     const head = Buffer.from(`{"eventId":${JSON.stringify(eventId)},`);
     const tail = Buffer.from(`,"cursor":"${cursor}"}`);
     return { subscriptionId: id, webhookId, body: [head, members, tail] };
@@ -181,11 +167,11 @@ export class WebhookBatch {
 
   /** The specification bounds the attempts, so after the last one the subscriber is told of a gap. */
   #retry({ entry, attempts: before }: Delivery, cause: string): void {
-    const { progress, webhook } = this;
+    const { webhook } = this;
     const attempts = before + 1;
     const dueAt = this.sender.retryAt(attempts, bodyOf(entry).eventId, webhook.id, cause);
     if (dueAt === undefined) this.hasGap = true;
-    else progress.retries = [...progress.retries, { position: entry.position, attempts, dueAt }];
+    else webhook.retries = [...webhook.retries, { position: entry.position, attempts, dueAt }];
   }
 }
 
@@ -197,7 +183,7 @@ async function checkAccess(call: BackgroundCall, { options: { auth } }: Runtime)
   const hasAccess = await orProtocolError(call, "The check of a webhook's caller", () =>
     check(principal),
   );
-  if (!hasAccess) throw forbidden('Access revoked');
+  if (!hasAccess) throw forbidden();
 }
 
 /** The arguments were valid when the client subscribed. */

@@ -14,14 +14,9 @@ import { recipientOf } from './audience.js';
 import { type EventUse, filterFor } from './feed.js';
 import { cursorOf, rangeOf } from './log-reader.js';
 import type { Destination, FailureCategory, WebhookSender } from './webhook-sender.js';
-import {
-  holderOf,
-  watermarkOf,
-  type Webhook,
-  type WebhookKey,
-  type WebhookStore,
-} from './webhook-store.js';
-import { dialectOf, DIALECTS, EventErrorCode, forbidden, unsupportedMode } from './wire.js';
+import { holderOf, watermarkOf } from './webhook-store.js';
+import type { Webhook, WebhookKey, WebhookStore } from './webhook-store.js';
+import { dialectOf, EventErrorCode, forbidden, unsupportedMode } from './wire.js';
 
 const MIN_TTL_MS = 1000;
 const USUAL_TTL_MS = 60 * 60_000;
@@ -58,31 +53,23 @@ export class WebhookMethods {
           this.#subscribing.set(call, true);
       }
     });
+    runtime.bus.onOwn('caller-disconnected', async (named) => {
+      for await (const [webhook, secrets] of webhooks.find({ subject: named.subject })) {
+        const isNamed = matchesCaller(named, webhook.recipient, secrets?.requester.principal);
+        if (isNamed) await webhooks.end(webhook, forbidden());
+      }
+    });
   }
 
   async subscribe(use: EventUse): Promise<MethodResult> {
-    const { call } = use;
-    const { params } = call.message;
-    const fresh = this.#keyOf(use);
-    const destination = this.sender.destinationIn(objectParam(params, 'delivery'));
-    const ttlMs = this.#grant(params.ttlMs);
-    this.#subscribing.set(call, false);
-    try {
-      // This validates the arguments.
-      await filterFor(use, this.runtime);
-      const { id } = (await this.#formerOf(call, call.login.caller)) ?? fresh;
-      return { result: await this.#save(use, { ...fresh, id }, destination, ttlMs) };
-    } finally {
-      this.#subscribing.delete(call);
-    }
+    this.#subscribing.set(use.call, false);
+    return { result: await this.#save(use).finally(() => this.#subscribing.delete(use.call)) };
   }
 
   async unsubscribe(use: EventUse): Promise<MethodResult> {
-    const webhook =
-      (await this.webhooks.read(this.#keyOf(use).id)) ??
-      (await this.#formerOf(use.call, use.call.login.caller));
+    const webhook = await this.#find(use.call, this.#callerOf(use));
     if (webhook) await this.webhooks.end(webhook);
-    else if (!DIALECTS[dialectOf(use.call)].mayUnsubscribeTwice) {
+    else if (dialectOf(use.call) !== 'chatgpt') {
       const data = { kind: 'subscription' };
       throw new McpProtocolError(EventErrorCode.NotFound, 'There is no such subscription.', data);
     }
@@ -95,28 +82,31 @@ export class WebhookMethods {
    */
   async endRefused(call: Call): Promise<void> {
     const { webhooks } = this;
-    const { delivery, arguments: args = {} } = call.message.params;
+    const { delivery, arguments: args } = call.message.params;
     if (!isObject(delivery) || typeof delivery.url !== 'string' || !isObject(args ?? {})) return;
     const caller = call.login.refusedCaller;
-    const ids = caller
-      ? [idOf(caller.key, call), (await this.#formerOf(call, caller))?.id]
-      : await webhooks.idsAt(addressOf(call));
-    for (const id of ids.slice(0, MAX_AT_ONE_ADDRESS)) {
-      const webhook = id === undefined ? undefined : await webhooks.read(id);
-      if (!webhook) continue;
-      const secret = webhooks.open(webhook)?.destination.secret ?? '';
-      const isTheirs = caller ?? digest(secret) === digest(String(delivery.secret));
-      if (isTheirs) await webhooks.end(webhook, forbidden('Access revoked'));
+    if (caller) {
+      const webhook = await this.#find(call, caller);
+      return webhook && webhooks.end(webhook, forbidden());
+    }
+    const given = digest(String(delivery.secret));
+    for await (const [webhook, secrets] of webhooks.find(
+      { address: addressOf(call) },
+      MAX_AT_ONE_ADDRESS,
+    )) {
+      if (secrets && digest(secrets.destination.secret) === given)
+        await webhooks.end(webhook, forbidden());
     }
   }
 
-  async #save(
-    { call, event, args }: EventUse,
-    key: WebhookKey,
-    destination: Destination,
-    ttlMs: number,
-  ): Promise<JsonObject> {
+  async #save(use: EventUse): Promise<JsonObject> {
     const { webhooks } = this;
+    const { call, event, args } = use;
+    const caller = this.#callerOf(use);
+    const destination = this.sender.destinationIn(objectParam(call.message.params, 'delivery'));
+    const ttlMs = this.#grant(call.message.params.ttlMs);
+    // This validates the arguments.
+    await filterFor(use, this.runtime);
     const range = rangeOf(call.message.params);
     const dialect = dialectOf(call);
     // A webhook's method can ask the client nothing, so its capabilities are not kept.
@@ -127,7 +117,14 @@ export class WebhookMethods {
       );
     }
     const requester = { ...requesterOf(call, await storesOf(call)), client, meta: {} };
-    const stored = await webhooks.read(key.id);
+    const stored = await this.#find(call, caller);
+    const key: WebhookKey = {
+      id: stored?.id ?? idOf(caller.key, call),
+      address: addressOf(call),
+      event: event.key,
+      owner: digest(caller.key),
+      recipient: recipientOf(call),
+    };
     const before = stored && (await webhooks.secretsOf(stored))?.destination;
     const live = before && stored;
     const secrets = { destination: rotated(before, destination), args, requester };
@@ -157,7 +154,7 @@ export class WebhookMethods {
     }
     if (this.#subscribing.get(call)) {
       await webhooks.end(webhook);
-      throw forbidden('Access revoked');
+      throw forbidden();
     }
     return {
       id: key.id,
@@ -174,7 +171,9 @@ export class WebhookMethods {
     const reason = await this.#challenges.run(name, () => this.#challengeOnce(name, key, to));
     if (!reason) return;
     throw new McpProtocolError(
-      DIALECTS[dialectOf(call)].callbackErrorCode,
+      EventErrorCode[
+        dialectOf(call) === 'chatgpt' ? 'ChatGptCallbackEndpoint' : 'CallbackEndpoint'
+      ],
       'The callback was not verified. It must be at a public address, and echo the challenge.',
       { reason },
     );
@@ -199,29 +198,26 @@ export class WebhookMethods {
       );
     });
     const failure = await this.sender.challenge(to, key.id);
-    if (failure) return failure;
-    await this.#verified.write(name, {});
-    await quota.releaseSlot(holderOf(key), member);
-    return undefined;
+    if (!failure)
+      await Promise.all([this.#verified.write(name, {}), quota.releaseSlot(holderOf(key), member)]);
+    return failure;
   }
 
-  #keyOf({ call, event }: EventUse): WebhookKey {
-    const [owner, { caller }] = [call.login.requireOwner(), call];
-    if (owner === undefined || caller === undefined) {
+  #callerOf({ call: { login }, event }: EventUse): Caller {
+    if (login.requireOwner() === undefined || !login.caller) {
       const reason = 'A webhook needs a caller who is signed in.';
       if (!this.runtime.options.auth) throw forbidden(reason);
       throw new Refusal(401, reason, { challenge: {} });
     }
     if (!event.delivery.includes('webhook')) throw unsupportedMode('webhook');
-    const [id, address] = [idOf(caller, call), addressOf(call)];
-    return { id, address, event: event.key, owner, recipient: recipientOf(call) };
+    return login.caller;
   }
 
-  /** The subscription as 0.2 stored it, when a user's tenant was no part of its id. */
-  async #formerOf(call: Call, caller: Caller | undefined): Promise<Webhook | undefined> {
-    const { formerKey, tenant } = caller ?? {};
+  /** The subscription that a request names. When 0.2 stored one, a user's tenant was no part of its id. */
+  async #find(call: Call, { key, formerKey, tenant }: Caller): Promise<Webhook | undefined> {
     const former = formerKey && (await this.webhooks.read(idOf(formerKey, call)));
-    return former && (former.recipient.tenant ?? tenant) === tenant ? former : undefined;
+    const isTheirs = former && (former.recipient.tenant ?? tenant) === tenant;
+    return isTheirs ? former : this.webhooks.read(idOf(key, call));
   }
 
   /** `null` asks for no expiry, and gets the longest grant: guards run only at a refresh. */

@@ -1,15 +1,14 @@
-import { createHmac, timingSafeEqual } from 'node:crypto';
+import { createHmac } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import type { Log } from '../../core/call/log.js';
 import { invalidParams } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { stringParam } from '../../core/protocol/message.js';
-import { digest, randomId } from '../../core/protocol/seal.js';
+import { randomId } from '../../core/protocol/seal.js';
 import {
   checkUrl,
   connectionPool,
   FetchError,
-  type FetchFailure,
   guardedFetch,
 } from '../../outbound/guarded-fetch.js';
 import { unsupportedMode } from './wire.js';
@@ -41,8 +40,9 @@ export const SEND_TIMEOUT_MS = 10_000;
 const SECRET_PREFIX = 'whsec_';
 const MAX_URL_LENGTH = 2048;
 const MAX_ANSWER_BYTES = 4096;
+const ALLOW_PRIVATE = 'To allow it, list its origin in "events.privateCallbacks".';
 
-const CATEGORIES: Readonly<Record<FetchFailure, FailureCategory>> = {
+const CATEGORIES: Readonly<Record<FetchError['failure'], FailureCategory>> = {
   url: 'connection_refused',
   address: 'connection_refused',
   connection: 'connection_refused',
@@ -56,14 +56,16 @@ const RETRY_DELAYS_MS = [1000, 10_000, 60_000, 300_000];
 
 /** Posts messages that are signed by Standard Webhooks, always through the guarded fetch. */
 export class WebhookSender {
-  readonly #closing = new AbortController();
   readonly #pool = connectionPool();
 
+  /** `closed` ends the requests that still wait for their endpoints, and the idle connections. */
   constructor(
     private readonly privateOrigins: readonly string[],
     private readonly log: Log,
+    private readonly closed: AbortSignal,
   ) {
-    setMaxListeners(0, this.#closing.signal);
+    setMaxListeners(0, closed);
+    closed.addEventListener('abort', () => this.#pool.destroy());
   }
 
   /** Reads a request's `delivery`, and refuses what can be refused without sending anything. */
@@ -118,12 +120,6 @@ export class WebhookSender {
     return answer.category.startsWith('http_') ? 'challenge_failed' : answer.category;
   }
 
-  /** Ends the requests that still wait for their endpoints, and closes the idle connections. */
-  abort(): void {
-    this.#closing.abort(new FetchError('timeout', 'the server shut down before it answered'));
-    this.#pool.destroy();
-  }
-
   async #post(
     to: Destination,
     message: WebhookMessage,
@@ -137,7 +133,7 @@ export class WebhookSender {
         maxBytes,
         timeoutMs: SEND_TIMEOUT_MS,
         privateOrigins: this.privateOrigins,
-        signal: this.#closing.signal,
+        signal: this.closed,
         pool: this.#pool,
       });
       if (status >= 200 && status < 300) return body;
@@ -149,11 +145,9 @@ export class WebhookSender {
       const category = status < 500 ? 'http_4xx' : 'http_5xx';
       return { category, mayRetry: status !== 410 && status !== 413 };
     } catch (error) {
+      if (this.closed.aborted) return { category: 'timeout', mayRetry: true };
       if (!(error instanceof FetchError)) throw error;
-      const remedy =
-        error.failure === 'address'
-          ? ' To allow it, list its origin in "events.privateCallbacks".'
-          : '';
+      const remedy = error.failure === 'address' ? ` ${ALLOW_PRIVATE}` : '';
       this.log.debug(`The webhook of ${message.subscriptionId} failed: ${error.message}.${remedy}`);
       return { category: CATEGORIES[error.failure], mayRetry: true };
     }
@@ -188,9 +182,8 @@ function keyOf(secret: string): Buffer {
 
 function echoes(answer: Buffer, challenge: string): boolean {
   try {
-    const echoed: unknown = JSON.parse(new TextDecoder().decode(answer)).challenge;
-    if (typeof echoed !== 'string') return false;
-    return timingSafeEqual(Buffer.from(digest(echoed)), Buffer.from(digest(challenge)));
+    // A challenge gets one answer, so the time of this comparison tells nothing.
+    return JSON.parse(new TextDecoder().decode(answer)).challenge === challenge;
   } catch {
     return false;
   }

@@ -1,5 +1,4 @@
 import { Records } from '../../core/backplane/store.js';
-import { matchesCaller, type NamedCaller } from '../../core/call/caller.js';
 import { LiveRequesters, type Requester } from '../../core/call/requester.js';
 import type { Holder } from '../../core/limits/quota.js';
 import { SharedQuota } from '../../core/limits/shared-quota.js';
@@ -9,15 +8,10 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
 import { groupOf, type Recipient, topicOf, topicsFor } from './audience.js';
 import { type LogPage, readPage } from './log-reader.js';
-import {
-  type EventWork,
-  type LogRange,
-  type StartedRunner,
-  unavailable,
-  type WebhookJob,
-} from './runner.js';
+import { unavailable } from './runner.js';
+import type { EventWork, LogRange, StartedRunner, WebhookJob } from './runner.js';
 import type { Destination, FailureCategory } from './webhook-sender.js';
-import { type DialectName, DIALECTS, errorJson, EventErrorCode, forbidden } from './wire.js';
+import { type Dialect, errorJson, EventErrorCode } from './wire.js';
 
 /** What a subscription costs beyond its sealed part: its other fields, and its index entries. */
 const OVERHEAD_BYTES = 1024;
@@ -28,7 +22,7 @@ export interface Webhook {
   readonly event: string;
   /** The `revision` of the event that accepted the arguments. */
   readonly revision?: string;
-  readonly dialect: DialectName;
+  readonly dialect: Dialect;
   /** The digest of the caller. */
   readonly owner: string;
   readonly recipient: Recipient;
@@ -40,13 +34,13 @@ export interface Webhook {
   /** `WebhookSecrets`, sealed to `id`. */
   readonly sealed: string;
   /** Every event up to here is settled, or is in `retries`. */
-  readonly position: number;
-  readonly retries: readonly { position: number; attempts: number; dueAt: number }[];
+  position: number;
+  retries: readonly { position: number; attempts: number; dueAt: number }[];
   /** An event was given up or lost since the last refresh. */
   readonly hasGap?: boolean;
   /** The run of a job that is sending for it. */
   readonly lease?: { readonly holder: string; readonly until: number };
-  readonly status: {
+  status: {
     readonly lastDeliveryAt?: string;
     readonly lastError: FailureCategory | null;
     readonly failedSince?: string;
@@ -62,6 +56,8 @@ export interface WebhookSecrets {
 
 /** What is known of a subscription before it is stored. */
 export type WebhookKey = Pick<Webhook, 'id' | 'event' | 'owner' | 'recipient' | 'address'>;
+
+type IndexKey = { subject: string } | { address: string };
 
 /** Keeps webhook subscriptions, their quotas and the index that finds them, and queues their jobs. */
 export class WebhookStore {
@@ -93,7 +89,6 @@ export class WebhookStore {
       unit: 'bytes of webhook subscriptions',
       max: heldBytes / 2,
     });
-    runtime.bus.onOwn('caller-disconnected', (named) => this.#disconnect(named));
   }
 
   async read(id: string): Promise<Webhook | undefined> {
@@ -101,11 +96,8 @@ export class WebhookStore {
   }
 
   /** Changes a subscription that exists. Gives what was written, if anything was. */
-  change(
-    id: string,
-    change: (stored: Webhook) => Webhook | undefined,
-  ): Promise<Webhook | undefined> {
-    return this.#records.update(id, (stored) => stored && unlessExpired(stored) && change(stored));
+  change(id: string, edit: (stored: Webhook) => Webhook | undefined): Promise<Webhook | undefined> {
+    return this.#records.update(id, (stored) => stored && unlessExpired(stored) && edit(stored));
   }
 
   /** Gives the subscription to one run of a job, unless it has ended or another run has it. */
@@ -184,22 +176,28 @@ export class WebhookStore {
     if (again) await this.runner.log.addMember(indexedUnder(again), again.id, timeLeft(again));
   }
 
-  idsAt(address: string): Promise<string[]> {
-    return this.runner.log.members(JSON.stringify({ address }));
+  /** The subscriptions of a subject or at an address, each with its secrets. */
+  async *find(
+    key: IndexKey,
+    most = Infinity,
+  ): AsyncIterable<[Webhook, WebhookSecrets | undefined]> {
+    for (const id of (await this.runner.log.members(JSON.stringify(key))).slice(0, most)) {
+      const webhook = await this.read(id);
+      if (webhook) yield [webhook, this.open(webhook)];
+    }
   }
 
   /** Queues an envelope, if the subscriber's dialect has them. */
   async tell(webhook: Webhook, envelope: { type: string } & JsonObject): Promise<void> {
     const { id, dialect } = webhook;
-    const destination = DIALECTS[dialect].takesEnvelopes && this.open(webhook)?.destination;
+    const destination = dialect !== 'chatgpt' && this.open(webhook)?.destination;
     if (!destination) return;
     const sealed = this.#seal.seal(JSON.stringify(destination), `destination ${id}`);
     const webhookId = `msg_${envelope.type}_${randomId()}`;
     const body = JSON.stringify(envelope);
-    await this.enqueue(
-      [{ type: 'envelope', id, sealed, webhookId, body, attempts: 0, holder: holderOf(webhook) }],
-      queueGroupOf(webhook),
-    );
+    const holder = holderOf(webhook);
+    const job: WebhookJob = { type: 'envelope', id, sealed, webhookId, body, attempts: 0, holder };
+    await this.enqueue([job], queueGroupOf(webhook));
   }
 
   destinationOf({ id, sealed }: { id: string; sealed: string }): Destination | undefined {
@@ -223,15 +221,6 @@ export class WebhookStore {
     this.runtime.log.warn(`The webhook ${webhook.id} has ended: no "secret" opens it.`);
     await this.end(webhook);
     return undefined;
-  }
-
-  async #disconnect(named: NamedCaller): Promise<void> {
-    for (const id of await this.runner.log.members(JSON.stringify({ subject: named.subject }))) {
-      const webhook = await this.read(id);
-      const principal = webhook && this.open(webhook)?.requester.principal;
-      if (!webhook || !matchesCaller(named, webhook.recipient, principal)) continue;
-      await this.end(webhook, forbidden('Access revoked'));
-    }
   }
 }
 

@@ -7,19 +7,15 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import { quote } from '../../core/protocol/json.js';
 import type { StartedServer } from '../../core/server/extension.js';
+import type { JobEnd } from '../queue/queue.js';
 import { groupOf, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import { cursorOf } from './log-reader.js';
 import type { EnvelopeJob, WebhookJob } from './runner.js';
 import { MAX_RETRIES, verdictTimeoutOf, WebhookBatch } from './webhook-batch.js';
 import { SEND_TIMEOUT_MS, type WebhookSender } from './webhook-sender.js';
-import {
-  holderOf,
-  isHeldByAnother,
-  watermarkOf,
-  type Webhook,
-  type WebhookStore,
-} from './webhook-store.js';
+import { holderOf, isHeldByAnother, watermarkOf } from './webhook-store.js';
+import type { Webhook, WebhookStore } from './webhook-store.js';
 import { EventErrorCode, unknownEvent } from './wire.js';
 
 /** The subscriptions of one caller that a process serves at once. */
@@ -44,7 +40,6 @@ export class WebhookWorker {
   readonly #slots: LocalQuota;
   /** The subscriptions that wait for a slot, by the caller or tenant whose share is full. */
   readonly #waiting = new SetMap<string | undefined, string>();
-  #announcing: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly runtime: Runtime,
@@ -53,21 +48,21 @@ export class WebhookWorker {
     private readonly webhooks: WebhookStore,
     private readonly sender: WebhookSender,
   ) {
-    const max = webhooks.runner.concurrency;
-    this.#slots = new LocalQuota({
-      limit: 'inFlight',
-      unit: 'webhooks',
-      max,
-      perCaller: PER_CALLER,
-    });
+    const shares = { max: webhooks.runner.concurrency, perCaller: PER_CALLER };
+    this.#slots = new LocalQuota({ limit: 'inFlight', unit: 'webhooks', ...shares });
   }
 
-  /** A rejection means that the job must run again. */
-  async run(job: WebhookJob, runId: string): Promise<void> {
-    if (job.type === 'fan-out') return this.#fanOut(job.topic);
-    if (job.type === 'envelope') return this.#sendEnvelope(job);
-    // This replica's clock may be behind that of the one which chose `dueAt`.
-    return this.#deliver(job.id, runId, Math.max(Date.now(), job.dueAt ?? 0));
+  async run(job: WebhookJob, runId: string): Promise<JobEnd> {
+    try {
+      if (job.type === 'fan-out') await this.#fanOut(job.topic);
+      else if (job.type === 'envelope') await this.#sendEnvelope(job);
+      // This replica's clock may be behind that of the one which chose `dueAt`.
+      else await this.#deliver(job.id, runId, Math.max(Date.now(), job.dueAt ?? 0));
+      return 'done';
+    } catch (error) {
+      this.webhooks.work.report(error);
+      return 'later';
+    }
   }
 
   /**
@@ -75,14 +70,11 @@ export class WebhookWorker {
    * a revision of one, can't tell by itself whether a deploy has removed it or is adding it.
    * It never rejects, because a server starts while its store is down.
    */
-  announceEvents(): Promise<void> {
+  announceEvents(until: AbortSignal): Promise<void> {
     const { leaseMs, report } = this.webhooks.work;
-    this.#announcing = every(leaseMs, () => void this.#announce().catch(report)).unref();
+    const timer = every(leaseMs, () => void this.#announce().catch(report)).unref();
+    until.addEventListener('abort', () => clearInterval(timer));
     return this.#announce().catch(report);
-  }
-
-  stopAnnouncing(): void {
-    clearInterval(this.#announcing);
   }
 
   async #announce(): Promise<void> {
@@ -206,14 +198,12 @@ export class WebhookWorker {
     if (!fresh) return undefined;
     await batch.send(fresh.destination);
 
-    const { progress } = batch;
-    if (batch.hasGap) {
-      const cursor = cursorOf(watermarkOf(progress.position, progress.retries));
-      await webhooks.tell(current, { type: 'gap', cursor });
-    }
-    return webhooks.change(id, ({ lease, ...stored }) =>
+    const { position, retries, status } = webhook;
+    const cursor = cursorOf(watermarkOf(position, retries));
+    if (batch.hasGap) await webhooks.tell(current, { type: 'gap', cursor });
+    return webhooks.change(id, ({ lease, hasGap, ...stored }) =>
       lease?.holder === holder && lease.until === until
-        ? { ...stored, ...progress, hasGap: stored.hasGap || batch.hasGap || undefined }
+        ? { ...stored, position, retries, status, hasGap: hasGap || batch.hasGap || undefined }
         : undefined,
     );
   }

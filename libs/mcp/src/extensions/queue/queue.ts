@@ -46,7 +46,7 @@ export interface QueueControl {
 }
 
 /** The queue behind tasks and webhooks, in process or on BullMQ. */
-export interface Queue<Data> extends Required<QueueControl> {
+export interface Queue<Data> extends QueueControl {
   /**
    * Resolves once each job will run, at least once, and rejects promptly if that can't be promised.
    * `group` stands for a tenant, or else for a caller. Groups take turns.
@@ -68,7 +68,7 @@ export class MemoryQueue<Data> implements Queue<Data> {
   readonly #keys = new Set<string>();
   /** The group whose turn it is comes first. */
   readonly #waiting = new SetMap<string, Queued<Data>>();
-  #state: 'new' | 'working' | 'stopped' = 'new';
+  #isClosed = false;
   #running = 0;
   #isWaking = false;
 
@@ -93,17 +93,8 @@ export class MemoryQueue<Data> implements Queue<Data> {
     return { depth: jobs.length, oldestAt: jobs.length > 0 ? oldestAt : undefined };
   }
 
-  startWork(): void {
-    if (this.#state === 'new') this.#state = 'working';
-    this.#wake();
-  }
-
-  stopWork(): void {
-    this.#state = 'stopped';
-  }
-
   async close(): Promise<void> {
-    this.stopWork();
+    this.#isClosed = true;
   }
 
   #offer(job: Queued<Data>, delayMs: number): void {
@@ -122,7 +113,7 @@ export class MemoryQueue<Data> implements Queue<Data> {
     this.#isWaking = false;
     const [group = ''] = this.#waiting.keys();
     const [job] = this.#waiting.of(group);
-    if (!job || this.#state !== 'working' || this.#running >= this.concurrency) return;
+    if (!job || this.#isClosed || this.#running >= this.concurrency) return;
     this.#waiting.delete(group, job);
     this.#waiting.moveToEnd(group);
     if (job.id === undefined) this.#keys.delete(JSON.stringify(job.data));
@@ -135,29 +126,30 @@ export class MemoryQueue<Data> implements Queue<Data> {
   }
 }
 
-/** The jobs that this process is running. When it closes, it takes no more and waits for them. */
+/** The jobs that this process is running. */
 export class RunningJobs {
+  isOpen = true;
   readonly #jobs = new Set<Promise<unknown>>();
-  #isOpen = true;
+  readonly #timeUp = new AbortController();
+  /** Aborts when the jobs have had their time to finish. */
+  readonly signal = this.#timeUp.signal;
 
-  constructor(private readonly report: (error: unknown) => void) {}
-
-  get isOpen(): boolean {
-    return this.#isOpen;
-  }
-
-  /** A job that rejects is run again later. */
+  /** `start` must not reject. */
   async run(start: () => Promise<JobEnd>): Promise<JobEnd> {
-    if (!this.#isOpen) return 'later';
-    const job = start().catch((error: unknown) => (this.report(error), 'later' as const));
+    if (!this.isOpen) return 'later';
+    const job = start();
     this.#jobs.add(job);
     return job.finally(() => this.#jobs.delete(job));
   }
 
-  async close(graceMs: number, onTimeUp: () => void): Promise<void> {
-    this.#isOpen = false;
-    const deadline = after(graceMs, onTimeUp);
-    await Promise.all(this.#jobs);
+  /** Takes no new jobs. The last calls may still add some, so the queue stays open until they end. */
+  async close(queue: QueueControl, lastCalls: Promise<void>, graceMs: number): Promise<void> {
+    this.isOpen = false;
+    queue.stopWork?.();
+    const deadline = after(graceMs, () => this.#timeUp.abort());
+    await Promise.all([...this.#jobs, lastCalls]);
     clearTimeout(deadline);
+    this.#timeUp.abort();
+    await queue.close();
   }
 }

@@ -14,7 +14,8 @@ import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import type { TaskStore } from './task-store.js';
 import type { TaskWorker } from './task-worker.js';
-import { answered, ended, holderOf, isLive, summaryOf, type Task, timeLeft } from './task.js';
+import { answered, ended, holderOf, isLive, summaryOf, timeLeft, wireKey } from './task.js';
+import type { Task } from './task.js';
 import { TASKS } from './wire.js';
 
 const TASK_ID = /^[\w-]{22}$/;
@@ -40,7 +41,7 @@ export class TaskMethods {
 
   readonly get = this.#method(async (task, call) => {
     this.worker.revive(task);
-    if (!task.parts?.result) return { result: await this.tasks.detailOf(task, call) };
+    if (!task.parts?.result) return { result: await this.#detailOf(task, call) };
     // A large result goes out as the text that was stored.
     const text = await this.tasks.partOf(task, 'result', call);
     return { result: `${JSON.stringify(summaryOf(task)).slice(0, -1)},"result":${text}}` };
@@ -85,8 +86,10 @@ export class TaskMethods {
         this.#watch(id, task);
         if (!task) return;
         const memory = new ByteAccount(budget, holderOf(task));
-        if (!memory.setSize(detailBytesOf(task))) continue;
-        const detail = await this.tasks.detailOf(task).finally(() => memory.give());
+        const { questions, result, error } = task.parts ?? {};
+        const shown = task.status === 'input_required' ? questions : (result ?? error);
+        if (!memory.setSize(shown?.bytes ?? 0)) continue;
+        const detail = await this.#detailOf(task).finally(() => memory.give());
         for (const each of notices.subscribersOf(topic)) {
           if (!subscriber || each === subscriber) each.deliver('notifications/tasks', detail);
         }
@@ -97,8 +100,17 @@ export class TaskMethods {
     this.#inOrder.run(id, send).catch(() => {});
   }
 
-  close(): void {
-    for (const check of this.#checks.values()) clearTimeout(check);
+  /** A task as its client sees it. A large value is fetched on the account of `call`. */
+  async #detailOf(task: Task, call?: Call): Promise<JsonObject> {
+    const summary = summaryOf(task);
+    if (task.status === 'completed' || task.status === 'failed') {
+      const name = task.status === 'completed' ? 'result' : 'error';
+      return { ...summary, [name]: await this.tasks.value(task, name, call) };
+    }
+    if (task.status !== 'input_required') return summary;
+    const questions = await this.tasks.value(task, 'questions', call);
+    const requests = questions.map(({ key, request }) => [wireKey(task, key), request]);
+    return { ...summary, inputRequests: Object.fromEntries(requests) };
   }
 
   #method(use: (task: Task, call: Call) => Promise<MethodResult>): Method {
@@ -136,8 +148,9 @@ export class TaskMethods {
     const { notices, limits } = this.runtime;
     clearTimeout(this.#checks.get(id));
     this.#checks.delete(id);
-    if (!isLive(task) || !notices.has(taskTopic(id))) return;
+    if (!isLive(task)) return;
     const check = async (): Promise<void> => {
+      if (!notices.has(taskTopic(id))) return this.#watch(id, undefined);
       const now = await this.tasks.read(id).catch(() => task);
       this.worker.revive(now);
       this.#watch(id, now);
@@ -146,10 +159,4 @@ export class TaskMethods {
     const waitMs = leftMs > 0 ? Math.min(leftMs, limits.leaseMs) : limits.leaseMs;
     this.#checks.set(id, after(waitMs, () => void check()).unref());
   }
-}
-
-/** The size of the large value that `detailOf` fetches, if it fetches one. */
-function detailBytesOf({ status, parts }: Task): number {
-  const part = status === 'input_required' ? parts?.questions : (parts?.result ?? parts?.error);
-  return part?.bytes ?? 0;
 }

@@ -18,34 +18,20 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import { toJson } from '../../core/schema/output/to-json.js';
+import type { Conclusion } from '../../core/server/dispatcher.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import type { TaskStore } from './task-store.js';
-import {
-  abandoned,
-  asStatusMessage,
-  ended,
-  type Ending,
-  failure,
-  type LiveTask,
-  OUTCOME_UNKNOWN,
-  type RoundInput,
-  type Task,
-  timeLeft,
-} from './task.js';
+import type { RoundInput, TaskStore } from './task-store.js';
+import { afterRound, failure, OUTCOME_UNKNOWN, renewed, timeLeft } from './task.js';
+import type { LiveTask, RoundEnd } from './task.js';
 
 export const STORE_RETRY_MS = 250;
 /** A handler may report progress in a tight loop. The last report is always stored. */
 const WRITE_INTERVAL_MS = 100;
 
-/** How a round ended, as a change to its task. */
-interface RoundEnd extends McpOutcome {
-  readonly apply: (task: LiveTask) => Task;
-}
-
 /** One claimed round of a task: a call whose progress and outcome go to the store. */
 export class TaskRound extends BackgroundCall {
   #report: McpProgress | undefined;
-  #asked: Pick<LiveTask, 'transcript' | 'questions'> | undefined;
+  #asked: RoundEnd | undefined;
   #renewing = false;
   #renewAgain = false;
   #saved = false;
@@ -62,13 +48,13 @@ export class TaskRound extends BackgroundCall {
     super(message, given.requester, server.hooks, tasks.requesters.get(task.id));
   }
 
-  /** Resolves when the outcome is stored, or `giveUp` says to stop trying. Never rejects. */
-  async play(giveUp: () => boolean): Promise<void> {
+  /** Resolves when the outcome is stored, or `giveUp` has aborted. Never rejects. */
+  async play(giveUp: AbortSignal): Promise<void> {
     const renewal = every(this.runtime.limits.leaseMs / 3, () => void this.renew());
     const traced = { meta: this.given.requester.trace ?? {}, inTask: true };
-    const conclusion = {
-      succeeded: (given: MethodResult | undefined) => this.#succeeded(given),
-      failed: (error: unknown) => this.#failed(error),
+    const conclusion: Conclusion<RoundEnd & McpOutcome> = {
+      succeeded: (given) => this.#succeeded(given),
+      failed: (error) => this.#failed(error),
     };
     const end = await inScope(this.original?.scope, () =>
       this.server.dispatcher.runInBackground(this, this.#plan(), conclusion, traced),
@@ -81,7 +67,7 @@ export class TaskRound extends BackgroundCall {
 
   override progress({ progress, total, message }: McpProgress): void {
     if (!this.live) return;
-    const text = typeof message === 'string' ? asStatusMessage(this.redact(message)) : undefined;
+    const text = typeof message === 'string' ? this.redact(message) : undefined;
     this.#report = { progress, total, message: text };
     void this.renew();
   }
@@ -93,7 +79,9 @@ export class TaskRound extends BackgroundCall {
     this.#renewing = true;
     while (this.#renewAgain && !this.#saved) {
       this.#renewAgain = false;
-      const isOurs = await this.#changeIfOurs((task) => this.#renewed(task)).catch(() => true);
+      const renew = (task: LiveTask): LiveTask =>
+        renewed(task, this.runtime.limits.leaseMs, this.#report);
+      const isOurs = await this.tasks.changeIfHeld(this.task, renew).catch(() => true);
       if (!isOurs) this.stop(cancellation('The task was cancelled, or given to another worker.'));
       await sleep(WRITE_INTERVAL_MS, undefined, { ref: false });
     }
@@ -123,83 +111,55 @@ export class TaskRound extends BackgroundCall {
       return result;
     } catch (error) {
       if (!isInputRequired(error)) throw error;
-      this.#asked = { transcript: await replay.transcript(), questions: replay.questions };
+      const transcript = await replay.transcript();
+      this.#asked = { status: 'input_required', transcript, questions: replay.questions };
       return undefined;
     }
   }
 
   #succeeded(given: MethodResult | undefined): RoundEnd {
-    if (!given) {
-      const waiting = { ...this.#asked, status: 'input_required', lease: undefined } as const;
-      return { apply: (task) => ({ ...task, ...waiting, updatedAt: Date.now() }) };
-    }
+    if (!given) return this.#asked ?? OUTCOME_UNKNOWN;
     // The app's credential must reach neither the store nor the client.
     const result = this.credentials ? this.redact(resultJson(given)) : given.result;
     const fields = typeof result === 'string' ? JSON.parse(result) : result;
-    return ending({ status: 'completed', result: { ...fields, resultType: 'complete' } });
+    return { status: 'completed', result: { ...fields, resultType: 'complete' } };
   }
 
   #failed(error: unknown): RoundEnd {
     if (error instanceof McpProtocolError) {
       const [{ code }, message] = [error, this.redact(error.message)];
       try {
-        return ending({ status: 'failed', error: { code, message, data: toJson(error.data) } });
+        return { status: 'failed', error: { code, message, data: toJson(error.data) } };
       } catch {
-        return ending({ status: 'failed', error: { code, message } });
+        return { status: 'failed', error: { code, message } };
       }
     }
     if (error instanceof Interruption) {
-      if (error.name === 'TimeoutError') return ending(failure(error.message));
+      if (error.name === 'TimeoutError') return failure(error.message);
       const isLost = error.name === 'ShutdownError' && !this.task.idempotent;
-      return isLost ? ending(OUTCOME_UNKNOWN) : { apply: abandoned };
+      return isLost ? OUTCOME_UNKNOWN : { status: 'working' };
     }
     this.report(`${this.tool.declaredAt} failed as a task`, error);
-    return ending(failure('The task failed on the server.'));
+    return failure('The task failed on the server.');
   }
 
   /** The work is done and can't be done again, so this outlasts an outage of the store. */
-  async #save({ apply }: RoundEnd, giveUp: () => boolean): Promise<void> {
-    for (let change = apply; ; await sleep(STORE_RETRY_MS)) {
+  async #save(outcome: RoundEnd, giveUp: AbortSignal): Promise<void> {
+    for (let end = outcome; ; await sleep(STORE_RETRY_MS)) {
       try {
-        await this.#changeIfOurs(change);
+        await this.tasks.changeIfHeld(this.task, (task) => afterRound(task, end));
         return;
       } catch (error) {
-        if (giveUp() || timeLeft(this.task) <= 0) return;
-        if (!(error instanceof McpProtocolError)) change = this.#failed(error).apply;
+        if (giveUp.aborted || timeLeft(this.task) <= 0) return;
+        if (!(error instanceof McpProtocolError)) end = this.#failed(error);
         else if (error instanceof Refusal && error.details.limit) {
           this.runtime.usage.count(error);
-          change = ending(failure(`The result did not fit the store. ${error.message}`)).apply;
+          end = failure(`The result did not fit the store. ${error.message}`);
         } else if (!this.runtime.store.backplane.shared) {
           // A store in this process is never down, so it is full.
-          change = ending(failure('The result did not fit the store (limits.heldBytes).')).apply;
+          end = failure('The result did not fit the store (limits.heldBytes).');
         }
       }
     }
   }
-
-  #renewed(task: LiveTask): LiveTask {
-    const now = Date.now();
-    const report = this.#report ?? task.report;
-    return {
-      ...task,
-      report,
-      updatedAt: JSON.stringify(report) === JSON.stringify(task.report) ? task.updatedAt : now,
-      lease: task.lease && { ...task.lease, until: now + this.runtime.limits.leaseMs },
-    };
-  }
-
-  #changeIfOurs(change: (task: LiveTask) => Task): Promise<Task | undefined> {
-    const holder = this.task.lease?.holder;
-    return this.tasks.change(this.task.id, (task) =>
-      task.lease?.holder === holder ? change(task) : undefined,
-    );
-  }
-}
-
-function ending(end: Ending): RoundEnd {
-  return {
-    apply: (task) => ended(task, end),
-    result: end.status === 'completed' ? end.result : undefined,
-    error: end.status === 'failed' ? end.error : undefined,
-  };
 }

@@ -7,22 +7,10 @@ import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../core/limits/quota.js
 import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Refusal } from '../../core/protocol/errors.js';
-import type { JsonObject, MaybePromise } from '../../core/protocol/json.js';
+import type { MaybePromise } from '../../core/protocol/json.js';
 import { digest, type Seal } from '../../core/protocol/seal.js';
-import {
-  holderOf,
-  isLive,
-  lapsed,
-  type LiveTask,
-  type RoundInput,
-  storageTime,
-  summaryOf,
-  type Task,
-  type TASK_LIMITS,
-  type TaskValues,
-  timeLeft,
-  wireKey,
-} from './task.js';
+import { holderOf, isLive, lapsed, storageTime, timeLeft } from './task.js';
+import type { LiveTask, Task, TASK_LIMITS, TaskValues } from './task.js';
 
 /** Version 2 added `parts`, `provider` and `tenant`, all optional. Version 3 seals `requester`. */
 const TASK_VERSION = 3;
@@ -31,6 +19,12 @@ const OVERHEAD_BYTES = 512;
 /** A value of up to this size stays in its task's record. */
 const INLINE_BYTES = 16 * 1024;
 const VALUE_NAMES = ['args', 'requester', 'transcript', 'questions', 'result', 'error'] as const;
+
+/** What a worker needs to run a round. */
+export type RoundInput = Pick<TaskValues, 'args' | 'transcript'> & { requester: Requester };
+
+/** Gives a task's next state, or nothing to leave it as it is. */
+type Change<Before> = (task: Before) => MaybePromise<Task | undefined>;
 
 /** The task has changed since its record was read, or the store has lost the part. */
 export class MissingPart extends Refusal {
@@ -131,87 +125,64 @@ export class TaskStore {
     return { args, requester: JSON.parse(text), transcript };
   }
 
-  /** A task as its client sees it. A large value is fetched on the account of `call`. */
-  async detailOf(task: Task, call?: Call): Promise<JsonObject> {
-    switch (task.status) {
-      case 'completed':
-        return { ...summaryOf(task), result: await this.value(task, 'result', call) };
-      case 'failed':
-        return { ...summaryOf(task), error: await this.value(task, 'error', call) };
-      case 'input_required': {
-        const questions = await this.value(task, 'questions', call);
-        const requests = questions.map(({ key, request }) => [wireKey(task, key), request]);
-        return { ...summaryOf(task), inputRequests: Object.fromEntries(requests) };
-      }
-      default:
-        return summaryOf(task);
-    }
-  }
-
   /** Gives the task with this id, which is an earlier one if the request was sent before. */
   async create(fresh: LiveTask, requester: Requester): Promise<Task> {
-    const { id } = fresh;
-    let existing = await this.read(id);
-    if (existing) return existing;
-    const sealed = this.#seal.seal(JSON.stringify(requester), id);
-    const { task, texts } = split({ ...fresh, requester: sealed });
-    const holder = this.#holderOf(task);
-    try {
-      await this.#slots.acquireSlot(holder, id, timeLeft(task));
-      // A new task must leave room for the results of those that are running.
-      await this.#sizes.acquireSize(holder, id, bytesOf(task), storageTime(task), true);
-      await this.#writeParts(texts, task);
-      await this.#records.update(id, (stored) => {
-        existing = stored;
-        return stored ? undefined : task;
-      });
-    } catch (error) {
-      await this.#undo(task, [...texts.keys()]);
-      throw error;
-    }
-    // The same request created this task earlier. If it has ended, release the quota that we took.
-    if (existing) await this.#undo(task, [...texts.keys()]);
-    return existing ?? task;
+    const task = { ...fresh, requester: this.#seal.seal(JSON.stringify(requester), fresh.id) };
+    const created = await this.#write(task.id, (stored) => (stored ? undefined : task));
+    return created ?? (await this.read(task.id)) ?? this.create(fresh, requester);
   }
 
-  /**
-   * Gives what was written, or `undefined` if the task has ended or `change` declined. Rejects with
-   * a refusal that names `taskBytes` if the new values don't fit.
-   */
-  async change(
-    id: string,
-    change: (task: LiveTask) => MaybePromise<Task | undefined>,
-  ): Promise<Task | undefined> {
-    let last: { before: LiveTask; changesSize: boolean } | undefined;
-    const written: string[] = [];
-    const task = await this.#records.update(id, async (before) => {
-      const whole = isLive(before) && (await change(before));
-      if (!whole) return undefined;
-      last = { before, changesSize: !isLive(whole) || changedValues(whole, before).length > 0 };
-      const { task: next, texts } = split(whole, before);
-      // A share shrinks as others fill the store, but a task keeps the room that it has.
-      if (last.changesSize && bytesOf(next) > bytesOf(before) + OVERHEAD_BYTES) {
-        await this.#sizes
-          .acquireSize(this.#holderOf(next), id, bytesOf(next), storageTime(next))
-          .catch((error: unknown) => this.#undo(before, written).then(() => Promise.reject(error)));
-      }
-      written.push(...texts.keys());
-      await this.#writeParts(texts, next);
-      return next;
+  /** Gives what was written, or `undefined` if the task has ended or `change` declined. */
+  change(id: string, change: Change<LiveTask>): Promise<Task | undefined> {
+    return this.#write(id, (stored) => (isLive(stored) ? change(stored) : undefined));
+  }
+
+  /** Changes a task for as long as it has the lease that it had as `claimed`. */
+  changeIfHeld({ id, lease }: LiveTask, change: Change<LiveTask>): Promise<Task | undefined> {
+    return this.change(id, (task) =>
+      task.lease?.holder === lease?.holder ? change(task) : undefined,
+    );
+  }
+
+  /** Rejects with a refusal that names the limit, if the task or its new values don't fit. */
+  async #write(id: string, change: Change<Task | undefined>): Promise<Task | undefined> {
+    let before: Task | undefined;
+    /** The state for which room was taken, whether or not it was then stored. */
+    let resized: Task | undefined;
+    const partIds: string[] = [];
+    const update = this.#records.update(id, async (stored) => {
+      before = stored;
+      const whole = await change(stored);
+      if (!whole || (isLive(whole) && changedValues(whole, stored).length === 0)) return whole;
+      const { task, texts } = split(whole, stored);
+      resized = task;
+      partIds.push(...texts.keys(), ...partIdsOf(stored));
+      await this.#makeRoom(task, stored);
+      await this.#writeParts(texts, task);
+      return task;
     });
-    if (!last) return undefined;
-    const { before, changesSize } = last;
-    if (!task) {
-      // Another writer came first, after room was taken for this change.
-      if (changesSize) await this.#undo(before, written);
-      return undefined;
-    }
+    const task = await update.catch(async (error: unknown) => {
+      // A change that may yet reach the store must keep its parts.
+      const isVoid = !before || (error instanceof Refusal && error.details.limit);
+      if (resized && isVoid) await this.#undo(resized, partIds);
+      throw error;
+    });
+    if (resized && !task) await this.#undo(resized, partIds);
+    if (!task || !before) return task;
     if (!isLive(task)) this.requesters.forget(id);
-    if (changesSize) await this.#count(before, task, [...written, ...partIdsOf(before)]);
-    if (visibleStateOf(task) !== visibleStateOf(before)) {
+    if (resized) await this.#count(task, task, partIds);
+    if (visibleStateOf(task) !== visibleStateOf(before))
       this.bus.announce('task-changed', { task: id });
-    }
     return task;
+  }
+
+  async #makeRoom(task: Task, before: Task | undefined): Promise<void> {
+    const [holder, bytes] = [this.#holderOf(task), bytesOf(task)];
+    // A share shrinks as others fill the store, but a task keeps the room that it has.
+    if (before && bytes <= bytesOf(before) + OVERHEAD_BYTES) return;
+    if (!before) await this.#slots.acquireSlot(holder, task.id, timeLeft(task));
+    // A new task must leave room for the results of those that are running.
+    await this.#sizes.acquireSize(holder, task.id, bytes, storageTime(task), !before);
   }
 
   async #writeParts(texts: ReadonlyMap<string, string>, task: Task): Promise<void> {
@@ -235,15 +206,11 @@ export class TaskStore {
   async #count(task: Task, stored: Task | undefined, partIds: readonly string[]): Promise<void> {
     const { store } = this.runtime;
     const holder = this.#holderOf(task);
+    const bytes = stored ? bytesOf(stored) : 0;
     const unused = partIds.filter((id) => !partIdsOf(stored).includes(id));
     await Promise.allSettled([
       isLive(stored) || this.#slots.releaseSlot(holder, task.id),
-      this.#sizes.setSize(
-        holder,
-        task.id,
-        stored ? bytesOf(stored) : 0,
-        storageTime(stored ?? task),
-      ),
+      this.#sizes.setSize(holder, task.id, bytes, storageTime(stored ?? task)),
       ...unused.map((id) => store.attempt((each) => each.delete(store.key(PART_KIND, id)))),
     ]);
   }

@@ -1,4 +1,3 @@
-import { AsyncResource } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inScope } from '../../core/call/binding.js';
 import { cancellation } from '../../core/call/interruption.js';
@@ -25,11 +24,9 @@ import { ended, failure, holderOf, isLive, isUnclaimed, type LiveTask, type Task
 export class TaskWorker {
   readonly #report: (error: unknown) => void;
   readonly #rounds = new Set<TaskRound>();
-  // The store has logged its failures.
-  readonly #jobs = new RunningJobs(() => {});
+  readonly #jobs = new RunningJobs();
   #queue: McpTaskQueue | undefined;
-  #isTimeUp = false;
-  #startWork: (() => void) | undefined;
+  #workStarted: Promise<void> | undefined;
   #setServing = (): void => {};
   /** An app that never listens, as behind an adapter, is told from a script by its requests. */
   readonly #serving = new Promise<void>((resolve) => (this.#setServing = resolve));
@@ -54,16 +51,16 @@ export class TaskWorker {
       server: server.name,
       leaseMs: this.runtime.limits.leaseMs,
       taskMs: this.tasks.limits.taskMs,
-      run: (id) => this.#jobs.run(() => this.#take(id, server)),
+      // The store has logged its failures.
+      run: (id) => this.#jobs.run(() => this.#take(id, server).catch(() => 'later')),
       report: this.#report,
     }));
     checkMethods(queue, 'McpTaskQueue', ['enqueue', 'backlog', 'close']);
-    // A request may be what starts the work, and no task must inherit its AsyncLocalStorage.
-    this.#startWork = AsyncResource.bind(() => {
-      this.#startWork = undefined;
-      queue.startWork?.(Promise.race([server.listening, this.#serving]));
-    });
-    server.appReady.then(() => this.#startWork?.()).catch(this.#report);
+    const serving = Promise.race([server.listening, this.#serving]);
+    // An app that serves requests is ready, whether or not it has said so.
+    this.#workStarted = Promise.race([server.appReady, this.#serving])
+      .then(() => (this.#jobs.isOpen ? queue.startWork?.(serving) : undefined))
+      .catch(this.#report);
   }
 
   offerGauges(): void {
@@ -85,16 +82,9 @@ export class TaskWorker {
     });
   }
 
-  /**
-   * Takes no new rounds. The running ones get `shutdownMs`, as every call does. The last calls may
-   * still create tasks, so the queue stays open until they have ended.
-   */
+  /** The running rounds get `shutdownMs`, as every call does. */
   async close(lastCalls: Promise<void>): Promise<void> {
-    this.#startWork = undefined;
-    this.#queue?.stopWork?.();
-    const rounds = this.#jobs.close(this.runtime.limits.shutdownMs, () => (this.#isTimeUp = true));
-    await Promise.all([rounds, lastCalls]);
-    await this.#queue?.close();
+    if (this.#queue) await this.#jobs.close(this.#queue, lastCalls, this.runtime.limits.shutdownMs);
   }
 
   /** Queues the task's round, if it waits for a worker. Rejects with 503. */
@@ -102,9 +92,8 @@ export class TaskWorker {
     if (!isUnclaimed(task)) return;
     try {
       if (!this.#queue) throw new Error('The server has not started.');
-      // An app that serves requests is ready, whether or not it has said so.
-      this.#startWork?.();
       this.#setServing();
+      await this.#workStarted;
       await this.#queue.enqueue(task.id, task.round, task.tenant ?? task.owner);
     } catch (error) {
       this.#report(error);
@@ -126,7 +115,7 @@ export class TaskWorker {
     if (!isUnclaimed(offered)) return offered?.status === 'working' ? 'later' : 'done';
     const memory = new ByteAccount(this.runtime.budget, holderOf(offered));
     try {
-      return await this.#claimAndPlay(offered, memory, server);
+      return await this.#play(offered, memory, server);
     } catch (error) {
       if (error instanceof MissingStore) return await this.#fail(offered, error.message);
       if (!(error instanceof MissingPart)) throw error;
@@ -138,11 +127,7 @@ export class TaskWorker {
     }
   }
 
-  async #claimAndPlay(
-    offered: LiveTask,
-    memory: ByteAccount,
-    server: StartedServer,
-  ): Promise<JobEnd> {
+  async #play(offered: LiveTask, memory: ByteAccount, server: StartedServer): Promise<JobEnd> {
     const { catalog, log } = this.runtime;
     const provider = catalog.providers.find(({ declaredAt }) => declaredAt === offered.provider);
     const declared = offered.provider === undefined ? catalog.tools.get(offered.tool) : undefined;
@@ -160,11 +145,16 @@ export class TaskWorker {
     if (!tool) return this.#fail(offered, 'The tool was removed before the task could run.');
     const task = await this.#claim(offered);
     if (!isLive(task)) return 'later';
-    if (!this.#jobs.isOpen) return this.#handBack(task);
+    if (!this.#jobs.isOpen) {
+      // The app began to close while the round was being claimed, so it is left to another worker.
+      const unclaimed = { lease: undefined, attempts: task.attempts - 1 };
+      await this.tasks.changeIfHeld(task, (held) => ({ ...held, ...unclaimed }));
+      return 'later';
+    }
 
     const round = new TaskRound(task, input, tool, this.tasks, this.runtime, server);
     this.#rounds.add(round);
-    await round.play(() => this.#isTimeUp);
+    await round.play(this.#jobs.signal);
     this.#rounds.delete(round);
     // A round that was handed back, or lost to a lapse, must stay in the queue.
     const left = await this.tasks.read(task.id);
@@ -210,16 +200,6 @@ export class TaskWorker {
       }
     }
     return undefined;
-  }
-
-  /** The app began to close while the round was being claimed, so it is left to another worker. */
-  async #handBack({ id, lease }: LiveTask): Promise<JobEnd> {
-    await this.tasks.change(id, (task) =>
-      task.lease?.holder === lease?.holder
-        ? { ...task, lease: undefined, attempts: task.attempts - 1 }
-        : undefined,
-    );
-    return 'later';
   }
 
   #waitForRoom(): JobEnd {

@@ -35,17 +35,6 @@ export interface TaskValues {
   readonly error: { code: number; message: string; data?: unknown };
 }
 
-/** What a worker needs to run a round. */
-export type RoundInput = Pick<TaskValues, 'args' | 'transcript'> & {
-  readonly requester: Requester;
-};
-
-/** Points at a value that is stored under a key of its own. */
-interface Part {
-  readonly id: string;
-  readonly bytes: number;
-}
-
 /** Each value that a task has is either in its record or in `parts`. */
 interface TaskBase extends Partial<TaskValues> {
   readonly id: string;
@@ -63,7 +52,8 @@ interface TaskBase extends Partial<TaskValues> {
   readonly statusMessage?: string;
   /** The handler's latest progress. A live task's status message is made from it. */
   readonly report?: McpProgress;
-  readonly parts?: { readonly [Name in keyof TaskValues]?: Part };
+  /** Points at the values that are stored under keys of their own. */
+  readonly parts?: { readonly [Name in keyof TaskValues]?: { id: string; bytes: number } };
 }
 
 export interface LiveTask extends TaskBase {
@@ -81,10 +71,16 @@ export interface LiveTask extends TaskBase {
   readonly lease?: { readonly holder: string; readonly until: number };
 }
 
-export type Ending =
+type Ending =
   | { readonly status: 'completed'; readonly result: JsonObject }
   | { readonly status: 'failed'; readonly error: TaskValues['error'] }
   | { readonly status: 'cancelled' };
+
+/** How a round leaves its task. One that is still `working` was stopped before its end. */
+export type RoundEnd =
+  | Ending
+  | ({ readonly status: 'input_required' } & Pick<TaskValues, 'transcript' | 'questions'>)
+  | { readonly status: 'working' };
 
 /** An ended task keeps nothing of its arguments or its caller. */
 export type Task = LiveTask | (TaskBase & Pick<Ending, 'status'>);
@@ -106,35 +102,38 @@ export const OUTCOME_UNKNOWN = failure(
   'The worker stopped before the task ended, so its outcome is unknown.',
 );
 
-export function asStatusMessage(text: string): string {
+function asStatusMessage(text: string): string {
   return text.length > STATUS_MESSAGE_LENGTH ? `${text.slice(0, STATUS_MESSAGE_LENGTH)}…` : text;
 }
 
-export function ended(
-  { id, tool, provider, scopes, owner, tenant, createdAt, ttlMs }: LiveTask,
-  ending: Ending,
-): Task {
+export function ended(task: LiveTask, ending: Ending): Task {
+  const { id, tool, provider, scopes, owner, tenant, createdAt } = task;
+  const kept = { id, tool, provider, scopes, owner, tenant, createdAt };
   const updatedAt = Date.now();
+  const ttlMs = Math.max(task.ttlMs, updatedAt - createdAt + Math.min(task.ttlMs, GRACE_MS));
+  const reason = ending.status === 'failed' ? asStatusMessage(ending.error.message) : undefined;
+  return { ...kept, updatedAt, ttlMs, statusMessage: reason, ...ending };
+}
+
+/** Extends the lease, and notes the handler's latest progress. */
+export function renewed(task: LiveTask, leaseMs: number, latest?: McpProgress): LiveTask {
+  const now = Date.now();
+  const message = latest?.message && asStatusMessage(latest.message);
+  const report = latest ? { ...latest, message } : task.report;
+  const updatedAt = JSON.stringify(report) === JSON.stringify(task.report) ? task.updatedAt : now;
   return {
-    id,
-    tool,
-    provider,
-    scopes,
-    owner,
-    tenant,
-    createdAt,
+    ...task,
+    report,
     updatedAt,
-    ttlMs: Math.max(ttlMs, updatedAt - createdAt + Math.min(ttlMs, GRACE_MS)),
-    statusMessage: ending.status === 'failed' ? asStatusMessage(ending.error.message) : undefined,
-    ...ending,
+    lease: task.lease && { ...task.lease, until: now + leaseMs },
   };
 }
 
-/** What becomes of a task whose round was begun and will not be finished. */
-export function abandoned(task: LiveTask): Task {
-  return task.idempotent && task.lostWorkers < MAX_LOST_WORKERS
-    ? { ...task, lease: undefined, updatedAt: Date.now() }
-    : ended(task, OUTCOME_UNKNOWN);
+export function afterRound(task: LiveTask, end: RoundEnd): Task {
+  if (end.status !== 'working' && end.status !== 'input_required') return ended(task, end);
+  const mayRunAgain = task.idempotent && task.lostWorkers < MAX_LOST_WORKERS;
+  if (end.status === 'working' && !mayRunAgain) return ended(task, OUTCOME_UNKNOWN);
+  return { ...task, ...end, lease: undefined, updatedAt: Date.now() };
 }
 
 /** What the passing of time makes of a task, if anything has lapsed. No lease does before `notBefore`. */
@@ -144,7 +143,7 @@ export function lapsed(task: Task, notBefore: number): Task | undefined {
     return ended(task, failure(`The task timed out after ${task.ttlMs} ms (limits.taskMs).`));
   }
   if (!task.lease || Math.max(task.lease.until, notBefore) > Date.now()) return undefined;
-  return abandoned({ ...task, lostWorkers: task.lostWorkers + 1 });
+  return afterRound({ ...task, lostWorkers: task.lostWorkers + 1 }, { status: 'working' });
 }
 
 /**

@@ -22,7 +22,7 @@ import { TaskRound } from './task-round.js';
 import { TaskStore } from './task-store.js';
 import { TaskWorker } from './task-worker.js';
 import { ended, isLive, type LiveTask, summaryOf, TASK_LIMITS } from './task.js';
-import { TASK_NAME_PARAMS, TASKS } from './wire.js';
+import { TASKS } from './wire.js';
 
 /** What the extension reads of the module's options. */
 export interface TaskOptions {
@@ -67,20 +67,19 @@ export function tasksExtension(
     return tool;
   };
 
+  const modern = {
+    'tasks/get': offeredIf(mayHaveTasks, methods.get),
+    'tasks/update': offeredIf(mayHaveTasks, methods.update),
+    'tasks/cancel': offeredIf(mayHaveTasks, methods.cancel),
+  };
   return {
     capabilities: (era) => (era === 'modern' && hasTaskTools() ? TASKS.declared : undefined),
     toolOptions: {
       rules: { task: is.oneOf('optional', 'required'), detach: is.oneOf('auto', 'manual') },
       adapt: checkTool,
     },
-    methods: {
-      modern: {
-        'tasks/get': offeredIf(mayHaveTasks, methods.get),
-        'tasks/update': offeredIf(mayHaveTasks, methods.update),
-        'tasks/cancel': offeredIf(mayHaveTasks, methods.cancel),
-      },
-    },
-    nameParams: TASK_NAME_PARAMS,
+    methods: { modern },
+    nameParams: new Map(Object.keys(modern).map((method) => [method, 'taskId'])),
     listenTopics: {
       field: 'taskIds',
       capability: TASKS,
@@ -95,7 +94,7 @@ export function tasksExtension(
       if (mayHaveTasks()) for (const part of [store, worker]) part.offerGauges();
       return worker.start(runner ?? IN_PROCESS, server);
     },
-    close: (lastCalls) => worker.close(lastCalls).finally(() => methods.close()),
+    close: (lastCalls) => worker.close(lastCalls),
   };
 }
 

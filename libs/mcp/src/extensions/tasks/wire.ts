@@ -1,5 +1,4 @@
 import type { Capability } from '../../core/protocol/client.js';
-import type { NameParams } from '../../core/protocol/mirrored-headers.js';
 
 export const TASKS_EXTENSION = 'io.modelcontextprotocol/tasks';
 
@@ -10,9 +9,3 @@ export const TASKS: Capability = {
   name: 'the tasks extension',
   declared: { extensions: { [TASKS_EXTENSION]: {} } },
 };
-
-export const TASK_NAME_PARAMS: NameParams = new Map([
-  ['tasks/get', 'taskId'],
-  ['tasks/update', 'taskId'],
-  ['tasks/cancel', 'taskId'],
-]);

@@ -6,14 +6,9 @@ import { CONCURRENCY, type McpEventRunner } from '../../extensions/events/runner
 import { type McpTaskRunner, queueOfRounds } from '../../extensions/tasks/runner.js';
 import { RedisBackplane } from '../redis/redis-backplane.js';
 import { EVENT_LOG_NEEDS, RedisEventLog } from '../redis/redis-event-log.js';
-import {
-  BACKPLANE_RULES,
-  type RedisBackplaneOptions,
-  type RedisTarget,
-  settingsOf,
-  TARGET_RULE,
-} from '../redis/target.js';
-import { BullmqQueue, openForQueue } from './job-queue.js';
+import { BACKPLANE_RULES, settingsOf, TARGET_RULE } from '../redis/target.js';
+import type { RedisBackplaneOptions, RedisTarget } from '../redis/target.js';
+import { BullmqQueue } from './job-queue.js';
 
 checkPeer('bullmq', 'bullmq', bullmq.version);
 checkPeer('bullmq', 'ioredis', ioredis.version);
@@ -52,11 +47,11 @@ export function bullmqTasks(options: BullmqTasksOptions): McpTaskRunner {
   return {
     backplane: new RedisBackplane(settings),
     async start(owner) {
-      const redis = await openForQueue(settings, owner);
       const ttlMs = owner.taskMs + 2 * owner.leaseMs;
       const layout = { kind: 'queue', jobName: 'round', ttlMs };
       const options = { ...layout, settings, owner, concurrency, worker };
-      return queueOfRounds(new BullmqQueue(redis, options, ({ task }) => owner.run(task)));
+      const queue = new BullmqQueue<{ task: string }>(options, ({ task }) => owner.run(task));
+      return queueOfRounds(await queue.open());
     },
   };
 }
@@ -73,12 +68,11 @@ export function bullmqEvents(options: BullmqEventsOptions): McpEventRunner {
     keeps: 'events',
     backplane: new RedisBackplane(settings),
     async start(owner) {
-      const redis = await openForQueue(settings, owner, EVENT_LOG_NEEDS);
-      const log = new RedisEventLog(redis, owner);
       const ttlMs = owner.retainMs + RETRY_TTL_MS;
       const layout = { kind: 'event-queue', jobName: 'webhook', ttlMs };
       const options = { ...layout, settings, owner, concurrency, worker };
-      return { log, queue: new BullmqQueue(redis, options, owner.run), concurrency };
+      const queue = await new BullmqQueue(options, owner.run).open(EVENT_LOG_NEEDS);
+      return { log: new RedisEventLog(queue.redis, owner), queue, concurrency };
     },
   };
 }

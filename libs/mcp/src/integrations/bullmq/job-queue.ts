@@ -3,9 +3,8 @@ import { FORMAT_VERSION } from '../../core/backplane/store.js';
 import { every } from '../../core/call/timers.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import type { Job, Queue as JobQueue, RunJob } from '../../extensions/queue/queue.js';
-import { FailFastRedis, isSetupError, PROBE, type RedisNeeds } from '../redis/fail-fast-redis.js';
-import type { RedisSettings } from '../redis/target.js';
-import { JobWorker, type WorkerOptions } from './job-worker.js';
+import { FailFastRedis, isSetupError, type RedisNeeds } from '../redis/fail-fast-redis.js';
+import { JobWorker, type QueueOptions } from './job-worker.js';
 
 /** Sets the expiry of all the given keys. Its one argument is the ttl in milliseconds. */
 const EXPIRE = `for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end`;
@@ -62,74 +61,36 @@ const WAITING: JobType[] = ['wait', 'prioritized', 'delayed'];
 /** The oldest job is looked for among this many at the head of each list. */
 const AGE_SAMPLE = 20;
 
-interface QueueOptions extends WorkerOptions {
-  readonly jobName: string;
-  /** How long the queue and its jobs outlive the last process that uses them. */
-  readonly ttlMs: number;
-  readonly worker: boolean | undefined;
-}
-
-/** Connects for a queue. It throws for what waiting can't cure, and reports a Redis that is down. */
-export async function openForQueue(
-  settings: RedisSettings,
-  owner: WorkerOptions['owner'],
-  ...otherNeeds: RedisNeeds[]
-): Promise<FailFastRedis> {
-  const redis = new FailFastRedis(settings);
-  try {
-    const fault = await redis.open();
-    if (fault) owner.report(fault);
-    for (const needs of [NEEDS, ...otherNeeds]) await redis.checkPermissions(needs);
-    await checkInfo(redis);
-    return redis;
-  } catch (error) {
-    await redis.close();
-    throw error;
-  }
-}
-
-/** Early releases of BullMQ 5 send `INFO` whatever their options say. */
-async function checkInfo(redis: FailFastRedis): Promise<void> {
-  if (!redis.isReady) return;
-  const queue = queueOn(redis, PROBE, PROBE).on('error', () => {});
-  const fault = await redis
-    .send(() => queue.waitUntilReady())
-    .then(
-      () => {},
-      (error: unknown) => error,
-    );
-  await queue.close().catch(() => {});
-  if (isSetupError(fault)) {
-    throw new Error(`Redis refused BullMQ (${fault.message}). Add to the user's ACL: +info`);
-  }
-}
-
-function queueOn(redis: FailFastRedis, kind: string, name: string): Queue {
-  return new Queue(name, {
-    connection: redis.client,
-    prefix: redis.key(kind),
-    // BullMQ makes these checks once, and never recovers if Redis is down just then.
-    skipWaitingForReady: true,
-    skipVersionCheck: true,
-    skipMetasUpdate: true,
-    defaultJobOptions: { removeOnComplete: true, removeOnFail: true },
-  });
-}
-
 /** A queue on BullMQ. It fails at once while Redis is down, and its keys expire. */
 export class BullmqQueue<Data extends object> implements JobQueue<Data> {
-  readonly #renewal: NodeJS.Timeout;
-  readonly #report = (error: unknown): void => this.options.owner.report(error);
+  #renewal: NodeJS.Timeout | undefined;
+  readonly #worker: JobWorker<Data>;
+  readonly redis: FailFastRedis;
   #made: Queue | undefined;
-  #isStopped = false;
-  #worker: JobWorker<Data> | undefined;
 
   constructor(
-    private readonly redis: FailFastRedis,
     private readonly options: QueueOptions,
-    private readonly run: RunJob<Data>,
+    run: RunJob<Data>,
   ) {
-    this.#renewal = every(options.owner.leaseMs, () => void this.#expire()).unref();
+    this.redis = new FailFastRedis(options.settings);
+    this.#worker = new JobWorker(this.redis, options, run);
+  }
+
+  /** Connects. It throws for what waiting can't cure, and reports a Redis that is down. */
+  async open(...otherNeeds: RedisNeeds[]): Promise<this> {
+    const { redis } = this;
+    const { report, leaseMs } = this.options.owner;
+    try {
+      const fault = await redis.open();
+      if (fault) report(fault);
+      for (const needs of [NEEDS, ...otherNeeds]) await redis.checkPermissions(needs);
+      await redis.send(() => this.#queue.waitUntilReady()).catch(throwIfInfoIsRefused);
+    } catch (error) {
+      await redis.close();
+      throw error;
+    }
+    this.#renewal = every(leaseMs, () => void this.#expire()).unref();
+    return this;
   }
 
   async add(jobs: readonly Job<Data>[], group = ''): Promise<void> {
@@ -142,13 +103,8 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
       return { name, data: { v: FORMAT_VERSION, ...data }, opts: { jobId, delay, priority: 0 } };
     });
     const ids = bulk.map(({ opts }) => opts.jobId);
-    const turn = await this.#eval(
-      NEXT_TURN,
-      ['prioritized', 'turns', ...ids.slice(0, 1)],
-      group,
-      ttlMs,
-      jobs.length,
-    );
+    const keys = ['prioritized', 'turns', ...ids.slice(0, 1)];
+    const turn = await this.#eval(NEXT_TURN, keys, group, ttlMs, jobs.length);
     bulk.forEach(({ opts }, index) => (opts.priority = Math.min(Number(turn) + index, LAST_TURN)));
     await this.redis.write(() => this.#queue.addBulk(bulk));
     void this.#expire(ids);
@@ -167,21 +123,18 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
   }
 
   startWork(serving?: Promise<void>): void {
-    const start = (): void => {
-      if (!this.#isStopped) this.#worker = new JobWorker(this.redis, this.options, this.run);
-    };
-    if (this.options.worker) start();
-    else if (this.options.worker === undefined) serving?.then(start).catch(this.#report);
+    const { worker, owner } = this.options;
+    if (worker) this.#worker.start().catch(owner.report);
+    else if (worker === undefined) serving?.then(() => this.#worker.start()).catch(owner.report);
   }
 
   stopWork(): void {
-    this.#isStopped = true;
-    this.#worker?.stop();
+    this.#worker.stop();
   }
 
   /** Closes the connection too. */
   async close(): Promise<void> {
-    await this.#worker?.close();
+    await this.#worker.close();
     clearInterval(this.#renewal);
     await this.#expire();
     await this.#made?.close();
@@ -192,15 +145,24 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
   get #queue(): Queue {
     if (this.#made) return this.#made;
     const { kind, owner } = this.options;
-    const queue = (this.#made = queueOn(this.redis, kind, owner.server).on('error', this.#report));
+    const queue = new Queue(owner.server, {
+      connection: this.redis.client,
+      prefix: this.redis.key(kind),
+      // BullMQ makes these checks once, and never recovers if Redis is down just then.
+      skipWaitingForReady: true,
+      skipVersionCheck: true,
+      skipMetasUpdate: true,
+      defaultJobOptions: { removeOnComplete: true, removeOnFail: true },
+    });
     // A queue whose first command fails never recovers, so the next use makes another.
     queue.waitUntilReady().catch(() => (this.#made = undefined));
-    return queue;
+    return (this.#made = queue.on('error', owner.report));
   }
 
   /** BullMQ sets no expiry, so an abandoned queue would stay for ever. */
   async #expire(jobIds: readonly string[] = []): Promise<void> {
-    await this.#eval(EXPIRE, [...QUEUE_KEYS, ...jobIds], this.options.ttlMs).catch(this.#report);
+    const { ttlMs, owner } = this.options;
+    await this.#eval(EXPIRE, [...QUEUE_KEYS, ...jobIds], ttlMs).catch(owner.report);
   }
 
   #eval(script: string, names: string[], ...args: (string | number)[]): Promise<unknown> {
@@ -209,4 +171,10 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
       return client.eval(script, keys.length, ...keys, ...args);
     });
   }
+}
+
+/** Early releases of BullMQ 5 send `INFO` whatever their options say. */
+function throwIfInfoIsRefused(error: unknown): void {
+  if (!isSetupError(error)) return;
+  throw new Error(`Redis refused BullMQ (${error.message}). Add to the user's ACL: +info`);
 }

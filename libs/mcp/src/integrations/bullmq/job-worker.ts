@@ -2,7 +2,7 @@
 import * as bullmq from 'bullmq';
 import { type Job, Worker } from 'bullmq';
 import type { Redis, RedisOptions } from 'ioredis';
-import { AsyncResource } from 'node:async_hooks';
+import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION } from '../../core/backplane/store.js';
 import { MAX_DELAY_MS, withTimeout } from '../../core/call/timers.js';
@@ -20,12 +20,16 @@ const LONGEST_BLOCK_MS = 10_000;
 const HAND_OVER_MS = 100;
 const HAND_OVER_INTERVAL_MS = 1500;
 
-export interface WorkerOptions {
+export interface QueueOptions {
   readonly settings: RedisSettings;
   /** The queue's keys are `<prefix>:<kind>:<server>:*`. */
   readonly kind: string;
   readonly owner: QueueOwner;
   readonly concurrency: number;
+  readonly worker: boolean | undefined;
+  readonly jobName: string;
+  /** How long the queue and its jobs outlive the last process that uses them. */
+  readonly ttlMs: number;
 }
 
 /** A job has no version once its key has expired. */
@@ -36,21 +40,17 @@ type Stored<Data> = Data & { readonly v?: number };
  * BullMQ 5, `resume` does nothing while a job runs.
  */
 class ThrottledWorker<Data> extends Worker<Data> {
-  #rest: Promise<void> | undefined;
-
-  get isResting(): boolean {
-    return this.#rest !== undefined;
-  }
+  /** Set for as long as it rests. */
+  resting: Promise<void> | undefined;
 
   rest(ms: number): void {
-    if (this.#rest) return;
-    this.#rest = sleep(ms).then(() => (this.#rest = undefined));
+    this.resting ??= sleep(ms).then(() => (this.resting = undefined));
   }
 
   protected override async moveToActive(
     ...args: Parameters<Worker<Data>['moveToActive']>
   ): ReturnType<Worker<Data>['moveToActive']> {
-    await this.#rest;
+    await this.resting;
     return super.moveToActive(...args);
   }
 }
@@ -65,20 +65,11 @@ export class JobWorker<Data> {
   #nextHandOver = 0;
   readonly #report = (error: unknown): void => this.options.owner.report(error);
 
-  /** It starts once `sender` is up, since the names of its keys are not known before. */
   constructor(
-    sender: FailFastRedis,
-    private readonly options: WorkerOptions,
+    private readonly sender: FailFastRedis,
+    private readonly options: QueueOptions,
     private readonly run: RunJob<Data>,
-  ) {
-    if (sender.isReady) this.#start();
-    // A request may be what makes the sender reconnect, and no job must inherit its async context.
-    else
-      sender.once(
-        'up',
-        AsyncResource.bind(() => this.#isStopped || this.#start()),
-      );
-  }
+  ) {}
 
   /** Takes no more jobs, and keeps the locks of those that it has. */
   stop(): void {
@@ -89,11 +80,10 @@ export class JobWorker<Data> {
   }
 
   /**
-   * Waits no longer than `timeoutMs` for a step, because a silent Redis would keep BullMQ waiting for ever. A job that
-   * is left active stalls, and is then delivered again.
+   * It comes after `stop`. Each step gets `timeoutMs`, because a silent Redis would keep BullMQ waiting
+   * for ever. A job that is left active stalls, and is then delivered again.
    */
   async close(): Promise<void> {
-    this.#isStopped = true;
     if (!this.#worker) return;
     const { timeoutMs } = this.options.settings;
     if (this.#starting) await withTimeout(timeoutMs, this.#starting).catch(() => {});
@@ -105,13 +95,14 @@ export class JobWorker<Data> {
     return !this.#starting && this.#clients.every(({ status }) => status === 'ready');
   }
 
-  #start(): void {
+  /** It waits until `sender` is up, since the names of its keys are not known before. */
+  async start(): Promise<void> {
+    if (!this.sender.isReady) await once(this.sender, 'up');
+    if (this.#isStopped) return;
     const { kind, owner, concurrency } = this.options;
-    const process = (job: Job<Stored<Data>>, token?: string): Promise<void> =>
-      this.#process(job, token);
     const leaseMs = Math.min(owner.leaseMs, MAX_DELAY_MS);
     const connection = this.#connect();
-    this.#worker = new ThrottledWorker(owner.server, process, {
+    this.#worker = new ThrottledWorker(owner.server, this.#process.bind(this), {
       prefix: this.options.settings.cluster.key(kind),
       concurrency,
       connection,
@@ -138,12 +129,12 @@ export class JobWorker<Data> {
   }
 
   /** A job never fails, however often it stalls: the record that it points at counts the attempts. */
-  async #process(job: Job<Stored<Data>>, token: string | undefined): Promise<void> {
+  async #process(job: Job<Stored<Data>>, token?: string): Promise<void> {
     const { v } = job.data;
     if (v === undefined) return;
     if (v === FORMAT_VERSION && (await this.run(job.data, String(job.id))) === 'done') return;
     // A fetch from before the pause may have brought back the very job that was handed over.
-    if (performance.now() < this.#nextHandOver && !this.#worker?.isResting) {
+    if (performance.now() < this.#nextHandOver && !this.#worker?.resting) {
       await job.moveToDelayed(Date.now() + LATER_MS, token).catch(this.#report);
       throw new bullmq.DelayedError();
     }
