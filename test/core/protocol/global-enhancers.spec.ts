@@ -447,6 +447,18 @@ describe('an interceptor that renames keys', () => {
     });
   });
 
+  it('may rename a property whose value a masked one has too', async () => {
+    class Row {
+      id = 1;
+      note = null;
+      @Exclude() version = 1;
+      @Exclude() token = '';
+    }
+    const change = mapping(({ id, note }) => ({ key: id, note: note ?? '' }));
+    expect(await sent(new Row(), [change])).toEqual({ key: 1, note: '' });
+    expect(await sent(new Row(), [mapping(numbered)])).toContain('masked Row.version');
+  });
+
   it('may rename what has no mask, and add a flag in place of what has one', async () => {
     const change = mapping(({ id, passwordHash }) => ({
       key: id,

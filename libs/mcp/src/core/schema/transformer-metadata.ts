@@ -104,7 +104,11 @@ function namedTypeOf(type: DtoClass, property: string, owner: object): NamedType
 }
 
 function readMetadata(type: DtoClass, way: TransformationType): TransformerMetadata {
-  assertSharedStorage();
+  if (!isStorageShared()) {
+    throw new Error(
+      'Two builds of class-transformer are loaded, so @Exclude() cannot be honoured. Keep it out of your bundle, or alias it to "class-transformer/cjs".',
+    );
+  }
   const exposed = [...new Set(storage.getExposedProperties(type, way))];
   const hidden = new Set(storage.getExcludedProperties(type, way));
   const grouped = new Set<string>();
@@ -128,15 +132,12 @@ function readMetadata(type: DtoClass, way: TransformationType): TransformerMetad
       .filter(({ options }) => !options.groups?.length)
       .filter(({ options }) => !isOneWay || !options.toPlainOnly !== !options.toClassOnly)
       .map(({ transformFn }) => transformFn);
-  const transformers = new Map(
-    transformed
-      .filter((key) => transformsOf(key).length > 0)
-      .map((key) => [key, chained(transformsOf(key), key, way)]),
-  );
-  const nameOf = (key: string): string => names.get(key) ?? key;
+  const transformers = new Map<string, Transformer>();
+  for (const key of transformed) {
+    if (transformsOf(key).length > 0) transformers.set(key, chained(transformsOf(key), key, way));
+  }
   const keys = new Map([...names].map(([key, name]) => [name, key]));
   const typed = keysIn('_typeMetadatas', type);
-  const types = typed.map((key) => [key, typeReader(type, key)] as const);
   return {
     isDecorated: isClosed || exposed.length + hidden.size + grouped.size + transformed.length > 0,
     exposed,
@@ -144,10 +145,10 @@ function readMetadata(type: DtoClass, way: TransformationType): TransformerMetad
     shows: (key) => !hidden.has(key) && !grouped.has(key) && (!isClosed || exposed.includes(key)),
     decorated: new Set([...hidden, ...grouped, ...transformed, ...exposed, ...typed]),
     grouped,
-    nameOf,
+    nameOf: (key) => names.get(key) ?? key,
     keyOf: (name) => keys.get(name) ?? name,
     transformsOf,
-    types: new Map(types),
+    types: new Map(typed.map((key) => [key, typeReader(type, key)])),
     transformerOf: (key) => transformers.get(key),
   };
 }
@@ -168,11 +169,4 @@ Exclude()(StorageProbe);
 
 export function isStorageShared(): boolean {
   return storage.getStrategy(StorageProbe) === 'excludeAll';
-}
-
-function assertSharedStorage(): void {
-  if (isStorageShared()) return;
-  throw new Error(
-    'Two builds of class-transformer are loaded, so @Exclude() cannot be honoured. Keep it out of your bundle, or alias it to "class-transformer/cjs".',
-  );
 }

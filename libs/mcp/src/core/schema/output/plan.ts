@@ -237,17 +237,19 @@ export class Plan {
       const fresh = all.filter((each) => !transforms.includes(each));
       if (fresh.length === 0) continue;
       const label = `${type.name}.${known}`;
-      const step =
-        transforms.length === 0
-          ? onStoredOrCopied(chained(all, known), role)
-          : transforms.every((each) => all.includes(each))
-            ? onTop(chained(fresh, known), role)
-            : beside(chained(all, known), role, transformedBy, label);
+      const isOnTop = transforms.length > 0 && transforms.every((each) => all.includes(each));
+      const transform = chained(isOnTop ? fresh : all, known);
+      const rival = transforms.length > 0 ? transformedBy : undefined;
       // An instance has not loaded the relation, which class-transformer would never have met.
       const skipsAbsent = role === 'output' && !this.adopter;
-      steps.push(
-        skipsAbsent ? (...args) => (args[0] === undefined ? undefined : step(...args)) : step,
-      );
+      steps.push((shown, held, owner, source) => {
+        if (skipsAbsent && shown === undefined) return undefined;
+        const run = (value: unknown): unknown =>
+          transform(value, role === 'output' ? owner : source);
+        if (isOnTop) return run(shown);
+        if (!rival) return runOnce(run, shown, held);
+        return eitherChange(held, shown, run(held), () => conflict(rival, label));
+      });
       transforms.push(...fresh);
       transformedBy = label;
     }
@@ -272,29 +274,15 @@ export class Plan {
   }
 }
 
-type Transform = ReturnType<typeof chained>;
-
-function onTop(transform: Transform, role: Layer['role']): Step {
-  return (shown, _held, owner, source) => transform(shown, role === 'output' ? owner : source);
-}
-
 /** A hand-written `toJSON` or interceptor may have made the very conversion that the class declares. */
-function onStoredOrCopied(transform: Transform, role: Layer['role']): Step {
-  return (shown, held, owner, source) => {
-    const object = role === 'output' ? owner : source;
-    if (isSameData(held, shown)) return transform(held, object);
-    const isConverted =
-      held !== null && typeof held === typeof shown && isSameData(transform(held, object), shown);
-    return isConverted ? shown : transform(shown, object);
-  };
+function runOnce(run: (value: unknown) => unknown, shown: unknown, held: unknown): unknown {
+  if (isSameData(held, shown)) return run(held);
+  const isConverted = held !== null && typeof held === typeof shown && isSameData(run(held), shown);
+  return isConverted ? shown : run(shown);
 }
 
-/** Two classes have different transforms for one property. */
-function beside(transform: Transform, role: Layer['role'], first: string, second: string): Step {
-  const fault = (): Error =>
-    new Error(
-      `${first} and ${second} each have a @Transform(), and their results differ. Keep one, or return an instance of the second class.`,
-    );
-  return (shown, held, owner, source) =>
-    eitherChange(held, shown, transform(held, role === 'output' ? owner : source), fault);
+function conflict(first: string, second: string): Error {
+  return new Error(
+    `${first} and ${second} each have a @Transform(), and their results differ. Keep one, or return an instance of the second class.`,
+  );
 }

@@ -30,7 +30,7 @@ class Given {
 class Stamp extends Given {
   #serialization: Serialization | undefined;
 
-  static read(plain: object): Serialization | undefined {
+  static read(this: void, plain: object): Serialization | undefined {
     return #serialization in plain ? plain.#serialization : undefined;
   }
 
@@ -39,9 +39,7 @@ class Stamp extends Given {
   }
 }
 
-export function serializationOf(plain: object): Serialization | undefined {
-  return Stamp.read(plain);
-}
+export const serializationOf = Stamp.read;
 
 type Executor = TransformOperationExecutor;
 type Transform = (this: Executor, ...args: Parameters<Executor['transform']>) => unknown;

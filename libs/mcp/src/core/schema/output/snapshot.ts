@@ -54,6 +54,13 @@ export class Holder {
     return `${this.isMasked ? this.parent?.labelOf(this.key) : this.type.name}.${key}`;
   }
 
+  get isWrittenTo(): boolean {
+    const now = membersOf(this.object);
+    if (Array.isArray(now)) return now.some((item, at) => item !== Reflect.get(this.members, at));
+    for (const key in now) if (!Object.is(now[key], Reflect.get(this.members, key))) return true;
+    return false;
+  }
+
   /** Whether the object lies in a property that decorators hide or change. */
   get isMasked(): boolean {
     const { parent, key } = this;
@@ -194,7 +201,11 @@ export function membersOf(holder: object): unknown[] | JsonObject {
   }
 }
 
+export function isSame(a: unknown, b: unknown): boolean {
+  return Object.is(a, b) || Object.is(comparable(a), comparable(b));
+}
+
 /** A clone has another `Date`, or its text. */
-export function comparable(value: unknown): unknown {
+function comparable(value: unknown): unknown {
   return value instanceof Date ? value.toJSON() : value;
 }

@@ -9,14 +9,7 @@ import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
 import { APP_COPIES, type Copies, keyIn, spelling } from './copies.js';
 import { type Named, NONE } from './plan.js';
 import { recordSerialized, serializationOf, type Serialized } from './serialized.js';
-import {
-  comparable,
-  type Holder,
-  holdsNoMask,
-  type Member,
-  membersOf,
-  Snapshot,
-} from './snapshot.js';
+import { type Holder, holdsNoMask, isSame, type Member, membersOf, Snapshot } from './snapshot.js';
 
 /** Rows that hold more objects may all hold one large graph, which a walk reads only once. */
 const MAX_OBJECTS_IN_ROW = 100;
@@ -54,7 +47,7 @@ export function traceCopy(
 /** Does the same for what the app has written into a value. Says whether it has written at all. */
 export function traceWrites(before: Snapshot, serialized: Serialized): boolean {
   const trace = new Trace(APP_COPIES, () => before, serialized);
-  const written = [...before.holders.values()].filter(isWrittenTo);
+  const written = [...before.holders.values()].filter((each) => each.isWrittenTo);
   for (const holder of written) trace.visitWrites(holder);
   return written.length > 0;
 }
@@ -81,10 +74,7 @@ class Trace {
     if (!isObject(made) || ArrayBuffer.isView(made)) return;
     if (isContainer(placed) && isObject(placed) && this.#isPlainlyOf(made, placed))
       return this.#visitMembers(made, placed, this.#pair(made, placed));
-    if (this.snapshot().holders.has(made)) {
-      this.#seen.set(made, made);
-      return this.#keepNamed(made, made);
-    }
+    if (this.snapshot().holders.has(made)) return this.#keepNamed(made, made);
     const { from, isSure } = this.#sourceOf(made, placed) ?? {};
     const applied = from && this.#pair(made, from.object, isSure, from.named);
     this.#refuseEscapes(made, from, applied);
@@ -218,8 +208,7 @@ class Trace {
     for (const name of changedNames(made, from?.members ?? {}, isExact)) {
       const value = made[name];
       // A property that a DTO declares is the app's own choice.
-      if (value === null || value === undefined || declared?.decorated.has(declared.keyOf(name)))
-        continue;
+      if ((value ?? '') === '' || declared?.decorated.has(declared.keyOf(name))) continue;
       const key = from && !isExact ? keyIn(from.members, name) : name;
       if (from && key in from.members && (from.plan.masks(key) || from.hides(key))) continue;
       const escaped = this.#escapedAs(name, made, from) ?? this.#rewrittenAs(name, made, from);
@@ -237,11 +226,12 @@ class Trace {
     const mayMask = ({ plan, entity, members, type }: Holder): boolean =>
       plan.masks(name) || (hasToJson(entity) && name in members && type !== from?.type);
     if (this.author && !this.snapshot().samples.some(mayMask)) return undefined;
-    const own = Object.entries(from?.members ?? {}).flatMap(([key, held]) =>
-      from && comparable(held) === comparable(value) ? [{ holder: from, key }] : [],
-    );
-    const members = [...own, ...this.snapshot().membersWith(value)];
     const hasName = ({ key }: Member): boolean => spelling(key) === spelling(name);
+    const own = from ? keysWith(value, from.members).map((key) => ({ holder: from, key })) : [];
+    // A property that has no mask may have been renamed, though a masked one has its value too.
+    const open = own.filter(({ holder, key }) => !holder.hides(key));
+    if (open.length >= keysWith(value, made).length) return undefined;
+    const members = [...own, ...this.snapshot().membersWith(value)];
     const isHidden = ({ holder, key }: Member): boolean =>
       holder.hides(key) || (!this.author && holder.isHiddenAbove(value));
     const shown = members.filter((each) => !isHidden(each));
@@ -292,17 +282,8 @@ function changedNames(made: JsonObject, source: object, isExact = false): string
   return names;
 }
 
-function isSame(a: unknown, b: unknown): boolean {
-  return Object.is(a, b) || Object.is(comparable(a), comparable(b));
-}
-
-function isWrittenTo({ object, members }: Holder): boolean {
-  const now = membersOf(object);
-  if (Array.isArray(now)) return now.some((item, at) => item !== Reflect.get(members, at));
-  for (const key in now) {
-    if (!Object.is(Reflect.get(now, key), Reflect.get(members, key))) return true;
-  }
-  return false;
+function keysWith(value: unknown, members: object): string[] {
+  return Object.keys(members).filter((key) => isSame(Reflect.get(members, key), value));
 }
 
 function hasAllNames(made: object, source: object): boolean {
@@ -318,7 +299,6 @@ function hasMostNames(made: object, source: object): boolean {
 /** A copy whose keys are all new still has its source's values. One number alone proves nothing. */
 function hasAllValues(made: JsonObject, { members }: Holder): boolean {
   const plain = new Set(Object.values(members).filter((each) => !isContainer(each)));
-  const values = Object.values(made).map(comparable);
   const isTelling = plain.size > 1 || [...plain].some((each) => typeof each === 'string');
-  return isTelling && [...plain].every((each) => values.includes(comparable(each)));
+  return isTelling && [...plain].every((each) => keysWith(each, made).length > 0);
 }
