@@ -228,16 +228,28 @@ describe('an entity with toJSON', () => {
     }
   });
 
-  it('has the masks of the relations that it copies, and of a value that it changes', async () => {
+  it('has the masks of the relations that it copies, and of a value that it fills in', async () => {
     class Wallet {
       cards = [make(Card, CARD)];
-      @masked() pin = ' 1234 ';
+      @masked() pin: string | null = null;
       toJSON() {
         const cards = JSON.parse(JSON.stringify(this.cards));
-        return { cards, pin: this.pin.trim() };
+        return { cards, pin: this.pin ?? '1234' };
       }
     }
     expect(await sent(new Wallet())).toEqual({ cards: [{ number: '*34' }], pin: '*34' });
+  });
+
+  it('fails the call if it changes a value in another way than the transform', async () => {
+    class Wallet {
+      @masked() pin = ' 1234 ';
+      toJSON() {
+        return { pin: this.pin.trim() };
+      }
+    }
+    expect(await sent(new Wallet())).toContain('Wallet.pin has a @Transform(), and a toJSON()');
+    const rounding = { amount: 1049, toJSON: () => ({ amount: 10 }) };
+    expect(await sent(rounding, { output: Price })).toContain('Price.amount has a @Transform()');
   });
 
   it("that makes the output's conversion itself is converted once", async () => {

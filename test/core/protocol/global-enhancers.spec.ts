@@ -361,6 +361,26 @@ describe('an interceptor that renames keys', () => {
     expect(await sent(new Team(), [snakeCase])).toEqual({ team_lead: USER });
   });
 
+  it('has a transform read the stored value, under its own keys', async () => {
+    class Member {
+      @Transform(({ value }) => value.roleName) mainRole = { roleName: 'admin', apiKey: 'secret' };
+    }
+    expect(await sent(new Member(), [snakeCase])).toEqual({ main_role: 'admin' });
+  });
+
+  it('loses nothing of a serialized class that has @Exclude(), and may add to it', async () => {
+    @Exclude()
+    class Closed {
+      @Expose() firstName = 'Ann';
+      apiToken = 'secret';
+    }
+    const linking = mapping((row) => ({ ...row, link: '/1' }));
+    for (const row of [new Closed(), new (class extends Closed {})()]) {
+      const shown = await sent(row, [linking, snakeCase, serializer()]);
+      expect(shown).toEqual({ first_name: 'Ann', link: '/1' });
+    }
+  });
+
   it.each(['secret', true, { privateKey: 'secret' }])(
     'fails the call if the masked value %j gets another name',
     async (value) => {
@@ -518,6 +538,30 @@ it('a copy has what toJSON adds, and fails if that may be made of what it has lo
   expect(await sent(new Book(), [serializer()])).toEqual(shown);
   const without = mapping((book) => ({ ...book, longTitle: undefined }));
   expect(await sent(new Book(), [without])).toContain('each change Book.title');
+});
+
+it('a copy keeps what toJSON adds if it only drops nulls and writes dates as numbers', async () => {
+  class Book {
+    note = null;
+    at = new Date(5);
+    token = 'secret';
+    toJSON() {
+      return { note: this.note, at: this.at, url: '/1' };
+    }
+  }
+  const restyling = mapping(({ at, token }) => ({ at: at.getTime(), token }));
+  expect(await sent(new Book(), [restyling])).toEqual({ at: 5, url: '/1' });
+});
+
+it('a copy does not regain what toJSON adds, if the interceptor may have removed it', async () => {
+  class Book {
+    id = 1;
+    toJSON() {
+      return { id: this.id, url: 'secret' };
+    }
+  }
+  const redacting = mapping((one) => ({ id: one.toJSON().id }));
+  expect(await sent(new Book(), [redacting])).toEqual({ id: 1 });
 });
 
 it("leaves class-transformer as it is for the app's own work", async () => {

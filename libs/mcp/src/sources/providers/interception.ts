@@ -1,6 +1,6 @@
 // Follows a result out through the app's interceptors, to keep its masks and to find it again
 // inside the envelope that REST clients get.
-import type { NestInterceptor } from '@nestjs/common';
+import { ClassSerializerInterceptor, type NestInterceptor } from '@nestjs/common';
 import { isObservable, map, Observable } from 'rxjs';
 import { isPromptResult, isResourceResult, isToolResult } from '../../core/protocol/content.js';
 import { isObject, pick } from '../../core/protocol/json.js';
@@ -36,6 +36,7 @@ export class Interception {
     interceptors: readonly NestInterceptor[],
     private readonly watch: TransformerWatch,
     private readonly globalCount = 0,
+    private readonly mayHaveOutput = true,
   ) {
     this.interceptors = interceptors.map((each, at) => this.#watched(each, at));
   }
@@ -68,8 +69,14 @@ export class Interception {
   #snapshotOf(value: unknown): Snapshot | undefined {
     const earlier = this.#unchanged;
     this.#unchanged = undefined;
-    if (!earlier && holdsNoMask([value], APP_COPIES)) return undefined;
+    if (!earlier && holdsNoMask([value], { copies: APP_COPIES })) return undefined;
     return (earlier ?? new Snapshot(APP_COPIES)).add(value);
+  }
+
+  /** Following Nest's serializer doubles the time of a call, and only `toJSON` or `output` needs it. */
+  #masksAll(interceptor: NestInterceptor, value: unknown): boolean {
+    if (this.mayHaveOutput || interceptor.constructor !== ClassSerializerInterceptor) return false;
+    return holdsNoMask([value], { copies: APP_COPIES, skipsDecorators: true });
   }
 
   #watched(interceptor: NestInterceptor, at: number): NestInterceptor {
@@ -83,6 +90,8 @@ export class Interception {
           return new Observable((subscriber) =>
             results.subscribe({
               next: (value: unknown) => {
+                input = undefined;
+                if (this.#masksAll(interceptor, value)) return subscriber.next(value);
                 input = { value, snapshot: this.#snapshotOf(value) };
                 this.watch.start();
                 if (isInnermost) [this.#given, this.ownError] = [value, undefined];

@@ -1,12 +1,13 @@
 import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { isLiteral } from '../../core/schema/dto-class.js';
 import { pendingKindOf } from '../../core/schema/output/built-ins.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
 import { type Named, namedBy, NONE, planOf, type Rule } from '../../core/schema/output/plan.js';
 import type { TransformerWatch } from '../../core/schema/output/serialized.js';
 import { ANY_SHAPE } from '../../core/schema/output/shape.js';
 import { holdsNoMask } from '../../core/schema/output/snapshot.js';
-import { Walk } from '../../core/schema/output/to-json.js';
+import { type Key, Walk } from '../../core/schema/output/to-json.js';
 
 /** What a route has given its response to serialize. */
 export interface MaskedBody {
@@ -35,7 +36,7 @@ export function maskResponse(
       if (!isData(value)) return send.call(response, value, ...rest);
       let masked: unknown = (body.value = value);
       try {
-        if (!holdsNoMask([value])) {
+        if (!holdsNoMask([value], { copies: APP_COPIES })) {
           // The app's middleware or hooks may yet run class-transformer on the copy.
           watch.start();
           masked = maskedCopy(value, NONE, new Walk('sent'));
@@ -66,34 +67,49 @@ function isData(value: unknown): value is object {
  * or by name, or run class-transformer itself. So the copy keeps its classes, names and values, and
  * its transforms run only when it is written.
  */
-function maskedCopy(source: unknown, named: Named, walk: Walk): unknown {
+function maskedCopy(source: unknown, named: Named, walk: Walk, key: Key = ''): unknown {
   if (typeof source === 'bigint') return source.toString();
   if (typeof source !== 'object' || source === null || types.isDate(source)) return source;
   if (types.isMap(source) || types.isSet(source)) return source;
-  if (isObject(source) && ('toJSON' in source || pendingKindOf(source))) {
-    return walk.json(source, ANY_SHAPE, named);
+  const entity = APP_COPIES.originOf(source)?.source ?? source;
+  if (isObject(source) && ('toJSON' in source || 'toJSON' in entity || pendingKindOf(source))) {
+    return walk.json(source, ANY_SHAPE, named, key);
   }
-  walk.enter(source);
+  walk.enter(source, key);
   const copy = isObject(source)
     ? maskedRecord(source, named, walk)
-    : Array.from(Object(source), (item, at) => walk.at(at, () => maskedCopy(item, named, walk)));
+    : Array.from(Object(source), (item, at) => maskedCopy(item, named, walk, at));
   walk.leave();
   return copy;
 }
 
 function maskedRecord(source: JsonObject, named: Named, walk: Walk): JsonObject {
-  const plan = planOf(source, ANY_SHAPE, named, APP_COPIES.originOf(source), 'sent');
+  const origin = APP_COPIES.originOf(source);
+  const plan = planOf(source, ANY_SHAPE, named, origin, 'sent');
+  if (origin && isLiteral(source)) {
+    // An interceptor's copy has no class to keep, and class-transformer finds no transform on it.
+    const typed = new Map<string, Rule>();
+    const view = plan.viewOf(source, origin, typed);
+    for (const key in view)
+      view[key] = maskedCopy(
+        view[key],
+        namedBy(typed.get(key), origin.source ?? source),
+        walk,
+        key,
+      );
+    return view;
+  }
   const copy: JsonObject = {};
   const transformed = new Map<string, Rule>();
   for (const [key, held] of Object.entries(source)) {
-    const rule = key === '__proto__' || typeof held === 'function' ? undefined : plan.ruleOf(key);
-    // A hidden property can still be read, as a getter or the app's redaction may need it.
-    if (!rule)
+    const rule = typeof held === 'function' ? undefined : plan.ruleIn(source, key, origin);
+    if (!rule) {
+      // A hidden property can still be read, as a getter or the app's redaction may need it.
       Object.defineProperty(copy, key, { value: held, writable: true, configurable: true });
-    else if (rule.steps.length > 0) transformed.set(key, rule);
-    if (!rule) continue;
-    const isWalked = rule.steps.length === 0;
-    copy[key] = isWalked ? walk.at(key, () => maskedCopy(held, namedBy(rule, source), walk)) : held;
+    } else if (rule.steps.length > 0) {
+      transformed.set(key, rule);
+      copy[key] = held;
+    } else copy[key] = maskedCopy(held, namedBy(rule, source), walk, key);
   }
   if (transformed.size > 0) copy.toJSON = transforming(source, transformed);
   return Object.setPrototypeOf(copy, Object.getPrototypeOf(source));

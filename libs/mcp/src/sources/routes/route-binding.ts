@@ -143,7 +143,7 @@ class RouteInvocation extends RequestInvocation<RequestParts> {
     }
     this.#masked = maskResponse(response, this.#watch, rules.hasOutput);
     const { enhancers } = call;
-    const all = rules.hasOutput ? new Interception(enhancers, this.#watch).interceptors : enhancers;
+    const all = new Interception(enhancers, this.#watch, 0, rules.hasOutput).interceptors;
     return call.run(all, this.argsOf(call), () => {
       // This comes after the interceptors, since one of them may parse a form.
       restoreValues(request, this.plan);

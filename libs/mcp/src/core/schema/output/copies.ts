@@ -4,6 +4,7 @@
 import { isDeepStrictEqual, types } from 'node:util';
 import type { NamedType } from '../transformer-metadata.js';
 import type { DtoClass } from '../schema.js';
+import { builtInView, hasToJson, isContainer } from './built-ins.js';
 import { serializationOf } from './serialized.js';
 
 export interface Origin {
@@ -70,4 +71,21 @@ export function eitherChange(held: unknown, a: unknown, b: unknown, fault: () =>
 
 export function isSameData(a: unknown, b: unknown): boolean {
   return isDeepStrictEqual(a, b) || (types.isDate(a) && a.toJSON() === b);
+}
+
+/** A value that nests deeper may have a cycle. */
+export const MAX_PLAIN_DEPTH = 32;
+
+/** Whether `copy` differs from `held` only in how it spells keys, and writes dates and `null`. */
+export function hasSameContent(held: unknown, copy: unknown, depth = 0): boolean {
+  if (held === copy || isSameData(held, copy)) return true;
+  if (held === null || held === undefined) return (copy ?? '') === '';
+  if (held instanceof Date) return held.getTime() === copy;
+  if (!isContainer(held) || depth > MAX_PLAIN_DEPTH) return false;
+  const json = hasToJson(held) ? held.toJSON() : held;
+  if (json !== held && hasSameContent(json, copy, depth + 1)) return true;
+  if (!isContainer(copy) || builtInView(held)) return false;
+  const isKept = ([key, member]: [string, unknown]): boolean =>
+    hasSameContent(member, Reflect.get(copy, keyIn(copy, key)), depth + 1);
+  return Object.keys(copy).length <= Object.keys(held).length && Object.entries(held).every(isKept);
 }

@@ -9,13 +9,20 @@ import {
 } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import { eitherChange, isSameData, keyIn, type Origin, spelling } from './copies.js';
+import {
+  eitherChange,
+  hasSameContent,
+  isSameData,
+  keyIn,
+  type Origin,
+  spelling,
+} from './copies.js';
 import type { OutputShape } from './shape.js';
 
 /**
  * - `instance`: the decorators of the value's own class are still to be applied.
- * - `sent`: as `instance`, for a route with no serializer. A `@Transform()` for both directions has
- *   then only ever run on input, and may throw on its own result.
+ * - `sent`: as `instance`, for a route with no serializer, whose result gains no name or getter. A
+ *   `@Transform()` for both directions has then only run on input, and may throw on its own result.
  * - `serialized`: class-transformer has applied them.
  */
 export type State = 'instance' | 'sent' | 'serialized';
@@ -140,7 +147,8 @@ export class Plan {
       ({ role }) => role === 'named' || (role === 'output' && adopts),
     );
     const exposed = state === 'serialized' ? [] : (this.#own?.exposed ?? []);
-    this.added = [...new Set([...exposed, ...adding.flatMap(({ metadata }) => metadata.exposed)])];
+    const added = new Set([...exposed, ...adding.flatMap(({ metadata }) => metadata.exposed)]);
+    this.added = state === 'sent' ? NONE : [...added];
     this.extendsBuiltIn = own !== Object && !lineageOf(own).every(isDtoClass);
     this.isPlain = [this.#own, ...this.#layers.map(({ metadata }) => metadata)].every(
       (metadata) => !metadata?.isDecorated && !metadata?.types.size,
@@ -153,6 +161,14 @@ export class Plan {
     const rule = this.#decide(key);
     if (this.#rules.size < MAX_RULES) this.#rules.set(key, rule);
     return rule;
+  }
+
+  /** As `ruleOf`, for one value, which may be a copy. */
+  ruleIn(value: object, key: string, origin: Origin | undefined): Rule | undefined {
+    const rule = this.ruleOf(key);
+    if (!rule?.onlyIfAdded) return rule;
+    const { source = value, madeBy } = origin ?? {};
+    return madeBy === 'toJSON' || keyIn(source, rule.property) in source ? undefined : rule;
   }
 
   /** Whether decorators hide or change a property. */
@@ -172,10 +188,9 @@ export class Plan {
       keys.push(...this.added.filter((key) => !keys.includes(key)));
     const view: JsonObject = {};
     keys.forEach((key, index) => {
-      const rule = key === '__proto__' ? undefined : this.ruleOf(key);
+      const rule = this.ruleIn(value, key, origin);
       if (!rule) return;
       const { name, property, steps } = rule;
-      if (rule.onlyIfAdded && (madeBy === 'toJSON' || keyIn(source, property) in source)) return;
       if (index >= ownCount && view[name] !== undefined && Object.hasOwn(view, name)) return;
       let shown = owner[key];
       if (typeof shown === 'function' && this.added.includes(key)) shown = shown.call(owner);
@@ -202,13 +217,16 @@ export class Plan {
   }
 
   #decide(key: string): Rule | undefined {
+    if (key === '__proto__') return undefined;
     const own = this.#own;
     const { state } = this.classes;
     const isSerialized = state === 'serialized';
-    let property = own && isSerialized ? own.keyOf(key) : key;
+    const isCopy = this.classes.copied.length > 0;
+    let property = own && isSerialized ? (respelled(own, key) ?? own.keyOf(key)) : key;
     let name = own && !isSerialized ? own.nameOf(key) : key;
     const isChosen = isSerialized && own?.grouped.has(property);
-    if (own && this.#checksOwn && !own.shows(property) && !isChosen) return undefined;
+    let onlyIfAdded = !!own && this.#checksOwn && !own.shows(property) && !isChosen;
+    if (onlyIfAdded && (!isSerialized || !isCopy || own?.decorated.has(property))) return undefined;
     const transforms = [...(own?.transformsOf(property, state === 'sent') ?? [])];
     const steps: Step[] = [];
     if (transforms.length > 0 && !isSerialized) {
@@ -217,7 +235,6 @@ export class Plan {
     }
     const types = [own?.types.get(property)];
     let transformedBy = `${this.classes.own.name}.${property}`;
-    let onlyIfAdded = false;
 
     for (const layer of this.#layers) {
       const { type, metadata, role } = layer;
@@ -247,12 +264,13 @@ export class Plan {
         const run = (value: unknown): unknown =>
           transform(value, role === 'output' ? owner : source);
         if (isOnTop) return run(shown);
-        if (!rival) return runOnce(run, shown, held);
+        if (!rival) return runOnce(run, shown, held, label);
         return eitherChange(held, shown, run(held), () => conflict(rival, label));
       });
       transforms.push(...fresh);
       transformedBy = label;
     }
+    if (state === 'sent') name = key;
     return { property, name, steps, types: types.filter((each) => !!each), onlyIfAdded };
   }
 
@@ -269,16 +287,36 @@ export class Plan {
     if (declares(byName)) return byName;
     if (declares(property)) return property;
     const isCopy = role !== 'output' && this.classes.copied.length > 0;
-    const respelled = isCopy && [...decorated].find((key) => spelling(key) === spelling(name));
-    return respelled || name;
+    return (isCopy ? respelled(metadata, name) : undefined) ?? name;
   }
 }
 
-/** A hand-written `toJSON` or interceptor may have made the very conversion that the class declares. */
-function runOnce(run: (value: unknown) => unknown, shown: unknown, held: unknown): unknown {
-  if (isSameData(held, shown)) return run(held);
-  const isConverted = held !== null && typeof held === typeof shown && isSameData(run(held), shown);
-  return isConverted ? shown : run(shown);
+/** The decorated property whose name an interceptor has spelled as `name`. */
+function respelled(metadata: TransformerMetadata, name: string): string | undefined {
+  const { decorated } = metadata;
+  if (decorated.has(metadata.keyOf(name))) return undefined;
+  return [...decorated].find((key) =>
+    [key, metadata.nameOf(key)].map(spelling).includes(spelling(name)),
+  );
+}
+
+/**
+ * Runs a transform on the stored value. If a `toJSON` or an interceptor has made another change to
+ * that value, it may be a mask or the same conversion, so neither result is safe to send.
+ */
+function runOnce(
+  run: (value: unknown) => unknown,
+  shown: unknown,
+  held: unknown,
+  label: string,
+): unknown {
+  if (held === null || held === undefined) return run(shown);
+  const converted = run(held);
+  if (hasSameContent(held, shown) || hasSameContent(converted, shown)) return converted;
+  if (isSameData(held, converted)) return run(shown);
+  throw new Error(
+    `${label} has a @Transform(), and a toJSON() or an interceptor changes it in another way. Make the change in one place, or serialize the value first.`,
+  );
 }
 
 function conflict(first: string, second: string): Error {

@@ -8,7 +8,7 @@ import type { Member, OutputShape } from './shape.js';
 
 /** Gives the JSON of a member that is no string and no finite number. */
 export interface MemberWalk {
-  member(value: unknown, key: string, position: Position): unknown;
+  json(value: unknown, shape: OutputShape, named: Named, key: string, position: Position): unknown;
 }
 
 /** Gives `undefined`, and has run none of the app's code, if the row is of another kind. */
@@ -58,7 +58,7 @@ function columnsOf(keys: readonly string[], plan: Plan, shape: OutputShape): Col
     const rule = plan.ruleOf(key);
     if (!rule) continue;
     const isPerRow = byName.has(rule.name) || rule.types.some((typeOf) => typeOf.length > 0);
-    if (isPerRow || [key, rule.name].includes('__proto__')) return undefined;
+    if (isPerRow || rule.name === '__proto__') return undefined;
     byName.set(rule.name, { key, rule });
   }
   return [...(shape.fields ?? byName).keys()].flatMap((name) => {
@@ -90,16 +90,16 @@ function compile(
   const quoted = JSON.stringify;
   const statements = columns.map(
     ({ key, name, rule, dropsNull }, at) => `
-      value = owner[${quoted(key)}];
+      value = owner[${quoted(key)}], position = positions[${at}];
       ${plan.added.includes(key) ? `if (typeof value === 'function') value = value.call(owner);` : ''}
       ${rule.steps.length > 0 ? `held = value; for (const step of transforms[${at}]) value = step(value, held, owner, row);` : ''}
       if (typeof value !== 'string' && !Number.isFinite(value))
-        value = walk.member(value, ${quoted(name)}, positions[${at}]);
+        value = walk.json(value, position.shape, position.named, ${quoted(name)}, position);
       if (value ${dropsNull ? '!=' : '!=='} undefined) json[${quoted(name)}] = value;`,
   );
   const source = `return (row, walk) => {
     if (ArrayBuffer.isView(row)) return;
-    let count = 0, value, held;
+    let count = 0, value, held, position;
     for (const key in row) if (key !== keys[count++]) return;
     if (count !== ${keys.length}) return;
     if (${METHODS.map((name) => `typeof row.${name} === 'function'`).join(' || ')}) return;

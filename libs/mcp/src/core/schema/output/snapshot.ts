@@ -3,7 +3,7 @@ import { isObject, type JsonObject } from '../../protocol/json.js';
 import { classOf, isLiteral } from '../dto-class.js';
 import type { DtoClass } from '../schema.js';
 import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
-import { type Copies, isSameData, keyIn } from './copies.js';
+import { type Copies, isSameData, keyIn, MAX_PLAIN_DEPTH } from './copies.js';
 import { type Named, namedBy, NONE, type Plan, planOf } from './plan.js';
 import { ANY_SHAPE } from './shape.js';
 
@@ -155,23 +155,31 @@ export class Snapshot {
   }
 }
 
-/** A value that nests deeper may have a cycle. */
-const MAX_PLAIN_DEPTH = 32;
+interface Search {
+  readonly copies: Copies;
+  readonly maxObjects?: number;
+  /** class-transformer is about to apply the decorators, so only other masks count. */
+  readonly skipsDecorators?: boolean;
+}
 
 /**
  * Whether the members of a value are, at any depth, data on which no mask can lie. It gives `false`
  * where it can't tell at a glance, or within `maxObjects`.
  */
-export function holdsNoMask(root: object, copies?: Copies, maxObjects = Infinity): boolean {
+export function holdsNoMask(
+  root: object,
+  { copies, maxObjects = Infinity, skipsDecorators }: Search,
+): boolean {
   const isData = (value: unknown, depth: number): boolean => {
     if (!isContainer(value)) return typeof value !== 'function' && typeof value !== 'bigint';
-    if (depth > MAX_PLAIN_DEPTH || maxObjects-- === 0 || copies?.originOf(value)) return false;
+    if (depth > MAX_PLAIN_DEPTH || maxObjects-- === 0 || copies.originOf(value)) return false;
     if (value !== root && hasToJson(value)) return false;
     if (!isObject(value))
       return Array.isArray(value) && value.every((item) => isData(item, depth + 1));
     if (!isLiteral(value)) {
       const plan = planOf(value, ANY_SHAPE, NONE);
-      if (!plan.isPlain || plan.extendsBuiltIn || pendingKindOf(value)) return false;
+      if (!(plan.isPlain || skipsDecorators) || plan.extendsBuiltIn || pendingKindOf(value))
+        return false;
     }
     for (const key in value) {
       const member = value[key];

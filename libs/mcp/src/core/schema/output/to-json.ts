@@ -4,7 +4,7 @@ import { isLiteral } from '../dto-class.js';
 import { pruned } from '../json-schema/convert.js';
 import { ANYTHING } from '../json-schema/schema-shape.js';
 import { pathTo } from '../problems.js';
-import { builtInView, hasToJson, isContainer, pendingKindOf } from './built-ins.js';
+import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
 import { Copies } from './copies.js';
 import { isoDate } from './iso-date.js';
 import { type Named, namedBy, NONE, planOf, type Rule } from './plan.js';
@@ -26,42 +26,40 @@ export function toJson(value: unknown, shape = ANY_SHAPE): unknown {
   return new Walk().json(value, shape, NONE);
 }
 
+export type Key = string | number;
+
 export class Walk {
   readonly #copies = new Copies();
   /** The path from the root, so that a cycle can be found and located. */
-  readonly #keys: (string | number)[] = [];
+  readonly #keys: Key[] = [];
   readonly #objects: object[] = [];
 
   constructor(private readonly state: 'instance' | 'sent' = 'instance') {}
 
-  json(value: unknown, shape: OutputShape, named: Named): unknown {
+  /** `key` leads to the value from its holder. `position` is there within the rows of a long list. */
+  json(
+    value: unknown,
+    shape: OutputShape,
+    named: Named,
+    key: Key = '',
+    position?: Position,
+  ): unknown {
     if (typeof value === 'string' || typeof value === 'boolean' || value === null) return value;
     if (typeof value === 'number') return Number.isFinite(value) ? value : null;
     if (typeof value === 'bigint') return value.toString();
     if (typeof value !== 'object') return undefined;
     const date = value instanceof Date && isoDate(value);
     if (date) return date;
-    this.enter(value);
+    this.enter(value, key);
     const json = shape.declared.union
       ? this.#variant(value, shape, named)
-      : this.#object(value, shape, named);
+      : (this.#compiled(value, position) ?? this.#object(value, shape, named, position));
     this.leave();
     return json;
   }
 
-  /** As `json`, for a member of a list's row. */
-  member(value: unknown, key: string | number, position: Position): unknown {
-    const { shape, named } = position;
-    if (!isContainer(value) || shape.declared.union) return this.#child(value, key, shape, named);
+  enter(object: object, key: Key): void {
     this.#keys.push(key);
-    this.enter(value);
-    const json = this.#compiled(value, position) ?? this.#object(value, shape, named, position);
-    this.leave();
-    this.#keys.pop();
-    return json;
-  }
-
-  enter(object: object): void {
     if (this.#objects.includes(object)) {
       throw new Error(`The result has a cycle: "${this.#path}" refers to an object that holds it.`);
     }
@@ -69,18 +67,12 @@ export class Walk {
   }
 
   leave(): void {
+    this.#keys.pop();
     this.#objects.pop();
   }
 
-  /** Runs `work` for the member at `key`. */
-  at<T>(key: string | number, work: () => T): T {
-    this.#keys.push(key);
-    const result = work();
-    this.#keys.pop();
-    return result;
-  }
-
-  #compiled(value: object, position: Position): object | undefined {
+  #compiled(value: object, position: Position | undefined): object | undefined {
+    if (!position) return undefined;
     if (Array.isArray(value)) return 'toJSON' in value ? undefined : this.#rows(value, position);
     if (this.#copies.originOf(value)) return undefined;
     const json = position.copier?.(value, this);
@@ -97,7 +89,9 @@ export class Walk {
       const shape = list.shape.item(index);
       if (list.items?.shape !== shape) list.items = { shape, named: list.named, misses: 0 };
       const row = rows[index];
-      json.push(isScalar(row) ? row : (this.member(row, index, list.items) ?? null));
+      json.push(
+        isScalar(row) ? row : (this.json(row, shape, list.named, index, list.items) ?? null),
+      );
     }
     return json;
   }
@@ -117,7 +111,7 @@ export class Walk {
     const shown = tracedToJson(value, this.#copies, !!shape.declared.dto || named.length > 0);
     if (typeof shown !== 'object' || shown === null) return this.json(shown, shape, named);
     if (shown instanceof Date) return shown.toJSON();
-    return (position && this.#compiled(shown, position)) ?? this.#members(shown, shape, named);
+    return this.#compiled(shown, position) ?? this.#members(shown, shape, named);
   }
 
   #members(value: object, shape: OutputShape, named: Named): unknown {
@@ -135,7 +129,9 @@ export class Walk {
     this.#checked(value);
 
     const data =
-      origin?.source && isLiteral(value) ? underToJson(value, origin, this.#copies) : value;
+      origin?.source && isLiteral(value)
+        ? underToJson(value, origin, this.#copies, this.state)
+        : value;
     if (data !== value && !(isObject(data) && isLiteral(data)))
       return this.json(data, shape, named);
     if (!isObject(data)) return undefined;
@@ -153,14 +149,7 @@ export class Walk {
 
   #items(items: readonly unknown[], shape: OutputShape, named: Named): unknown[] {
     if (items.length >= MIN_ROWS) return this.#rows(items, { shape, named, misses: 0 });
-    return [...items].map((item, at) => this.#child(item, at, shape.item(at), named) ?? null);
-  }
-
-  #child(value: unknown, key: string | number, shape: OutputShape, named: Named): unknown {
-    this.#keys.push(key);
-    const json = this.json(value, shape, named);
-    this.#keys.pop();
-    return json;
+    return [...items].map((item, at) => this.json(item, shape.item(at), named, at) ?? null);
   }
 
   /** `view` is under its masks already, one level deep. */
@@ -185,7 +174,7 @@ export class Walk {
   }
 
   #put(json: JsonObject, name: string, held: unknown, member: Member, named: Named = NONE): void {
-    const shown = isScalar(held) ? held : this.#child(held, name, member.shape, named);
+    const shown = isScalar(held) ? held : this.json(held, member.shape, named, name);
     if (shown !== undefined && !(shown === null && member.dropsNull)) json[name] = shown;
   }
 
@@ -200,7 +189,7 @@ export class Walk {
   }
 
   get #path(): string {
-    return this.#keys.reduce<string>(pathTo, '');
+    return this.#keys.filter((key) => key !== '').reduce<string>(pathTo, '');
   }
 }
 

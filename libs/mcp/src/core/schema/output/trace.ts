@@ -26,7 +26,7 @@ export function tracedToJson(
   serialized: Serialized = new Map(),
 ): unknown {
   const shown = recordSerialized(serialized, () => source.toJSON());
-  const isUnmasked = !isDeclared && holdsNoMask(source, copies, MAX_OBJECTS_IN_ROW);
+  const isUnmasked = !isDeclared && holdsNoMask(source, { copies, maxObjects: MAX_OBJECTS_IN_ROW });
   if (isUnmasked && !copiesMember(shown, source)) return shown;
   const snapshot = (): Snapshot => snapshotOfWalk(copies).add(source);
   new Trace(copies, snapshot, serialized, source).visit(shown, source);

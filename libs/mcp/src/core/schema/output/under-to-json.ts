@@ -5,12 +5,18 @@ import { isObject, type JsonObject } from '../../protocol/json.js';
 import { classOf } from '../dto-class.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
-import { type Copies, eitherChange, isSameData, keyIn, type Origin } from './copies.js';
+import { type Copies, eitherChange, hasSameContent, keyIn, type Origin } from './copies.js';
+import type { State } from './plan.js';
 import type { Serialized } from './serialized.js';
 import { tracedToJson } from './trace.js';
 
 /** What is left of a copy under the `toJSON` of its source, with what that adds. */
-export function underToJson(copy: JsonObject, origin: Origin, copies: Copies): unknown {
+export function underToJson(
+  copy: JsonObject,
+  origin: Origin,
+  copies: Copies,
+  state: State,
+): unknown {
   const { source, applied, madeBy, isComplete } = origin;
   if (!source || madeBy === 'toJSON') return copy;
   const serialized: Serialized = new Map();
@@ -43,7 +49,10 @@ export function underToJson(copy: JsonObject, origin: Origin, copies: Copies): u
       merged[name] = member;
     } else merged[name] = eitherChange(held, member, shown[shownAs], () => conflict(source, key));
   }
-  if (byDecorators || !(omits || isComplete)) return merged;
+  // Only a property that `toJSON` omits proves that the interceptor has passed it by. Without one,
+  // the interceptor may have called it, and removed what it adds.
+  const gains = omits || (isComplete && state !== 'sent');
+  if (byDecorators || !gains) return merged;
 
   // A Mongoose document has its data in what was omitted, and MikroORM may rename a property.
   const isDeclared = (key: string): boolean =>
@@ -52,7 +61,7 @@ export function underToJson(copy: JsonObject, origin: Origin, copies: Copies): u
     ([name]) => !Object.hasOwn(source, name) && !(keyIn(copy, name) in copy) && !isDeclared(name),
   );
   const isKept = ([key, held]: [string, unknown]): boolean =>
-    isDeclared(key) || isSameData(held, copy[keyIn(copy, key)]);
+    isDeclared(key) || hasSameContent(held, copy[keyIn(copy, key)]);
   // What the `toJSON` adds may be made of a property that the interceptor has removed.
   const [name] = added[0] ?? [];
   if (name && !isComplete && !Object.entries(source).every(isKept)) throw conflict(source, name);
