@@ -3,6 +3,8 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpLogLevel } from '../../core/protocol/log-level.js';
 import {
   type InputRequest,
+  type JsonRpcResponse,
+  McpTestError,
   refusalIn,
   type ServerMessage,
   type TaskState,
@@ -54,21 +56,56 @@ interface InputRequired {
 
 /** What a client does alike in both eras. */
 export abstract class Client {
+  /** What the era adds to each request's `_meta`. */
+  protected readonly envelope?: JsonObject;
   readonly #closing = new AbortController();
   readonly #open = new Set<Promise<unknown>>();
   #lastId = 0;
 
   constructor(protected readonly options: ClientOptions) {}
 
-  /** Sends one request, and gives its result unchanged. */
-  abstract request<Result>(
+  /**
+   * Sends one request, and gives its result unchanged. If a callback throws, as a failed assertion
+   * does, the request is cancelled and rejects with that error.
+   */
+  async request<Result>(
     method: string,
     params: JsonObject,
-    options?: CallOptions,
-  ): Promise<Result>;
+    options: CallOptions = {},
+  ): Promise<Result> {
+    const failed = new AbortController();
+    const signal = this.signalOf(options, failed.signal);
+    signal.throwIfAborted();
+    const id = ++this.#lastId;
+    const progress = options.onProgress && { progressToken: id };
+    const _meta = { ...this.envelope, ...progress, ...options.meta, ...Object(params._meta) };
+    const body = JSON.stringify({ jsonrpc: '2.0', id, method, params: { ...params, _meta } });
+
+    let reply: JsonRpcResponse<Result> | undefined;
+    let lastEventId: string | undefined;
+    const onStreamEvent = (event: { text?: string; id?: string }): void => {
+      lastEventId = event.id ?? lastEventId;
+      if (!event.text || signal.aborted) return;
+      const message: ServerMessage | JsonRpcResponse<Result> = JSON.parse(event.text);
+      if (message.method === undefined) reply = message;
+      else this.#receive(message, options).catch((error: unknown) => failed.abort(error));
+    };
+    let request: TransportRequest = { verb: 'POST', body };
+    // A stream is resumed after `ctx.disconnect()`. The loop ends, because the server refuses to
+    // resume a call that has no response left.
+    for (;;) {
+      const response = await this.deliver({ ...request, signal, onStreamEvent }, options, id);
+      onStreamEvent(response);
+      signal.throwIfAborted();
+      if (reply?.error) throw new McpTestError(reply.error, response);
+      if (reply) return reply.result;
+      if (!lastEventId) throw new Error('The server ended the request without a response.');
+      request = { verb: 'GET', headers: { 'last-event-id': lastEventId } };
+    }
+  }
 
   /** Sends a request, and sends it again with the answers for as long as the server asks. */
-  async call<Result extends { resultType?: string }>(
+  async call<Result extends object>(
     method: string,
     params: JsonObject,
     options: CallOptions,
@@ -111,15 +148,28 @@ export abstract class Client {
     return Object.fromEntries(await unlessAborted(Promise.all(answers), this.signalOf(options)));
   }
 
-  /** Aborts when the call is cancelled or the client is closed. */
-  signalOf({ signal }: CallOptions): AbortSignal {
-    return AbortSignal.any([this.#closing.signal, signal ?? []].flat());
+  /** Aborts when the call is cancelled, the client is closed, or one of the `others` aborts. */
+  signalOf({ signal }: CallOptions, ...others: AbortSignal[]): AbortSignal {
+    return AbortSignal.any([this.#closing.signal, signal ?? [], others].flat());
   }
 
   /** Cancels the running requests, and waits until the server has seen that. */
   async close(): Promise<void> {
     this.#closing.abort(new Error('The test client is closed.'));
     await Promise.allSettled(this.#open);
+  }
+
+  /** Sends an HTTP request in the way of the era. `requestId` names the call that it is for. */
+  protected abstract deliver(
+    request: TransportRequest,
+    options: CallOptions,
+    requestId?: number,
+  ): Promise<TransportResponse>;
+
+  /** Sends a message that gets no response. */
+  protected tell(message: JsonObject, options: CallOptions = {}): Promise<unknown> {
+    const body = JSON.stringify({ jsonrpc: '2.0', ...message });
+    return this.deliver({ verb: 'POST', body }, options);
   }
 
   /** Throws if the response is a refusal. */
@@ -142,22 +192,12 @@ export abstract class Client {
     return response;
   }
 
-  /** `envelope` is what the era adds to `_meta`. */
-  protected build(
-    method: string,
-    params: JsonObject,
-    { onProgress, meta }: CallOptions,
-    envelope?: JsonObject,
-  ): { id: number; body: string } {
-    const id = ++this.#lastId;
-    const progress = onProgress && { progressToken: id };
-    const _meta = { ...envelope, ...progress, ...meta, ...Object(params._meta) };
-    const body = JSON.stringify({ jsonrpc: '2.0', id, method, params: { ...params, _meta } });
-    return { id, body };
-  }
-
-  /** Gives a notification to its callback. */
-  protected async report(message: ServerMessage, options: CallOptions): Promise<unknown> {
+  /** Answers a question, or gives a notification to its callback. */
+  async #receive(message: ServerMessage, options: CallOptions): Promise<unknown> {
+    if ('id' in message) {
+      const { result } = await this.answerAll({ result: message }, options);
+      return this.tell({ id: message.id, result }, options);
+    }
     const { onProgress, onLog, onNotice } = { ...this.options, ...options };
     if (message.method === 'notifications/message') return onLog?.(message.params);
     if (message.method !== 'notifications/progress') return onNotice?.(message);
@@ -166,6 +206,6 @@ export abstract class Client {
   }
 }
 
-function needsInput(result: { resultType?: string }): result is InputRequired {
-  return result.resultType === 'input_required';
+function needsInput(result: object): result is InputRequired {
+  return 'resultType' in result && result.resultType === 'input_required';
 }

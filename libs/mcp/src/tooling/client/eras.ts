@@ -7,40 +7,43 @@ import {
   Code,
   type ListenFilter,
   McpTestError,
-  PendingRequest,
   type ServerMessage,
+  type TransportRequest,
+  type TransportResponse,
 } from './request.js';
 import { Queue, type Stream } from './streams.js';
 
 /** A client of the modern era, in which a request stands alone and is cancelled by dropping it. */
 export class ModernClient extends Client {
+  protected override readonly envelope = {
+    [Meta.Version]: MODERN.id,
+    [Meta.ClientInfo]: this.options.info,
+    [Meta.Capabilities]: this.options.capabilities,
+    [Meta.LogLevel]: this.options.logLevel,
+  };
   #listed: { name: string; inputSchema: JsonObject }[] = [];
 
-  async request<Result>(method: string, params: JsonObject, options = {}): Promise<Result> {
+  override async request<Result>(
+    method: string,
+    params: JsonObject,
+    options = {},
+  ): Promise<Result> {
     try {
-      return await this.#post(method, params, options);
+      return await super.request(method, params, options);
     } catch (error) {
       const isMismatch = error instanceof McpTestError && error.code === Code.HeaderMismatch;
       const isKnown = this.options.schemaOf(method, String(params.name));
       if (!isMismatch || method !== 'tools/call' || isKnown) throw error;
       // The specification has a client list the tools after this error, and try again.
       this.#listed = await this.list('tools/list', 'tools');
-      return this.#post(method, params, options);
+      return super.request(method, params, options);
     }
   }
 
-  async #post<Result>(method: string, params: JsonObject, options: CallOptions): Promise<Result> {
-    const pending = new PendingRequest<Result>(this.signalOf(options), (message) =>
-      this.report(message, options),
-    );
-    const { body } = this.build(method, params, options, {
-      [Meta.Version]: MODERN.id,
-      [Meta.ClientInfo]: this.options.info,
-      [Meta.Capabilities]: this.options.capabilities,
-      [Meta.LogLevel]: this.options.logLevel,
-    });
+  protected deliver(request: TransportRequest, options: CallOptions): Promise<TransportResponse> {
     // The headers mirror the JSON, in which a date has become text.
-    const { name, uri, taskId, arguments: args }: JsonObject = JSON.parse(body).params;
+    const { method, params } = JSON.parse(request.body ?? '');
+    const { name, uri, taskId, arguments: args }: JsonObject = params;
     const subject = name ?? uri ?? taskId;
     const listed = this.#listed.find((tool) => tool.name === name)?.inputSchema;
     const schema = this.options.schemaOf(method, String(name)) ?? listed;
@@ -50,10 +53,7 @@ export class ModernClient extends Client {
       ...(typeof subject === 'string' && { 'mcp-name': encodeHeader(subject) }),
       ...Object.fromEntries(paramHeaders(schema, args)),
     };
-    const { signal, onStreamEvent } = pending;
-    return pending.result(
-      await this.send({ verb: 'POST', headers, body, signal, onStreamEvent }, options),
-    );
+    return this.send({ ...request, headers }, options);
   }
 }
 
@@ -91,11 +91,15 @@ export class LegacyClient extends Client {
   #stream: Promise<unknown> | undefined;
   readonly #listeners = new Map<Queue<ServerMessage>, ListenFilter>();
 
-  async request<Result>(method: string, params: JsonObject, options = {}): Promise<Result> {
+  override async request<Result>(
+    method: string,
+    params: JsonObject,
+    options = {},
+  ): Promise<Result> {
     const handshake = this.connect();
     await handshake;
     try {
-      return await this.#post(method, params, options);
+      return await super.request(method, params, options);
     } catch (error) {
       // The server has lost the session, as after a restart. The specification has a client start
       // a new one.
@@ -116,12 +120,13 @@ export class LegacyClient extends Client {
   /** Does with a session what `subscriptions/listen` does in the modern era. */
   async listen(asked: ListenFilter): Promise<Stream> {
     const { capabilities } = await this.connect();
+    this.signalOf({}).throwIfAborted();
     await (this.#stream ??= this.#openStream());
     const filter: ListenFilter = {};
     for (const list of LISTS) if (asked[`${list}ListChanged`]) filter[`${list}ListChanged`] = true;
     const uris = capabilities.resources?.subscribe ? [...new Set(asked.resourceSubscriptions)] : [];
     if (uris.length > 0) filter.resourceSubscriptions = uris;
-    for (const uri of uris) await this.#post('resources/subscribe', { uri });
+    for (const uri of uris) await super.request('resources/subscribe', { uri });
 
     const notices = new Queue<ServerMessage>();
     this.#listeners.set(notices, filter);
@@ -130,7 +135,7 @@ export class LegacyClient extends Client {
       notices.end();
       const kept = [...this.#listeners.values()].flatMap((each) => each.resourceSubscriptions);
       for (const uri of uris) {
-        if (!kept.includes(uri)) await this.#post('resources/unsubscribe', { uri });
+        if (!kept.includes(uri)) await super.request('resources/unsubscribe', { uri });
       }
     };
     return { filter, next: notices.next, close };
@@ -148,75 +153,51 @@ export class LegacyClient extends Client {
     const { info: clientInfo, capabilities, logLevel: level } = this.options;
     this.#session = {};
     const hello = { protocolVersion: NEWEST_LEGACY.id, capabilities, clientInfo };
-    const handshake = await this.#post<Handshake>('initialize', hello);
-    await this.#tell({ method: 'notifications/initialized' });
-    if (level && handshake.capabilities.logging) await this.#post('logging/setLevel', { level });
+    const handshake = await super.request<Handshake>('initialize', hello);
+    this.#session['mcp-protocol-version'] = NEWEST_LEGACY.id;
+    await this.tell({ method: 'notifications/initialized' });
+    if (level && handshake.capabilities.logging) await super.request('logging/setLevel', { level });
     return handshake;
   }
 
-  async #post<Result>(
-    method: string,
-    params: JsonObject,
-    options: CallOptions = {},
-  ): Promise<Result> {
-    const pending: PendingRequest<Result> = new PendingRequest(
-      this.signalOf(options),
-      async (message) => {
-        if (!('id' in message)) return this.report(message, options);
-        const { result } = await this.answerAll({ result: message }, options);
-        return pending.isOver || this.#tell({ id: message.id, result }, options);
-      },
-    );
-    const { signal, onStreamEvent } = pending;
-    const { id, body } = this.build(method, params, options);
+  protected async deliver(
+    request: TransportRequest,
+    options: CallOptions,
+    requestId?: number,
+  ): Promise<TransportResponse> {
+    const { signal } = request;
+    const headers = { ...this.#session, ...request.headers };
+    if (!signal || requestId === undefined) return this.send({ ...request, headers }, options);
     // The request stays open until the cancellation has been sent, because in this era dropping a
     // request does not cancel it.
     const drop = new AbortController();
     const dropNow = (): void => drop.abort(signal.reason);
-    const cancelled = { method: 'notifications/cancelled', params: { requestId: id } };
-    const cancel = (): void => void this.#tell(cancelled, options).then(dropNow, dropNow);
-    const stream = { headers: this.#session, signal: drop.signal, onStreamEvent };
-
+    const cancelled = { method: 'notifications/cancelled', params: { requestId } };
+    const cancel = (): void => void this.tell(cancelled, options).then(dropNow, dropNow);
     signal.addEventListener('abort', cancel);
-    try {
-      let response = await this.send({ ...stream, verb: 'POST', body }, options);
-      // The stream is resumed after `ctx.disconnect()`. The loop ends, because the server refuses
-      // to resume a call that has no response left.
-      while (!response.text && !pending.isOver && pending.lastEventId) {
-        const headers = { ...this.#session, 'last-event-id': pending.lastEventId };
-        response = await this.send({ ...stream, verb: 'GET', headers }, options);
-      }
-      if (method === 'initialize') {
-        const session = response.headers['mcp-session-id'];
-        this.#session = { 'mcp-protocol-version': NEWEST_LEGACY.id };
-        if (session) this.#session['mcp-session-id'] = String(session);
-      }
-      return pending.result(response);
-    } finally {
-      signal.removeEventListener('abort', cancel);
-    }
+    const sent = this.send({ ...request, headers, signal: drop.signal }, options);
+    const response = await sent.finally(() => signal.removeEventListener('abort', cancel));
+    const session = response.headers['mcp-session-id'];
+    if (session) this.#session['mcp-session-id'] ??= String(session);
+    return response;
   }
 
-  #tell(message: JsonObject, options?: CallOptions): Promise<unknown> {
-    const body = JSON.stringify({ jsonrpc: '2.0', ...message });
-    return this.send({ verb: 'POST', headers: this.#session, body }, options);
-  }
-
-  #openStream(): Promise<unknown> {
-    const { signal, onStreamEvent } = new PendingRequest(this.signalOf({}), async (message) => {
-      const { uri }: JsonObject = { ...message.params };
+  /** Gives each notice to the listeners that want it. */
+  #openStream(): Promise<void> {
+    const onStreamEvent = ({ text }: { text: string }): void => {
+      if (!text) return;
+      const message = JSON.parse(text);
       const list = LISTS.find((each) => message.method === `notifications/${each}/list_changed`);
       for (const [notices, filter] of this.#listeners) {
         const isWanted = list
           ? filter[`${list}ListChanged`]
-          : filter.resourceSubscriptions?.some((each) => each === uri);
+          : filter.resourceSubscriptions?.includes(message.params?.uri);
         if (isWanted) notices.push(message);
       }
-    });
-    return new Promise<unknown>((resolve, reject) => {
-      const onOpen = (): void => resolve(undefined);
-      this.send({ verb: 'GET', headers: this.#session, signal, onStreamEvent, onOpen })
-        .then(resolve, reject)
+    };
+    return new Promise((onOpen, reject) => {
+      this.deliver({ verb: 'GET', signal: this.signalOf({}), onStreamEvent, onOpen }, {})
+        .then(() => onOpen(), reject)
         .finally(() => {
           this.#stream = undefined;
           for (const notices of this.#listeners.keys()) notices.end();

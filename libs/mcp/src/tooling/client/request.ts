@@ -3,7 +3,7 @@
 import type { McpToolResult } from '../../core/protocol/content.js';
 import type { ErrorCode } from '../../core/protocol/errors.js';
 import type { McpProgress, McpSampleParams } from '../../core/protocol/input.js';
-import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpLogLevel } from '../../core/protocol/log-level.js';
 import type { RequestId } from '../../core/protocol/message.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
@@ -21,7 +21,7 @@ export const Code = {
 
 export interface TransportRequest {
   readonly verb: 'POST' | 'GET' | 'DELETE';
-  readonly headers: Readonly<Record<string, string>>;
+  readonly headers?: Readonly<Record<string, string>>;
   readonly body?: string;
   /** Drops the request, as a client that goes away does. */
   readonly signal?: AbortSignal;
@@ -89,7 +89,7 @@ export type ServerMessage =
   | Notification<'events/event', McpTestEvent & { cursor: string }>
   | Notification<'events/error' | 'events/terminated', { error: ErrorBody }>;
 
-type JsonRpcResponse<Result> = { method?: undefined; result: Result; error?: ErrorBody };
+export type JsonRpcResponse<Result> = { method?: undefined; result: Result; error?: ErrorBody };
 
 /** The error of a request that the server refused, or that got a JSON-RPC error. */
 export class McpTestError extends Error {
@@ -112,56 +112,16 @@ export class McpTestError extends Error {
   }
 }
 
-/**
- * A request that awaits its response. If a callback throws, as a failed assertion does, the request
- * is cancelled and rejects with that error.
- */
-export class PendingRequest<Result> {
-  readonly signal: AbortSignal;
-  lastEventId: string | undefined;
-  readonly #failed = new AbortController();
-  #response: JsonRpcResponse<Result> | undefined;
-
-  constructor(
-    signal: AbortSignal,
-    private readonly onMessage: (message: ServerMessage) => Promise<unknown>,
-  ) {
-    this.signal = AbortSignal.any([this.#failed.signal, signal]);
-    this.signal.throwIfAborted();
-  }
-
-  get isOver(): boolean {
-    return this.#response !== undefined || this.signal.aborted;
-  }
-
-  readonly onStreamEvent = ({ text, id }: { text?: string; id?: string }): void => {
-    this.lastEventId = id ?? this.lastEventId;
-    if (!text || this.signal.aborted) return;
-    const message: ServerMessage | JsonRpcResponse<Result> = JSON.parse(text);
-    if (message.method === undefined) this.#response = message;
-    else this.onMessage(message).catch((error: unknown) => this.#failed.abort(error));
-  };
-
-  result(response: TransportResponse): Result {
-    this.onStreamEvent(response);
-    this.signal.throwIfAborted();
-    if (!this.#response) throw new Error('The server ended the request without a response.');
-    if (this.#response.error) throw new McpTestError(this.#response.error, response);
-    return this.#response.result;
-  }
-}
-
 /** Reads a JSON-RPC error if the body has one. The app's middleware may respond with any body. */
 export function refusalIn(response: TransportResponse): McpTestError {
   const { status, text = '' } = response;
   try {
-    const { error }: JsonObject = JSON.parse(text);
-    const { code, message, data } = isObject(error) ? error : {};
+    const { code, message, data } = JSON.parse(text).error;
     if (typeof code === 'number' && typeof message === 'string') {
       return new McpTestError({ code, message, data }, response);
     }
   } catch {
-    // The body is not JSON.
+    // The body is not JSON, or has no "error".
   }
   return new McpTestError({ message: `${status} ${text}` }, response);
 }
@@ -181,9 +141,8 @@ export async function readBody(
     const events = rest.split('\n\n');
     rest = events.pop() ?? '';
     for (const event of events) {
-      const field = (name: string): string | undefined =>
-        new RegExp(`(?:^|\n)${name}: ([^\n]*)`).exec(event)?.[1];
-      onStreamEvent?.({ text: field('data') ?? '', id: field('id') });
+      const text = /(?:^|\n)data: ([^\n]*)/.exec(event)?.[1] ?? '';
+      onStreamEvent?.({ text, id: /(?:^|\n)id: (.*)/.exec(event)?.[1] });
     }
   }
   return isStream ? undefined : rest || undefined;

@@ -41,7 +41,7 @@ export function openStream(
 ): Promise<Stream> {
   const messages = new Queue<ServerMessage>();
   const stop = new AbortController();
-  const signal = AbortSignal.any([stop.signal, options.signal ?? []].flat());
+  const signal = client.signalOf(options, stop.signal);
   return new Promise((resolve, reject) => {
     const close = async (): Promise<void> => {
       stop.abort();
@@ -72,7 +72,7 @@ export async function subscribe(
   }
   type Page = { events: McpTestEvent[]; cursor: string; truncated: boolean; nextPollMs: number };
   const stop = new AbortController();
-  const signal = AbortSignal.any([stop.signal, client.signalOf(options)]);
+  const signal = client.signalOf(options, stop.signal);
   const poll = (cursor: unknown): Promise<Page> =>
     client.request('events/poll', { ...params, cursor, maxEvents: 1 }, options);
   let page = await poll(params.cursor);

@@ -17,7 +17,6 @@ import { callTool, followTask, openStream, subscribe, type ToolEnd } from '../cl
 const POLL_MS = 20;
 
 type Listed<Fields> = JsonObject & { name: string; title?: string; description?: string } & Fields;
-type Complete<Result> = Result & { resultType?: 'complete' };
 
 /** `text` joins the result's text, a line for each block. It is not enumerable, so `toEqual` skips it. */
 type WithText<Result> = Result & { readonly text: string };
@@ -134,8 +133,7 @@ export class McpTestClient {
     uri: string,
     options: McpTestCallOptions = {},
   ): Promise<WithText<McpResourceResult>> {
-    type Read = Complete<McpResourceResult>;
-    const result = await this.#client.call<Read>('resources/read', { uri }, options);
+    const result = await this.#client.call<McpResourceResult>('resources/read', { uri }, options);
     return plain(result, result.contents);
   }
 
@@ -146,8 +144,7 @@ export class McpTestClient {
     options: McpTestCallOptions = {},
   ): Promise<WithText<McpPromptResult>> {
     const params = { name, arguments: args };
-    type Got = Complete<McpPromptResult>;
-    const result = await this.#client.call<Got>('prompts/get', params, options);
+    const result = await this.#client.call<McpPromptResult>('prompts/get', params, options);
     const blocks = result.messages.map(({ content }) => content);
     return plain(result, blocks);
   }
