@@ -5,11 +5,12 @@ import type { JsonObject } from '../../core/protocol/json.js';
 import { messageOf } from '../../core/protocol/rules.js';
 import { contractOf, findServer, isApp, type ServerSource } from '../contract/describe-server.js';
 import type { McpContract } from '../contract/document/contract.js';
-import { catalogWarnings, type Warning } from '../contract/document/warnings.js';
+import { catalogWarnings } from '../contract/document/warnings.js';
 
 export interface LoadedServer {
   readonly contract: McpContract;
-  readonly warnings: readonly Warning[];
+  /** One list for each kind of warning. */
+  readonly warnings: readonly string[][];
   /** The endpoint's public URL, if `auth` states it. */
   readonly resource: string | undefined;
 }

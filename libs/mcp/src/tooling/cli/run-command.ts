@@ -2,9 +2,8 @@ import { readFile, stat, writeFile } from 'node:fs/promises';
 import { parseArgs } from 'node:util';
 import { decodeText } from '../../core/protocol/bytes.js';
 import { messageOf } from '../../core/protocol/rules.js';
-import { compareContracts, type McpContractChange } from '../contract/compare/compare-contracts.js';
+import { compareContracts } from '../contract/compare/compare-contracts.js';
 import { assertContract, type McpContract } from '../contract/document/contract.js';
-import type { Warning } from '../contract/document/warnings.js';
 import type { LoadedServer, ServerChoice } from './load-server.js';
 import { markdownOf } from './markdown.js';
 import { serverJsonOf } from './server-json.js';
@@ -73,15 +72,11 @@ async function describe(load: Load, flags: Flags): Promise<Outcome> {
   refuse(flags, ['strict'], 'check');
   if (format !== 'server.json') refuse(flags, ['url', 'name'], '--format server.json');
   const { contract, warnings, resource } = await load();
-  const registry =
-    format === 'server.json'
-      ? serverJsonOf(contract, { name: flags.name, url: flags.url ?? resource })
-      : undefined;
-  const output =
-    format === 'markdown'
-      ? markdownOf(contract)
-      : `${JSON.stringify(registry?.document ?? contract, null, 2)}\n`;
-  const notes = [...warnings.map(({ text }) => text), ...(registry?.warnings ?? [])].map(asWarning);
+  const { name, url = resource } = flags;
+  const registry = format === 'server.json' ? serverJsonOf(contract, { name, url }) : undefined;
+  const json = `${JSON.stringify(registry?.document ?? contract, null, 2)}\n`;
+  const output = format === 'markdown' ? markdownOf(contract) : json;
+  const notes = [...warnings, registry?.warnings ?? []].flat().map((text) => `warning     ${text}`);
   if (out === undefined) return { output, notes, status: 0 };
   await writeFile(out, output).catch((cause: unknown) => {
     throw new Error(`${out}: it can't be written. ${messageOf(cause)}`, { cause });
@@ -96,17 +91,20 @@ async function check(load: Load, file: string, flags: Flags): Promise<Outcome> {
   const { contract, warnings } = await load();
   const changes = compareContracts(saved, contract);
   const broken = changes.filter(({ breaking }) => breaking);
-  const lines = [...broken, ...changes.filter(({ breaking }) => !breaking)].map(lineOf);
-  const verdict =
-    changes.length === 0
-      ? `The server keeps the contract in ${file}.`
-      : `\n${broken.length} breaking, ${changes.length - broken.length} compatible. ` +
-        `To accept the changes, write ${file} again with "describe --out".`;
-  return {
-    output: `${[...lines, verdict].join('\n')}\n`,
-    notes: folded(warnings).map(asWarning),
-    status: (flags.strict ? changes : broken).length > 0 ? 1 : 0,
-  };
+  const compatible = changes.filter(({ breaking }) => !breaking);
+  const lines = [
+    ...broken.map(({ entry, message }) => `breaking    ${entry}: ${message}\n`),
+    ...compatible.map(({ entry, message }) => `compatible  ${entry}: ${message}\n`),
+    `\n${broken.length} breaking, ${compatible.length} compatible. `,
+    `To accept the changes, write ${file} again with "describe --out".\n`,
+  ];
+  const output =
+    changes.length > 0 ? lines.join('') : `The server keeps the contract in ${file}.\n`;
+  const notes = warnings.map(([first, ...others]) => {
+    const more = ` (${others.length} more like it, which "describe" lists)`;
+    return `warning     ${first}${others.length > 0 ? more : ''}`;
+  });
+  return { output, notes, status: (flags.strict ? changes : broken).length > 0 ? 1 : 0 };
 }
 
 /** Runs `read` if there is such a file, and names the file in any error. */
@@ -140,26 +138,9 @@ function contractIn(bytes: Buffer): McpContract {
   return value;
 }
 
-/** Gives the first warning of each kind, with the number of the others. */
-function folded(warnings: readonly Warning[]): string[] {
-  return [...new Set(warnings.map(({ kind }) => kind))].map((kind) => {
-    const [first, ...others] = warnings.filter((each) => each.kind === kind);
-    const more = ` (${others.length} more like it, which "describe" lists)`;
-    return `${first?.text}${others.length > 0 ? more : ''}`;
-  });
-}
-
 function refuse(flags: Flags, names: readonly (keyof Flags)[], owner: string): void {
   const stray = names.find((name) => flags[name] !== undefined);
   if (stray) throw new Error(`--${stray} is for "${owner}".`);
-}
-
-function lineOf({ breaking, entry, message }: McpContractChange): string {
-  return `${breaking ? 'breaking  ' : 'compatible'}  ${entry}: ${message}`;
-}
-
-function asWarning(text: string): string {
-  return `warning     ${text}`;
 }
 
 /**

@@ -24,7 +24,9 @@ export function serverJsonOf(
   if (name !== undefined && !NAME.test(name)) {
     throw new Error('--name must be a reversed domain, a slash and a name: com.example/orders.');
   }
-  if (url !== undefined && !isWebUrl(url)) throw new Error('--url must be an http(s) URL.');
+  if (url !== undefined && !(/^https?:\/\//.test(url) && URL.canParse(url))) {
+    throw new Error('--url must be an http(s) URL.');
+  }
   if (server.version.length > 255) throw new Error('The registry takes no "version" this long.');
   if (NOT_ONE_VERSION.test(server.version)) {
     throw new Error(
@@ -33,13 +35,10 @@ export function serverJsonOf(
   }
   const warnings: string[] = [];
   const warn: Warn = (text) => warnings.push(`server.json: ${text}`);
-  const remote = isPublicUrl(url) ? url : undefined;
+  const remote = isHttpsUrl(url) && isPublicHost(url) ? url : undefined;
   if (!remote) warn('It has no "remotes". Give --url with the public https URL of the endpoint.');
   if (!server.description) warn('Its "description" is only the name. Give McpModule one.');
-  const href = isWebUrl(server.websiteUrl)
-    ? new URL(server.websiteUrl).href.replaceAll("'", '%27')
-    : '';
-  const websiteUrl = href.startsWith('https:') && isUri(href) ? href : undefined;
+  const websiteUrl = isHttpsUrl(server.websiteUrl) ? server.websiteUrl : undefined;
   if (server.websiteUrl && !websiteUrl)
     warn('"websiteUrl" is left out, since it is no valid https URL.');
   const icons = arrayOrEmpty(server.icons).filter(isObject);
@@ -62,8 +61,8 @@ export function serverJsonOf(
 
 function isRegistryIcon({ src, mimeType = 'image/png', sizes }: JsonObject): boolean {
   return (
-    isUri(src) &&
-    /^https:\/\/.{1,247}$/.test(String(src)) &&
+    isHttpsUrl(src) &&
+    src.length <= 255 &&
     /^image\/(png|jpe?g|svg\+xml|webp)$/.test(String(mimeType)) &&
     arrayOrEmpty(sizes).every((size) => /^(\d+x\d+|any)$/.test(String(size)))
   );
@@ -73,19 +72,16 @@ function isRegistryIcon({ src, mimeType = 'image/png', sizes }: JsonObject): boo
 function nameFor(serverName: string, url: string | undefined, warn: Warn): string {
   if (NAME.test(serverName)) return serverName;
   const host = url ? new URL(url).hostname : 'localhost';
-  const domain = host
-    .split('.')
-    .reverse()
-    .join('.')
-    .replaceAll(/[^a-z\d.]+/g, '-');
-  const name = `${trimmed(domain.slice(0, 99), 'localhost')}/${trimmed(serverName.replaceAll(/[^\w.-]+/g, '-').slice(0, 100), 'server')}`;
+  const domain = host.split('.').reverse().join('.').replaceAll('_', '-');
+  const name = `${namePart(domain, 'localhost')}/${namePart(serverName, 'server')}`;
   warn(`Its name is a guess: ${name}. Give --name, in a namespace that you own.`);
   return name;
 }
 
 /** Each half of a name has two characters or more, and a letter or digit at both ends. */
-function trimmed(part: string, fallback: string): string {
-  return /[a-z\d].*[a-z\d]/i.exec(part)?.[0] ?? fallback;
+function namePart(text: string, fallback: string): string {
+  const allowed = text.replaceAll(/[^\w.-]+/g, '-').slice(0, 99);
+  return /[a-z\d].*[a-z\d]/i.exec(allowed)?.[0] ?? fallback;
 }
 
 function shortened(member: string, text: unknown, warn: Warn): string | undefined {
@@ -97,17 +93,13 @@ function shortened(member: string, text: unknown, warn: Warn): string | undefine
   return `${characters.slice(0, MAX_TEXT - 1).join('')}…`;
 }
 
-function isWebUrl(value: unknown): value is string {
-  return typeof value === 'string' && /^https?:\/\/\S+$/.test(value) && URL.canParse(value);
+/** The schema's format "uri" is stricter than `URL`, which lets a stray "%" or "[" through. */
+function isHttpsUrl(value: unknown): value is string {
+  const problems = checkerOf({ type: 'string', format: 'uri', pattern: "^https://[^']+$" })(value);
+  return problems.length === 0 && URL.canParse(String(value));
 }
 
-function isPublicUrl(url: string | undefined): boolean {
-  if (!isWebUrl(url) || !url.startsWith('https:')) return false;
+function isPublicHost(url: string): boolean {
   const host = new URL(url).hostname.replace(/^\[(.*)\]$/, '$1');
   return isIP(host) ? isPublicAddress(host) : !/(^|\.)localhost\.?$/.test(host);
-}
-
-/** The schema's format "uri" is stricter than `URL`, which lets a stray "%" or "[" through. */
-function isUri(value: unknown): boolean {
-  return checkerOf({ type: 'string', format: 'uri' })(value).length === 0;
 }

@@ -5,7 +5,7 @@ import type { Entry } from '../../core/catalog/entry.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { canonicalJson, type JsonObject, pick } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import type { InstanceWrapper, Module } from '../../nest/internals/container.js';
+import type { InstanceWrapper } from '../../nest/internals/container.js';
 import { keepingLogger, PreviewBuilder } from '../../nest/internals/preview.js';
 import type { Owner } from '../../nest/mcp-server.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
@@ -18,6 +18,8 @@ interface FoundServer {
   readonly catalog: Catalog;
   readonly options: McpModuleOptions;
 }
+
+type ServerProviders = { id?: string; host: InstanceWrapper; options: InstanceWrapper };
 
 /** Options of `describeServer`. */
 export interface McpDescribeOptions {
@@ -53,47 +55,46 @@ export async function findServer(source: ServerSource, id?: string): Promise<Fou
 }
 
 async function serverIn(app: INestApplicationContext, id?: string): Promise<FoundServer> {
-  const servers = [...app.get(ModulesContainer).values()].filter(({ providers }) =>
-    providers.has(MCP_ID),
-  );
-  const server = chosen(servers, id);
-  const host = providerOf(server, MCP_HOST);
-  const options = providerOf(server, MCP_OPTIONS);
-  if (host.instance) {
-    const owner: Owner = host.instance;
-    if (!owner.engine) await app.init();
-    return { catalog: (await owner.ready()).runtime.catalog, options: options.instance };
+  const { host, options } = serverWithId(app, id);
+  const isPreview = !host.instance;
+  if (isPreview) {
+    const builder = new PreviewBuilder();
+    // The boot compares the options of all servers.
+    for (const each of serversIn(app)) await builder.build(each.options);
+    await builder.build(host);
   }
-  const builder = new PreviewBuilder();
-  // The boot compares the options of all servers.
-  for (const each of servers) await builder.build(providerOf(each, MCP_OPTIONS));
-  await builder.build(host);
   const owner: Owner = host.instance;
-  return { catalog: (await owner.preview()).runtime.catalog, options: options.instance };
+  if (!isPreview && !owner.engine) await app.init();
+  const { runtime } = await (isPreview ? owner.preview() : owner.ready());
+  return { catalog: runtime.catalog, options: options.instance };
 }
 
 export function isApp(source: unknown): source is INestApplicationContext {
   return typeof source === 'object' && typeof Object(source).enableShutdownHooks === 'function';
 }
 
-function chosen(servers: readonly Module[], id: string | undefined): Module {
-  const idOf = (server: Module): string | undefined => providerOf(server, MCP_ID).instance.id;
-  const [first, second] = id === undefined ? servers : servers.filter((each) => idOf(each) === id);
+/** Without an id, it gives the app's only server. */
+export function serverWithId(
+  app: INestApplicationContext,
+  id: string | undefined,
+): ServerProviders {
+  const servers = serversIn(app);
+  const [first, second] = servers.filter((each) => id === undefined || each.id === id);
   if (first && !second) return first;
-  if (servers.length === 0) {
-    throw new Error('This app has no MCP server. Import McpModule.forRoot({ name, version }).');
-  }
-  const ids = servers.flatMap((server) => idOf(server) ?? []).join(', ');
+  if (servers.length === 0)
+    throw new Error('This app has no MCP server. Import McpModule.forRoot().');
+  const ids = servers.flatMap((each) => each.id ?? []).join(', ');
   const problem = first ? 'several MCP servers' : `no MCP server with the id "${id}"`;
-  throw new Error(
-    `This app has ${problem}. ${ids ? `Give "id" (--id in the command) as one of: ${ids}.` : 'None has an id.'}`,
-  );
+  const remedy = ids ? `Give "id" (--id in the command) as one of: ${ids}.` : 'None has an id.';
+  throw new Error(`This app has ${problem}. ${remedy}`);
 }
 
-function providerOf({ providers }: Module, token: symbol): InstanceWrapper {
-  const wrapper = providers.get(token);
-  if (wrapper) return wrapper;
-  throw new Error('The app uses an older nest-mcp-server than the one that describes it.');
+function serversIn(app: INestApplicationContext): ServerProviders[] {
+  return [...app.get(ModulesContainer).values()].flatMap(({ providers }) => {
+    const [host, options] = [providers.get(MCP_HOST), providers.get(MCP_OPTIONS)];
+    const identity: InstanceWrapper | undefined = providers.get(MCP_ID);
+    return host && options ? { id: identity?.instance.id, host, options } : [];
+  });
 }
 
 /** The members that come first in an object. The others follow in alphabetical order. */

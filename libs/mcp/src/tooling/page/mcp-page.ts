@@ -46,7 +46,7 @@ function notesExtension(defaultToolsets: readonly string[] | undefined): Extensi
         toolset,
         isDefault: isDefault(toolset, defaultToolsets),
         scopes: entry.scopes,
-        warnings: isTool(entry) ? toolWarnings(entry) : [],
+        warnings: isTool(entry) ? toolWarnings(entry).map(([, text]) => text) : [],
       };
       const meta = isObject(description._meta) ? description._meta : {};
       return { ...description, _meta: { ...meta, [NOTES_KEY]: notes } };

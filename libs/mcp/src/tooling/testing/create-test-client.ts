@@ -13,8 +13,7 @@ import { type McpEra, serves } from '../../core/protocol/versions.js';
 import type { Engine } from '../../core/server/engine.js';
 import { MemoryChannel } from '../../core/server/memory-channel.js';
 import { TASKS_EXTENSION } from '../../extensions/tasks/wire.js';
-import { McpServer } from '../../nest/mcp-server.js';
-import { getMcpServerToken } from '../../nest/tokens.js';
+import { McpServer, type Owner } from '../../nest/mcp-server.js';
 import { LegacyClient, ModernClient } from '../client/eras.js';
 import {
   type Elicitation,
@@ -22,6 +21,7 @@ import {
   readBody,
   type Transport,
 } from '../client/request.js';
+import { serverWithId } from '../contract/describe-server.js';
 import { McpTestClient } from './test-client.js';
 
 export const CLIENT_INFO = { name: 'nest-mcp-server test client', version: '1.0.0' };
@@ -81,24 +81,29 @@ export async function createTestClient(
   options: McpTestClientOptions = {},
 ): Promise<McpTestClient> {
   is.withErrorPrefix('createTestClient', () => is.checkOptions(options, RULES));
-  const server = serverOf(target, options.id);
+  if (!(target instanceof McpServer) && typeof target?.get !== 'function') {
+    throw new TypeError(
+      'createTestClient takes an McpServer, a compiled testing module or an INestApplication. Is an "await" missing?',
+    );
+  }
+  const owner: Owner =
+    target instanceof McpServer ? target.owner : serverWithId(target, options.id).host.instance;
   const app = 'getHttpServer' in target ? target : undefined;
   // A testing module is not initialized if its server has booted: an app that was made from it has
   // then run the hooks, though the module doesn't know that.
-  if ('init' in target && (app || !server.owner.engine)) await target.init();
-  const engine = await server.owner.ready();
+  if ('init' in target && (app || !owner.engine)) await target.init();
+  const engine = await owner.ready();
   const principal = principalOf(options.principal);
   const transport = app
-    ? await httpTransport(app, options.path ?? pathOf(server), principal)
+    ? await httpTransport(app, options.path ?? pathOf(owner), principal)
     : memoryTransport(engine, principal);
   const { catalog, options: served } = engine.runtime;
   const era = options.era ?? (serves(served, 'modern') ? 'modern' : 'legacy');
   const { onLog, logLevel = 'debug' } = options;
-  const headers = Object.fromEntries(
-    Object.entries(options.headers ?? {}).map(([name, value]) => [name.toLowerCase(), value]),
-  );
   const client = new (era === 'legacy' ? LegacyClient : ModernClient)({
-    transport: (request) => transport({ ...request, headers: { ...request.headers, ...headers } }),
+    // Both transports ignore the case of a header's name, and take the later of two.
+    transport: (request) =>
+      transport({ ...request, headers: { ...request.headers, ...options.headers } }),
     info: CLIENT_INFO,
     capabilities: capabilitiesOf(options, era),
     answer: (request) => answer(request, options),
@@ -114,25 +119,7 @@ export async function createTestClient(
   return new McpTestClient(era, client);
 }
 
-function serverOf(target: McpServer | INestApplicationContext, id: string | undefined): McpServer {
-  if (target instanceof McpServer) return target;
-  if (typeof target?.get !== 'function') {
-    throw new TypeError(
-      'createTestClient takes an McpServer, a compiled testing module or an INestApplication. Is an "await" missing?',
-    );
-  }
-  try {
-    return target.get(getMcpServerToken(id), { strict: false });
-  } catch (cause) {
-    const which = id === undefined ? '' : ` with the id "${id}"`;
-    throw new Error(`createTestClient found no MCP server${which}. Import McpModule.forRoot().`, {
-      cause,
-    });
-  }
-}
-
-function pathOf({ owner }: McpServer): string {
-  const { path } = owner.http;
+function pathOf({ http: { path } }: Owner): string {
   if (path !== undefined && !path.includes('/:')) return path;
   throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
 }
@@ -172,14 +159,15 @@ export function sampleOf<Other>(given: string | Other): McpSampleResult | Other 
 
 /** Sends requests straight to the engine, bypassing the app's middleware and the verifier. */
 function memoryTransport(engine: Engine, principal: McpPrincipal | undefined): Transport {
-  return async ({ verb, headers, body = '', signal, onOpen, onStreamEvent }) => {
+  return async ({ verb, headers: sent, body = '', signal, onOpen, onStreamEvent }) => {
     // Events are delivered in a microtask, so that, as over a network, the client's callbacks never
     // run in the middle of a handler's statement.
     const channel = new MemoryChannel(
       (event) => void Promise.resolve(event).then(onStreamEvent),
       () => void Promise.resolve().then(onOpen),
     );
-    const request = standInRequest(headers, userOf(principal));
+    const request = standInRequest(sent, userOf(principal));
+    const { headers } = request;
     const exchange: Exchange = { transport: 'memory', channel, principal, request, headers };
     const serve = async (): ReturnType<Engine['receive']> => {
       if (verb === 'GET') return engine.openStream(exchange);

@@ -11,18 +11,40 @@ import {
   type Section,
   SECTIONS,
 } from '../document/contract.js';
-import { breaking, type Change, compatible, isSame, shown, transition } from './change.js';
-import { inputChanges, outputChanges } from './schema-changes.js';
+import { type Gap, gapsBetween, isSame, shown, transition } from './schema-gaps.js';
 
 /** The members that only describe. The last two are a skill's description and its files. */
 const WORDING =
   /^(title|description|instructions|icons|websiteUrl|annotations|frontmatter|resources)$/;
+
+type Change = Omit<McpContractChange, 'entry'>;
+const breaking = (message: string): Change => ({ breaking: true, message });
+const compatible = (message: string): Change => ({ breaking: false, message });
+
+/** Which gaps of a schema are breaking. Each place is reported by the first rule that it meets. */
+type Rule = readonly ['narrowed' | 'widened', readonly Gap['kind'][], typeof breaking];
+
+/** A client sends an input, so the later schema must take all that the earlier did. */
+const INPUT_RULES: readonly Rule[] = [
+  ['narrowed', ['refused', 'undeclared', 'default', 'unknown'], breaking],
+  ['widened', ['refused', 'undeclared'], compatible],
+];
+
+/** A client reads an output, so the later schema must keep each field and promise no less. */
+const OUTPUT_RULES: readonly Rule[] = [
+  ['narrowed', ['undeclared'], breaking],
+  ['widened', ['refused', 'unknown'], breaking],
+  ['widened', ['undeclared'], compatible],
+  ['narrowed', ['refused'], compatible],
+];
 
 const RESTRICTIONS = new Map<string, readonly [imposed: string, lifted: string]>([
   ['hidden', ['It has become hidden from some callers.', 'It is no longer hidden.']],
   ['needsToken', ['It has begun to need a token.', 'It no longer needs a token.']],
   ['serverless', ['It has stopped offering streams.', 'It has begun to offer streams.']],
 ]);
+
+const NO_ARGUMENTS = { type: 'object', properties: {} };
 
 /** One difference between two contracts. */
 export interface McpContractChange {
@@ -82,13 +104,13 @@ function entryChanges(before: McpContractEntry, after: McpContractEntry, key: st
     // In a rename the two names change places, so neither is an alias that came or went.
     const aliases = entry.aliases?.filter((alias) => alias !== before[key] && alias !== after[key]);
     const rest = { ...members, aliases, [key]: undefined };
-    return { input: checkedInputSchema ?? inputSchema, rest };
+    return { input: checkedInputSchema ?? inputSchema ?? NO_ARGUMENTS, rest };
   };
   const [earlier, later] = [partsOf(before), partsOf(after)];
   const rename = `It is renamed to ${shown(after[key])}, and its old name is an alias.`;
   return [
     ...(before[key] === after[key] ? [] : [compatible(rename)]),
-    ...inputChanges(earlier.input, later.input),
+    ...schemaChanges(earlier.input, later.input, 'input'),
     ...memberChanges(earlier.rest, later.rest),
   ];
 }
@@ -142,7 +164,7 @@ function judge(member: string, before: unknown, after: unknown): Change | Change
     case 'outputSchema':
       return resultChanges(before, after);
     case 'payloadSchema':
-      return outputChanges(before, after, 'payload');
+      return schemaChanges(before, after, 'payload');
   }
   const restriction = RESTRICTIONS.get(member);
   if (restriction) return after ? breaking(restriction[0]) : compatible(restriction[1]);
@@ -167,7 +189,7 @@ function listChanges(before: unknown, after: unknown, noun: string, breaksWhen =
 /** The stand-in for a result beyond the budget is judged apart from the tool's own output. */
 function resultChanges(before: unknown, after: unknown): Change[] {
   const [earlier, later] = [withoutLeftOut(before), withoutLeftOut(after)];
-  const changes = outputChanges(earlier ?? before, later ?? after, 'output');
+  const changes = schemaChanges(earlier ?? before, later ?? after, 'output');
   if (!before || !after || !earlier === !later) return changes;
   if (later) return [...changes, breaking('Its output is left out when it is too large.')];
   return [...changes, compatible('Its output is never left out.')];
@@ -192,4 +214,29 @@ function visibilityOf(ui: unknown): string[] {
   return arrayOrEmpty(memberOf(ui, 'visibility') ?? ['app', 'model'])
     .map(String)
     .sort();
+}
+
+function schemaChanges(before: unknown, after: unknown, noun: string): Change[] {
+  if (before === undefined) return [compatible(`Its ${noun} has gained a schema.`)];
+  if (after === undefined) return [breaking(`Its ${noun} has lost its schema.`)];
+  if (isSame(before, after)) return [];
+  const gaps = { narrowed: gapsBetween(before, after), widened: gapsBetween(after, before) };
+  const changes = new Map<string, Change>();
+  const reported = new Set<string>();
+  for (const [direction, kinds, verdict] of noun === 'input' ? INPUT_RULES : OUTPUT_RULES) {
+    const isDue = ({ kind, path }: Gap): boolean => kinds.includes(kind) && !reported.has(path);
+    for (const gap of gaps[direction].filter(isDue)) {
+      const message = `${subjectOf(gap.path, noun)} ${gap[direction] ?? gap.narrowed}.`;
+      changes.set(message, verdict(message));
+      reported.add(gap.path);
+    }
+  }
+  if (changes.size > 0) return [...changes.values()];
+  return [compatible(`Its ${noun} is described differently, and has the same values.`)];
+}
+
+function subjectOf(path: string, noun: string): string {
+  const part = noun === 'input' ? 'argument' : `${noun} field`;
+  if (path === '*') return `Any undeclared ${part}`;
+  return path ? `The ${part} ${JSON.stringify(path)}` : `The ${noun}`;
 }

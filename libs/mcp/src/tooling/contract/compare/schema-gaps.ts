@@ -1,10 +1,8 @@
 // Proves that one schema takes every value of another, or says where the proof fails.
 import { SetMap } from '../../../core/call/set-map.js';
-import type { JsonObject } from '../../../core/protocol/json.js';
+import { canonicalJson, type JsonObject } from '../../../core/protocol/json.js';
 import { choicesOf, JSON_TYPES, typeOfValue } from '../../../core/schema/json-types.js';
-import { isSame, shown, transition } from './change.js';
-import { SchemaNode } from './schema-node.js';
-import { type Union, unionOf } from './union.js';
+import { SchemaNode, type Union } from './schema-node.js';
 
 /** A place where a value of one schema, `own`, may not suit the `other`. */
 export interface Gap {
@@ -20,6 +18,7 @@ export interface Gap {
 type Pair = [own: SchemaNode, other: SchemaNode, path: string];
 
 const UNDECLARED = { kind: 'undeclared', narrowed: 'is removed', widened: 'is new' } as const;
+const UNKNOWN = { kind: 'unknown', narrowed: "has changed in a way that can't be judged" } as const;
 const HEADER = 'x-mcp-header';
 const STRUCTURE =
   /^(type|nullable|enum|const|items|properties|required|additionalProperties|propertyNames|x-mcp-header)$/;
@@ -36,7 +35,7 @@ const LIMITS = [
  * An object that names its properties, and has no `additionalProperties`, is taken to be sent with
  * no others. Without that, no optional argument could ever be added.
  */
-export function gapsBetween(own: JsonObject, other: JsonObject): Gap[] {
+export function gapsBetween(own: unknown, other: unknown): Gap[] {
   // Each pair is compared once, since schemas that refer to each other are met on countless paths.
   const met = new SetMap<string, string>();
   const queue: Pair[] = [];
@@ -44,9 +43,14 @@ export function gapsBetween(own: JsonObject, other: JsonObject): Gap[] {
     if (!met.of(theirs.text).has(ours.text)) queue.push([ours, theirs, path]);
     met.add(theirs.text, ours.text);
   });
-  const gaps = [comparison.gaps(SchemaNode.of(own), SchemaNode.of(other), '')];
-  for (const pair of queue) gaps.push(comparison.ruleGaps(...pair));
-  return gaps.flat();
+  try {
+    const gaps = [comparison.gaps(SchemaNode.of(own), SchemaNode.of(other), '')];
+    for (const pair of queue) gaps.push(comparison.ruleGaps(...pair));
+    return gaps.flat();
+  } catch {
+    // An edited file may hold a schema that is not valid.
+    return [{ path: '', ...UNKNOWN }];
+  }
 }
 
 /** Compares two schemas as far as their references. */
@@ -71,11 +75,10 @@ class Comparison {
 
   ruleGaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
     if (other.isAnything) return [];
-    const union = unionOf(other);
+    const { union } = other;
     // Even a wider branch may then refuse a value, by taking one that another branch has.
     if (union?.isAmbiguous) return unlessEqual(own, other, path);
-    const ownBranches = unionOf(own)?.branches;
-    if (ownBranches) return ownBranches.flatMap((branch) => this.gaps(branch, other, path));
+    if (own.union) return own.union.branches.flatMap((branch) => this.gaps(branch, other, path));
     if (choicesOf(own.rules) && !other.hasReferences) return choiceGaps(own, other, path);
     if (union) return this.#unionGaps(own, union, path);
     if (!isUnderstood(own.rules) || !isUnderstood(other.rules)) {
@@ -139,7 +142,7 @@ class Comparison {
 /** Where `own` has a list of values, each is simply tried. */
 function choiceGaps(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
   const lost = (choicesOf(own.rules) ?? []).filter((value) => {
-    const branches = unionOf(other)?.candidatesFor(own.at({ const: value }), typeOfValue(value));
+    const branches = other.union?.candidatesFor(own.at({ const: value }), typeOfValue(value));
     return !(branches ?? [other]).some((node) => node.text === own.text || node.takes(value));
   });
   const values = lost.map(shown).join(' or ');
@@ -189,8 +192,7 @@ function closer(one: Gap[], other: Gap[]): Gap[] {
 }
 
 function unlessEqual(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
-  if (own.fingerprint === other.fingerprint) return [];
-  return [{ path, kind: 'unknown', narrowed: "has changed in a way that can't be judged" }];
+  return own.fingerprint === other.fingerprint ? [] : [{ path, ...UNKNOWN }];
 }
 
 function typeGap(path: string, own: SchemaNode, others: readonly SchemaNode[]): Gap {
@@ -209,4 +211,20 @@ function keywordGap(path: string, keyword: string, own: unknown, other: unknown)
 
 function refused(path: string, narrowed: string, widened: string): Gap {
   return { path, kind: 'refused', narrowed, widened };
+}
+
+export function isSame(one: unknown, other: unknown): boolean {
+  return canonicalJson(one) === canonicalJson(other);
+}
+
+/** Says how a member changed, such as `"maximum" went from 100 to 50`. */
+export function transition(member: string, before: unknown, after: unknown): string {
+  if (before === undefined) return `"${member}": ${shown(after)} is new`;
+  if (after === undefined) return `"${member}": ${shown(before)} is gone`;
+  return `"${member}" went from ${shown(before)} to ${shown(after)}`;
+}
+
+export function shown(value: unknown): string {
+  const json = JSON.stringify(value);
+  return json.length > 80 ? `${json.slice(0, 80)}…` : json;
 }
