@@ -1,12 +1,12 @@
 import { type DynamicModule, Module, type Provider } from '@nestjs/common';
-import { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { ModulesContainer } from '@nestjs/core';
 import { McpOAuthModule } from './auth/mcp-oauth.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
 import { bareServer, countServers } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
 import { McpHost } from './mcp-host.service.js';
-import { checkAsyncOptions } from './nest/options/option-rules.js';
+import { ASYNC_RULES } from './nest/options/option-rules.js';
 import type {
   McpModuleAsyncOptions,
   McpModuleOptions,
@@ -18,10 +18,10 @@ import { getMcpServerToken, MCP_HOST, MCP_ID, MCP_OPTIONS } from './nest/tokens.
 
 const APP_CHECK: Provider = {
   provide: 'nest-mcp-server:check',
-  inject: [ModulesContainer, ApplicationConfig],
-  useFactory(modules: ModulesContainer, config: ApplicationConfig) {
+  inject: [ModulesContainer],
+  useFactory(modules: ModulesContainer) {
     // A feature module may name `McpModule` bare, as long as some module sets a server up.
-    if (countServers(modules) > 0) return checkNestInternals(modules, config);
+    if (countServers(modules) > 0) return checkNestInternals();
     throw new Error(
       'McpModule serves nothing by itself. Import McpModule.forRoot({ name, version }).',
     );
@@ -48,8 +48,8 @@ export class McpModule {
 
   /** Like `forRoot`, with options that come from other providers. */
   static forRootAsync(options: McpModuleAsyncOptions): DynamicModule {
-    is.withErrorPrefix('McpModule.forRootAsync', () => checkAsyncOptions(options));
-    return { ...serverModule(options.id, optionProviders(options)), imports: options.imports };
+    const providers = is.withErrorPrefix('McpModule.forRootAsync', () => optionProviders(options));
+    return { ...serverModule(options.id, providers), imports: options.imports };
   }
 }
 
@@ -78,13 +78,14 @@ function serverModule(id: string | undefined, options: Provider[]): DynamicModul
 }
 
 function optionProviders(given: McpModuleAsyncOptions): Provider[] {
+  // An option such as `auth` beside `useFactory` would otherwise be ignored.
+  is.checkOptions(given, ASYNC_RULES);
   const { useFactory, inject, useClass, useExisting } = given;
+  if (inject && !useFactory) throw new Error('"inject" is for "useFactory".');
   const factory = useClass ?? useExisting;
   const sources = [useFactory, useClass, useExisting].filter(Boolean).length;
   if (sources === 1 && useFactory) return [{ provide: MCP_OPTIONS, inject, useFactory }];
-  if (sources > 1 || !factory) {
-    throw new Error('McpModule.forRootAsync: give one of useFactory, useClass and useExisting.');
-  }
+  if (sources > 1 || !factory) throw new Error('give one of useFactory, useClass and useExisting.');
   const options: Provider = {
     provide: MCP_OPTIONS,
     inject: [factory],

@@ -97,10 +97,7 @@ export class McpServer {
 
   /** Tells the subscribers of exactly this URI, on every replica: with `tenant`, only that tenant's. */
   notifyResourceUpdated(uri: string, { tenant }: { tenant?: string } = {}): void {
-    this.#warnIfUnheard('legacy', 'onSubscribe');
-    this.#warnIfUnheard('modern', 'onListen');
-    this.#warnIfTenantless(tenant);
-    this.owner.engine?.runtime.bus.announce('resource-updated', { uri, tenant });
+    this.#busFor(['legacy', 'modern'], tenant)?.announce('resource-updated', { uri, tenant });
   }
 
   /**
@@ -116,9 +113,7 @@ export class McpServer {
         'notifyListChanged() takes a string as "tenant", as the principal has it.',
       );
     }
-    this.#warnIfUnheard('modern', 'onListen');
-    this.#warnIfTenantless(tenant);
-    this.owner.engine?.runtime.bus.announce('list-changed', { kind, tenant });
+    this.#busFor(['modern'], tenant)?.announce('list-changed', { kind, tenant });
   }
 
   /**
@@ -197,21 +192,22 @@ export class McpServer {
     };
   }
 
-  #warnIfUnheard(era: McpEra, hook: 'onListen' | 'onSubscribe'): void {
-    if (!this.owner.engine) return;
-    const { options, log } = this.owner.engine.runtime;
-    if (options[hook] || options.serverless || !serves(options, era)) return;
-    warnOnce(log, `Clients of the ${era} era can't get this notice. Set "${hook}" to true.`);
-  }
-
-  /** With neither option, a caller has a tenant only if the app's own login happens to give one. */
-  #warnIfTenantless(tenant: string | undefined): void {
-    const { options, log } = this.owner.engine?.runtime ?? {};
-    if (tenant === undefined || !log || options?.auth || options?.callerOf) return;
+  /** Gives the bus for a notice that needs a hook in these eras, and warns if it may go unheard. */
+  #busFor(eras: McpEra[], tenant: string | undefined): Engine['runtime']['bus'] | undefined {
+    if (!this.owner.engine) return undefined;
+    const { options, log, bus } = this.owner.engine.runtime;
+    for (const era of eras) {
+      const hook = era === 'legacy' ? 'onSubscribe' : 'onListen';
+      if (options[hook] || options.serverless || !serves(options, era)) continue;
+      warnOnce(log, `Clients of the ${era} era can't get this notice. Set "${hook}" to true.`);
+    }
+    // With neither option, a caller has a tenant only if the app's own login happens to give one.
+    if (tenant === undefined || options.auth || options.callerOf) return bus;
     warnOnce(
       log,
       'A notice for a tenant reaches only callers whose req.user has a field such as tenantId. ' +
         'If yours have none, leave "tenant" out, or name it in "callerOf".',
     );
+    return bus;
   }
 }

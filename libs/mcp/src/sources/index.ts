@@ -2,7 +2,7 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { Declaration } from '../core/catalog/entry-options.js';
 import type { Runtime } from '../core/methods/runtime.js';
-import { toolProvidersOf } from '../nest/decorators/entry.decorator.js';
+import { isToolProvider } from '../nest/decorators/entry.decorator.js';
 import { BootReport } from '../nest/discovery/boot-report.js';
 import { discover, hostsIn } from '../nest/discovery/explorer.js';
 import type { EntrySource } from '../nest/discovery/source.js';
@@ -12,7 +12,7 @@ import type { McpGraphql, McpModuleOptions } from '../nest/options/module-option
 import { AppRouter } from './app-request/app-request.js';
 import { type EntryOrigin, listBindingOf } from './entry-guards.js';
 import type { Enhancers } from './providers/enhancers.service.js';
-import { bindMethod, bindToolProvider } from './providers/provider-source.js';
+import { bindHandler, providerEntry, toolProvider } from './providers/provider-source.js';
 import { prepareRoutes, RouteTools } from './routes/route-tools.js';
 
 /** Calling a resolver's method would return all of its value, past the schema and its guards. */
@@ -58,7 +58,11 @@ export async function addDeclared(
     takes: () => true,
     bind: async (candidate, host) => {
       await routes.checkNoMiddleware(host, middleware);
-      return bindMethod(candidate, host, enhancers);
+      const { declaration } = candidate;
+      const binding = await bindHandler(candidate, host, enhancers);
+      if (!isToolProvider(declaration)) return providerEntry(declaration, binding, host);
+      runtime.catalog.addProvider(toolProvider(declaration.options, binding, host));
+      return undefined;
     },
   };
   const report = new BootReport();
@@ -66,16 +70,6 @@ export async function addDeclared(
   const entries = await discover(hosts, [routes, resolvers, providers], report);
   for (const { declaration, declaredAt, binding } of entries) {
     report.attempt(declaredAt, () => addEntry(runtime, declaration, { declaredAt, binding }));
-  }
-  for (const host of hosts) {
-    for (const declared of toolProvidersOf(host.prototype)) {
-      try {
-        await routes.checkNoMiddleware(host, middleware);
-        runtime.catalog.addProvider(await bindToolProvider(declared, host, enhancers));
-      } catch (error) {
-        report.fail(`${host.type.name}.${declared.methodName}`, error);
-      }
-    }
   }
   report.finish(runtime.log);
 }

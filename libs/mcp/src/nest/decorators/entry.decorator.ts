@@ -11,26 +11,19 @@ import { type MethodHistory, watchMethod } from './method-history.js';
 import { markedParameters } from './parameter.decorator.js';
 
 const DECLARATIONS = 'nest-mcp-server:declarations';
-const PROVIDERS = 'nest-mcp-server:tool-providers';
+const TOOL_PROVIDER = 'extension:tool provider';
 
 const PROVIDER_RULES: is.OptionRules<McpToolProviderOptions> = {
   by: is.required(is.oneOf('tenant', 'caller')),
   ttlMs: is.integerFrom(0),
 };
 
-export interface DecoratedMethod {
+export interface Declared {
   readonly methodName: string;
   readonly history?: MethodHistory;
-}
-
-export interface Declared extends DecoratedMethod {
   readonly declaration: Declaration;
   /** Whether the decorator was given a name. */
   readonly isNamed: boolean;
-}
-
-export interface DeclaredProvider extends DecoratedMethod {
-  readonly options: McpToolProviderOptions;
 }
 
 /** Makes a provider's method, or a controller's route, a tool that a model can call. */
@@ -74,65 +67,51 @@ export function McpEvent(options: McpEventOptions, key?: unknown): MethodDecorat
  * The method's guards decide who gets them, and run on each call of one.
  */
 export function McpToolProvider(options: McpToolProviderOptions): MethodDecorator {
-  return record<DeclaredProvider>(PROVIDERS, (_prototype, methodName) => {
+  return declare({}, (name) => {
     is.checkOptions(options, PROVIDER_RULES);
-    return { methodName, options };
+    return { kind: TOOL_PROVIDER, options: { ...options, name } };
   });
 }
 
-/** The entries that a class declares. */
-export function declarationsOf(prototype: object): Declared[] {
-  return recorded(DECLARATIONS, prototype);
+export function isToolProvider(
+  declaration: Declaration,
+): declaration is Declaration & { options: McpToolProviderOptions } {
+  return declaration.kind === TOOL_PROVIDER;
 }
 
-export function toolProvidersOf(prototype: object): DeclaredProvider[] {
-  return recorded(PROVIDERS, prototype);
+/**
+ * What a class declares. Inherited methods count too. As with a route, an override needs the
+ * decorator again: it has lost the guards of the method that it replaces.
+ */
+export function declarationsOf(prototype: object | null): Declared[] {
+  if (!prototype || prototype === Object.prototype) return [];
+  return declarationsOf(Object.getPrototypeOf(prototype))
+    .filter(({ methodName }) => !Object.hasOwn(prototype, methodName))
+    .concat(Reflect.getOwnMetadata(DECLARATIONS, prototype) ?? []);
 }
 
+/** Makes a decorator that adds its method to what the class declares. */
 function declare(
   options: { name?: string },
   declarationFor: (name: string, prototype: object, methodName: string) => Declaration,
 ): MethodDecorator {
-  return record<Declared>(DECLARATIONS, (prototype, methodName) => {
-    if (!is.object.test(options)) {
-      throw new Error('its decorator takes an object, such as { name } or { uri }.');
-    }
-    const declaration = declarationFor(options.name ?? methodName, prototype, methodName);
-    return { methodName, declaration, isNamed: options.name !== undefined };
-  });
-}
-
-/** Makes a decorator that adds its method to the class's list under `metadataKey`. */
-function record<Method extends DecoratedMethod>(
-  metadataKey: string,
-  describe: (prototype: object, methodName: string) => Method,
-): MethodDecorator {
   const track = watchMethod();
-  return (prototype, key, descriptor) =>
-    is.withErrorPrefix(methodLabel(prototype, key), () => {
+  return (prototype, methodName, descriptor) =>
+    is.withErrorPrefix(methodLabel(prototype, methodName), () => {
       // A decorator on a static method is given the class in place of its prototype.
       const isStatic = typeof prototype === 'function';
-      if (isStatic || typeof key !== 'string' || typeof descriptor?.value !== 'function') {
+      if (isStatic || typeof methodName !== 'string' || typeof descriptor?.value !== 'function') {
         throw new Error('only an instance method can be served over MCP.');
       }
-      const methods: Method[] = Reflect.getOwnMetadata(metadataKey, prototype) ?? [];
-      methods.push({ ...describe(prototype, key), history: track(prototype, key, descriptor) });
-      Reflect.defineMetadata(metadataKey, methods, prototype);
+      if (!is.object.test(options)) {
+        throw new Error('its decorator takes an object, such as { name } or { uri }.');
+      }
+      const declaration = declarationFor(options.name ?? methodName, prototype, methodName);
+      const history = track(prototype, methodName, descriptor);
+      const all: Declared[] = Reflect.getOwnMetadata(DECLARATIONS, prototype) ?? [];
+      all.push({ methodName, history, declaration, isNamed: options.name !== undefined });
+      Reflect.defineMetadata(DECLARATIONS, all, prototype);
     });
-}
-
-/**
- * Inherited methods count too. As with a route, an override needs the decorator again: it has lost
- * the guards of the method that it replaces.
- */
-function recorded<Method extends DecoratedMethod>(
-  metadataKey: string,
-  prototype: object | null,
-): Method[] {
-  if (!prototype || prototype === Object.prototype) return [];
-  return recorded<Method>(metadataKey, Object.getPrototypeOf(prototype))
-    .filter(({ methodName }) => !Object.hasOwn(prototype, methodName))
-    .concat(Reflect.getOwnMetadata(metadataKey, prototype) ?? []);
 }
 
 /** A decorator that promised another value would leave a filter comparing the wrong things. */

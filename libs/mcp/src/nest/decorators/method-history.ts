@@ -108,40 +108,36 @@ function watchValue(descriptor: PropertyDescriptor, functions: Set<Function>): v
  * left metadata behind. Then it is a stand-in with the metadata of the whole history, so that
  * `method`, which REST may share, stays as it is.
  */
-export function withLostMetadata(method: Method, history: MethodHistory | undefined): Method {
+export function withLostMetadata(
+  method: Method,
+  isRoute: boolean,
+  history?: MethodHistory,
+): Method {
   const replaced = [...(history?.functions ?? [])].filter((each) => each !== method).toReversed();
-  if (replaced.length === 0) return method;
-  for (const each of replaced) checkAddress(each, method);
+  if (!history || replaced.length === 0) return method;
   const standIn = standInFor(method);
   const restored = replaced.flatMap((each) => restore(each, standIn));
+  // Nest binds middleware to the address that it sees, so a tool must not use another one.
+  if (ADDRESS_KEYS.some((key) => restored.includes(key))) {
+    throw new Error(
+      `a decorator or a spy replaced this method and lost its route or its version, so Nest does not serve it as declared. ${REMEDY}`,
+    );
+  }
+  // Nest's router reads only what the method itself has.
+  const lost = isRoute && restored.find(matters);
+  if (lost) {
+    throw new Error(
+      `a decorator replaced this method and lost its "${String(lost)}", so Nest serves the route without that. ${REMEDY}`,
+    );
+  }
   // A suspect may belong to another method, so its metadata is never taken over.
-  const hidden = [...(history?.suspects ?? [])]
-    .filter((each) => !history?.functions.has(each) && !/^class\b/.test(String(each)))
+  const hidden = [...(history.suspects ?? [])]
+    .filter((each) => !history.functions.has(each) && !/^class\b/.test(String(each)))
     .flatMap((each) => restore(each, standInFor(standIn)))
     .find(matters);
   if (hidden === undefined) return restored.length > 0 ? standIn : method;
   throw new Error(
     `its "${String(hidden)}" was set between two decorators that replace the method, and is lost. ${REMEDY}`,
-  );
-}
-
-/** Nest's router reads only what the method itself has, so it would skip what `restored` adds. */
-export function checkNothingLost(method: Method, restored: Method): void {
-  const lost =
-    method === restored ? undefined : restore(restored, standInFor(method)).find(matters);
-  if (lost === undefined) return;
-  throw new Error(
-    `a decorator replaced this method and lost its "${String(lost)}", so Nest serves the route without that. ${REMEDY}`,
-  );
-}
-
-/** Nest binds middleware to the address that it sees, so a tool must not use another one. */
-function checkAddress(replaced: Function, method: Method): void {
-  const isLost = (key: string): boolean =>
-    Reflect.hasMetadata(key, replaced) && !Reflect.hasMetadata(key, method);
-  if (!ADDRESS_KEYS.some(isLost)) return;
-  throw new Error(
-    `a decorator or a spy replaced this method and lost its route or its version, so Nest does not serve it as declared. ${REMEDY}`,
   );
 }
 

@@ -53,16 +53,13 @@ export class BootReport {
   #failure(): Error {
     const mistakes = this.#mistakes;
     const lines = mistakes.map(({ declaredAt, cause }) => `${declaredAt}: ${messageOf(cause)}`);
-    const text =
-      lines.length > 1 ? [listed(`McpModule found ${lines.length} mistakes`, lines)] : lines;
-    const untyped = [...this.untyped].filter((at) =>
-      mistakes.some((each) => each.declaredAt === at),
-    );
-    const message = [...text, ...(untyped.length > 0 ? [untypedAdvice(untyped)] : [])].join('\n');
+    const heading = `McpModule found ${lines.length} mistakes`;
+    const parts = lines.length > 1 ? [listed(heading, lines)] : lines;
+    const places = new Set(mistakes.map(({ declaredAt }) => declaredAt));
+    const untyped = [...this.untyped].filter((declaredAt) => places.has(declaredAt));
+    if (untyped.length > 0) parts.push(untypedAdvice(untyped));
     const causes = mistakes.map(({ cause }) => cause);
-    return causes.length > 1
-      ? new AggregateError(causes, message)
-      : new Error(message, { cause: causes[0] });
+    return new AggregateError(causes, parts.join('\n'));
   }
 }
 

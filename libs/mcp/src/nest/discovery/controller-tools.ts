@@ -12,7 +12,7 @@ import {
 import type { BootReport } from './boot-report.js';
 import { handlesCredentials } from './login-operations.js';
 import type { Candidate, EntrySource, Host, Operation } from './source.js';
-import { looksMinified, ownerName, snakeCase, toolName } from './tool-names.js';
+import { defaultPrefix, snakeCase, toolName } from './tool-names.js';
 
 const RULES: is.OptionRules<McpToolsOptions> = {
   prefix: is.either(TOOLSET_RULE, is.oneOf('')),
@@ -29,6 +29,7 @@ const RULES: is.OptionRules<McpToolsOptions> = {
 /** What a class's methods declare, with what `@McpTools()` on the class adds to that. */
 export function withControllerTools(
   host: Host,
+  hosts: readonly Host[],
   sources: readonly EntrySource[],
   report: BootReport,
 ): readonly Candidate[] {
@@ -41,7 +42,7 @@ export function withControllerTools(
     ? impliedTools(type, options, declared, operationsOf(host, sources), report)
     : [];
   if (implied.length + declared.length === 0) return [];
-  const owner = options.prefix || defaultPrefix(type);
+  const owner = options.prefix || defaultPrefix(host, hosts);
   const prefix = options.prefix ?? owner;
   const order = new MetadataScanner().getAllMethodNames(type.prototype);
   return [...declared, ...implied]
@@ -111,14 +112,6 @@ function impliedTools(
       isNamed: false,
       isImplied: true,
     }));
-}
-
-function defaultPrefix(type: Type): string {
-  if (!looksMinified(type)) return ownerName(type);
-  throw new Error(
-    'its name looks minified, and its tools would be named after it. ' +
-      'Give @McpTools() a "prefix", or make the bundler keep the names of classes.',
-  );
 }
 
 /** A method can only add to what its controller demands of a caller. */

@@ -3,7 +3,7 @@ import type { Type } from '@nestjs/common';
 import type { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import { type Log, warnOnce } from '../../core/call/log.js';
 import { messageOf } from '../../core/protocol/rules.js';
-import { declarationsOf, toolProvidersOf } from '../decorators/entry.decorator.js';
+import { declarationsOf, isToolProvider } from '../decorators/entry.decorator.js';
 import { markedParameters } from '../decorators/parameter.decorator.js';
 import { exposesRoutes } from '../decorators/tools.decorator.js';
 import { ChangedInternal } from '../internals/changed-internal.js';
@@ -19,12 +19,7 @@ import {
   type Host,
   type SourcedEntry,
 } from './source.js';
-import { namesakesAmong, withoutClashes } from './tool-names.js';
-
-interface DeclaredMethod {
-  readonly prototype: object;
-  readonly methodName: string;
-}
+import { withoutClashes } from './tool-names.js';
 
 /** The providers and controllers of the modules that `include` names, or of all. */
 export function hostsIn(modules: Iterable<Module>, include?: readonly Type[]): Host[] {
@@ -61,11 +56,11 @@ export async function discover(
 ): Promise<SourcedEntry[]> {
   const found: DiscoveredEntry[] = [];
   const exposed = new Set<Type>();
-  const namesakes = namesakesAmong(hosts, report);
   for (const host of hosts) {
     const { type, prototype, module } = host;
-    if (namesakes.has(type)) continue;
-    const candidates = report.attempt(type.name, () => withControllerTools(host, sources, report));
+    const candidates = report.attempt(type.name, () =>
+      withControllerTools(host, hosts, sources, report),
+    );
     for (const candidate of candidates ?? []) {
       const { methodName, isImplied } = candidate;
       const declaredAt = `${type.name}.${methodName}`;
@@ -98,16 +93,16 @@ function usesTypes({ methodName, declaration }: Candidate, prototype: object): b
   const method: Function = Reflect.get(prototype, methodName);
   const takesInput = markedParameters(prototype, methodName)[0]?.kind !== 'context';
   const isRoute = requestMethodOf(method) !== undefined;
-  return method.length > 0 && (isRoute || (takesInput && !declaration.options.input));
+  if (method.length === 0 || isToolProvider(declaration)) return false;
+  return isRoute || (takesInput && !declaration.options.input);
 }
 
 /** The methods that declare or provide entries, and the routes under `@McpTools()`, served or not. */
-export function declaredMethods(modules: Iterable<Module>): DeclaredMethod[] {
-  return hostsIn(modules).flatMap(({ prototype, type }) => {
-    const declared = [...declarationsOf(prototype), ...toolProvidersOf(prototype)];
-    const routes = exposesRoutes(type) ? routeMethodsOf(type) : [];
-    const names = new Set([...declared.map(({ methodName }) => methodName), ...routes]);
-    return [...names].map((methodName) => ({ prototype, methodName }));
+export function declaredMethods(modules: Iterable<Module>): (Host & { methodName: string })[] {
+  return hostsIn(modules).flatMap((host) => {
+    const declared = declarationsOf(host.prototype).map(({ methodName }) => methodName);
+    const routes = exposesRoutes(host.type) ? routeMethodsOf(host.type) : [];
+    return Array.from(new Set([...declared, ...routes]), (methodName) => ({ ...host, methodName }));
   });
 }
 
@@ -125,8 +120,9 @@ export function warnOfLazyEntries(
   const load = loader.load.bind(loader);
   loader.load = async (...args) => {
     const loaded = await load(...args);
-    const found = declaredMethods([...modules.values()].filter((each) => !atBoot.has(each))).map(
-      ({ prototype, methodName }) => `${prototype.constructor.name}.${methodName}`,
+    const added = [...modules.values()].filter((each) => !atBoot.has(each));
+    const found = declaredMethods(added).map(
+      ({ type, methodName }) => `${type.name}.${methodName}`,
     );
     if (found.length > 0) {
       warnOnce(

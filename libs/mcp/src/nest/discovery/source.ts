@@ -52,8 +52,8 @@ export interface EntrySource {
   takes(method: object): boolean;
   /** What `@McpTools()` can expose on a class, if that is of this source's kind. */
   operationsOf?(host: Host): Operation[] | undefined;
-  /** Throws if the method can't be served. */
-  bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry>;
+  /** Throws if the method can't be served. A tool provider is no entry, and gives nothing. */
+  bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry | undefined>;
   /** Gives the source's entries that no method declares. */
   declare?(report: BootReport): Promise<SourcedEntry[]>;
 }

@@ -35,37 +35,31 @@ export function ownerName(type: Type): string {
   return snakeCase(type.name.replace(kind, ''));
 }
 
-/** A minifier leaves a class a name of up to three characters, which changes with each build. */
-export function looksMinified({ name }: Type): boolean {
-  return name.length <= 3;
-}
-
-/**
- * Gives the classes whose tools are named after a name that another class has too. Which of them
- * got the name would depend on the order of imports, or on what is added later.
- */
-export function namesakesAmong(hosts: readonly Host[], report: BootReport): Set<Type> {
-  const plainName = ({ name }: Type): string => name.replaceAll(BUNDLER_MARKS, '');
-  const namesToolsByClass = (type: Type): boolean =>
-    exposesRoutes(type) && toolsOptionsOf(type)?.prefix === undefined;
-  const namesakes = new Set<Type>();
-  for (const { type, module } of hosts) {
-    if (!namesToolsByClass(type) || looksMinified(type) || namesakes.has(type)) continue;
-    const isNumbered = plainName(type) !== type.name;
-    const other = hosts.find(
-      (host) =>
-        host.type !== type &&
-        plainName(host.type) === plainName(type) &&
-        (isNumbered || namesToolsByClass(host.type)),
-    );
-    if (!other) continue;
-    namesakes.add(type);
-    report.fail(
-      `${type.name} of ${module.name}`,
-      `its tools would be named after a class name that ${other.type.name} of ${other.module.name} has too. Give @McpTools() a "prefix".`,
+/** The owner's name, for a class with no `prefix`. Throws if another build could give another one. */
+export function defaultPrefix({ type, module }: Host, hosts: readonly Host[]): string {
+  // A minifier leaves a class a name of up to three characters, which changes with each build.
+  if (type.name.length <= 3) {
+    throw new Error(
+      'its name looks minified, and its tools would be named after it. ' +
+        'Give @McpTools() a "prefix", or make the bundler keep the names of classes.',
     );
   }
-  return namesakes;
+  // Which namesake got the name would depend on the order of imports, or on what is added later.
+  const plainName = ({ name }: Type): string => name.replaceAll(BUNDLER_MARKS, '');
+  const isNumbered = plainName(type) !== type.name;
+  const isNamesake = ({ type: other }: Host): boolean =>
+    other !== type &&
+    (isNumbered || namesToolsByClass(other)) &&
+    plainName(other) === plainName(type);
+  const other = namesToolsByClass(type) && hosts.find(isNamesake);
+  if (!other) return ownerName(type);
+  throw new Error(
+    `in ${module.name}, its tools would be named after a class name that ${other.type.name} of ${other.module.name} has too. Give @McpTools() a "prefix".`,
+  );
+}
+
+function namesToolsByClass(type: Type): boolean {
+  return exposesRoutes(type) && toolsOptionsOf(type)?.prefix === undefined;
 }
 
 /** Reports each tool or prompt whose name is taken, with a name that is free, and gives the rest. */

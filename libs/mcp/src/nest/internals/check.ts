@@ -8,14 +8,11 @@ import {
   UseInterceptors,
   UsePipes,
 } from '@nestjs/common';
-import {
-  type ApplicationConfig,
-  type ModulesContainer,
-  NestApplicationContext,
-} from '@nestjs/core';
+import { ApplicationConfig, NestApplicationContext } from '@nestjs/core';
 import { NestContainer } from '@nestjs/core/injector/container.js';
 import { Injector } from '@nestjs/core/injector/injector.js';
 import { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
+import { Module } from '@nestjs/core/injector/module.js';
 import { REQUEST_CONTEXT_ID } from '@nestjs/core/router/request/request-constants.js';
 import { of } from 'rxjs';
 import { knowsBuiltIns } from '../../core/schema/dto/property-validators.js';
@@ -38,11 +35,8 @@ type Probes = Record<string, () => boolean | Promise<boolean>>;
  * Fails the boot with the name of the first internal that has changed. Without this check, a
  * renamed metadata key would not throw at all, and a handler would run without its guards.
  */
-export async function checkNestInternals(
-  modules: ModulesContainer,
-  config: ApplicationConfig,
-): Promise<void> {
-  await check('Nest', { ...handlerProbes(), ...containerProbes(modules, config) });
+export async function checkNestInternals(): Promise<void> {
+  await check('Nest', { ...handlerProbes(), ...containerProbes() });
   await check('class-transformer', { 'TransformOperationExecutor.transform': canWatchTransformer });
   await check('class-validator', { 'CustomConstraint.validate': knowsBuiltIns });
 }
@@ -61,11 +55,9 @@ async function check(library: string, probes: Probes): Promise<void> {
 /** Reads and runs a sample handler as we read and run the app's. */
 function handlerProbes(): Probes {
   const guard = { canActivate: () => false };
-  const [interceptor, pipe, filter] = [
-    { intercept: () => of() },
-    { transform() {} },
-    { catch() {} },
-  ];
+  const interceptor = { intercept: () => of() };
+  const pipe = { transform() {} };
+  const filter = { catch() {} };
   @Catch(Error)
   class Sample {
     @Get()
@@ -100,36 +92,23 @@ function handlerProbes(): Probes {
   };
 }
 
-function containerProbes(modules: ModulesContainer, config: ApplicationConfig): Probes {
-  const [module] = modules.values();
-  const globals = ['Guards', 'Interceptors', 'Pipes', 'Filters'].flatMap((kind) => [
-    `getGlobal${kind}`,
-    `getGlobalRequest${kind}`,
-  ]);
+function containerProbes(): Probes {
+  const kinds = ['Guards', 'Interceptors', 'Pipes', 'Filters'];
+  const globals = kinds.flatMap((kind) => [`getGlobal${kind}`, `getGlobalRequest${kind}`]);
   const collections = ['providers', 'controllers', 'injectables', 'middlewares', 'imports'];
   return {
-    ...having('Injector', Injector.prototype, [
-      'loadPerContext',
-      'loadPrototype',
-      'loadInjectable',
-    ]),
-    ...having('ApplicationConfig', config, globals),
-    ...having('Module', module, ['addInjectable', ...collections]),
-    ...having('InstanceWrapper', InstanceWrapper.prototype, [
-      'isDependencyTreeStatic',
-      'isDependencyTreeDurable',
-      'getCtorMetadata',
-      'getPropertiesMetadata',
-    ]),
+    ...having(Injector, ['loadPerContext', 'loadPrototype', 'loadInjectable']),
+    ...having(ApplicationConfig, globals),
+    ...having(Module, ['addInjectable', ...collections]),
+    ...having(InstanceWrapper, ['isDependencyTreeStatic', 'isDependencyTreeDurable']),
+    ...having(InstanceWrapper, ['getCtorMetadata', 'getPropertiesMetadata']),
     REQUEST_CONTEXT_ID: () => typeof REQUEST_CONTEXT_ID === 'symbol',
     'order of onModuleDestroy hooks': isDestroyedFirst,
   };
 }
 
-function having(className: string, holder: object | undefined, members: readonly string[]): Probes {
-  return Object.fromEntries(
-    members.map((name) => [`${className}.${name}`, () => name in Object(holder)]),
-  );
+function having({ name, prototype }: Function, members: readonly string[]): Probes {
+  return Object.fromEntries(members.map((key) => [`${name}.${key}`, () => key in prototype]));
 }
 
 /**

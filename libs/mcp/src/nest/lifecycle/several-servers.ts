@@ -1,6 +1,7 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { McpModuleOptions } from '../options/module-options.js';
 import { McpServer } from '../mcp-server.js';
+import { normalized } from '../middleware/app-middleware.js';
 import { MCP_ID, MCP_OPTIONS } from '../tokens.js';
 import { allWrappersIn, dependenciesOf } from '../internals/container.js';
 
@@ -17,17 +18,19 @@ export function checkSiblings(modules: ModulesContainer): void {
   if (servers.some(({ id, include }) => id === undefined || include === undefined)) {
     throw new Error('with several servers, each needs its own "id" and an "include".');
   }
-  checkDistinct(
-    'id',
-    servers.map(({ id }) => id),
-  );
-  checkPaths(servers.map(({ path = 'mcp' }) => path));
+  const [id] = firstClash(servers.flatMap((server) => server.id ?? []));
+  if (id) throw new Error(`two servers have the "id" "${id}".`);
+  const paths = servers.map(({ path = 'mcp' }) => path);
+  const clash = firstClash(paths, overlap).join('" and "');
+  if (clash) {
+    throw new Error(`two servers would answer at one URL: "${clash}". Give each its own "path".`);
+  }
   // Servers may share a bare origin as their resource, since each has its own metadata path.
-  const resources = servers.flatMap(({ auth }) => URL.parse(auth ? auth.resource : '') ?? []);
-  checkDistinct(
-    'auth.resource',
-    resources.flatMap(({ href, pathname }) => (pathname === '/' ? [] : href.replace(/\/$/, ''))),
+  const urls = servers.flatMap(({ auth }) => URL.parse(auth ? auth.resource : '') ?? []);
+  const [resource] = firstClash(
+    urls.flatMap(({ href, pathname }) => (pathname === '/' ? [] : href.replace(/\/$/, ''))),
   );
+  if (resource) throw new Error(`two servers have the "auth.resource" "${resource}".`);
   const consumer = allWrappersIn([...modules.values()]).find((wrapper) =>
     dependenciesOf(wrapper).some(({ token }) => token === McpServer),
   );
@@ -55,25 +58,20 @@ function serversOf(modules: ModulesContainer): Partial<McpModuleOptions>[] {
     }));
 }
 
-function checkDistinct(option: string, values: readonly unknown[]): void {
-  const duplicate = values.find((value, index) => values.indexOf(value) !== index);
-  if (duplicate !== undefined)
-    throw new Error(`two servers have the "${option}" ${JSON.stringify(duplicate)}.`);
+/** The first two values that clash, or none. */
+function firstClash(values: string[], clash: typeof overlap = Object.is): string[] {
+  for (const [index, value] of values.entries()) {
+    const earlier = values.slice(0, index).find((each) => clash(each, value));
+    if (earlier !== undefined) return [earlier, value];
+  }
+  return [];
 }
 
 /** A parameter, as in `/:tenant/mcp`, stands for any segment of another server's path. */
-function checkPaths(paths: readonly string[]): void {
-  const segmentsOf = (path: string): string[] => path.toLowerCase().split('/').filter(Boolean);
-  const overlap = (one: string[], other: string[]): boolean =>
-    one.length === other.length &&
-    one.every((segment, at) => segment === other[at] || `${segment}${other[at]}`.includes(':'));
-  for (const [index, path] of paths.entries()) {
-    const duplicate = paths
-      .slice(0, index)
-      .find((each) => overlap(segmentsOf(each), segmentsOf(path)));
-    if (duplicate === undefined) continue;
-    throw new Error(
-      `two servers would answer at one URL: "${duplicate}" and "${path}". Give each its own "path".`,
-    );
-  }
+function overlap(first: string, second: string): boolean {
+  const [one, other] = [normalized(first).split('/'), normalized(second).split('/')];
+  if (one.length !== other.length) return false;
+  return one.every(
+    (segment, at) => segment === other[at] || `${segment}${other[at]}`.includes(':'),
+  );
 }

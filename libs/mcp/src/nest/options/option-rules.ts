@@ -51,9 +51,8 @@ const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
   replacesMiddleware: is.listOf(is.rule('a class or a function', is.callback.test)),
 };
 
-const ALL_LIMITS = { ...DEFAULT_LIMITS, ...TASK_LIMITS };
 const LIMIT_RULES = Object.fromEntries(
-  Object.keys(ALL_LIMITS).map((key) => [key, is.integerFrom(1)]),
+  Object.keys({ ...DEFAULT_LIMITS, ...TASK_LIMITS }).map((key) => [key, is.integerFrom(1)]),
 );
 
 const MODULE_RULES: is.OptionRules<Omit<McpModuleOptions, 'id'>> = {
@@ -100,7 +99,7 @@ const MODULE_RULES: is.OptionRules<Omit<McpModuleOptions, 'id'>> = {
   decorators: is.listOf(is.callback),
 };
 
-const ASYNC_RULES: is.OptionRules<McpModuleAsyncOptions> = {
+export const ASYNC_RULES: is.OptionRules<McpModuleAsyncOptions> = {
   id: is.name,
   imports: list,
   inject: list,
@@ -108,12 +107,6 @@ const ASYNC_RULES: is.OptionRules<McpModuleAsyncOptions> = {
   useClass: aClass,
   useExisting: is.either(aClass, token),
 };
-
-/** An option such as `auth` beside `useFactory` would otherwise be ignored. */
-export function checkAsyncOptions(options: McpModuleAsyncOptions): void {
-  is.checkOptions(options, ASYNC_RULES);
-  if (options.inject && !options.useFactory) throw new Error('"inject" is for "useFactory".');
-}
 
 export function checkModuleOptions(options: Omit<McpModuleOptions, 'id'>): void {
   if (typeof options === 'object' && options && 'id' in options) {

@@ -27,8 +27,8 @@ import {
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { McpGraphql } from '../../nest/options/module-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
-import { NestBinding } from '../providers/nest-binding.js';
-import { handlerOf } from '../providers/provider-source.js';
+import type { NestBinding } from '../providers/nest-binding.js';
+import { bindHandler } from '../providers/provider-source.js';
 import { declareContextParameters } from '../routes/route-tools.js';
 import { contextFor, MCP_CONTEXT, OperationBinding } from './operation-binding.js';
 import {
@@ -201,8 +201,7 @@ class GraphqlSource implements EntrySource {
           providers.includes(host.type),
       );
       if (!resolver) return [];
-      const { handler, own } = await handlerOf(resolver, resolver.host, app);
-      bindings.push(new NestBinding(handler, app.forRoute(own), app));
+      bindings.push(await bindHandler(resolver, resolver.host, app, true));
     }
     return bindings;
   }

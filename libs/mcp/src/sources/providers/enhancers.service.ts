@@ -117,14 +117,19 @@ export class Enhancers implements OnModuleInit {
     return importer;
   }
 
-  /** Puts a handler's own enhancers inside the global ones that `globalEnhancers` names. */
-  withGlobals(own: Pipeline): Pipeline {
-    return this.#wrap(own, this.#chosen);
-  }
-
-  /** The enhancers that Nest's router gives a route: its own, inside all global ones. */
-  forRoute(own: Pipeline): Pipeline {
-    return this.#wrap(own, this.#globals);
+  /** Puts a handler's own enhancers inside those that `globalEnhancers` names, or a route's inside all. */
+  withGlobals(own: Pipeline, isRoute = false): Pipeline {
+    const globals = isRoute ? this.#globals : this.#chosen;
+    const guards = own.guards.map((guard) =>
+      this.#isReplaced(guard) ? { ...VERIFIED_ONLY, replaces: guard } : guard,
+    );
+    return {
+      guards: [...globals.guards, ...guards],
+      interceptors: [...globals.interceptors, ...own.interceptors],
+      pipes: [...globals.pipes, ...own.pipes],
+      filters: [...globals.filters, ...own.filters],
+      globals,
+    };
   }
 
   /** What `@UseGuards` and its like have put on a class and its method. */
@@ -147,21 +152,6 @@ export class Enhancers implements OnModuleInit {
       interceptors: await this.resolve(listOf('interceptors'), module),
       pipes: await this.resolve(listOf('pipes'), module),
       filters: await this.resolve(listOf('filters'), module),
-    };
-  }
-
-  #wrap(inner: Pipeline, outer: Pipeline): Pipeline {
-    return {
-      guards: [
-        ...outer.guards,
-        ...inner.guards.map((guard) =>
-          this.#isReplaced(guard) ? { ...VERIFIED_ONLY, replaces: guard } : guard,
-        ),
-      ],
-      interceptors: [...outer.interceptors, ...inner.interceptors],
-      pipes: [...outer.pipes, ...inner.pipes],
-      filters: [...outer.filters, ...inner.filters],
-      globals: outer,
     };
   }
 

@@ -2,8 +2,7 @@
 // and the endpoint itself.
 import type { Type } from '@nestjs/common';
 import type { Declaration } from '../../core/catalog/entry-options.js';
-import type { ProviderSource } from '../../core/catalog/tool-provider.js';
-import type { DeclaredProvider, DecoratedMethod } from '../../nest/decorators/entry.decorator.js';
+import type { McpToolProviderOptions, ProviderSource } from '../../core/catalog/tool-provider.js';
 import { withLostMetadata } from '../../nest/decorators/method-history.js';
 import type { BoundEntry, Candidate, Host } from '../../nest/discovery/source.js';
 import { hostRef } from '../../nest/internals/container.js';
@@ -25,14 +24,14 @@ const NOT_ABOUT_ACCESS = /^(THROTTLER:|swagger\/)/;
 
 class AddedAtRunTime {}
 
-/** A method with its parameters, and the enhancers that it and its class declare. */
-export async function handlerOf(
-  { methodName, history, declaration }: DecoratedMethod & { declaration?: Declaration },
+/** A method with its parameters, inside its own enhancers, its class's and the global ones. */
+export async function bindHandler(
+  { methodName, history, declaration }: Partial<Candidate> & { methodName: string },
   { wrapper, module, prototype, type }: Host,
   enhancers: Enhancers,
   isRoute = false,
-): Promise<{ handler: Handler; own: Pipeline }> {
-  const method = withLostMetadata(Reflect.get(prototype, methodName), history);
+): Promise<NestBinding> {
+  const method = withLostMetadata(Reflect.get(prototype, methodName), isRoute, history);
   if (OTHER_MODULES_RULES.some((key) => Reflect.hasMetadata(key, method))) {
     throw new Error(
       'its @ToolScopes() or @ToolRoles() would protect nothing. Use "scopes", or a guard.',
@@ -46,16 +45,16 @@ export async function handlerOf(
     }
   }
   const own = await enhancers.declaredOn([type, method], module);
-  return { handler: { type, method, methodName, host: hostRef(wrapper), parameters }, own };
+  const handler = { type, method, methodName, host: hostRef(wrapper), parameters };
+  return new NestBinding(handler, enhancers.withGlobals(own, isRoute), enhancers);
 }
 
-export async function bindMethod(
-  candidate: Candidate,
+/** Checks a provider's entry, and gives it the input that its parameters show. */
+export function providerEntry(
+  declaration: Declaration,
+  binding: NestBinding,
   host: Host,
-  enhancers: Enhancers,
-): Promise<BoundEntry> {
-  const { declaration } = candidate;
-  const { handler, own } = await handlerOf(candidate, host, enhancers);
+): BoundEntry {
   const instance: object = host.wrapper.instance ?? host.prototype;
   const missing = callbackNames(declaration).find(
     (name) => typeof Reflect.get(instance, name) !== 'function',
@@ -63,38 +62,30 @@ export async function bindMethod(
   if (missing) {
     throw new Error(`it names "${missing}" as a callback, but its class has no such method.`);
   }
-  const input = declaration.options.input ?? declaredInput(declaration.kind, handler.parameters);
-  return {
-    declaration: withOptions(declaration, { input }),
-    binding: new NestBinding(handler, enhancers.withGlobals(own), enhancers),
-  };
+  const { kind, options } = declaration;
+  const input = options.input ?? declaredInput(kind, binding.handler.parameters);
+  return { declaration: withOptions(declaration, { input }), binding };
 }
 
-/** Binds a method with `@McpToolProvider`. Its tools get its enhancers, which read its metadata. */
-export async function bindToolProvider(
-  declared: DeclaredProvider,
-  host: Host,
-  enhancers: Enhancers,
-): Promise<ProviderSource> {
-  const { methodName, options } = declared;
-  const { wrapper, type } = host;
+/** The tools of a method with `@McpToolProvider` get its enhancers, which read its metadata. */
+export function toolProvider(
+  { by, ttlMs }: McpToolProviderOptions,
+  binding: NestBinding,
+  { wrapper }: Host,
+): ProviderSource {
   const isPerRequest = !wrapper.isDependencyTreeStatic() && !wrapper.isDependencyTreeDurable();
-  if (isPerRequest && options.by === 'tenant') {
+  if (isPerRequest && by === 'tenant') {
     throw new Error(
       "its class is request-scoped, so its tools would keep one caller's request for " +
         "the whole tenant. Make the class a singleton or durable, or use by: 'caller'.",
     );
   }
-  const { handler, own } = await handlerOf(declared, host, enhancers);
-  const pipeline = enhancers.withGlobals(own);
-  return {
-    ...options,
-    declaredAt: `${type.name}.${methodName}`,
-    methodName,
-    schemaOptions: enhancers.schemaOptions,
-    binding: new NestBinding(handler, pipeline, enhancers),
-    bind: (run) => new NestBinding(functionHandler(type, handler.method, run), pipeline, enhancers),
-  };
+  const { handler, pipeline, app } = binding;
+  const { type, method, methodName } = handler;
+  const bind = (run: Function): NestBinding =>
+    new NestBinding(functionHandler(type, method, run), pipeline, app);
+  const declaredAt = `${type.name}.${methodName}`;
+  return { by, ttlMs, declaredAt, methodName, schemaOptions: app.schemaOptions, binding, bind };
 }
 
 /** An entry that was added at run time has the global enhancers, and no metadata. */

@@ -7,7 +7,6 @@ import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
 import { declarationsOf } from '../../nest/decorators/entry.decorator.js';
-import { checkNothingLost } from '../../nest/decorators/method-history.js';
 import { markedParameters } from '../../nest/decorators/parameter.decorator.js';
 import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
@@ -36,9 +35,9 @@ import {
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
-import { type Handler, NestBinding } from '../providers/nest-binding.js';
+import type { Handler } from '../providers/nest-binding.js';
 import { CONTEXT_HOST_PARAM, ownerOf } from '../providers/parameters.js';
-import { handlerOf } from '../providers/provider-source.js';
+import { bindHandler } from '../providers/provider-source.js';
 import { argumentsOf } from './arguments.js';
 import {
   documentedParameters,
@@ -114,8 +113,8 @@ export class RouteTools implements EntrySource {
     const { module, prototype, type } = host;
     const { app } = this.router;
     const nest = await this.#loadRouter();
-    const { handler, own } = await handlerOf(candidate, host, app, true);
-    checkNothingLost(Reflect.get(prototype, methodName), handler.method);
+    const declared = await bindHandler(candidate, host, app, true);
+    const { handler, pipeline } = declared;
     if (kind !== 'tool') {
       throw new Error(
         `a route can be a tool, but not a ${kind}. Use a method of its own, and give it the guards that stay behind with the route.`,
@@ -149,7 +148,6 @@ export class RouteTools implements EntrySource {
       // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
       report.fail(`${type.name}.${methodName}`, 'the class of its DTO is unknown at run time.');
     }
-    const pipeline = app.forRoute(own);
     const args = argumentsOf(handler, route, options, pipeline.pipes);
     const fileParams = args.list.flatMap(({ name, isFile }) => {
       const given = options.args?.[name];
@@ -179,7 +177,6 @@ export class RouteTools implements EntrySource {
       headers: documentedResponseHeaders(handler),
     };
     report.warn('open', args.gaps);
-    const declared = new NestBinding(handler, pipeline, app);
     const binding = new RouteBinding(declared, this.router, route, args, rules);
     return { declaration: { kind, options: tool }, binding };
   }
