@@ -3,9 +3,12 @@ import type { Binding, RequestFields, Invocation } from './binding.js';
 import type { Call } from './call.js';
 import type { Interruption } from './interruption.js';
 
+/** How a result may be cached. What it leaves open comes from the option `cache`. */
 export interface CacheHint {
-  readonly ttlMs: number;
-  readonly cacheScope: 'public' | 'private';
+  readonly ttlMs?: number;
+  readonly scope?: 'public' | 'private';
+  /** The scope if the option names none either. Default: `private`. */
+  readonly defaultScope?: 'public';
 }
 
 /** A method's result, before its era has shaped it. */

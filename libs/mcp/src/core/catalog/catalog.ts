@@ -7,7 +7,12 @@ import { TemplateIndex } from '../uri-template/template-index.js';
 import type { UriVariables } from '../uri-template/template.js';
 import { EntryList } from './entry-list.js';
 import { PROMPT_RULES, RESOURCE_RULES, TOOL_RULES } from './entry-options.js';
-import type { Declaration, McpEntryOptions, ToolOptions } from './entry-options.js';
+import type {
+  Declaration,
+  McpEntryOptions,
+  ResourceOptions,
+  ToolOptions,
+} from './entry-options.js';
 import { promptEntry, resourceEntry } from './entry.js';
 import type { Entry, Origin, PromptEntry, ResourceEntry } from './entry.js';
 import { withFieldChoice } from './field-choice.js';
@@ -69,11 +74,8 @@ export class Catalog {
   /** What the providers have given, for all tenants and callers. */
   readonly provided = new ProviderCache(PROVIDED_BYTES, heapBytesOf);
   readonly #index = new TemplateIndex<ResourceEntry>();
-  #tool: Required<ExtraOptions<ToolEntry>> = { rules: TOOL_RULES, adapt: (entry) => entry };
-  #resource: Required<ExtraOptions<ResourceEntry>> = {
-    rules: RESOURCE_RULES,
-    adapt: (entry) => entry,
-  };
+  readonly #extensions: CatalogExtension[] = [];
+  readonly #rules = { tool: { ...TOOL_RULES }, resource: { ...RESOURCE_RULES } };
 
   constructor(
     private readonly serverName: string,
@@ -99,10 +101,11 @@ export class Catalog {
   }
 
   /** Call it before any entry is added. */
-  extend({ toolOptions, resourceOptions, entryKinds = [] }: CatalogExtension): void {
-    this.#tool = extended(this.#tool, toolOptions);
-    this.#resource = extended(this.#resource, resourceOptions);
-    this.extraKinds.push(...entryKinds);
+  extend(extension: CatalogExtension): void {
+    this.#extensions.push(extension);
+    Object.assign(this.#rules.tool, extension.toolOptions?.rules);
+    Object.assign(this.#rules.resource, extension.resourceOptions?.rules);
+    this.extraKinds.push(...(extension.entryKinds ?? []));
   }
 
   /** Gives a function that removes the entry, and says whether it was still there. */
@@ -118,10 +121,7 @@ export class Catalog {
       this.#check(options, PROMPT_RULES);
       return this.prompts.add(promptEntry(options, origin), `the prompt "${options.name}"`);
     }
-    if (kind === 'resource') {
-      this.#check(options, this.#resource.rules);
-      return this.#addResource(this.#resource.adapt(resourceEntry(options, origin)));
-    }
+    if (kind === 'resource') return this.#addResource(options, origin);
     const extra = this.extraKinds.find(({ name }) => kind === `extension:${name}`);
     if (!extra)
       throw new Error(`no extension of this server serves entries of the kind "${kind}".`);
@@ -131,9 +131,12 @@ export class Catalog {
 
   /** Checks and builds a tool, without adding it. */
   buildTool(options: ToolOptions & { name: string }, origin: Origin): ToolEntry {
-    this.#check(options, this.#tool.rules);
+    this.#check(options, this.#rules.tool);
     const tool = toolEntry(options, origin, this.serverName);
-    return this.#tool.adapt(options.fields ? withFieldChoice(tool) : tool);
+    return this.#extensions.reduce(
+      (entry, { toolOptions }) => toolOptions?.adapt?.(entry) ?? entry,
+      options.fields ? withFieldChoice(tool) : tool,
+    );
   }
 
   addProvider(source: ProviderSource): void {
@@ -169,7 +172,12 @@ export class Catalog {
     checkOptions(options, rules);
   }
 
-  #addResource(entry: ResourceEntry): () => boolean {
+  #addResource(options: ResourceOptions, origin: Origin): () => boolean {
+    this.#check(options, this.#rules.resource);
+    const entry = this.#extensions.reduce(
+      (each, { resourceOptions }) => resourceOptions?.adapt?.(each) ?? each,
+      resourceEntry(options, origin),
+    );
     const { template, label: uri } = entry;
     if (!template) return this.resources.add(entry, `the resource ${uri}`);
     const remove = this.templates.add(entry, `a template that matches what ${uri} does`);
@@ -180,11 +188,4 @@ export class Catalog {
       return wasThere;
     };
   }
-}
-
-function extended<E extends Entry>(
-  base: Required<ExtraOptions<E>>,
-  { rules, adapt = (entry) => entry }: ExtraOptions<E> = { rules: {} },
-): Required<ExtraOptions<E>> {
-  return { rules: { ...base.rules, ...rules }, adapt: (entry) => adapt(base.adapt(entry)) };
 }

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { cursorAt } from '../protocol/cursor.js';
-import { quote, type JsonObject } from '../protocol/json.js';
+import { quote } from '../protocol/json.js';
 import type { Entry } from './entry.js';
 
 /** Descriptions in JSON that follow each other in a list. */
@@ -20,20 +20,7 @@ export class Listing {
   }
 }
 
-/** A client's choices shape the keys of variants, so their caches are bounded. */
-const MAX_VARIANTS = 64;
-
 let revisions = 0;
-
-/** One way to present a list. Requests with the same key share a cache; no key means no cache. */
-export interface ListVariant<E> {
-  /** The same for all who get the same description of each entry. */
-  readonly descriptionKey: string | undefined;
-  /** The same for all who also see the same entries. */
-  readonly pageKey: string | undefined;
-  describe(entry: E): JsonObject;
-  sees(entry: E): boolean;
-}
 
 /** The entries of one list, in the order of their adding. Serializes them once for each change. */
 export class EntryList<E extends Entry> {
@@ -42,18 +29,18 @@ export class EntryList<E extends Entry> {
   readonly #entries = new Map<string, E>();
   readonly #aliases = new Map<string, E>();
   readonly #subsets = new Map<unknown, readonly E[]>();
-  readonly #descriptions = cacheOf<readonly string[]>(MAX_VARIANTS);
   readonly #listings: LRUCache<string, Listing>;
   #toolsets: Map<string, E[]> | undefined;
 
-  /** `maxListings` is small where there is a list for each of many tenants. */
+  /** A client's choices shape the keys of listings, so no more than `maxListings` are kept. */
   constructor(
     /** The result's field that holds the list. */
     private readonly field: string,
     readonly pageSize: number,
-    maxListings = MAX_VARIANTS,
+    maxListings = 64,
   ) {
-    this.#listings = cacheOf(maxListings);
+    // With `max` in place of `maxSize`, every slot would be allocated at once.
+    this.#listings = new LRUCache({ maxSize: maxListings, sizeCalculation: () => 1 });
   }
 
   get size(): number {
@@ -114,17 +101,9 @@ export class EntryList<E extends Entry> {
     };
   }
 
-  /** The entries that the variant shows. */
-  listing(variant: ListVariant<E>): Listing {
-    return cached<string, Listing>(this.#listings, variant.pageKey, () => {
-      const entries = this.values();
-      const all = cached<string, readonly string[]>(
-        this.#descriptions,
-        variant.descriptionKey,
-        () => entries.map((entry) => JSON.stringify(variant.describe(entry))),
-      );
-      return new Listing(all.filter((_json, at) => entries[at] && variant.sees(entries[at])));
-    });
+  /** One way to present the list, which is kept until the next change if it has a key. */
+  listing(key: string | undefined, describe: () => readonly string[]): Listing {
+    return cached<string, Listing>(this.#listings, key, () => new Listing(describe()));
   }
 
   /** The JSON of a list result, with a page of the listings. Its cursor ends in `cursorSuffix`. */
@@ -148,15 +127,11 @@ export class EntryList<E extends Entry> {
   }
 
   #forget(): void {
-    for (const cache of [this.#subsets, this.#descriptions, this.#listings]) cache.clear();
+    this.#subsets.clear();
+    this.#listings.clear();
     this.#toolsets = undefined;
     this.revision = ++revisions;
   }
-}
-
-/** With `max` in place of `maxSize`, every slot would be allocated at once. */
-function cacheOf<Value extends object>(maxSize: number): LRUCache<string, Value> {
-  return new LRUCache({ maxSize, sizeCalculation: () => 1 });
 }
 
 function cached<Key, Value>(

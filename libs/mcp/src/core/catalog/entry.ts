@@ -11,7 +11,7 @@ import type { McpEntryOptions, McpPromptOptions, ResourceOptions } from './entry
 export const TOOLSET_META = 'nest-mcp-server/toolset';
 
 /** A tool, a resource, a prompt, or something of an extension's own kind, ready to serve. */
-export interface Entry extends Omit<Origin, 'schemaOptions'> {
+export interface Entry extends Origin {
   readonly kind: string;
   /** The options as they were declared, with those that only an extension knows. */
   readonly options: McpEntryOptions;
@@ -21,7 +21,6 @@ export interface Entry extends Omit<Origin, 'schemaOptions'> {
   readonly label: string;
   readonly toolset: string | undefined;
   readonly scopes: readonly string[];
-  readonly visible: McpEntryOptions['visible'];
   readonly timeoutMs: number | undefined;
   readonly input: InputSchema | undefined;
   /** What a list says of it. `wrapsOutput` is that of the client's protocol version. */
@@ -56,23 +55,11 @@ export interface ResourceEntry extends Entry {
 
 export function baseEntry(
   options: McpEntryOptions,
-  { declaredAt, binding, listBinding, provider, partOf, schemaOptions }: Origin,
+  origin: Origin,
 ): Omit<Entry, 'kind' | 'key' | 'label' | 'describe'> {
-  const { scopes = [], visible, toolset, timeoutMs } = options;
-  const input = options.input && compileInput(options.input, schemaOptions);
-  return {
-    options,
-    declaredAt,
-    binding,
-    listBinding,
-    provider,
-    partOf,
-    scopes,
-    visible,
-    toolset,
-    timeoutMs,
-    input,
-  };
+  const { scopes = [], toolset, timeoutMs } = options;
+  const input = options.input && compileInput(options.input, origin.schemaOptions);
+  return { options, scopes, toolset, timeoutMs, input, ...origin };
 }
 
 export function baseDescription(options: McpEntryOptions): JsonObject {

@@ -70,10 +70,10 @@ function summaryOf({ kind, label, toolset, options }: Entry): McpEntrySummary {
 
 /** An entry whose `visible` fails is hidden. */
 const BY_VISIBLE: ViewAdjustment = {
-  affects: (entry) => entry.visible,
+  affects: (entry) => entry.options.visible,
   shows(entry, call) {
     try {
-      return isTrue(entry.visible?.(call.exchange.principal), 'It');
+      return isTrue(entry.options.visible?.(call.exchange.principal), 'It');
     } catch (error) {
       call.report(`${entry.declaredAt} is hidden, because "visible" failed`, error);
       return false;

@@ -106,7 +106,8 @@ export class ToolProvider {
 
   async #build(call: Call, invocation: Invocation): Promise<ToolList> {
     const { context } = invocation;
-    const list = this.catalog.newList<ToolEntry>('tools', 1);
+    // There is a list for each of many tenants, so it keeps its descriptions and one listing more.
+    const list = this.catalog.newList<ToolEntry>('tools', 2);
     let hasReturned = false;
     const lent =
       this.source.by === 'tenant'

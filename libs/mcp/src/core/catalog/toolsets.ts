@@ -28,13 +28,9 @@ export function byToolsets(defaults: readonly string[] | undefined): ViewAdjuste
     if (!choice) return unchosen;
     const { toolsets, readonly } = choice;
     const lists = toolsets.length === 0 && defaults ? [defaults] : toolsets;
-    const adjustment: ViewAdjustment = {
-      ...narrowedTo(
-        lists,
-        readonly.some((value) => !NO.test(value)),
-      ),
-      check: (view) => checkChoice(choice, view, adjustment),
-    };
+    const isReadOnly = readonly.some((value) => !NO.test(value));
+    const adjustment = narrowedTo(lists, isReadOnly);
+    adjustment.check = (view) => checkChoice(choice, view, adjustment);
     return adjustment;
   };
 }
@@ -80,38 +76,27 @@ function narrowedTo(lists: Choice['toolsets'], isReadOnly: boolean): ViewAdjustm
 }
 
 /** A toolset of which the caller can see nothing is as unknown as one that does not exist. */
-function checkChoice(
-  { toolsets, readonly }: Choice,
-  view: CatalogView,
-  own: ViewAdjustment,
-): Promise<void> | undefined {
-  const unclear = readonly.find((value) => !YES.test(value) && !NO.test(value));
+async function checkChoice(choice: Choice, view: CatalogView, own: ViewAdjustment): Promise<void> {
+  const unclear = choice.readonly.find((value) => !YES.test(value) && !NO.test(value));
   if (unclear !== undefined) {
     throw new Refusal(400, `"readonly" must be true or false, not ${quote(unclear)}.`);
   }
+  const { catalog, provided } = view;
+  const chosen = choice.toolsets.flat().filter((name) => name !== ALL_TOOLSETS);
   const isSeen = (entry: Entry): boolean => view.sees(entry, own);
   const unknownIn = (lists: readonly AnyList[]): string | undefined =>
-    toolsets
-      .flat()
-      .find(
-        (name) =>
-          name !== ALL_TOOLSETS && !lists.some((list) => list.toolsets.get(name)?.some(isSeen)),
-      );
-  const { catalog, provided } = view;
-  if (unknownIn([...catalog.lists, ...(provided?.loaded ?? [])]) === undefined) return undefined;
+    chosen.find((name) => !lists.some((list) => list.toolsets.get(name)?.some(isSeen)));
+  if (!unknownIn(catalog.lists.concat(provided?.found ?? []))) return;
 
-  const refuseIfUnknown = async (): Promise<void> => {
-    const lists = [...catalog.lists, ...((await provided?.loadAll()) ?? [])];
-    const unknown = unknownIn(lists);
-    if (unknown === undefined) return;
-    const seen = lists.flatMap((list) => list.where(hasToolset)).filter(isSeen);
-    const unlisted = await view.unlistedAmong(seen);
-    const names = new Set(seen.flatMap((each) => (unlisted.has(each) ? [] : (each.toolset ?? []))));
-    throw new Refusal(400, `Unknown toolset: ${quote(unknown)}. ${useOneOf(names)}`, {
-      data: { toolsets: [...names].sort() },
-    });
-  };
-  return refuseIfUnknown();
+  const lists = catalog.lists.concat((await provided?.loadAll()) ?? []);
+  const unknown = unknownIn(lists);
+  if (!unknown) return;
+  const seen = lists.flatMap((list) => list.where(hasToolset)).filter(isSeen);
+  const unlisted = await view.unlistedAmong(seen);
+  const names = new Set(seen.flatMap((each) => (unlisted.has(each) ? [] : (each.toolset ?? []))));
+  throw new Refusal(400, `Unknown toolset: ${quote(unknown)}. ${useOneOf(names)}`, {
+    data: { toolsets: [...names].sort() },
+  });
 }
 
 function useOneOf(names: ReadonlySet<string>): string {

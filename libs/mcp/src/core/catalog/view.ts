@@ -1,8 +1,10 @@
 import type { Call } from '../call/call.js';
 import { tryGuards } from '../call/guards.js';
-import { andThen, type JsonObject, type MaybePromise } from '../protocol/json.js';
+import type { CacheHint } from '../call/plan.js';
+import type { JsonObject, MaybePromise } from '../protocol/json.js';
 import type { AnyList, Catalog } from './catalog.js';
-import type { EntryList, Listing, ListVariant } from './entry-list.js';
+import type { EntryList, Listing } from './entry-list.js';
+import type { ResourceOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
 import { ProvidedTools } from './provided-tools.js';
 import type { ToolEntry } from './tool-entry.js';
@@ -21,7 +23,7 @@ export interface ViewAdjustment {
   /** What a list says of an affected entry, in place of `description`. */
   describe?(entry: Entry, description: JsonObject): JsonObject;
   /** Throws if the client asked for a view that it can't have. Runs once the request is authorized. */
-  check?(view: CatalogView): Promise<void> | undefined;
+  check?(view: CatalogView): Promise<void>;
 }
 
 /**
@@ -33,6 +35,8 @@ export type ViewAdjuster = (
 ) => ViewAdjustment | (() => Promise<ViewAdjustment>) | undefined;
 
 const hasListGuards = (entry: Entry): unknown => entry.listBinding;
+const hasCheck = (adjustment: ViewAdjustment): boolean => adjustment.check !== undefined;
+const isGuarded = (entry: Entry): boolean => entry.binding.guarded;
 
 /**
  * The catalogue as one request sees it. Every method finds and lists through its view, so an entry
@@ -45,7 +49,6 @@ export class CatalogView {
   #pending: (() => Promise<ViewAdjustment>)[] | undefined;
 
   constructor(
-    /** Names the lists for `find` and `page`. */
     readonly catalog: Catalog,
     private readonly adjusters: readonly ViewAdjuster[],
     private readonly call: Call,
@@ -60,7 +63,7 @@ export class CatalogView {
 
   /** Until `settle` and the guards have run, the view may show too much, and no plan may run. */
   get isProvisional(): boolean {
-    return this.#pending !== undefined || this.provided?.hasGuessed === true;
+    return this.#pending !== undefined || this.provided?.doubt !== undefined;
   }
 
   /** Finds the pending adjustments. */
@@ -76,14 +79,10 @@ export class CatalogView {
     return view;
   }
 
-  /** Runs the adjustments' checks. It gives a promise only if one of them takes time. */
+  /** Runs the adjustments' checks. It gives a promise only if there are any. */
   check(): Promise<unknown> | undefined {
-    let checks: Promise<void>[] | undefined;
-    for (const each of this.#adjustments) {
-      const check = each.check?.(this);
-      if (check) (checks ??= []).push(check);
-    }
-    return checks && Promise.all(checks);
+    if (!this.#adjustments.some(hasCheck)) return undefined;
+    return Promise.all(this.#adjustments.flatMap((each) => each.check?.(this) ?? []));
   }
 
   /** Whether the request sees the entry, leaving the adjustment `ignored` out of account. */
@@ -116,30 +115,26 @@ export class CatalogView {
     return unlisted;
   }
 
-  /** The JSON of a list result. */
-  page<E extends Entry>(list: EntryList<E>, offset: number): MaybePromise<string> {
-    return andThen(this.listingsOf(list), (listings) => list.pageOf(listings, offset));
-  }
-
   /** What the request sees of a list: the declared entries, and then those of each provider. */
   listingsOf<E extends Entry>(list: EntryList<E>): MaybePromise<Listing[]> {
     const isPlain = !list.has(hasListGuards) && !this.#isProvidedFor(list);
-    return isPlain ? [list.listing(this.#variantOf(list))] : this.#listingsForCaller(list);
+    return isPlain ? [this.#listingOf(list, '')] : this.#listingsForCaller(list);
   }
 
-  /** Whether another request may get another version of this list. */
-  adjusts(list: AnyList): boolean {
-    return this.#isProvidedFor(list) || this.#adjustments.some(({ affects }) => list.has(affects));
+  /** How a result that is made of these lists may be cached. What varies is never `public`. */
+  hintForLists(...lists: AnyList[]): CacheHint {
+    const varies = (list: AnyList): boolean =>
+      list.has(isGuarded) ||
+      this.#isProvidedFor(list) ||
+      this.#adjustments.some(({ affects }) => list.has(affects));
+    return lists.some(varies) ? { scope: 'private' } : { defaultScope: 'public' };
   }
 
-  /** Whether another caller with the same client and URL may see other entries in this list. */
-  listDependsOnCaller(list: AnyList): boolean {
-    return this.#adjustments.some(({ key, affects }) => key === undefined && list.has(affects));
-  }
-
-  /** Whether another request may not see this entry. */
-  mayHide(entry: Entry): boolean {
-    return this.#adjustments.some((each) => each.shows && each.affects(entry));
+  /** How a read of this entry may be cached. What another request may not see is never `public`. */
+  hintForRead(entry: Entry): CacheHint {
+    const { cache = {} }: Partial<ResourceOptions> = entry.options;
+    const mayHide = this.#adjustments.some((each) => each.shows && each.affects(entry));
+    return mayHide || isGuarded(entry) ? { ...cache, scope: 'private' } : cache;
   }
 
   #ifSeen<E extends Entry>(entry: E | undefined): E | undefined {
@@ -154,41 +149,45 @@ export class CatalogView {
     const provided = (this.#isProvidedFor(list) && (await this.provided?.loadAll())) || [];
     const guarded = list.where(hasListGuards).filter((entry) => this.sees(entry));
     const unlisted = await this.unlistedAmong(guarded);
-    const variant = this.#variantOf(list);
-    const sees = (entry: E): boolean => !unlisted.has(entry) && this.sees(entry);
-    const narrowed = unlisted.size > 0 ? { ...variant, pageKey: undefined, sees } : variant;
-    const listings = [list.listing(narrowed)];
-    // A name goes to the declared tool, or else to the first provider that has it.
-    const isFirst = (tool: ToolEntry): boolean => this.findTool(tool.key) === tool;
-    let listsAhead = `${list.revision}`;
-    for (const tools of provided) {
-      const own = this.#variantOf(tools);
-      const pageKey = own.pageKey && `${listsAhead} ${own.pageKey}`;
-      listings.push(tools.listing({ ...own, pageKey, sees: isFirst }));
-      listsAhead += ` ${tools.revision}`;
-    }
-    return listings;
+    const key = unlisted.size > 0 ? undefined : '';
+    const declared = this.#listingOf(list, key, (entry) => unlisted.has(entry));
+    const others = provided.map((tools, at) => {
+      // A name goes to the declared tool, or else to the first provider that has it.
+      const ahead = [list, ...provided.slice(0, at)];
+      const isTaken = (tool: Entry): boolean => ahead.some((each) => each.get(tool.key));
+      return this.#listingOf(tools, ahead.map(({ revision }) => revision).join(), isTaken);
+    });
+    return [declared, ...others];
   }
 
-  #variantOf<E extends Entry>(list: EntryList<E>): ListVariant<E> {
+  /** `key` is the same for all whose `isLeftOut` says the same. With none, nothing is shared. */
+  #listingOf<E extends Entry>(
+    list: EntryList<E>,
+    key: string | undefined,
+    isLeftOut?: (entry: Entry) => boolean,
+  ): Listing {
     const wrapsOutput = this.call.negotiated.version.wrapsOutput === true;
     const relevant = this.#adjustments.filter(({ affects }) => list.has(affects));
-    const describing = relevant.filter((each) => each.describe !== undefined);
-    return {
-      descriptionKey: keyOf(wrapsOutput, describing),
-      pageKey: keyOf(wrapsOutput, relevant),
-      describe: (entry) =>
+    return list.listing(keyOf([key, wrapsOutput], relevant), () => {
+      const entries = list.values();
+      const describing = relevant.filter((each) => each.describe !== undefined);
+      const describe = (entry: E): JsonObject =>
         describing.reduce(
           (description, each) =>
             each.describe && each.affects(entry) ? each.describe(entry, description) : description,
           entry.describe(wrapsOutput),
-        ),
-      sees: (entry) => this.sees(entry),
-    };
+        );
+      // Requests that see different entries still share the description of each.
+      const all = list.listing(keyOf([wrapsOutput], describing), () =>
+        entries.map((entry) => JSON.stringify(describe(entry))),
+      );
+      const isShown = entries.map((entry) => !isLeftOut?.(entry) && this.sees(entry));
+      return all.descriptions.filter((_json, at) => isShown[at]);
+    });
   }
 }
 
-function keyOf(wrapsOutput: boolean, adjustments: readonly ViewAdjustment[]): string | undefined {
-  const keys = adjustments.map(({ key }) => key);
-  return keys.includes(undefined) ? undefined : JSON.stringify([wrapsOutput, keys]);
+function keyOf(parts: unknown[], adjustments: readonly ViewAdjustment[]): string | undefined {
+  const all = [...parts, ...adjustments.map(({ key }) => key)];
+  return all.includes(undefined) ? undefined : JSON.stringify(all);
 }

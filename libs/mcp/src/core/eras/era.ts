@@ -66,7 +66,7 @@ export function methodsOf(
   withInput: WithInput,
   own: MethodTable,
 ): Map<string, Method> {
-  const { catalog, limits, cacheHints, options } = runtime;
+  const { catalog, limits, options } = runtime;
   // Legacy clients probe every list, whatever was advertised.
   const offering = (capability: Offer, method: Method): Method =>
     era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method);
@@ -78,12 +78,12 @@ export function methodsOf(
       return plan;
     };
   const shared: MethodTable = {
-    'tools/list': offering('tools', listEntries(catalog.tools, cacheHints)),
+    'tools/list': offering('tools', listEntries(catalog.tools)),
     'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
     'resources/list': offering('resources', listResources(runtime)),
-    'resources/templates/list': offering('resources', listEntries(catalog.templates, cacheHints)),
+    'resources/templates/list': offering('resources', listEntries(catalog.templates)),
     'resources/read': asking(readResource(runtime)),
-    'prompts/list': offering('prompts', listEntries(catalog.prompts, cacheHints)),
+    'prompts/list': offering('prompts', listEntries(catalog.prompts)),
     'prompts/get': asking(getPrompt(limits)),
     'completion/complete': offering('completions', complete(limits)),
     'notifications/cancelled': cancel(runtime),

@@ -4,7 +4,7 @@ import type { Entry } from '../catalog/entry.js';
 import type { EntryList } from '../catalog/entry-list.js';
 import type { CatalogView } from '../catalog/view.js';
 import { offsetOf } from '../protocol/cursor.js';
-import type { CacheHints } from './cache-hints.js';
+import { andThen } from '../protocol/json.js';
 
 /** Reads a request's params, finds its entries in the view, and says what to do. */
 export type Method = (call: Call, view: CatalogView) => Plan;
@@ -13,14 +13,14 @@ export type Method = (call: Call, view: CatalogView) => Plan;
 export type MethodTable = Readonly<Record<string, Method>>;
 
 /** A method that gives a page of one list, as the request's view has it. */
-export function listEntries<E extends Entry>(list: EntryList<E>, cacheHints: CacheHints): Method {
+export function listEntries<E extends Entry>(list: EntryList<E>): Method {
   return (call, view) => ({
     run() {
-      const page = view.page(list, offsetOf(call.message.params.cursor));
-      const cache = cacheHints.forList(view, list);
-      return typeof page === 'string'
-        ? { result: page, cache }
-        : page.then((result) => ({ result, cache }));
+      const offset = offsetOf(call.message.params.cursor);
+      return andThen(view.listingsOf(list), (listings) => ({
+        result: list.pageOf(listings, offset),
+        cache: view.hintForLists(list),
+      }));
     },
   });
 }

@@ -44,7 +44,7 @@ export interface ResourceUse {
   isolation?: 'one-of-many';
 }
 
-export function readResource({ limits, cacheHints }: Runtime): Method {
+export function readResource({ limits }: Runtime): Method {
   return (call, view) => {
     const uri = stringParam(call.message.params, 'uri');
     const use = resourceUse(view, uri, limits);
@@ -53,7 +53,7 @@ export function readResource({ limits, cacheHints }: Runtime): Method {
     return planFor(entry, use, (invocation) =>
       orProtocolError(call, entry.declaredAt, async () => ({
         result: resourceResult(entry, uri, await readValue(call, limits, use, invocation)),
-        cache: cacheHints.forRead(view, entry),
+        cache: view.hintForRead(entry),
       })),
     );
   };
@@ -131,7 +131,7 @@ function resourceResult(entry: ResourceEntry, uri: string, value: unknown): McpR
  * A template's `list` gives all its resources, so running it for each page would take quadratic time.
  * A long one is kept for its caller's later pages, under an id that ends the cursor.
  */
-export function listResources({ scopes, cacheHints, limits }: Runtime): Method {
+export function listResources({ scopes, limits }: Runtime): Method {
   const kept = new LRUCache<string, Listing>({
     ttl: KEPT_MS,
     ttlAutopurge: true,
@@ -166,7 +166,7 @@ export function listResources({ scopes, cacheHints, limits }: Runtime): Method {
       }
       return {
         result: resources.pageOf(listings, offset, cursorSuffix),
-        cache: cacheHints.forList(view, resources, templates.has(hasList)),
+        cache: templates.has(hasList) ? { scope: 'private' } : view.hintForLists(resources),
       };
     },
   });

@@ -13,7 +13,6 @@ import type { McpEntryOptions } from '../catalog/entry-options.js';
 import type { ScopePolicy } from '../catalog/scope-policy.js';
 import type { Seal } from '../protocol/seal.js';
 import type { SchemaOptions } from '../schema/schema.js';
-import type { CacheHints } from './cache-hints.js';
 import type { ServerOptions } from './options.js';
 
 /** What the framework provides to the core. */
@@ -46,7 +45,6 @@ export interface Runtime extends Framework {
   readonly appHooks: AppHooks;
   readonly catalog: Catalog;
   readonly scopes: ScopePolicy;
-  readonly cacheHints: CacheHints;
   readonly calls: Calls;
   readonly budget: MemoryQuota;
   readonly usage: Usage;

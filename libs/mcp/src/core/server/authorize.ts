@@ -65,14 +65,15 @@ export async function authorizeThenConfirm(
   let refusal: { error: unknown } | undefined;
   try {
     invocation = await authorizeEntries(call, first, runtime);
-    view.provided?.confirmGuess();
+    // A provided tool's guards are its provider's, but a plan that refuses its arguments ran none.
+    if (view.provided && first.uses?.length) view.provided.doubt = undefined;
   } catch (error) {
     if (!first.uses?.length) throw error;
     // A refusal must not give away a hidden entry, so the view is finished for this caller too.
     refusal = { error };
     if (!call.caller) await passGlobalGuards(call, runtime);
-    await inScope(call.scope, () => view.provided?.settle());
   }
+  if (view.provided?.doubt) await inScope(call.scope, () => view.provided?.settle());
   await inScope(call.scope, () => view.settle()).catch((error: unknown) => {
     throw refusal?.error ?? error;
   });

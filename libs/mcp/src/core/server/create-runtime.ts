@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { getHeapStatistics } from 'node:v8';
 import { Bus, type CoreEvents, type EventBus } from '../backplane/bus.js';
-import { CacheHints } from '../methods/cache-hints.js';
 import { MemoryBackplane } from '../backplane/memory-backplane.js';
 import { Store } from '../backplane/store.js';
 import { MemoryQuota } from '../limits/byte-account.js';
@@ -73,7 +72,6 @@ export function createRuntime(
       credentials: options.auth ? options.auth.credentials : undefined,
     },
     catalog,
-    cacheHints: new CacheHints(options.cache, isProtected),
     scopes: new ScopePolicy(options.auth, catalog),
     calls,
     budget,

@@ -63,7 +63,7 @@ export class Dispatcher {
     const view = new CatalogView(this.runtime.catalog, adjusters, call);
     const served = { era, method, call, view };
     const plan = planOf(served);
-    if (view.provided?.hasMissed) return this.#dispatchProvided(served);
+    if (view.provided?.doubt === 'missed') return this.#dispatchProvided(served);
     return this.#serve(served, plan, (admit) => this.#execute(served, plan, admit));
   }
 

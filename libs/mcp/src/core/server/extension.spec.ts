@@ -54,7 +54,7 @@ const deny = () => {
   throw new Refusal(403, 'No.');
 };
 
-function recipes({ catalog, cacheHints }: Runtime): Extension {
+function recipes({ catalog }: Runtime): Extension {
   const list = catalog.newList<Entry>('recipes');
   const build = (options, origin) => ({
     ...baseEntry(options, origin),
@@ -68,7 +68,7 @@ function recipes({ catalog, cacheHints }: Runtime): Extension {
     entryKinds: [{ name: 'recipe', list, rules: ENTRY_RULES, build }],
     methods: {
       modern: {
-        'recipes/list': listEntries(list, cacheHints),
+        'recipes/list': listEntries(list),
         'recipes/get'(call, view) {
           const entry = view.find(list, String(call.message.params.name));
           if (!entry) throw invalidParams('Unknown recipe.');

@@ -85,7 +85,7 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
   const stream = methodOf((use) => service().feeds.stream(use));
   const subscribe = methodOf((use) => service().webhooks.subscribe(use));
   const table: MethodTable = {
-    'events/list': listEntries(list, runtime.cacheHints),
+    'events/list': listEntries(list),
     'events/poll': methodOf((use) => service().feeds.poll(use)),
     'events/stream': (call, view) => ({
       ...stream(call, view),

@@ -35,7 +35,7 @@ type SkillOptions = McpEntryOptions & { name: string; folder?: SkillFolder };
 export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption): Extension {
   const sources = [skills].flat();
   if (sources.length === 0) return {};
-  const { catalog, fallback, schemaOptions, cacheHints } = runtime;
+  const { catalog, fallback, schemaOptions } = runtime;
   const list = catalog.newList<Entry>('skills');
   /** The outermost skill of each directory. A folder that only groups skills has none. */
   const owners = new Map<string, Entry>();
@@ -83,7 +83,7 @@ export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption)
     if (!skill) throw invalidParams(`Unknown skill: ${quote(uri)}.`, { uri });
     return planFor(skill, { body: {} }, async () => ({
       result: { skill: skill.describe(false) },
-      cache: cacheHints.forRead(view, skill),
+      cache: view.hintForRead(skill),
     }));
   };
 
@@ -100,13 +100,13 @@ export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption)
       uses: skill && [{ entry: skill, body: {} }],
       run: () => ({
         result: catalog.resources.pageOf([listing], offsetOf(params.cursor)),
-        cache: skill ? cacheHints.forRead(view, skill) : cacheHints.forList(view, list),
+        cache: skill ? view.hintForRead(skill) : view.hintForLists(list),
       }),
     };
   };
 
   const methods = {
-    'skills/list': listEntries(list, cacheHints),
+    'skills/list': listEntries(list),
     'skills/get': getSkill,
     'resources/directory/read': readDirectory,
   };

@@ -150,7 +150,7 @@ function listed<E extends Entry>(
         ...partsOf?.(entry),
         scopes: sorted(entry.scopes),
         toolset: entry.options.toolset,
-        hidden: entry.visible && true,
+        hidden: entry.options.visible && true,
       }),
     );
 }

@@ -2,9 +2,10 @@ import { directStream, type Exchange } from '../../call/exchange.js';
 import type { Negotiated } from '../../call/call.js';
 import { type MethodResult, resultJson } from '../../call/plan.js';
 import type { Method } from '../../methods/method.js';
+import type { Runtime } from '../../methods/runtime.js';
 import { Meta, readClient } from '../../protocol/client.js';
 import { ErrorCode, Refusal } from '../../protocol/errors.js';
-import { isObject, type JsonObject, quote } from '../../protocol/json.js';
+import { isObject, quote } from '../../protocol/json.js';
 import { findLogLevel } from '../../protocol/log-level.js';
 import type { Message } from '../../protocol/message.js';
 import {
@@ -43,7 +44,7 @@ export function modernEra(parts: EraParts): Era {
       throw new Refusal(400, message);
     },
     read: (message, exchange) => negotiate(message, exchange, parts),
-    encode: encoder(serverInfo(runtime.options)),
+    encode: encoder(runtime),
   };
 }
 
@@ -58,7 +59,7 @@ export function namesVersion(params: unknown): boolean {
 }
 
 function discover(parts: EraParts): Method {
-  const { options, cacheHints } = parts.runtime;
+  const { options, catalog } = parts.runtime;
   const listens = options.onListen !== undefined;
   const streamed = { listChanged: listens, subscribe: listens, log: options.logging };
   return ({ exchange }, view) => ({
@@ -69,7 +70,7 @@ function discover(parts: EraParts): Method {
         capabilities: capabilities('modern', parts, can),
         instructions: options.instructions,
       };
-      return { result, cache: cacheHints.forDiscovery(view) };
+      return { result, cache: view.hintForLists(...catalog.lists) };
     },
   });
 }
@@ -116,12 +117,17 @@ function badMeta(key: string, expected: string): Refusal {
   return new Refusal(400, `params._meta["${key}"] must be ${expected}.`, { code });
 }
 
-function encoder(info: JsonObject): Era['encode'] {
-  const identity = { [Meta.ServerInfo]: info };
+function encoder({ options, isProtected }: Runtime): Era['encode'] {
+  const { ttlMs = 0, scope } = options.cache ?? {};
+  const identity = { [Meta.ServerInfo]: serverInfo(options) };
   const tail = `"resultType":"complete","_meta":${JSON.stringify(identity)}}`;
 
   return (given: MethodResult): string => {
-    const { result, cache } = given;
+    const { result, cache: own } = given;
+    const cache = own && {
+      ttlMs: own.ttlMs ?? ttlMs,
+      cacheScope: isProtected() ? 'private' : (own.scope ?? scope ?? own.defaultScope ?? 'private'),
+    };
     if (typeof result !== 'string' && (result._meta ?? result.resultType)) {
       const _meta = { ...(isObject(result._meta) && result._meta), ...identity };
       return JSON.stringify({ resultType: 'complete', ...result, ...cache, _meta });

@@ -67,7 +67,7 @@ export function inRounds({ limits, sealFor }: Runtime): WithInput {
         if (replay.unfinished && !replay.detached) await replay.unfinished;
         if (!past || !result?.cache) return result;
         // What depends on answers must not be cached: they are no part of the cache's key.
-        return { ...result, cache: { ttlMs: 0, cacheScope: 'private' } };
+        return { ...result, cache: { ttlMs: 0, scope: 'private' } };
       } catch (error) {
         if (!isInputRequired(error) || replay.questions.length === 0) throw error;
         return askFor(call, replay);
