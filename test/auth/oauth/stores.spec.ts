@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { compileFunction } from 'node:vm';
 import initSqlJs from 'sql.js';
 import { Grants } from '../../../libs/mcp/src/auth/oauth/grants.js';
-import { PendingLogins } from '../../../libs/mcp/src/auth/oauth/pending-logins.js';
+import { PendingLogins } from '../../../libs/mcp/src/auth/oauth/login-flow.js';
 import { FolderStore } from '../../../libs/mcp/src/auth/oauth/folder-store.js';
 import { vaultIn } from '../../../libs/mcp/src/auth/oauth/vault.js';
 import { Seal } from '../../../libs/mcp/src/core/protocol/seal.js';

@@ -2,9 +2,9 @@ import { hash } from 'node:crypto';
 import type { JWTPayload } from 'jose';
 import { LRUCache } from 'lru-cache';
 import type { Records } from '../../core/backplane/store.js';
-import { discoveredKeys, type DownloadKeys, IssuerKeys, type Signed } from '../jwt/issuer-keys.js';
+import { IssuerKeys, type KeyOptions, type Signed } from '../jwt/issuer-keys.js';
 import { parseObject, requireSecureUrl, unverifiedClaims } from '../jwt/provider.js';
-import type { Client } from './client-metadata.js';
+import type { Client } from './clients.js';
 import { invalidClient, invalidGrant, type OAuthError } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
 import type { Expiring } from './vault.js';
@@ -33,7 +33,7 @@ export class Assertions {
   async checkClient(client: Client, assertion: string): Promise<void> {
     const { site } = this.server;
     if (!client.methods.includes('private_key_jwt')) throw refuseClient('the client has no keys');
-    const verifying = this.#keysOfClient(client).verify(assertion, CLOCK_SKEW_MS);
+    const verifying = this.#keysOfClient(client).verify(assertion);
     const signed = await verifying.catch(() => "the client's keys are unusable");
     const claims = this.#checked(signed, refuseClient, [site.url('token'), site.url('revoke')]);
     if (claims.iss !== client.clientId || claims.sub !== client.clientId) {
@@ -50,8 +50,7 @@ export class Assertions {
       throw refuseGrant('it is no JWT of an issuer that this server accepts');
     }
     requireSecureUrl('An issuer that "enterprise.issuers" accepts', iss);
-    const keys = this.#keysOf(iss, iss, discoveredKeys(iss, false));
-    const claims = this.#checked(await keys.verify(assertion, CLOCK_SKEW_MS, ID_JAG), refuseGrant);
+    const claims = this.#checked(await this.#keysOf(iss).verify(assertion, ID_JAG), refuseGrant);
     const { aud, sub, iat, resource = site.resource, scope } = claims;
     if ([aud].flat().length > 1) throw refuseGrant('its aud must have one item');
     if (![resource].flat().some((each) => typeof each === 'string' && site.isResource(each))) {
@@ -112,15 +111,15 @@ export class Assertions {
 
   /** A stranger chose the URL of a client's keys, so they are fetched as its document is. */
   #keysOfClient({ jwksUri, keys }: Client): IssuerKeys {
-    return this.#keysOf(JSON.stringify([jwksUri, keys]), 'a client', async () => {
+    return this.#keysOf(JSON.stringify([jwksUri, keys]), async () => {
       if (jwksUri === undefined) return { keys };
       const { status, body } = await this.server.clients.fetchPublished(jwksUri);
       return status === 200 ? parseObject(body) : undefined;
     });
   }
 
-  #keysOf(id: string, issuer: string, download: DownloadKeys): IssuerKeys {
-    const keys = this.#keys.get(id) ?? new IssuerKeys(issuer, download);
+  #keysOf(id: string, download?: KeyOptions['download']): IssuerKeys {
+    const keys = this.#keys.get(id) ?? new IssuerKeys(id, { clockSkewMs: CLOCK_SKEW_MS, download });
     this.#keys.set(id, keys);
     return keys;
   }

@@ -58,17 +58,20 @@ export function withQuery(base: string, params: Record<string, string | undefine
   return url.href;
 }
 
-/** A parameter that may be sent once. An empty one counts as absent (RFC 6749, 3.1). */
-export function single(params: URLSearchParams, name: string): string | undefined {
-  const [value, ...others] = params.getAll(name);
-  if (others.length > 0) throw invalidRequest(`The parameter ${name} is repeated.`);
-  return value || undefined;
-}
+/** The parameters of a query or a form. */
+export class Params extends URLSearchParams {
+  /** One that may be sent once. An empty one counts as absent (RFC 6749, 3.1). */
+  single(name: string): string | undefined {
+    const [value, ...others] = this.getAll(name);
+    if (others.length > 0) throw invalidRequest(`The parameter ${name} is repeated.`);
+    return value || undefined;
+  }
 
-export function requiredParam(params: URLSearchParams, name: string): string {
-  const value = single(params, name);
-  if (value === undefined) throw invalidRequest(`The parameter ${name} is missing.`);
-  return value;
+  required(name: string): string {
+    const value = this.single(name);
+    if (value === undefined) throw invalidRequest(`The parameter ${name} is missing.`);
+    return value;
+  }
 }
 
 type Route = 'authorize' | 'consent' | 'callback' | 'register' | 'token' | 'revoke' | 'jwks';

@@ -6,7 +6,7 @@ checkPeer('oauth', 'oauth4webapi', oauth4webapi.version);
 checkPeer('oauth', 'jose', jose.version);
 
 export { type McpGrant, McpOAuth } from '../mcp-oauth.js';
-export type { McpOAuthClient } from './client-metadata.js';
+export type { McpOAuthClient } from './clients.js';
 export type { McpConsentView } from './pages.js';
 export { oauthServer } from './oauth-server.js';
 export type { OAuthServerOptions } from './options.js';

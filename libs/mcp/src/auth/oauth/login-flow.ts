@@ -1,36 +1,73 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomInt } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
+import type { Records } from '../../core/backplane/store.js';
+import { warnOnce } from '../../core/call/log.js';
+import { throttledLog } from '../../core/call/throttled-log.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { scopesIn } from '../jwt/provider.js';
-import { isRegistered, redirectHost } from './client-metadata.js';
+import { type Client, isRegistered, redirectHost } from './clients.js';
 import type { UpstreamTokens } from './grants.js';
 import {
   type Answer,
   invalidRequest,
   OAuthError,
+  type Params,
   redirect,
-  requiredParam,
-  single,
   withQuery,
 } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
-import { accountRefusedPage, consentPage, consentView, endingPage } from './pages.js';
-import {
-  type AuthorizationRequest,
-  isLoginId,
-  isOpen,
-  KEEP_LOGIN_MS,
-  loginGone,
-  type PendingLogin,
-  PendingLogins,
-} from './pending-logins.js';
+import { accountRefusedPage, consentPage, consentView, type Ending, endingPage } from './pages.js';
 import type { Upstream, UpstreamAttempt } from './upstream.js';
+import { type Expiring, ignoreUnreadable } from './vault.js';
 
 const MAX_STATE_BYTES = 2048;
+const LOGIN_MS = 15 * 60_000;
+/** A login that has ended is kept this long, so that a page can say what became of it. */
+const KEEP_LOGIN_MS = 24 * 60 * 60_000;
+const SLOTS = 10_000;
+const TRIES = 4;
+
+const NO_SHARED_STORE =
+  "A browser's login is not in this OAuth folder, as happens if replicas share no store. " +
+  'Give McpModule a Redis backplane, or oauthServer a "store" that all replicas share.';
+
+/** What a host has asked for. Each part is bounded, since anyone can have one stored. */
+interface AuthorizationRequest {
+  readonly client: Client;
+  readonly redirectUri: string;
+  readonly state?: string;
+  /** Only a client with `requirePkce: false` may have none. */
+  readonly codeChallenge?: string;
+  readonly scopes: readonly string[];
+}
+
+export interface PendingLogin extends AuthorizationRequest, Expiring {
+  /** The number of its slot, a dot, and a part that can't be guessed. */
+  readonly id: string;
+  /** When it is too late to decide. Default: `expiresAt`. */
+  readonly endsAt?: number;
+  /** The digest of the cookie of the browser that started it. */
+  readonly browser: string;
+  readonly csrf: string;
+  /** There from the user's consent on, until the provider sends the browser back. */
+  readonly attempt?: UpstreamAttempt;
+  /** What the user decided. An approval has no grant until the upstream provider has answered. */
+  readonly outcome?: { readonly isAllowed: boolean; readonly grantId?: string };
+}
+
+const isLoginId = (id: unknown): id is string =>
+  typeof id === 'string' && /^\d{1,5}\.[\w-]{22}(?:\.[\w.-]{1,100})?$/.test(id);
+
+const slotOf = (id: string): string => id.slice(0, id.indexOf('.'));
+
+const isOpen = ({ outcome, expiresAt, endsAt = expiresAt }: PendingLogin): boolean =>
+  !outcome && Date.now() < endsAt;
 
 /** Names a login and, after the app's own login, its user. It approves nothing. */
 type Ticket = [id: string, subject?: string];
 
+const loginGone = (): OAuthError =>
+  invalidRequest('This sign-in has expired, or is already finished.');
 const accountRefused = (): OAuthError =>
   new OAuthError('access_denied', 'This account may not connect to this server.', 403);
 
@@ -46,7 +83,7 @@ export function loginFlow(server: OAuthServer) {
   const isSecure = site.issuer.startsWith('https:');
   const cookieName = isSecure ? '__Host-mcp-login' : 'mcp-login';
 
-  async function authorize(query: URLSearchParams, request: IncomingMessage): Promise<Answer> {
+  async function authorize(query: Params, request: IncomingMessage): Promise<Answer> {
     const { login: page } = options;
     const cookie = cookieOf(request) ?? randomId();
     const { id } = await logins.start(await readRequest(query), cookie);
@@ -68,8 +105,8 @@ export function loginFlow(server: OAuthServer) {
     );
   }
 
-  async function showConsent(query: URLSearchParams, request: IncomingMessage): Promise<Answer> {
-    const ticket = requiredParam(query, 'ticket');
+  async function showConsent(query: Params, request: IncomingMessage): Promise<Answer> {
+    const ticket = query.required('ticket');
     const [id, subject] = openTicket(ticket);
     const login = await logins.find(id, cookieOf(request));
     if (!isOpen(login)) return showEnding(login);
@@ -84,14 +121,14 @@ export function loginFlow(server: OAuthServer) {
    * A second click cancels the first one's navigation, which may or may not have reached the host.
    * So it gets a code of its own for the same grant, unless the host has its tokens by then.
    */
-  async function decide(form: URLSearchParams, request: IncomingMessage): Promise<Answer> {
-    const [id, subject] = openTicket(requiredParam(form, 'ticket'));
+  async function decide(form: Params, request: IncomingMessage): Promise<Answer> {
+    const [id, subject] = openTicket(form.required('ticket'));
     let login = await logins.find(id, cookieOf(request));
     const { origin = site.issuer } = request.headers;
-    if (origin !== site.issuer || digest(single(form, 'csrf') ?? '') !== digest(login.csrf)) {
+    if (origin !== site.issuer || digest(form.single('csrf') ?? '') !== digest(login.csrf)) {
       throw invalidRequest('The form was not sent from the consent page.', 403);
     }
-    const isAllowed = requiredParam(form, 'decision') === 'allow';
+    const isAllowed = form.required('decision') === 'allow';
     if (isOpen(login)) {
       if (isAllowed && upstream) return goTo(upstream, login);
       const grantId = isAllowed && subject ? await createGrant(login, subject) : undefined;
@@ -109,9 +146,9 @@ export function loginFlow(server: OAuthServer) {
     return withCode(login, grant.id);
   }
 
-  async function fromUpstream(query: URLSearchParams, request: IncomingMessage): Promise<Answer> {
+  async function fromUpstream(query: Params, request: IncomingMessage): Promise<Answer> {
     if (!upstream) throw invalidRequest('This server has no upstream provider.', 404);
-    const state = requiredParam(query, 'state');
+    const state = query.required('state');
     const [id = ''] = state.split('~');
     const { attempt } = await logins.find(id, cookieOf(request));
     if (!attempt || digest(attempt.state) !== digest(state)) throw loginGone();
@@ -138,30 +175,29 @@ export function loginFlow(server: OAuthServer) {
   }
 
   /** Reads the parameters that we know. Others, such as `nonce` and `prompt`, are ignored. */
-  async function readRequest(query: URLSearchParams): Promise<AuthorizationRequest> {
-    const clientId = requiredParam(query, 'client_id');
-    if (requiredParam(query, 'response_type') !== 'code') {
+  async function readRequest(query: Params): Promise<AuthorizationRequest> {
+    const clientId = query.required('client_id');
+    if (query.required('response_type') !== 'code') {
       throw new OAuthError('unsupported_response_type', 'The response_type must be code.');
     }
-    if ((single(query, 'response_mode') ?? 'query') !== 'query') {
+    if ((query.single('response_mode') ?? 'query') !== 'query') {
       throw invalidRequest('The response_mode must be query.');
     }
-    const codeChallenge = single(query, 'code_challenge');
-    const isS256 = single(query, 'code_challenge_method') === 'S256';
+    const codeChallenge = query.single('code_challenge');
+    const isS256 = query.single('code_challenge_method') === 'S256';
     if (codeChallenge && !(isS256 && /^[\w-]{43}$/.test(codeChallenge))) {
       throw invalidRequest('The code_challenge must be made with the code_challenge_method S256.');
     }
-    const state = single(query, 'state');
+    const state = query.single('state');
     if (state && Buffer.byteLength(state) > MAX_STATE_BYTES) {
       throw invalidRequest(`The state is over ${MAX_STATE_BYTES} bytes.`);
     }
     site.checkResource(query);
-    const scopes = accounts.chooseScopes(scopesIn(single(query, 'scope')));
+    const scopes = accounts.chooseScopes(scopesIn(query.single('scope')));
     const client = await clients.find(clientId);
-    if (client.requirePkce !== false) requiredParam(query, 'code_challenge');
+    if (client.requirePkce !== false) query.required('code_challenge');
     const [sole] = client.redirectUris.length === 1 ? client.redirectUris : [];
-    const redirectUri =
-      single(query, 'redirect_uri') ?? sole ?? requiredParam(query, 'redirect_uri');
+    const redirectUri = query.single('redirect_uri') ?? sole ?? query.required('redirect_uri');
     if (!isRegistered(redirectUri, client.redirectUris)) {
       throw invalidRequest('The redirect_uri is not one that the client has registered.');
     }
@@ -206,13 +242,10 @@ export function loginFlow(server: OAuthServer) {
 
   async function showEnding(login: PendingLogin): Promise<Answer> {
     const { isAllowed, grantId } = login.outcome ?? {};
-    const view = consentView(server, login);
-    if (isAllowed && (!grantId || (await grants.read(grantId)))) return endingPage('allowed', view);
     // A login that went on to the upstream provider had the user's consent.
-    return endingPage(
-      isAllowed !== false ? 'expired' : login.attempt ? 'failed' : 'declined',
-      view,
-    );
+    let ending: Ending = isAllowed !== false ? 'expired' : login.attempt ? 'failed' : 'declined';
+    if (isAllowed && (!grantId || (await grants.read(grantId)))) ending = 'allowed';
+    return endingPage(ending, consentView(server, login));
   }
 
   function consentUrl(ticket: Ticket): string {
@@ -230,4 +263,64 @@ export function loginFlow(server: OAuthServer) {
   }
 
   return { authorize, signIn, showConsent, decide, fromUpstream };
+}
+
+/**
+ * Logins that have begun. Anyone can begin one, so they share a fixed number of slots. When those
+ * are nearly all taken a new login takes another's, since refusing would let a flood lock all out.
+ */
+export class PendingLogins {
+  readonly #records: Records<PendingLogin>;
+  readonly #reportFull: (why: string) => void;
+
+  constructor(
+    private readonly server: OAuthServer,
+    private readonly slots = SLOTS,
+  ) {
+    this.#records = server.vault('login');
+    this.#reportFull = throttledLog(server.runtime.log, 'Some logins are being dropped');
+  }
+
+  async start(request: AuthorizationRequest, cookie: string): Promise<PendingLogin> {
+    for (let tries = 1; ; tries++) {
+      const slot = String(randomInt(this.slots));
+      const login: PendingLogin = {
+        ...request,
+        id: `${slot}.${randomId()}`,
+        browser: digest(cookie),
+        csrf: randomId(),
+        endsAt: Date.now() + LOGIN_MS,
+        expiresAt: Date.now() + KEEP_LOGIN_MS,
+      };
+      const take = (taken?: PendingLogin): PendingLogin | undefined =>
+        taken && isOpen(taken) ? undefined : login;
+      if (await this.#records.update(slot, take).catch(ignoreUnreadable)) return login;
+      if (tries < TRIES) continue;
+      this.#reportFull('too many are pending');
+      await this.#records.write(slot, login);
+      return login;
+    }
+  }
+
+  /** Gives a login, open or ended, only to the browser that started it. */
+  async find(id: string, cookie: string | undefined): Promise<PendingLogin> {
+    if (!isLoginId(id)) throw loginGone();
+    const login = await this.#records.read(slotOf(id));
+    const { options, runtime } = this.server;
+    const isFolder = typeof options.store !== 'object' && !runtime.store.backplane.shared;
+    // The cookie lasts as long as the record, so this browser's login is in some other store.
+    if (!login && cookie !== undefined && isFolder) warnOnce(runtime.log, NO_SHARED_STORE);
+    if (login?.id !== id) throw loginGone();
+    if (cookie !== undefined && digest(cookie) === login.browser) return login;
+    throw invalidRequest('This sign-in was started in another browser, or cookies are off.', 403);
+  }
+
+  /** Changes a login atomically. `change` may throw, and runs again if another request came first. */
+  async update(id: string, change: (login: PendingLogin) => PendingLogin): Promise<PendingLogin> {
+    const updated = await this.#records.update(slotOf(id), (login) =>
+      login?.id === id ? change(login) : undefined,
+    );
+    if (updated) return updated;
+    throw loginGone();
+  }
 }

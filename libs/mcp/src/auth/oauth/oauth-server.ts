@@ -11,10 +11,9 @@ import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import { parseObject } from '../jwt/provider.js';
 import { type AuthorizationServer, type SelfIssuingAuth, START_AUTH_SERVER } from '../mcp-oauth.js';
 import { Accounts } from './accounts.js';
-import { AUTH_METHODS } from './client-metadata.js';
-import { Clients } from './clients.js';
+import { AUTH_METHODS, Clients } from './clients.js';
 import { Grants } from './grants.js';
-import { type Answer, invalidRequest, OAuthError, Site, unavailable } from './http.js';
+import { type Answer, invalidRequest, OAuthError, Params, Site, unavailable } from './http.js';
 import { loginFlow } from './login-flow.js';
 import { type OAuthServerOptions, type Settings, settingsOf } from './options.js';
 import { errorPage } from './pages.js';
@@ -103,7 +102,7 @@ type LoginFlow = ReturnType<typeof loginFlow>;
 interface Route {
   /** A page is for a browser, and shows its errors. All else is for hosts, from any origin. */
   readonly isPage?: boolean;
-  readonly GET?: (query: URLSearchParams, request: IncomingMessage) => MaybePromise<Answer>;
+  readonly GET?: (query: Params, request: IncomingMessage) => MaybePromise<Answer>;
   readonly POST?: (request: IncomingMessage) => Promise<Answer>;
 }
 
@@ -141,8 +140,8 @@ function routerOf(server: OAuthServer, login: LoginFlow): AuthorizationServer['s
 function routesOf(server: OAuthServer, login: LoginFlow): Map<string, Route> {
   const { site, clients, runtime } = server;
   const endpoints = tokenEndpoints(server);
-  const formOf = async (request: IncomingMessage): Promise<URLSearchParams> =>
-    new URLSearchParams(String(await readBody(request, FORM_TYPE, runtime.limits.transferMs)));
+  const formOf = async (request: IncomingMessage): Promise<Params> =>
+    new Params(String(await readBody(request, FORM_TYPE, runtime.limits.transferMs)));
   const tokenRoute = (name: 'token' | 'revoke'): Route => ({
     POST: async (request) => json(await endpoints[name](await formOf(request), request.headers)),
   });
@@ -182,7 +181,7 @@ async function answer(route: Route, request: IncomingMessage): Promise<Answer> {
   }
   if (method === 'POST' && route.POST) return route.POST(request);
   const reads = method === 'GET' || (method === 'HEAD' && !route.isPage);
-  if (reads && route.GET) return route.GET(new URLSearchParams(/\?.*/.exec(url)?.[0]), request);
+  if (reads && route.GET) return route.GET(new Params(/\?.*/.exec(url)?.[0]), request);
   throw invalidRequest(`The method must be ${methodsOf(route)}.`, 405);
 }
 

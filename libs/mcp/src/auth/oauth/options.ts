@@ -4,7 +4,7 @@ import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-options.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/provider.js';
-import { JWT_BEARER, type McpOAuthClient, problemInRedirectUri } from './client-metadata.js';
+import { JWT_BEARER, type McpOAuthClient, problemInRedirectUri } from './clients.js';
 import type { McpConsentView } from './pages.js';
 import { Upstream } from './upstream.js';
 import type { McpOAuthStore } from './vault.js';

@@ -5,16 +5,9 @@ import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { digest } from '../../core/protocol/seal.js';
 import { scopesIn, unverifiedClaims } from '../jwt/provider.js';
 import type { Assertions } from './assertions.js';
-import { type Client, isSameRedirect, JWT_BEARER } from './client-metadata.js';
+import { type Client, isSameRedirect, JWT_BEARER } from './clients.js';
 import { type Grant, isWithin } from './grants.js';
-import {
-  invalidClient,
-  invalidGrant,
-  invalidRequest,
-  OAuthError,
-  requiredParam,
-  single,
-} from './http.js';
+import { invalidClient, invalidGrant, invalidRequest, OAuthError, type Params } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
 import type { Token } from './tokens.js';
 
@@ -30,7 +23,7 @@ interface Credentials {
   readonly assertion?: string;
 }
 
-type Endpoint = (form: URLSearchParams, headers: Headers) => Promise<JsonObject>;
+type Endpoint = (form: Params, headers: Headers) => Promise<JsonObject>;
 
 const grantEnded = (): OAuthError => invalidGrant('The grant has expired, or is revoked.');
 const notIssuedToClient = (): OAuthError => invalidGrant('It was issued to another client.');
@@ -46,26 +39,26 @@ export function tokenEndpoints(server: OAuthServer): Record<'token' | 'revoke', 
   const loadAssertions = (): Promise<Assertions> =>
     (loading ??= import('./assertions.js').then(({ Assertions }) => new Assertions(server)));
 
-  async function token(form: URLSearchParams, { authorization }: Headers): Promise<JsonObject> {
+  async function token(form: Params, { authorization }: Headers): Promise<JsonObject> {
     const credentials = readCredentials(form, authorization, clients.known);
-    const type = requiredParam(form, 'grant_type');
+    const type = form.required('grant_type');
     site.checkResource(form);
     if (!options.grantTypes.includes(type)) {
       const offered = options.grantTypes.join(', ');
       throw new OAuthError('unsupported_grant_type', `The grant_type must be one of ${offered}.`);
     }
-    const asked = scopesIn(single(form, 'scope'));
-    if (type === JWT_BEARER) return forStaff(requiredParam(form, 'assertion'), credentials, asked);
+    const asked = scopesIn(form.single('scope'));
+    if (type === JWT_BEARER) return forStaff(form.required('assertion'), credentials, asked);
     const client = await authenticate(credentials);
     if (type === 'authorization_code') return redeem(form, client);
-    if (type === 'refresh_token') return refresh(requiredParam(form, type), client, asked);
+    if (type === 'refresh_token') return refresh(form.required(type), client, asked);
     if (client.subject) return withoutConsent(client, client.subject, accounts.chooseScopes(asked));
     throw new OAuthError('unauthorized_client', 'The client may not use client_credentials.');
   }
 
   /** Either token ends its whole grant. A token that is unknown or has ended is no error. */
-  async function revoke(form: URLSearchParams, { authorization }: Headers): Promise<JsonObject> {
-    const value = requiredParam(form, 'token');
+  async function revoke(form: Params, { authorization }: Headers): Promise<JsonObject> {
+    const value = form.required('token');
     const client = await authenticate(readCredentials(form, authorization, clients.known));
     const found = (await tokens.read('refresh', value)) ?? (await tokens.read('access', value));
     const grant = found && (await grants.read(found.grantId));
@@ -74,8 +67,8 @@ export function tokenEndpoints(server: OAuthServer): Record<'token' | 'revoke', 
     return {};
   }
 
-  async function redeem(form: URLSearchParams, client: Client): Promise<JsonObject> {
-    const value = requiredParam(form, 'code');
+  async function redeem(form: Params, client: Client): Promise<JsonObject> {
+    const value = form.required('code');
     const code = await tokens.read('code', value);
     if (!code) throw invalidGrant('The code was not found, or has expired.');
     const grant = await grantOf(client, code);
@@ -195,8 +188,8 @@ export function tokenEndpoints(server: OAuthServer): Record<'token' | 'revoke', 
 }
 
 /** Checks that the request comes from whoever started the login (RFC 7636, 4.6; RFC 6749, 4.1.3). */
-function checkProof(code: Token, form: URLSearchParams, { redirectUris }: Client): void {
-  const [verifier, redirectUri] = [single(form, 'code_verifier'), single(form, 'redirect_uri')];
+function checkProof(code: Token, form: Params, { redirectUris }: Client): void {
+  const [verifier, redirectUri] = [form.single('code_verifier'), form.single('redirect_uri')];
   if (verifier !== undefined && !/^[\w.~-]{43,128}$/.test(verifier)) {
     throw invalidGrant('The code_verifier must be 43 to 128 letters, digits or signs of -._~.');
   }
@@ -215,19 +208,19 @@ const formDecoded = (text: string): string => unescape(text.replaceAll('+', ' ')
 
 /** RFC 6749, 2.3.1 has both parts of Basic escaped. Many hosts don't, so either spelling counts. */
 function readCredentials(
-  form: URLSearchParams,
+  form: Params,
   authorization: string | undefined,
   known: ReadonlyMap<string, Client>,
 ): Credentials {
-  const [named, posted] = [single(form, 'client_id'), single(form, 'client_secret')];
-  const assertion = single(form, 'client_assertion');
+  const [named, posted] = [form.single('client_id'), form.single('client_secret')];
+  const assertion = form.single('client_assertion');
   const { user, password } = readBasic(authorization);
   const spellings = password ? [password, formDecoded(password)] : [];
   const secrets = posted === undefined ? spellings : [posted];
   if ((assertion && secrets.length > 0) || (posted && password && !spellings.includes(posted))) {
     throw invalidRequest('The client must authenticate in one way only.');
   }
-  if (assertion && single(form, 'client_assertion_type') !== ASSERTION_TYPE) {
+  if (assertion && form.single('client_assertion_type') !== ASSERTION_TYPE) {
     throw invalidRequest(`The client_assertion_type must be ${ASSERTION_TYPE}.`);
   }
   const basicId = user && (user === named || known.has(user) ? user : formDecoded(user));
