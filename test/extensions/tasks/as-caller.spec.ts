@@ -4,6 +4,7 @@ import { Exclude } from 'class-transformer';
 import { McpContext, McpEvent, McpTool, McpToolProvider } from 'nest-mcp-server';
 import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { ClsModule, ClsService, ClsServiceManager } from 'nestjs-cls';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { Seal } from '../../../libs/mcp/src/core/protocol/seal.js';
 import { ADAPTERS, type RunningApp, startApp } from '../../support/app.js';
 import { eventually } from '../../support/eventually.js';
@@ -183,6 +184,43 @@ describeWith('redis-server', 'a task in a queue', () => {
 
     it.each(ADAPTERS)('boots if nothing could open one, on %s', async (adapter) => {
       await expect(boot({ adapter })).resolves.toBeDefined();
+    });
+  });
+
+  describe.each(ADAPTERS)('beside a tracer like that of @nestjs/observe, on %s', (adapter) => {
+    const storage = new AsyncLocalStorage<Map<string, string>>();
+    class TracerService {
+      readonly als = storage;
+      currentTraceId = () => storage.getStore()?.get('traceId');
+    }
+    class Report {
+      @McpTool({ task: 'optional' }) report() {
+        return `Traced as ${storage.getStore()?.get('traceId')}`;
+      }
+    }
+    async function boot(attributes = {}) {
+      const trace = { traceId: 't1', '#caller': 's1', ...attributes };
+      const open = (_request, _response, done) => storage.run(new Map(Object.entries(trace)), done);
+      app = await startApp({
+        adapter,
+        providers: [{ provide: AsyncLocalStorage, useValue: storage }, TracerService, Report],
+        options: queued({ secret: SECRET }),
+        configure: (nest) => nest.getHttpAdapter().setOnRequestHook(open),
+      });
+      return new TaskClient(app.url);
+    }
+
+    it('keeps the trace in a call, and needs neither it nor `around` in a task', async () => {
+      const ann = await boot();
+      const { result } = await new Wire(app!.url, 'modern').call('report');
+      expect(textOf(result)).toBe('Traced as t1');
+      expect(await ann.resultOf(await ann.start('report'))).toContain('Traced as');
+    });
+
+    it('fails if the app has added a value of its own to the trace', async () => {
+      const ann = await boot({ tenant: 'acme' });
+      const { error } = await ann.until(await ann.start('report'), 'failed');
+      expect(error.message).toMatch('had a value in TracerService, which');
     });
   });
 

@@ -40,6 +40,8 @@ export interface Negotiated {
 /** One of the app's `AsyncLocalStorage` objects. `name` is that of its provider. */
 export interface AsyncStore {
   readonly name: string;
+  /** A tracer opens it for every request, so it is no sign that the app's code needs one. */
+  readonly isTrace?: boolean;
   /** What it holds in the current async context. */
   read(): unknown;
 }

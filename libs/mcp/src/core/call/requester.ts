@@ -256,7 +256,7 @@ export function checkStoresCarried(
   binding: Binding,
   runtime: { appHooks: AppHooks; preparesRequestFor?: (binding: Binding) => boolean },
 ): void {
-  const [store] = runtime.appHooks.asyncStores;
+  const store = runtime.appHooks.asyncStores.find(({ isTrace }) => !isTrace);
   if (runtime.appHooks.around || !(store || runtime.preparesRequestFor?.(binding))) return;
   const lost = store ? `in ${store.name}` : 'of any guard or middleware';
   throw new Error(

@@ -156,15 +156,29 @@ export function dependenciesOf(wrapper: InstanceWrapper): InstanceWrapper[] {
  * as in nestjs-cls. Node can't list the others.
  */
 export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
-  const found = new Map<AsyncLocalStorage<unknown>, string>();
+  const found = new Map<AsyncLocalStorage<unknown>, AsyncStore>();
   for (const { instance, metatype, name } of allWrappersIn(modules)) {
-    for (const storage of [instance, ...fieldsOf(instance), ...fieldsOf(metatype)].filter(
-      isStorage,
-    )) {
-      if (!found.has(storage)) found.set(storage, String(name));
+    const held = [instance, ...fieldsOf(instance), ...fieldsOf(metatype)];
+    for (const storage of held.filter(isStorage)) {
+      const store = { name: String(name), read: () => storage.getStore() };
+      const isTracer = name === 'TracerService' && 'currentTraceId' in instance;
+      if (isTracer) found.set(storage, traceStore(store, instance));
+      else if (!found.has(storage)) found.set(storage, store);
     }
   }
-  return Array.from(found, ([storage, name]) => ({ name, read: () => storage.getStore() }));
+  return [...found.values()];
+}
+
+/** The store of @nestjs/observe, which `nest new` sets up. Only what the app has added to it counts. */
+function traceStore(store: AsyncStore, tracer: { currentTraceId(): unknown }): AsyncStore {
+  const isAdded = ([key, value]: [unknown, unknown]): boolean =>
+    !String(key).startsWith('#') && value !== tracer.currentTraceId();
+  const read = (): unknown => {
+    const all = store.read();
+    const added = all instanceof Map ? [...all].filter(isAdded) : [];
+    return added.length > 0 ? new Map(added) : undefined;
+  };
+  return { name: store.name, isTrace: true, read };
 }
 
 function isStorage(value: unknown): value is AsyncLocalStorage<unknown> {

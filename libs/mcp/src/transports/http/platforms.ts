@@ -7,6 +7,7 @@ import type {
   FastifyRequest,
 } from 'fastify';
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { currentScope } from '../../core/call/binding.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { PATH_METADATA } from '../../nest/internals/metadata.js';
 import { appRequestOf } from '../../sources/app-request/app-request.js';
@@ -72,6 +73,8 @@ function withBody(
   const known = request[BODY];
   if (known ?? request.method !== 'POST') return use(known ?? {});
   if (request.readableEnded) return use((request[BODY] = bodies.adopt(request.body, response)));
+  // A stream's events lose the async context that a tracer has opened ahead of our hook.
+  const scope = currentScope();
   bodies.read(request, response, request, (body) => {
     request[BODY] = body;
     request.body = body.value;
@@ -81,7 +84,7 @@ function withBody(
     // respond with an error page of their own.
     if ((body.error || body.isUnread) && !request.readableEnded)
       delete request.headers['content-type'];
-    use(body);
+    scope(() => use(body));
   });
 }
 
