@@ -132,7 +132,7 @@ export class RunningJobs {
   readonly #jobs = new Set<Promise<unknown>>();
   readonly #timeUp = new AbortController();
   /** Aborts when the jobs have had their time to finish. */
-  readonly signal = this.#timeUp.signal;
+  readonly signal: AbortSignal = this.#timeUp.signal;
 
   /** `start` must not reject. */
   async run(start: () => Promise<JobEnd>): Promise<JobEnd> {
