@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { JsonObject } from '../protocol/json.js';
 
 /** Remembers what `compute` gives for a key, for as long as the key lives. */
-export function memoize<Key extends object, Value extends object>(
+export function memoize<Key extends object, Value extends object | string>(
   compute: (key: Key) => Value,
 ): (key: Key) => Value {
   const known = new WeakMap<Key, Value>();

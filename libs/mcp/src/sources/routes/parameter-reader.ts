@@ -15,7 +15,7 @@ import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
 import { isDtoClass, isStandardSchema } from '../../core/schema/dto-class.js';
 import { enumValues } from '../../core/schema/dto/built-ins.js';
 import { describeDto, type Gaps, type PipeOptions } from '../../core/schema/dto/lenient.js';
-import { propertiesOf } from '../../core/schema/dto/properties.js';
+import { propertiesOf } from '../../core/schema/dto/fields.js';
 import { carriedSchema } from '../../core/schema/dto/property-validators.js';
 import { enforce } from '../../core/schema/json-schema/enforced.js';
 import { makePortable } from '../../core/schema/hosts/fit-for-hosts.js';

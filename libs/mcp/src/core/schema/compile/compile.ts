@@ -2,7 +2,7 @@ import { andThen, isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
 import { isDtoClass, isLiteral, isStandardSchema } from '../dto-class.js';
 import { carriedSchema } from '../dto/property-validators.js';
-import { declaredDto } from '../dto/declared.js';
+import { declaredDto } from '../dto/fields.js';
 import { publishDto } from '../dto/publish.js';
 import { dtoValidator } from '../dto/validate.js';
 import { checkerOf } from '../json-schema/checker.js';

@@ -207,3 +207,15 @@ describe("class-validator's built-in validators", () => {
     );
   });
 });
+
+it.each(
+  'md4 md5 sha1 sha256 sha384 sha512 ripemd128 ripemd160 tiger128 tiger160 tiger192 crc32 crc32b'.split(
+    ' ',
+  ),
+)('publishes for @IsHash(%j) the one length that it takes', (algorithm) => {
+  const input = inputWith('IsHash', [algorithm]);
+  const texts = Array.from({ length: 130 }, (_, length) => 'a'.repeat(length));
+  const taken = texts.filter((value) => input.validate({ value }).ok);
+  expect(taken).toHaveLength(1);
+  expect(input.json.properties.value.pattern).toBe(`^[0-9a-fA-F]{${taken[0].length}}$`);
+});

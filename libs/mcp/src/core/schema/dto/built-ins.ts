@@ -6,49 +6,34 @@ import { arrayOrEmpty, type JsonType } from '../json-types.js';
 /** Gives keywords for a validator's arguments; `type` is that of the value, if it has just one. */
 type ToKeywords = (args: readonly unknown[], type?: JsonType) => JsonObject | false;
 
+/** Validators by name. Keywords that don't depend on the arguments stand as they are. */
+type Table = Record<string, JsonObject | ToKeywords>;
+
 export interface BuiltIn {
   /** The one type that the validator lets through, if there is one. */
   readonly type: JsonType | 'date' | undefined;
   readonly toKeywords: ToKeywords;
 }
 
-const nothing: ToKeywords = () => false;
-const always =
-  (keywords: JsonObject): ToKeywords =>
-  () =>
-    keywords;
-const pattern = ({ source }: RegExp): ToKeywords => always({ pattern: source });
+const pattern = ({ source }: RegExp): JsonObject => ({ pattern: source });
 const bound =
   (keyword: string): ToKeywords =>
   ([limit]) =>
     Number.isFinite(limit) && { [keyword]: limit };
 const inEnglish =
-  (toKeywords: ToKeywords): ToKeywords =>
+  (keywords: JsonObject): ToKeywords =>
   ([locale]) =>
-    (locale ?? 'en-US') === 'en-US' && toKeywords([]);
+    (locale ?? 'en-US') === 'en-US' && keywords;
 const range =
   (limit: number): ToKeywords =>
   (_, type) =>
     (type === 'number' || type === 'integer') && { minimum: -limit, maximum: limit };
 
-const HASH_LENGTHS: Readonly<Record<string, number>> = {
-  crc32: 8,
-  crc32b: 8,
-  md4: 32,
-  md5: 32,
-  ripemd128: 32,
-  tiger128: 32,
-  sha1: 40,
-  ripemd160: 40,
-  tiger160: 40,
-  tiger192: 48,
-  sha256: 64,
-  sha384: 96,
-  sha512: 128,
-};
+/** Any other hash has its number of bits in its name, as `sha256` does. */
+const HASH_BITS: Readonly<Record<string, number>> = { md4: 128, md5: 128, sha1: 160 };
 
-const STRINGS: Record<string, ToKeywords> = {
-  isString: nothing,
+const STRINGS: Table = {
+  isString: {},
   minLength: bound('minLength'),
   maxLength: bound('maxLength'),
   isLength: ([min, max]) => ({ ...bound('minLength')([min]), ...bound('maxLength')([max]) }),
@@ -57,9 +42,9 @@ const STRINGS: Record<string, ToKeywords> = {
   notContains: ([text]) => ({ not: { type: 'string', pattern: escapeRegExp(text) } }),
   isAlpha: inEnglish(pattern(/^[A-Za-z]+$/)),
   isAlphanumeric: inEnglish(pattern(/^[0-9A-Za-z]+$/)),
-  isAscii: always({ pattern: '^[\\x00-\\x7F]+$' }),
+  isAscii: { pattern: '^[\\x00-\\x7F]+$' },
   isBase58: pattern(/^[1-9A-HJ-NP-Za-km-z]*$/),
-  isBooleanString: always({ enum: ['true', 'false', '1', '0'] }),
+  isBooleanString: { enum: ['true', 'false', '1', '0'] },
   isEthereumAddress: pattern(/^0[xX][0-9a-fA-F]{40}$/),
   IsFirebasePushId: pattern(/^[\w-]{20}$/),
   isHexadecimal: pattern(/^(0[xXhH])?[0-9a-fA-F]+$/),
@@ -68,25 +53,25 @@ const STRINGS: Record<string, ToKeywords> = {
   isMongoId: pattern(/^([0-9a-fA-F]{24}|0[xXhH][0-9a-fA-F]{22})$/),
   isOctal: pattern(/^(0[oO])?[0-7]+$/),
   isHash([algorithm]) {
-    const length = HASH_LENGTHS[String(algorithm)];
-    return length !== undefined && { pattern: `^[0-9a-fA-F]{${length}}$` };
+    const bits = HASH_BITS[String(algorithm)] ?? Number(/\d+/.exec(String(algorithm)));
+    return bits > 0 && { pattern: `^[0-9a-fA-F]{${bits / 4}}$` };
   },
   isNumberString([options]) {
     const { no_symbols: isBare, locale } = isObject(options) ? options : {};
     if (isBare) return { pattern: '^[0-9]+$' };
     return locale === undefined && { pattern: '^[+-]?([0-9]*\\.)?[0-9]+$' };
   },
-  isEmail: always({ format: 'email' }),
-  isUrl: always({ format: 'uri' }),
-  isUuid: always({ format: 'uuid' }),
-  isFqdn: always({ format: 'hostname' }),
+  isEmail: { format: 'email' },
+  isUrl: { format: 'uri' },
+  isUuid: { format: 'uuid' },
+  isFqdn: { format: 'hostname' },
   isIp: ([version]) => [4, 6].includes(Number(version)) && { format: `ipv${Number(version)}` },
-  isDateString: always({ format: 'date-time' }),
-  isIso8601: always({ format: 'date-time' }),
-  isRFC3339: always({ format: 'date-time' }),
+  isDateString: { format: 'date-time' },
+  isIso8601: { format: 'date-time' },
+  isRFC3339: { format: 'date-time' },
   isBase64: ([options]) => !(isObject(options) && options.urlSafe) && { contentEncoding: 'base64' },
-  isBase32: always({ contentEncoding: 'base32' }),
-  isJson: always({ contentMediaType: 'application/json' }),
+  isBase32: { contentEncoding: 'base32' },
+  isJson: { contentMediaType: 'application/json' },
 };
 
 const OPAQUE_STRINGS = `
@@ -97,32 +82,32 @@ const OPAQUE_STRINGS = `
   isPhoneNumber isPort isPostalCode isRgbColor isSemVer isStrongPassword isSurrogatePair isTaxId
   isTimeZone isUppercase isVariableWidth`;
 
-const NUMBERS: Record<string, ToKeywords> = {
-  isNumber: nothing,
+const NUMBERS: Table = {
+  isNumber: {},
   min: bound('minimum'),
   max: bound('maximum'),
-  isPositive: always({ exclusiveMinimum: 0 }),
-  isNegative: always({ exclusiveMaximum: 0 }),
+  isPositive: { exclusiveMinimum: 0 },
+  isNegative: { exclusiveMaximum: 0 },
   // `@IsDivisibleBy()` truncates its divisor, so only a whole one means the same as `multipleOf`.
   isDivisibleBy: ([divisor]) =>
     Number.isInteger(divisor) && Number(divisor) > 0 && { multipleOf: divisor },
 };
 
-const ARRAYS: Record<string, ToKeywords> = {
-  isArray: nothing,
-  arrayNotEmpty: always({ minItems: 1 }),
+const ARRAYS: Table = {
+  isArray: {},
+  arrayNotEmpty: { minItems: 1 },
   arrayMinSize: bound('minItems'),
   arrayMaxSize: bound('maxItems'),
-  arrayUnique: always({ uniqueItems: true }),
+  arrayUnique: { uniqueItems: true },
   arrayContains: ([values]) =>
     arePrimitives(values) && { allOf: values.map((value) => ({ contains: { const: value } })) },
   arrayNotContains: ([values]) =>
     arePrimitives(values) && { not: { type: 'array', items: {}, contains: { enum: values } } },
 };
 
-const ANY_TYPE: Record<string, ToKeywords> = {
-  isDefined: nothing,
-  isInstance: nothing,
+const ANY_TYPE: Table = {
+  isDefined: {},
+  isInstance: {},
   equals: ([value]) => among([value]),
   isIn: ([values]) => among(values),
   isEnum: ([entity]) => among(enumValues(entity)),
@@ -137,13 +122,13 @@ const ANY_TYPE: Record<string, ToKeywords> = {
 /** The built-in validators, by the names under which class-validator registers them. */
 export const BUILT_INS: ReadonlyMap<string, BuiltIn> = new Map([
   ...ofType('string', STRINGS),
-  ...(OPAQUE_STRINGS.match(/\w+/g) ?? []).flatMap((name) => ofType('string', { [name]: nothing })),
+  ...(OPAQUE_STRINGS.match(/\w+/g) ?? []).flatMap((name) => ofType('string', { [name]: {} })),
   ...ofType('number', NUMBERS),
-  ...ofType('integer', { isInt: nothing }),
-  ...ofType('boolean', { isBoolean: nothing }),
-  ...ofType('date', { isDate: nothing, minDate: nothing, maxDate: nothing }),
+  ...ofType('integer', { isInt: {} }),
+  ...ofType('boolean', { isBoolean: {} }),
+  ...ofType('date', { isDate: {}, minDate: {}, maxDate: {} }),
   ...ofType('array', ARRAYS),
-  ...ofType('object', { isObject: nothing, isNotEmptyObject: always({ minProperties: 1 }) }),
+  ...ofType('object', { isObject: {}, isNotEmptyObject: { minProperties: 1 } }),
   ...ofType(undefined, ANY_TYPE),
 ]);
 
@@ -155,8 +140,10 @@ export function enumValues(entity: unknown): readonly unknown[] {
   return Object.entries(entity).flatMap(([key, value]) => (isReverse(key, value) ? [] : [value]));
 }
 
-function ofType(type: BuiltIn['type'], table: Record<string, ToKeywords>): [string, BuiltIn][] {
-  return Object.entries(table).map(([name, toKeywords]) => [name, { type, toKeywords }]);
+function ofType(type: BuiltIn['type'], table: Table): [string, BuiltIn][] {
+  return Object.entries(table).map(([name, given]) => {
+    return [name, { type, toKeywords: typeof given === 'function' ? given : () => given }];
+  });
 }
 
 // Only primitives are published, because class-validator compares by identity, and no object parsed
@@ -174,12 +161,10 @@ function among(values: unknown): JsonObject | false {
 
 function matching([expression, modifiers]: readonly unknown[]): JsonObject | false {
   const { source, flags } =
-    expression instanceof RegExp
-      ? expression
-      : { source: expression, flags: typeof modifiers === 'string' ? modifiers : '' };
+    expression instanceof RegExp ? expression : { source: expression, flags: modifiers };
   // A pattern in JSON Schema has no flags, so an expression that needs one is not published.
-  if (typeof source !== 'string' || /[imsvy]/.test(flags)) return false;
-  return isPortablePattern(source) && { pattern: source };
+  if (typeof flags === 'string' && /[imsvy]/.test(flags)) return false;
+  return typeof source === 'string' && isPortablePattern(source) && { pattern: source };
 }
 
 function escapeRegExp(text: unknown): string {

@@ -1,16 +1,43 @@
 import { isDeepStrictEqual } from 'node:util';
+import 'reflect-metadata';
 import { withErrorPrefix } from '../../protocol/rules.js';
-import { lineageOf, type Direction } from '../dto-class.js';
+import { type Direction, lineageOf } from '../dto-class.js';
 import { type Checker, checkerOf } from '../json-schema/checker.js';
 import type { Enforced } from '../json-schema/enforced.js';
+import { statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
+import type { Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import type { DtoClass } from '../schema.js';
-import { type Transformer, transformerMetadataOf } from '../transformer-metadata.js';
+import { transformerMetadataOf, typedProperties } from '../transformer-metadata.js';
+import type { Transformer, Typed } from '../transformer-metadata.js';
+import { isHiddenProperty } from './hidden.js';
 import { unguardedKeywords } from './keywords.js';
-import { type Presence, presenceOf, propertiesOf, type Property } from './properties.js';
-import { acceptsAlone } from './property-validators.js';
-import { valueTypeOf, type ValueType } from './value-type.js';
+import { NO_HINTS, type ValueType, valueTypeOf } from './value-type.js';
+import { acceptsAlone, type Validation, validationsOf } from './property-validators.js';
+import { documentedProperties, UNDOCUMENTED, type Documented } from './swagger.js';
+
+/** All that decorators and the compiler have recorded about one property of a class. */
+export interface Property extends Validation {
+  readonly key: string;
+  /** Names the property in an error: `OrderDto.lines`. */
+  readonly label: string;
+  readonly documented: Documented;
+  /** Whether `@ApiHideProperty()` keeps it out of both inputs and outputs. */
+  readonly isHidden: boolean;
+  /** Whether it has `@Expose()` for an input. */
+  readonly isExposed?: boolean;
+  readonly typed?: Typed;
+  /** The type that TypeScript emitted. */
+  readonly design?: unknown;
+}
+
+interface Presence {
+  readonly isOptional: boolean;
+  readonly isNullable: boolean;
+  /** Whether a `@ValidateIf()` may turn the validators off for a value that is present. */
+  readonly isConditional: boolean;
+}
 
 /** A property of a DTO as it appears in JSON. */
 export interface Field extends Presence {
@@ -27,11 +54,34 @@ export interface Field extends Presence {
   readonly enforced?: Enforced;
 }
 
-/**
- * A default this close to now may come from the clock. The span covers one such as "a year ago".
- */
+/** A default this close to now may come from the clock. The span covers one such as "a year ago". */
 const CLOCK_TOLERANCE_MS = 400 * 24 * 60 * 60 * 1000;
 const ISO_DATE = /^\d{4}-\d\d/;
+const SOME_VALUES: readonly unknown[] = ['', 0, false, 'text', {}];
+
+export const propertiesOf = memoize((type: DtoClass): readonly Property[] => {
+  const validations = validationsOf(type);
+  const documented = documentedProperties(type);
+  const typed = typedProperties(type);
+  const { exposed } = transformerMetadataOf.input(type);
+  const decorated = [...validations.keys(), ...documented.keys(), ...typed.keys()];
+  const keys = new Set([...decorated, ...exposed, ...transformerMetadataOf.output(type).exposed]);
+  return [...keys].map((key) => {
+    const design: unknown = Reflect.getMetadata('design:type', type.prototype, key);
+    const isMethod = design === Function;
+    return Object.assign(undecoratedProperty(type, key), validations.get(key), {
+      documented: documented.get(key) ?? UNDOCUMENTED,
+      isExposed: exposed.includes(key),
+      typed: typed.get(key),
+      design: isMethod ? Reflect.getMetadata('design:returntype', type.prototype, key) : design,
+    });
+  });
+});
+
+export function undecoratedProperty(type: DtoClass, key: string): Property {
+  const [label, isHidden] = [`${type.name}.${key}`, isHiddenProperty(type, key)];
+  return { key, label, isHidden, ...NO_HINTS, conditions: [] };
+}
 
 export const fieldsOf: Readonly<Record<Direction, (type: DtoClass) => readonly Field[]>> = {
   input: memoize((type: DtoClass) => inputFields(type).map(withCheck)),
@@ -74,17 +124,48 @@ function isShown(type: DtoClass, { key, isHidden }: Property, direction: Directi
   return !isHidden && transformerMetadataOf[direction](type).shows(key);
 }
 
-function toField(
-  type: DtoClass,
-  property: Property,
-  direction: Direction,
-  valueOf = valueTypeOf,
-): Field {
-  const metadata = transformerMetadataOf[direction](type);
+function toField(type: DtoClass, property: Property, way: Direction, valueOf = valueTypeOf): Field {
+  const metadata = transformerMetadataOf[way](type);
   const name = metadata.nameOf(property.key);
   const transform = metadata.transformerOf(property.key);
   const value = valueOf(property, transform !== undefined);
-  return { name, property, value, direction, transform, ...presenceOf(property, direction) };
+  return { name, property, value, direction: way, transform, ...presenceOf(property, way) };
+}
+
+/**
+ * Whether a property may be left out, or be null. Conditions are opaque functions, `@IsOptional()`
+ * among them, so they are tried on a few values to tell the common idioms apart.
+ */
+function presenceOf(property: Property, direction: Direction): Presence {
+  const { key, conditions, validators, documented, written } = property;
+  const holdsFor = (value: unknown): boolean | undefined => {
+    try {
+      return conditions.every((holds) => holds({ [key]: value }, value));
+    } catch {
+      // The condition reads another property, so it is not one of the common idioms.
+      return undefined;
+    }
+  };
+  const isConditional = conditions.length > 0 && !SOME_VALUES.every(holdsFor);
+  const excusesOnlyNull = holdsFor(null) === false && holdsFor(undefined) === true;
+  // Swagger's metadata only documents a property, so it can't allow what a validator rejects.
+  const mayBe = (value: null | undefined): boolean =>
+    direction === 'output' ||
+    conditions.length > 0 ||
+    validators.every((validator) => acceptsAlone(validator, key, value));
+  return {
+    isConditional,
+    isOptional:
+      (conditions.length > 0 && !excusesOnlyNull) ||
+      (property.isAllowed === true && validators.length === 0) ||
+      (validators.length > 0 &&
+        validators.every(({ name, condition }) => name === 'isEmpty' || condition)) ||
+      (documented.isOptional === true && mayBe(undefined)),
+    isNullable:
+      isWrittenNullable(property) ||
+      (written.nullable !== false &&
+        (excusesOnlyNull || (documented.isNullable === true && mayBe(null)))),
+  };
 }
 
 // The checker is made now, so that a faulty keyword fails the boot and not the first call.
@@ -146,3 +227,24 @@ function mayBeFromClock(json: unknown): boolean {
   if (typeof json === 'string') return ISO_DATE.test(json) && isNear(Date.parse(json));
   return typeof json === 'object' && json !== null && Object.values(json).some(mayBeFromClock);
 }
+
+export function isWrittenNullable({ written }: Property): boolean {
+  return written.nullable === true || statedTypes(written)?.includes('null') === true;
+}
+
+/** What a DTO declares of a result that is an instance of it, or an array of them. */
+export const declaredDto = memoize((dto: DtoClass): Declared => ({
+  dto,
+  fields: () =>
+    fieldsOf
+      .output(dto)
+      .map(({ name, property, value }) => ({ name, key: property.key, ...declaredValue(value) })),
+}));
+
+const declaredValue = memoize((type: ValueType): { declared?: Declared } => {
+  if (type.kind === 'dto') return { declared: declaredDto(type.type) };
+  if ('item' in type) return { declared: { item: declaredValue(type.item).declared } };
+  if (type.kind !== 'union') return {};
+  const variants = [...type.variants].map(([name, dto]) => ({ name, declared: declaredDto(dto) }));
+  return { declared: { union: { tag: type.tag, variants } } };
+});

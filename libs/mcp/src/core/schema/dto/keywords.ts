@@ -1,63 +1,50 @@
 // The keywords of a DTO's value, from its validators, `@McpField()` and Swagger.
 import { isDeepStrictEqual } from 'node:util';
 import type { JsonObject } from '../../protocol/json.js';
-import type { Direction } from '../dto-class.js';
 import { HEADER_KEYWORD } from '../json-schema/headers.js';
 import { arrayOrEmpty, isAnnotation } from '../json-types.js';
 import { toJson } from '../output/to-json.js';
+import type { Field } from './fields.js';
 import type { ValueType } from './value-type.js';
 
 const LOWER_BOUND = /^(min[A-Z]\w+|minimum|exclusiveMinimum)$/;
 const UPPER_BOUND = /^(max[A-Z]\w+|maximum|exclusiveMaximum)$/;
 
-interface KeywordContext {
-  readonly direction: Direction;
-  /** Whether a `@ValidateIf()` may turn the property's validators off. */
-  readonly isConditional: boolean;
-}
-
 /** The keywords of a value, besides those of its type and its members. */
-export function keywordsOf(value: ValueType, context: KeywordContext): JsonObject {
-  return mergeKeywords([validatorKeywords(value, context), statedKeywords(value)]);
+export function keywordsOf(value: ValueType, field: Field): JsonObject {
+  return mergeKeywords([validatorKeywords(value, field), statedKeywords(value)]);
 }
 
 /**
  * The published keywords that no validator enforces, including those of nested array items, or
  * `undefined` if there are none.
  */
-export function unguardedKeywords(
-  value: ValueType,
-  context: KeywordContext,
-): JsonObject | undefined {
-  const fromValidators = validatorKeywords(value, context);
-  const guarded = context.isConditional ? { format: fromValidators.format } : fromValidators;
-  const stated = filterKeywords(
-    statedKeywords(value),
-    (keyword, said) =>
-      !isAnnotation(keyword) && !isDeepStrictEqual(said, Reflect.get(guarded, keyword)),
-  );
+export function unguardedKeywords(value: ValueType, field: Field): JsonObject | undefined {
+  const fromValidators = validatorKeywords(value, field);
+  const guarded = field.isConditional ? { format: fromValidators.format } : fromValidators;
+  const stated = statedKeywords(value);
+  const isUnguarded = (keyword: string): boolean =>
+    !isAnnotation(keyword) && !isDeepStrictEqual(stated[keyword], Reflect.get(guarded, keyword));
   // `@IsEnum()` also lets in the names of an enum's numeric members.
-  const isEnumLoose = context.isConditional || value.types.length > 1;
+  const isEnumLoose = field.isConditional || value.types.length > 1;
   const keywords = mergeKeywords([
-    stated,
+    filterKeywords(stated, isUnguarded),
     { enum: isEnumLoose ? fromValidators.enum : undefined },
-    'item' in value ? { [itemKeywordOf(value)]: unguardedKeywords(value.item, context) } : {},
+    'item' in value ? { [itemKeywordOf(value)]: unguardedKeywords(value.item, field) } : {},
   ]);
   return Object.keys(keywords).length > 0 ? keywords : undefined;
 }
 
-function validatorKeywords(
-  value: ValueType,
-  { direction, isConditional }: KeywordContext,
-): JsonObject {
+function validatorKeywords(value: ValueType, { direction, isConditional }: Field): JsonObject {
   const type = value.kind === 'json' && value.types.length === 1 ? value.types[0] : undefined;
   const expressed = value.validators
     .filter(({ condition }) => !condition)
     .map(({ builtIn, args }) => builtIn?.toKeywords(args ?? [], type) || {});
-  return filterKeywords(mergeKeywords(expressed), (keyword, said) => {
+  const keywords = mergeKeywords(expressed);
+  return filterKeywords(keywords, (keyword) => {
     // A client checks a result against its `format`, which is stricter than most of these
     // validators. So of the formats, an output publishes only `uuid`.
-    if (keyword === 'format') return direction === 'input' || said === 'uuid';
+    if (keyword === 'format') return direction === 'input' || keywords.format === 'uuid';
     if (isConditional) return keyword === 'enum' || isAnnotation(keyword);
     // class-validator compares objects by identity, so `uniqueItems` holds only for primitives. It
     // also counts every field of an instance, so `minProperties` holds only for plain JSON.
@@ -84,34 +71,27 @@ export function itemKeywordOf({ kind }: ValueType): string {
 }
 
 function isPrimitive({ kind, types }: ValueType): boolean {
-  return (
-    kind === 'json' && types.length > 0 && !types.includes('object') && !types.includes('array')
-  );
+  const mayBeComposite = types.length === 0 || types.includes('object') || types.includes('array');
+  return kind === 'json' && !mayBeComposite;
 }
 
 /** Merges `schemas` into one that demands all that they do. Of two annotations, the later wins. */
 export function mergeKeywords(schemas: readonly JsonObject[]): JsonObject {
   const merged: JsonObject = {};
   for (const schema of schemas) {
-    for (const keyword of Object.keys(schema)) {
-      if (schema[keyword] !== undefined) addKeyword(merged, keyword, schema[keyword]);
-    }
+    for (const keyword of Object.keys(schema)) addKeyword(merged, keyword, schema[keyword]);
   }
   return merged;
 }
 
-export function filterKeywords(
-  schema: JsonObject,
-  keep: (keyword: string, value: unknown) => boolean,
-): JsonObject {
+export function filterKeywords(schema: JsonObject, keep: (keyword: string) => boolean): JsonObject {
   const kept: JsonObject = {};
-  for (const keyword of Object.keys(schema)) {
-    if (keep(keyword, schema[keyword])) kept[keyword] = schema[keyword];
-  }
+  for (const keyword of Object.keys(schema)) if (keep(keyword)) kept[keyword] = schema[keyword];
   return kept;
 }
 
 function addKeyword(schema: JsonObject, keyword: string, value: unknown): void {
+  if (value === undefined) return;
   const earlier = schema[keyword];
   if (earlier === undefined || keyword === 'format' || isAnnotation(keyword)) {
     schema[keyword] = value;

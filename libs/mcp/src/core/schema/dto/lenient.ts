@@ -8,19 +8,17 @@ import { isAnnotation } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
-import { type Field, inputFields } from './fields.js';
-import { isHiddenProperty } from './hidden.js';
-import { filterKeywords, itemKeywordOf, keywordsOf } from './keywords.js';
-import { propertiesOf, type Property } from './properties.js';
 import {
-  acceptsAlone,
-  noValidation,
-  type Validation,
-  validationsOf,
-} from './property-validators.js';
+  type Field,
+  inputFields,
+  propertiesOf,
+  type Property,
+  undecoratedProperty,
+} from './fields.js';
+import { filterKeywords, itemKeywordOf, keywordsOf } from './keywords.js';
+import { NO_HINTS, type ValueType, valueTypeOf } from './value-type.js';
+import { acceptsAlone, type Validation, validationsOf } from './property-validators.js';
 import { type DtoView, publishDto } from './publish.js';
-import { UNDOCUMENTED } from './swagger.js';
-import { type ValueType, valueTypeOf } from './value-type.js';
 
 export interface PipeOptions extends ValidatorOptions {
   readonly transform?: boolean;
@@ -35,8 +33,7 @@ interface Pipe extends PipeOptions {
 /** A sentence for each value of unknown type, which names the decorator to add. */
 export type Gaps = Set<string>;
 
-const NO_EVIDENCE = { validators: [], written: {}, documented: UNDOCUMENTED };
-const ANY_VALUE: ValueType = { kind: 'json', types: [], ...NO_EVIDENCE };
+const ANY_VALUE: ValueType = { kind: 'json', types: [], ...NO_HINTS };
 
 /**
  * The JSON Schema of an input DTO, with all that is known of it. The rest goes into `gaps`. `pipes`
@@ -66,13 +63,11 @@ function viewOf(pipes: readonly PipeOptions[], gaps: Gaps): DtoView {
 
 /** The fields that reach the handler, with the validators that run on them. */
 function pipedFields(type: DtoClass, options: readonly PipeOptions[], gaps: Gaps): Field[] {
-  const { exposed } = transformerMetadataOf.input(type);
   const pipes = options.map((pipe) => ({ ...pipe, validations: validationsOf(type, pipe) }));
-  const strips = (pipe: Pipe, key: string): boolean | undefined =>
-    (pipe.whitelist && !pipe.validations.has(key)) ||
-    (takesOnlyExposed(pipe) && !exposed.includes(key));
+  const strips = (pipe: Pipe, { key, isExposed }: Property): boolean | undefined =>
+    (pipe.whitelist && !pipe.validations.has(key)) || (takesOnlyExposed(pipe) && !isExposed);
   const properties = [...propertiesOf(type), ...undecoratedOf(type)]
-    .filter(({ key }) => !pipes.some((pipe) => strips(pipe, key)))
+    .filter((property) => !pipes.some((pipe) => strips(pipe, property)))
     .map((property) => (pipes.length > 0 ? asApplied(property, pipes) : property));
   if (properties.length === 0) return [];
   const open = new Set<Property>();
@@ -125,10 +120,8 @@ function ownKeysOf(type: DtoClass): string[] {
   }
 }
 
-function takesOnlyExposed({ transform, transformOptions: options }: PipeOptions): boolean {
-  return Boolean(
-    transform && (options?.excludeExtraneousValues || options?.strategy === 'excludeAll'),
-  );
+function takesOnlyExposed({ transform, transformOptions: given }: PipeOptions): boolean {
+  return Boolean(transform && (given?.excludeExtraneousValues || given?.strategy === 'excludeAll'));
 }
 
 /** The properties with no decorator, in a class where others have one. */
@@ -137,24 +130,15 @@ function undecoratedOf(type: DtoClass): Property[] {
   if (declared.length === 0) return [];
   return [...new Set([...ownKeysOf(type), ...transformerMetadataOf.input(type).transformed])]
     .filter((key) => !declared.includes(key))
-    .map((key) => ({
-      ...noValidation(),
-      key,
-      label: `${type.name}.${key}`,
-      documented: UNDOCUMENTED,
-      isHidden: isHiddenProperty(type, key),
-      typed: undefined,
-      design: undefined,
-    }));
+    .map((key) => undecoratedProperty(type, key));
 }
 
 /** A validator that no pipe runs, being of another group, still tells the property's type. */
 function asApplied(property: Property, pipes: readonly Pipe[]): Property {
   const applied = pipes.flatMap(({ validations }) => validations.get(property.key) ?? []);
   const validators = applied.flatMap((each) => each.validators);
-  const idle = property.validators.filter(
-    ({ type }) => !validators.some((each) => each.type === type),
-  );
+  const running = new Set(validators.map(({ type }) => type));
+  const idle = property.validators.filter(({ type }) => !running.has(type));
   return {
     ...property,
     validators: [...validators, ...idle.map((each) => ({ ...each, condition: () => false }))],
@@ -168,7 +152,7 @@ function sureKeywords(value: ValueType, field: Field, isSure: boolean): JsonObje
   const validators = value.validators.filter(
     ({ name }) => isSure && (name === 'isIn' || name === 'isEnum'),
   );
-  const keywords = keywordsOf({ ...value, validators, documented: UNDOCUMENTED }, field);
+  const keywords = keywordsOf({ ...value, validators, documented: NO_HINTS.documented }, field);
   return {
     ...filterKeywords(keywords, (keyword) => !isAnnotation(keyword)),
     ...('item' in value && { [itemKeywordOf(value)]: sureKeywords(value.item, field, isSure) }),
@@ -187,7 +171,7 @@ function asParsed(property: Property): Property {
 /** Keeps the description, and whether the value is a list or an object. */
 function openValue({ design, validators, nested, documented, written }: Property): ValueType {
   const keywords = filterKeywords({ ...documented.keywords, ...written }, isAnnotation);
-  const described = { ...NO_EVIDENCE, documented: { keywords } };
+  const described = { ...NO_HINTS, documented: { keywords } };
   const own = validators.filter(({ each }) => !each).flatMap(({ builtIn }) => builtIn?.type ?? []);
   const seemsList = design === Array || documented.type === 'array' || nested?.each === true;
   if (own.includes('array') || (seemsList && own.length === 0)) {

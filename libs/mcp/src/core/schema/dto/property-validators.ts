@@ -1,29 +1,19 @@
 // Gathers a class's validators from class-validator's storage, and runs one of them.
-import {
-  getMetadataStorage,
-  IsString,
-  ValidationTypes,
-  type MetadataStorage,
-  type ValidationArguments,
-  type ValidatorConstraintInterface,
-  type ValidatorOptions,
+import { getMetadataStorage, IsString, ValidationTypes } from 'class-validator';
+import type {
+  ValidationArguments,
+  ValidatorConstraintInterface as Constraint,
+  ValidatorOptions,
 } from 'class-validator';
-import {
-  andThen,
-  isObject,
-  isThenable,
-  type JsonObject,
-  type MaybePromise,
-} from '../../protocol/json.js';
+import { andThen, isObject, isThenable } from '../../protocol/json.js';
+import type { JsonObject, MaybePromise } from '../../protocol/json.js';
 import { isClass, isStandardSchema, lineageOf } from '../dto-class.js';
 import { type DtoClass, MCP_FIELD, type McpSchema } from '../schema.js';
 import { BUILT_INS, type BuiltIn } from './built-ins.js';
 
-export type ValidationMetadata = ReturnType<
-  MetadataStorage['getTargetValidationMetadatas']
->[number];
-
-export type Condition = (owner: object, value: unknown) => unknown;
+type Storage = ReturnType<typeof getMetadataStorage>;
+type ValidationMetadata = ReturnType<Storage['getTargetValidationMetadatas']>[number];
+type Condition = (owner: object, value: unknown) => unknown;
 
 /** One validator on one property. */
 export interface PropertyValidator {
@@ -35,7 +25,7 @@ export interface PropertyValidator {
   readonly condition: Condition | undefined;
   readonly type: DtoClass;
   /** Absent if the validator is a class of the app, whose instance comes from a container. */
-  readonly constraint: ValidatorConstraintInterface | undefined;
+  readonly constraint: Constraint | undefined;
   readonly builtIn: BuiltIn | undefined;
 }
 
@@ -55,20 +45,13 @@ export interface Validation {
 const DELEGATION =
   /^[^(]*\(([\w$]+),\s*([\w$]+)\)\s*\{\s*return\s+(?!this\b|super\b)[\w$]+\.validate\(\1,\s*\2\);?\s*\}$/;
 
-export function noValidation(): Validation {
-  return { validators: [], conditions: [], written: {} };
-}
-
-/** Gathers what `validate()` would apply to an instance of `type`, when given `options`. */
-export function validationsOf(
-  type: DtoClass,
-  options: ValidatorOptions = {},
-): Map<string, Validation> {
+/** Gathers what `validate()` would apply to an instance of `type`, with the options of a pipe. */
+export function validationsOf(type: DtoClass, pipe?: ValidatorOptions): Map<string, Validation> {
   const validations = new Map<string, Validation>();
-  for (const metadata of metadataOf(type, options)) {
-    const { type: kind, propertyName, constraints } = metadata;
-    const found = validations.get(propertyName) ?? noValidation();
-    validations.set(propertyName, found);
+  for (const metadata of metadataOf(type, pipe)) {
+    const { type: kind, propertyName: key, constraints } = metadata;
+    const found = validations.get(key) ?? { validators: [], conditions: [], written: {} };
+    validations.set(key, found);
     if (kind === ValidationTypes.CUSTOM_VALIDATION) found.validators.push(toValidator(metadata));
     else if (kind === ValidationTypes.IS_DEFINED) found.validators.unshift(toValidator(metadata));
     else if (kind === ValidationTypes.CONDITIONAL_VALIDATION) found.conditions.push(constraints[0]);
@@ -88,7 +71,7 @@ export function knowsBuiltIns(): boolean {
   return validationsOf(Sample).get('text')?.validators[0]?.builtIn?.type === 'string';
 }
 
-export function isConstraint(value: unknown): value is ValidatorConstraintInterface {
+export function isConstraint(value: unknown): value is Constraint {
   return isObject(value) && typeof value.validate === 'function';
 }
 
@@ -98,10 +81,8 @@ export function metadataByClass(): ReadonlyMap<DtoClass, ValidationMetadata[]> |
   return byClass instanceof Map ? byClass : undefined;
 }
 
-function metadataOf(
-  type: DtoClass,
-  { always = false, strictGroups = false, groups }: ValidatorOptions,
-): ValidationMetadata[] {
+function metadataOf(type: DtoClass, options: ValidatorOptions = {}): ValidationMetadata[] {
+  const { always = false, strictGroups = false, groups } = options;
   // The storage's private map is preferred, because the public lookup scans every class in the app,
   // which would make boot time quadratic.
   const byClass = metadataByClass();
@@ -117,28 +98,19 @@ function metadataOf(
 }
 
 function toValidator(metadata: ValidationMetadata): PropertyValidator {
-  const { name, constraintCls: type, target, propertyName } = metadata;
+  const { name, constraintCls: type, target, propertyName, each, message } = metadata;
   const constraint = name !== undefined && isClass(type) ? wrappedConstraint(type) : undefined;
+  const isRegistered = constraint ?? getMetadataStorage().getTargetValidatorConstraints(type)[0];
   // class-validator would silently skip an unregistered validator.
-  if (
-    !isClass(type) ||
-    !(constraint ?? getMetadataStorage().getTargetValidatorConstraints(type)[0])
-  ) {
+  if (!isClass(type) || !isRegistered) {
     const owner = typeof target === 'string' ? target : target.name;
     throw new Error(
       `${owner}.${propertyName}: its validator is not registered. Add @ValidatorConstraint() to the validator's class.`,
     );
   }
-  return {
-    name,
-    args: metadata.constraints,
-    each: metadata.each,
-    message: metadata.message,
-    condition: metadata.validateIf,
-    type,
-    constraint,
-    builtIn: constraint && BUILT_INS.get(name ?? ''),
-  };
+  const { constraints: args, validateIf: condition } = metadata;
+  const builtIn = constraint && BUILT_INS.get(name ?? '');
+  return { name, args, each, message, condition, type, constraint, builtIn };
 }
 
 /**
@@ -146,7 +118,7 @@ function toValidator(metadata: ValidationMetadata): PropertyValidator {
  * that it does not mark. A bundler may rename that class, so it is known by what its method does.
  * It has no state, so its prototype is used, which saves an instance for every validator at boot.
  */
-function wrappedConstraint(type: DtoClass): ValidatorConstraintInterface | undefined {
+function wrappedConstraint(type: DtoClass): Constraint | undefined {
   const prototype: unknown = type.prototype;
   if (!isConstraint(prototype)) return undefined;
   return DELEGATION.test(String(Reflect.get(prototype, 'validate'))) ? prototype : undefined;
@@ -164,7 +136,7 @@ export function carriedSchema(source: McpSchema): McpSchema {
 /** Whether the value in `args` passes `validator`, as decided by its class-validator constraint. */
 export function passes(
   validator: PropertyValidator,
-  constraint: ValidatorConstraintInterface,
+  constraint: Constraint,
   args: ValidationArguments,
 ): MaybePromise<boolean> {
   const items = validator.each ? itemsOf(args.value) : undefined;
@@ -184,34 +156,31 @@ export function acceptsAlone(validator: PropertyValidator, key: string, value: u
 /** The message of a validator that failed, with class-validator's tokens filled in. */
 export function failureMessage(
   validator: PropertyValidator,
-  constraint: ValidatorConstraintInterface,
+  constraint: Constraint,
   args: ValidationArguments,
   name: string,
 ): string {
   const given = validator.message || constraint.defaultMessage?.(args);
   const template = (typeof given === 'function' ? given(args) : given) || '$property is not valid';
+  const isShown = ['string', 'number', 'boolean'].includes(typeof args.value);
   return template.replace(/\$(property|target|value|constraint(\d+))/g, (token, word, position) => {
     if (word === 'property') return name;
     if (word === 'target') return args.targetName;
-    if (word === 'value') {
-      return ['string', 'number', 'boolean'].includes(typeof args.value)
-        ? String(args.value)
-        : token;
-    }
+    if (word === 'value') return isShown ? String(args.value) : token;
     if (!validator.args || position > validator.args.length) return token;
     const argument = validator.args[position - 1];
     return Array.isArray(argument) ? argument.join(', ') : String(argument);
   });
 }
 
-export function itemsOf(value: unknown): readonly unknown[] | undefined {
+function itemsOf(value: unknown): readonly unknown[] | undefined {
   if (Array.isArray(value)) return value;
   return value instanceof Set || value instanceof Map ? [...value.values()] : undefined;
 }
 
 function runConstraint(
   { builtIn, name }: PropertyValidator,
-  constraint: ValidatorConstraintInterface,
+  constraint: Constraint,
   value: unknown,
   args: ValidationArguments,
 ): unknown {

@@ -3,13 +3,12 @@ import { isObject, type JsonObject, pick } from '../../protocol/json.js';
 import type { Direction } from '../dto-class.js';
 import { enforce } from '../json-schema/enforced.js';
 import { readingHints } from '../json-schema/schema-shape.js';
-import { arrayOrEmpty, isAnnotation } from '../json-types.js';
+import { arrayOrEmpty, isAnnotation, UNIONS } from '../json-types.js';
 import type { DtoClass } from '../schema.js';
-import { type Field, fieldsOf, takesEmptyText } from './fields.js';
+import { type Field, fieldsOf, propertiesOf, takesEmptyText } from './fields.js';
 import { filterKeywords, keywordsOf, mergeKeywords } from './keywords.js';
-import { propertiesOf } from './properties.js';
+import type { Union, ValueType } from './value-type.js';
 import { BIGINT } from './read.js';
-import type { ValueType } from './value-type.js';
 
 /** How the classes of one schema are seen. A route's pipes see them in a way of their own. */
 export interface DtoView {
@@ -58,11 +57,10 @@ class Publisher {
     }
     const isShared = this.isOpen.has(fields) && ++this.copies > MAX_COPIES;
     this.isOpen.set(fields, true);
-    const properties = Object.fromEntries(
-      fields.map((each) => [each.name, this.field(each, view)]),
-    );
+    const members = fields.map((each) => [each.name, this.field(each, view)]);
     this.isOpen.set(fields, false);
     const required = fields.filter(({ isOptional }) => !isOptional).map(({ name }) => name);
+    const properties = Object.fromEntries(members);
     const schema = { type: 'object', properties, ...(required.length > 0 && { required }) };
     if (!this.names.has(fields) && !isShared) return schema;
     this.definitions.set(fields, schema);
@@ -70,12 +68,10 @@ class Publisher {
   }
 
   private reference(fields: readonly Field[]): JsonObject {
-    if (!this.names.has(fields)) {
-      let name = definitionName(fields);
-      while ([...this.names.values()].includes(name)) name += '_';
-      this.names.set(fields, name);
-    }
-    return { $ref: `#/$defs/${this.names.get(fields)}` };
+    let name = this.names.get(fields) ?? definitionName(fields);
+    while (!this.names.has(fields) && [...this.names.values()].includes(name)) name += '_';
+    this.names.set(fields, name);
+    return { $ref: `#/$defs/${name}` };
   }
 
   private field(field: Field, view: DtoView): JsonObject {
@@ -115,39 +111,33 @@ class Publisher {
       case 'dto':
         return this.dto(value.type, view, field.property.label);
       case 'union':
-        return {
-          anyOf: [...value.variants].map(([name, type]) =>
-            withTag(this.dto(type, view, type.name, true), value.tag, name),
-          ),
-        };
+        return { anyOf: this.variants(value, view) };
     }
   }
-}
 
-function withTag(variant: JsonObject, tag: string, name: unknown): JsonObject {
-  const { [tag]: own, ...others } = isObject(variant.properties) ? variant.properties : {};
-  const described = pick(isObject(own) ? own : {}, ['description']);
-  return {
-    ...variant,
-    type: 'object',
-    properties: { [tag]: { type: typeof name, enum: [name], ...described }, ...others },
-    required: [...new Set([tag, ...arrayOrEmpty(variant.required)])],
-  };
+  private variants({ tag, variants }: Union, view: DtoView): JsonObject[] {
+    return [...variants].map(([name, type]) => {
+      const variant = this.dto(type, view, type.name, true);
+      const { [tag]: own, ...others } = isObject(variant.properties) ? variant.properties : {};
+      const described = pick(isObject(own) ? own : {}, ['description']);
+      const properties = { [tag]: { type: typeof name, enum: [name], ...described }, ...others };
+      const required = [...new Set([tag, ...arrayOrEmpty(variant.required)])];
+      return { ...variant, type: 'object', properties, required };
+    });
+  }
 }
 
 // A recursive class is named after its fields, because a bundler may change its own name.
 function definitionName(fields: readonly Field[]): string {
-  const described = fields.map((field) => [
-    field.name,
-    field.isOptional,
-    field.value.types,
-    keywordsOf(field.value, field),
-  ]);
+  const described = fields.map((field) => {
+    const { name, isOptional, value } = field;
+    return [name, isOptional, value.types, keywordsOf(value, field)];
+  });
   return `Type_${createHash('sha256').update(JSON.stringify(described)).digest('hex').slice(0, 6)}`;
 }
 
 function orNull(schema: JsonObject): JsonObject {
-  const isComposed = ['const', 'not', 'allOf', 'anyOf', 'oneOf', 'if'].some((key) => key in schema);
+  const isComposed = ['const', 'not', 'if', ...UNIONS].some((key) => key in schema);
   if (schema.type === undefined || isComposed) {
     const demands = filterKeywords(schema, (keyword) => !isAnnotation(keyword));
     return { anyOf: [demands, { type: 'null' }], ...filterKeywords(schema, isAnnotation) };

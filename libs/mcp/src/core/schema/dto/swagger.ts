@@ -1,7 +1,7 @@
 // Reads what @nestjs/swagger and its CLI plugin leave on a class, without importing either.
 import 'reflect-metadata';
 import { isObject, type JsonObject, pick } from '../../protocol/json.js';
-import { arrayOrEmpty } from '../json-types.js';
+import { arrayOrEmpty, UNIONS } from '../json-types.js';
 import type { DtoClass } from '../schema.js';
 import { enumValues } from './built-ins.js';
 import { isClass, lineageOf } from '../dto-class.js';
@@ -22,42 +22,17 @@ export const UNDOCUMENTED: Documented = { keywords: {} };
 
 const FACTORY = '_OPENAPI_METADATA_FACTORY';
 
-// Only these keywords are taken from the CLI plugin. It copies the others from the validators,
-// which we read directly and more exactly.
-const FROM_PLUGIN = [
-  'type',
-  'isArray',
-  'enum',
-  'required',
-  'nullable',
-  'description',
-  'example',
-  'examples',
-  'deprecated',
-  'readOnly',
-];
-const OF_ITEMS = [
-  'format',
-  'pattern',
-  'minLength',
-  'maxLength',
-  'minimum',
-  'maximum',
-  'multipleOf',
-];
-const OF_PROPERTY = [
-  'title',
-  'description',
-  'default',
-  'deprecated',
-  'minItems',
-  'maxItems',
-  'uniqueItems',
-  'minProperties',
-  'maxProperties',
-];
-const SUBSCHEMAS = ['additionalProperties', 'anyOf', 'oneOf', 'allOf'];
+const OF_TEXT = ['format', 'pattern', 'minLength', 'maxLength'];
+const OF_ITEMS = [...OF_TEXT, 'minimum', 'maximum', 'multipleOf'];
+const OF_SIZE = ['minItems', 'maxItems', 'uniqueItems', 'minProperties', 'maxProperties'];
+const OF_PROPERTY = ['title', 'description', 'default', 'deprecated', ...OF_SIZE];
+const SUBSCHEMAS = ['additionalProperties', ...UNIONS];
 const OF_VALUE = [...OF_ITEMS, 'exclusiveMinimum', 'exclusiveMaximum', ...SUBSCHEMAS, 'enum'];
+
+// Only these options are taken from the CLI plugin. It copies the others from the validators, which
+// we read directly and more exactly.
+const FROM_TYPES = ['type', 'isArray', 'enum', 'required', 'nullable', 'readOnly'];
+const FROM_PLUGIN = [...FROM_TYPES, 'description', 'example', 'examples', 'deprecated'];
 
 export function documentedProperties(type: DtoClass): Map<string, Documented> {
   const options = new Map<string, JsonObject>();
@@ -95,9 +70,7 @@ export function pluginMetadataOf(owner: DtoClass): JsonObject {
   return isObject(generated) ? generated : {};
 }
 
-/**
- * Reads the metadata as an array's. Even without `isArray`, `type` and `enum` describe the items.
- */
+/** Reads the metadata as an array's. Even without `isArray`, `type` and `enum` describe the items. */
 export function asArray(documented: Documented): Documented {
   if (documented.type === 'array') return documented;
   const { type, keywords } = documented;

@@ -1,10 +1,10 @@
 // Works out what a property holds. In order of trust: @McpField, the validators, @Type, Swagger,
 // and the type that TypeScript emitted.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { commonTypes, JSON_TYPES, statedTypes, type JsonType } from '../json-types.js';
-import type { DtoClass } from '../schema.js';
 import { isDtoClass } from '../dto-class.js';
-import type { Property } from './properties.js';
+import { commonTypes, isUnion, JSON_TYPES, type JsonType, statedTypes } from '../json-types.js';
+import type { DtoClass } from '../schema.js';
+import type { Property } from './fields.js';
 import type { PropertyValidator } from './property-validators.js';
 import { asArray, UNDOCUMENTED, type Documented } from './swagger.js';
 
@@ -16,23 +16,23 @@ export interface Union {
   readonly variants: ReadonlyMap<unknown, DtoClass>;
 }
 
-type Kind =
-  | { readonly kind: 'json' | 'date' | 'bigint' }
-  | { readonly kind: 'array' | 'set' | 'map'; readonly item: ValueType }
-  | { readonly kind: 'dto'; readonly type: DtoClass }
-  | Union;
+type Validators = readonly PropertyValidator[];
+
+export type Collection = { readonly kind: 'array' | 'set' | 'map'; readonly item: ValueType };
+type Nested = { readonly kind: 'dto'; readonly type: DtoClass };
+type Kind = { readonly kind: 'json' | 'date' | 'bigint' } | Collection | Nested | Union;
 
 /** What the decorators say of a property's value, or of one of its items. */
 interface TypeHints {
-  readonly validators: readonly PropertyValidator[];
+  readonly validators: Validators;
   readonly written: JsonObject;
   readonly documented: Documented;
 }
 
-/**
- * `types` are the value's JSON types. If it is empty, keywords such as `anyOf` define the value.
- */
+/** `types` are the value's JSON types. If it is empty, keywords such as `anyOf` define the value. */
 export type ValueType = Kind & TypeHints & { readonly types: readonly JsonType[] };
+
+export const NO_HINTS = { validators: [], written: {}, documented: UNDOCUMENTED };
 
 const PRIMITIVES = new Map<unknown, JsonType>([
   [String, 'string'],
@@ -68,12 +68,8 @@ export function valueTypeOf(property: Property, isTransformed: boolean): ValueTy
 }
 
 /** The class whose instances a property holds, directly or as items, if it is a DTO. */
-export function nestedClassOf({
-  typed,
-  validators,
-  documented,
-  design,
-}: Property): DtoClass | undefined {
+export function nestedClassOf(property: Property): DtoClass | undefined {
+  const { typed, validators, documented, design } = property;
   let innermost = documented;
   while (innermost.items) innermost = innermost.items;
   const instanceOf = validators.find(({ name }) => name === 'isInstance')?.args[0];
@@ -83,17 +79,13 @@ export function nestedClassOf({
 function resolve(
   property: Property,
   hints: TypeHints,
-  ofItems: readonly PropertyValidator[] = [],
+  ofItems: Validators = [],
   design?: unknown,
 ): ValueType {
   const { validators, written, documented } = hints;
   const known = knownTypes(hints, property.label);
-  const itemOf = (schema: unknown, said = UNDOCUMENTED): ValueType =>
-    resolve(property, {
-      validators: ofItems,
-      written: isObject(schema) ? schema : {},
-      documented: said,
-    });
+  const itemOf = (schema: unknown, documented = UNDOCUMENTED): ValueType =>
+    resolve(property, { validators: ofItems, written: isObject(schema) ? schema : {}, documented });
   const seemsList =
     design === Array || design === Set || documented.type === 'array' || 'items' in written;
   if (known ? isOnly(known, 'array') : seemsList) {
@@ -107,10 +99,10 @@ function resolve(
   if (design === Map) {
     return { kind: 'map', types: ['object'], item: itemOf(written.additionalProperties), ...hints };
   }
-  if (ofItems.length === 0) return resolveSingle(property, hints, known, design);
   // On a single value, class-validator applies an `each` validator to the value itself.
   const all = { ...hints, validators: [...validators, ...ofItems] };
-  return resolveSingle(property, all, knownTypes(all, property.label), design);
+  const types = ofItems.length > 0 ? knownTypes(all, property.label) : known;
+  return resolveSingle(property, all, types, design);
 }
 
 function resolveSingle(
@@ -169,10 +161,7 @@ function knownTypes({ validators, written }: TypeHints, label: string): JsonType
   return stated && checked ? commonTypes(stated, checked) : (stated ?? checked);
 }
 
-function checkedTypes(
-  validators: readonly PropertyValidator[],
-  label: string,
-): JsonType[] | undefined {
+function checkedTypes(validators: Validators, label: string): JsonType[] | undefined {
   // Validators with a `validateIf` may each be for a different type, so they don't narrow it.
   const firm = validators
     .filter(({ condition }) => !condition)
@@ -201,8 +190,4 @@ function isOnly(types: readonly JsonType[], type: JsonType): boolean {
 function primitiveOf(type: unknown): JsonType[] | undefined {
   const name = PRIMITIVES.get(type) ?? JSON_TYPES.find((known) => known === type);
   return name && name !== 'object' && name !== 'array' ? [name] : undefined;
-}
-
-function isUnion(schema: JsonObject): boolean {
-  return 'anyOf' in schema || 'oneOf' in schema || 'allOf' in schema;
 }
