@@ -196,6 +196,14 @@ describe("the app's serializer", () => {
     expect(await sent(new (class extends Closed {})(), [serializer()])).toEqual({ id: 1 });
   });
 
+  it('shows a property whose name is spelled like an excluded one', async () => {
+    class Row {
+      @Exclude() userId = 1;
+      @IsInt() user_id = 2;
+    }
+    expect(await sent(new Row(), [serializer()])).toEqual({ user_id: 2 });
+  });
+
   it('fails the call where it and toJSON mask a property differently', async () => {
     class Odd extends User {
       toJSON() {

@@ -222,7 +222,7 @@ export class Plan {
     const { state } = this.classes;
     const isSerialized = state === 'serialized';
     const isCopy = this.classes.copied.length > 0;
-    let property = own && isSerialized ? (respelled(own, key) ?? own.keyOf(key)) : key;
+    let property = own && isSerialized ? serializedAs(own, key) : key;
     let name = own && !isSerialized ? own.nameOf(key) : key;
     const isChosen = isSerialized && own?.grouped.has(property);
     let onlyIfAdded = !!own && this.#checksOwn && !own.shows(property) && !isChosen;
@@ -291,11 +291,16 @@ export class Plan {
   }
 }
 
+/** The property that class-transformer has written as `name`, which can't be an excluded one. */
+function serializedAs(metadata: TransformerMetadata, name: string): string {
+  const key = metadata.keyOf(name);
+  const alike = metadata.decorated.has(key) ? undefined : respelled(metadata, name);
+  return alike && (metadata.shows(alike) || metadata.grouped.has(alike)) ? alike : key;
+}
+
 /** The decorated property whose name an interceptor has spelled as `name`. */
 function respelled(metadata: TransformerMetadata, name: string): string | undefined {
-  const { decorated } = metadata;
-  if (decorated.has(metadata.keyOf(name))) return undefined;
-  return [...decorated].find((key) =>
+  return [...metadata.decorated].find((key) =>
     [key, metadata.nameOf(key)].map(spelling).includes(spelling(name)),
   );
 }

@@ -63,28 +63,21 @@ const stamping: Transform = function (source, value, named, arrayType, isMap, le
   return plain;
 };
 
-function addWatch(): void {
-  if (watchCount++ === 0) [transform, executor.transform] = [executor.transform, stamping];
-}
-
-function removeWatch(): void {
-  if (--watchCount === 0) executor.transform = transform;
-}
-
 /** Has class-transformer stamp what it makes, from `start` until `pause` or `end`. */
 export class TransformerWatch {
   #state: 'paused' | 'started' | 'ended' = 'paused';
 
-  start(): void {
-    if (this.#state !== 'paused') return;
+  start(): this {
+    if (this.#state !== 'paused') return this;
     this.#state = 'started';
-    addWatch();
+    if (watchCount++ === 0) [transform, executor.transform] = [executor.transform, stamping];
+    return this;
   }
 
   pause(): void {
     if (this.#state !== 'started') return;
     this.#state = 'paused';
-    removeWatch();
+    if (--watchCount === 0) executor.transform = transform;
   }
 
   /** A cancelled call may still give a value, which must not start the watch again. */
@@ -95,24 +88,20 @@ export class TransformerWatch {
 }
 
 /** Has class-transformer stamp what it makes until `work` has settled. */
-export async function watchingTransformer<T>(work: () => Promise<T>): Promise<T> {
-  addWatch();
-  try {
-    return await work();
-  } finally {
-    removeWatch();
-  }
+export function watchingTransformer<T>(work: () => Promise<T>): Promise<T> {
+  const watch = new TransformerWatch().start();
+  return work().finally(() => watch.end());
 }
 
 /** Notes in `serialized` what class-transformer does until `work` returns. */
 export function recordSerialized<T>(serialized: Serialized, work: () => T): T {
   const outer = recording;
+  const watch = new TransformerWatch().start();
   recording = serialized;
-  addWatch();
   try {
     return work();
   } finally {
-    removeWatch();
+    watch.end();
     recording = outer;
   }
 }

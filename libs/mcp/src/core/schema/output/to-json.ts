@@ -73,27 +73,15 @@ export class Walk {
 
   #compiled(value: object, position: Position | undefined): object | undefined {
     if (!position) return undefined;
-    if (Array.isArray(value)) return 'toJSON' in value ? undefined : this.#rows(value, position);
+    const { shape, named } = position;
+    if (Array.isArray(value))
+      return 'toJSON' in value ? undefined : this.#items(value, shape, named, position);
     if (this.#copies.originOf(value)) return undefined;
     const json = position.copier?.(value, this);
     if (json || hasToJson(value) || position.misses++ % MISSES_PER_SEARCH !== 0) return json;
-    const { shape, named } = position;
     if (named.some((type) => typeof type !== 'function')) return undefined;
     position.copier = copierFor(value, planOf(value, shape, named, undefined, this.state), shape);
     return position.copier?.(value, this);
-  }
-
-  #rows(rows: readonly unknown[], list: Position): unknown[] {
-    const json: unknown[] = [];
-    for (let index = 0; index < rows.length; index++) {
-      const shape = list.shape.item(index);
-      if (list.items?.shape !== shape) list.items = { shape, named: list.named, misses: 0 };
-      const row = rows[index];
-      json.push(
-        isScalar(row) ? row : (this.json(row, shape, list.named, index, list.items) ?? null),
-      );
-    }
-    return json;
   }
 
   #variant(value: object, shape: OutputShape, named: Named): unknown {
@@ -147,9 +135,26 @@ export class Walk {
     return this.#record(view, shape, (name) => namedBy(typed.get(name), origin?.source ?? value));
   }
 
-  #items(items: readonly unknown[], shape: OutputShape, named: Named): unknown[] {
-    if (items.length >= MIN_ROWS) return this.#rows(items, { shape, named, misses: 0 });
-    return [...items].map((item, at) => this.json(item, shape.item(at), named, at) ?? null);
+  /** `position` is that of a list within a row. A long list starts one of its own. */
+  #items(
+    items: readonly unknown[],
+    shape: OutputShape,
+    named: Named,
+    position?: Position,
+  ): unknown[] {
+    const list: Position | undefined =
+      position ?? (items.length < MIN_ROWS ? undefined : { shape, named, misses: 0 });
+    const json: unknown[] = [];
+    for (let index = 0; index < items.length; index++) {
+      const item = items[index];
+      const itemShape = shape.item(index);
+      if (list && list.items?.shape !== itemShape)
+        list.items = { shape: itemShape, named, misses: 0 };
+      json.push(
+        isScalar(item) ? item : (this.json(item, itemShape, named, index, list?.items) ?? null),
+      );
+    }
+    return json;
   }
 
   /** `view` is under its masks already, one level deep. */
