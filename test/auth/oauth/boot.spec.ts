@@ -22,6 +22,7 @@ describe("a developer's mistake", () => {
     [{ login: 'login' }, '"login" must be a path'],
     [{ login: PROVIDER }, 'what upstream() returns'],
     [{ findUser: undefined }, '"findUser" must be a function'],
+    [{ scopes: 'a b' }, '"scopes" must be a list'],
     [{ audience: false }, '"audience" is not an option'],
     [{ clients: { known: [{ ...KNOWN, subject: 'bot' }] } }, '"subject" needs a "clientSecret"'],
     [
@@ -59,7 +60,6 @@ describe("a developer's mistake", () => {
   it.each([
     [{ secret: undefined }, {}, 'needs a "secret"'],
     [{ secret: undefined }, {}, 'that variable is not set'],
-    [{}, { scopes: 'a b' }, '"auth.scopes" must be a list'],
     [{}, { store: 'package.json/store' }, "can't be written"],
     [{ backplane: sharedBackplane }, { store: 'folder' }, 'serves one machine'],
   ])('fails the boot (case %#)', async (module, oauth, message) => {

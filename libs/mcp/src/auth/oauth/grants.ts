@@ -51,7 +51,7 @@ interface Index extends Expiring {
 }
 
 /**
- * What users have consented to. Every code and token is worthless without its grant, and a grant
+ * @internal What users have consented to. A code or token is worthless without its grant, which
  * counts only while its user's index lists it. So no grant can outlive a revocation by going unseen.
  */
 export class Grants {

@@ -5,7 +5,7 @@ import { STILL_HAS_ACCESS } from '../../core/call/requester.js';
 import { withTimeout } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { readBytes } from '../../core/protocol/bytes.js';
-import type { JsonObject, MaybePromise } from '../../core/protocol/json.js';
+import { type JsonObject, type MaybePromise, pick } from '../../core/protocol/json.js';
 import { withErrorPrefix } from '../../core/protocol/rules.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import { parseObject } from '../jwt/provider.js';
@@ -15,7 +15,7 @@ import { AUTH_METHODS, Clients } from './clients.js';
 import { Grants } from './grants.js';
 import { type Answer, invalidRequest, OAuthError, Params, Site, unavailable } from './http.js';
 import { loginFlow } from './login-flow.js';
-import { type OAuthServerOptions, type Settings, settingsOf } from './options.js';
+import { type OAuthServerOptions, type Settings, settingsOf, SHARED_OPTIONS } from './options.js';
 import { errorPage } from './pages.js';
 import { tokenEndpoints } from './token-endpoints.js';
 import { AccessTokens, Tokens } from './tokens.js';
@@ -28,17 +28,11 @@ import { openStore, type Vault, vaultIn } from './vault.js';
  */
 export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
   const settings = withErrorPrefix('oauthServer', () => settingsOf(options));
-  const { resource, scopes, implies, anonymous, replacesGuards, replacesMiddleware } = options;
   let accessTokens: AccessTokens | undefined;
   const auth: SelfIssuingAuth = {
-    resource,
-    scopes,
-    implies,
-    anonymous,
-    credentials: options.credentials,
-    replacesGuards,
-    replacesMiddleware,
-    authorizationServers: [new URL(resource).origin],
+    ...pick({ ...options }, SHARED_OPTIONS),
+    resource: options.resource,
+    authorizationServers: [new URL(options.resource).origin],
     verifier: (token, request) => accessTokens?.verify(token, request),
     async [STILL_HAS_ACCESS](principal) {
       if (accessTokens) return accessTokens.stillHasAccess(principal);

@@ -2,6 +2,7 @@ import { isObject, type MaybePromise } from '../../core/protocol/json.js';
 import type { McpUser } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-options.js';
+import { AUTH_RULES } from '../../nest/options/option-rules.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/provider.js';
 import { JWT_BEARER, type McpOAuthClient, problemInRedirectUri } from './clients.js';
@@ -111,8 +112,9 @@ const KNOWN_RULES: is.OptionRules<KnownClient> = {
   requirePkce: is.flag,
 };
 
-/** The rule for options that are passed on to `auth`, where the module checks them. */
-const passedOn = is.rule('as in "auth"', () => true);
+const { authorizationServers: _servers, audience: _audience, ...SHARED_RULES } = AUTH_RULES;
+/** The options that `auth` has too. */
+export const SHARED_OPTIONS = Object.keys(SHARED_RULES);
 
 const PAGE_RULE = is.rule(
   'a path or a URL',
@@ -120,13 +122,8 @@ const PAGE_RULE = is.rule(
 );
 
 const RULES: is.OptionRules<OAuthServerOptions> = {
+  ...SHARED_RULES,
   resource: requiredText,
-  scopes: passedOn,
-  implies: passedOn,
-  anonymous: passedOn,
-  credentials: passedOn,
-  replacesGuards: passedOn,
-  replacesMiddleware: passedOn,
   login: is.required(
     is.rule(
       'a path such as /login/mcp, a URL, or what upstream() returns',

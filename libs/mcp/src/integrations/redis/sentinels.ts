@@ -1,9 +1,9 @@
 import type { Redis } from 'ioredis';
 import { lookup } from 'node:dns/promises';
+import { withTimeout } from '../../core/call/timers.js';
 import { messageOf } from '../../core/protocol/rules.js';
 import { type NodeAddress, textOf } from './cluster-map.js';
 import { createClient, type RedisSettings } from './target.js';
-import { withTimeout } from '../../core/call/timers.js';
 
 /** How long the Sentinels' count of replicas is trusted. They look for new ones every ten seconds. */
 const COUNT_MS = 5000;

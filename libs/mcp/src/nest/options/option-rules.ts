@@ -38,7 +38,7 @@ export const PATH_RULE = matching(
   /^[\w.~:@/-]+$/,
 );
 
-const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
+export const AUTH_RULES: is.OptionRules<McpAuthOptions> = {
   resource: is.required(url),
   authorizationServers: is.required(is.listOf(url)),
   verifier: is.required(is.callback),
