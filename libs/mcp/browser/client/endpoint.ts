@@ -1,15 +1,16 @@
 import { Meta } from '../../src/core/protocol/client.js';
 import type { JsonObject } from '../../src/core/protocol/json.js';
 import { MODERN, NEWEST_LEGACY } from '../../src/core/protocol/versions.js';
-import type { Client, ClientOptions } from '../../src/tooling/client/client.js';
-import { LegacyClient, ModernClient } from '../../src/tooling/client/eras.js';
 import {
+  type Client,
+  type ClientOptions,
   Code,
+  type HttpRequest,
   McpTestError as ServerError,
   readBody,
   type Transport,
-  type TransportRequest,
-} from '../../src/tooling/client/request.js';
+} from '../../src/tooling/client/client.js';
+import { LegacyClient, ModernClient } from '../../src/tooling/client/eras.js';
 import { NOTES_HEADER } from '../../src/tooling/page/wire.js';
 import { objectOf, textOf } from '../text.js';
 
@@ -127,7 +128,7 @@ export class Endpoint {
   }
 
   #fetch(
-    { verb, headers, body, signal }: TransportRequest,
+    { verb, headers, body, signal }: HttpRequest,
     onTraffic: (traffic: Traffic) => void,
   ): Promise<Response> {
     const url = new URL('?toolsets=all', this.url);

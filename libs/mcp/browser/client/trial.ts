@@ -1,11 +1,6 @@
 import type { JsonObject } from '../../src/core/protocol/json.js';
-import type { CallOptions } from '../../src/tooling/client/client.js';
-import {
-  Code,
-  pause,
-  type ServerMessage,
-  type TaskState,
-} from '../../src/tooling/client/request.js';
+import { type CallOptions, Code, pause } from '../../src/tooling/client/client.js';
+import type { ServerMessage, TaskState } from '../../src/tooling/client/messages.js';
 import { callTool, subscribe } from '../../src/tooling/client/streams.js';
 import { objectOf, objectsIn, textOf } from '../text.js';
 import type { Entry } from './catalog.js';

@@ -1,5 +1,5 @@
 import type { JsonObject } from '../../src/core/protocol/json.js';
-import type { InputRequest } from '../../src/tooling/client/request.js';
+import type { InputRequest } from '../../src/tooling/client/messages.js';
 import { button, type Child, h } from '../dom.js';
 import { linkTo } from '../markdown.js';
 import { pretty } from '../text.js';

@@ -1,4 +1,4 @@
-import { limitsPassedBy } from '../../src/tooling/contract/document/host-limits.js';
+import { limitsPassedBy } from '../../src/tooling/contract/host-limits.js';
 import type { Entry } from '../client/catalog.js';
 import { codeBlock, fill, h, notice, switcher } from '../dom.js';
 import { counted, formatSize, objectOf, pretty } from '../text.js';

@@ -1,11 +1,7 @@
 import type { McpProgress } from '../../src/core/protocol/input.js';
 import { canonicalJson, type JsonObject } from '../../src/core/protocol/json.js';
-import {
-  Code,
-  type InputRequest,
-  type ServerMessage,
-  type TaskState,
-} from '../../src/tooling/client/request.js';
+import { Code } from '../../src/tooling/client/client.js';
+import type { InputRequest, ServerMessage, TaskState } from '../../src/tooling/client/messages.js';
 import { ServerError, type Traffic } from '../client/endpoint.js';
 import type { Observer, Trial } from '../client/trial.js';
 import { type Child, codeBlock, fill, h, notice } from '../dom.js';

@@ -3,6 +3,7 @@ import type { McpOutcome } from '../../core/call/telemetry.js';
 import type { McpGauge } from '../../core/call/usage.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
+import { memoize } from '../../core/schema/memoize.js';
 import type { McpOperation, McpTelemetry } from '../../nest/options/telemetry.js';
 
 const SCOPE = 'nest-mcp-server';
@@ -64,17 +65,23 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): McpTelemetry 
   return new OpenTelemetry(options);
 }
 
-interface Instruments {
-  readonly provider: api.MeterProvider;
-  readonly operation: api.Histogram;
-  readonly task: api.Histogram;
-  readonly refusals: api.Counter;
-}
+const instrumentsOf = memoize((provider: api.MeterProvider) => {
+  const meter = provider.getMeter(SCOPE);
+  const advice = { explicitBucketBoundaries: BUCKETS };
+  const histogram = (name: string, description: string): api.Histogram =>
+    meter.createHistogram(name, { description, unit: 's', advice });
+  const description = 'Requests and streams that a limit turned away.';
+  return {
+    operation: histogram('mcp.server.operation.duration', 'Time to serve an MCP message.'),
+    task: histogram('nest_mcp.task.round.duration', 'Time that a task ran without a pause.'),
+    refusals: meter.createCounter('nest_mcp.limit.refusals', { description, unit: '{refusal}' }),
+  };
+});
 
 class OpenTelemetry implements McpTelemetry {
   /** For each running server, the function that moves its gauges to another provider. */
   readonly #servers = new Set<(provider: api.MeterProvider) => void>();
-  #made: Instruments | undefined;
+  #lastProvider: api.MeterProvider | undefined;
 
   constructor(private readonly options: OpenTelemetryOptions) {}
 
@@ -109,7 +116,8 @@ class OpenTelemetry implements McpTelemetry {
         this.#record(span, 'result', result.structuredContent ?? result.content);
       }
       const seconds = (performance.now() - start) / 1000;
-      this.#instruments[inTask ? 'task' : 'operation'].record(seconds, { ...bounded, ...ending });
+      const duration = instrumentsOf(this.#provider)[inTask ? 'task' : 'operation'];
+      duration.record(seconds, { ...bounded, ...ending });
     } finally {
       span.end();
     }
@@ -128,13 +136,14 @@ class OpenTelemetry implements McpTelemetry {
       for (const stop of stops) stop();
       stops = provider ? gauges.map((gauge) => watch(provider.getMeter(SCOPE), server, gauge)) : [];
     };
-    moveTo(this.#instruments.provider);
+    moveTo(this.#provider);
     this.#servers.add(moveTo);
     return () => this.#servers.delete(moveTo) && moveTo(undefined);
   }
 
   refused(server: string, limit: string): void {
-    this.#instruments.refusals.add(1, { 'nest_mcp.server': server, 'nest_mcp.limit': limit });
+    const { refusals } = instrumentsOf(this.#provider);
+    refusals.add(1, { 'nest_mcp.server': server, 'nest_mcp.limit': limit });
   }
 
   #record(span: api.Span, part: 'arguments' | 'result', value: unknown): void {
@@ -147,23 +156,10 @@ class OpenTelemetry implements McpTelemetry {
    * The provider is looked up each time, because a meter that was taken before the SDK started
    * would never record anything.
    */
-  get #instruments(): Instruments {
+  get #provider(): api.MeterProvider {
     const provider = this.options.meterProvider ?? api.metrics.getMeterProvider();
-    if (this.#made?.provider === provider) return this.#made;
-    for (const moveTo of this.#servers) moveTo(provider);
-    const meter = provider.getMeter(SCOPE);
-    const advice = { explicitBucketBoundaries: BUCKETS };
-    const histogram = (name: string, description: string): api.Histogram =>
-      meter.createHistogram(name, { description, unit: 's', advice });
-    return (this.#made = {
-      provider,
-      operation: histogram('mcp.server.operation.duration', 'Time to serve an MCP message.'),
-      task: histogram('nest_mcp.task.round.duration', 'Time that a task ran without a pause.'),
-      refusals: meter.createCounter('nest_mcp.limit.refusals', {
-        description: 'Requests and streams that a limit turned away.',
-        unit: '{refusal}',
-      }),
-    });
+    if (provider !== this.#lastProvider) for (const moveTo of this.#servers) moveTo(provider);
+    return (this.#lastProvider = provider);
   }
 }
 

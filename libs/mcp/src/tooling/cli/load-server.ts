@@ -4,8 +4,8 @@ import { pathToFileURL } from 'node:url';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { messageOf } from '../../core/protocol/rules.js';
 import { contractOf, findServer, isApp, type ServerSource } from '../contract/describe-server.js';
-import type { McpContract } from '../contract/document/contract.js';
-import { catalogWarnings } from '../contract/document/warnings.js';
+import type { McpContract } from '../contract/contract.js';
+import { catalogWarnings } from '../contract/warnings.js';
 
 export interface LoadedServer {
   readonly contract: McpContract;

@@ -2,11 +2,7 @@
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { memberOf } from '../../core/schema/json-schema/subschemas.js';
 import { choicesOf, arrayOrEmpty, statedTypes } from '../../core/schema/json-types.js';
-import {
-  type McpContract,
-  type McpContractEntry,
-  SECTIONS,
-} from '../contract/document/contract.js';
+import { type McpContract, type McpContractEntry, SECTIONS } from '../contract/contract.js';
 
 const SCHEMAS = { inputSchema: 'Argument', outputSchema: 'Output', payloadSchema: 'Payload' };
 const LIMIT = /^((exclusiveM|m)(in|ax)\w+|multipleOf|pattern|format|default)$/;

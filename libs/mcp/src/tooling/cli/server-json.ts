@@ -4,7 +4,7 @@ import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
 import { checkerOf } from '../../core/schema/json-schema/checker.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import { isPublicAddress } from '../../outbound/public-address.js';
-import type { McpContract } from '../contract/document/contract.js';
+import type { McpContract } from '../contract/contract.js';
 
 const SCHEMA = 'https://static.modelcontextprotocol.io/schemas/2025-12-11/server.schema.json';
 const NAME = /^(?=.{3,200}$)[a-z\d][a-z\d.-]*[a-z\d]\/[a-z\d][\w.-]*[a-z\d]$/i;

@@ -1,18 +1,38 @@
+// The test client and the page both use this client, so it imports nothing of Node's.
+import type { ErrorCode } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpLogLevel } from '../../core/protocol/log-level.js';
-import {
-  type InputRequest,
-  type JsonRpcResponse,
-  McpTestError,
-  refusalIn,
-  type ServerMessage,
-  type TaskState,
-  type Transport,
-  type TransportRequest,
-  type TransportResponse,
-  unlessAborted,
-} from './request.js';
+import type { Headers } from '../../core/protocol/mirrored-headers.js';
+import type { ErrorBody, InputRequest, RpcResponse, ServerMessage, TaskState } from './messages.js';
+
+/** The codes that a client acts on. The files that define them need Node. */
+export const Code = {
+  InvalidParams: -32602,
+  InternalError: -32603,
+  HeaderMismatch: -32020,
+  UnsupportedVersion: -32022,
+  Unsupported: -32026,
+} satisfies Partial<typeof ErrorCode> & { Unsupported: number };
+
+export interface HttpRequest {
+  readonly verb: 'POST' | 'GET' | 'DELETE';
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly body?: string;
+  /** The call that it is for, if it awaits a response. */
+  readonly requestId?: number;
+  /** Drops the request, as a client that goes away does. */
+  readonly signal?: AbortSignal;
+  /** Called when the response turns out to be a stream. */
+  readonly onOpen?: () => void;
+  readonly onStreamEvent?: (event: { text: string; id?: string }) => void;
+}
+
+/** `text` is the body of a plain response. For a stream, it may hold the last message. */
+export type HttpResponse = { status: number; headers: Headers; text?: string };
+
+/** Carries one HTTP request. Resolves once the server has finished it, or has seen it dropped. */
+export type Transport = (request: HttpRequest) => Promise<HttpResponse>;
 
 /** A handler that never stops asking should fail its call, not hang it. */
 const MAX_ROUNDS = 50;
@@ -54,6 +74,27 @@ interface InputRequired {
   requestState?: string;
 }
 
+/** The error of a request that the server refused, or that got a JSON-RPC error. */
+export class McpTestError extends Error {
+  override readonly name = 'McpTestError';
+  /** The HTTP status, or the one that it would be over HTTP. */
+  readonly status: number;
+  /** The JSON-RPC code. A refusal by the app's own middleware has none. */
+  readonly code: number | undefined;
+  readonly data: unknown;
+  /** The response's headers by their lower-case names, if the client was made from the app. */
+  readonly headers: Headers;
+
+  /** @internal */
+  constructor({ message, code, data }: ErrorBody, response?: HttpResponse) {
+    super(message);
+    this.status = response?.status ?? 200;
+    this.code = code;
+    this.data = data;
+    this.headers = response?.headers ?? {};
+  }
+}
+
 /** What a client does alike in both eras. */
 export abstract class Client {
   /** What the era adds to each request's `_meta`. */
@@ -81,20 +122,21 @@ export abstract class Client {
     const _meta = { ...this.envelope, ...progress, ...options.meta, ...Object(params._meta) };
     const body = JSON.stringify({ jsonrpc: '2.0', id, method, params: { ...params, _meta } });
 
-    let reply: JsonRpcResponse<Result> | undefined;
+    let reply: RpcResponse<Result> | undefined;
     let lastEventId: string | undefined;
     const onStreamEvent = (event: { text?: string; id?: string }): void => {
       lastEventId = event.id ?? lastEventId;
       if (!event.text || signal.aborted) return;
-      const message: ServerMessage | JsonRpcResponse<Result> = JSON.parse(event.text);
+      const message: ServerMessage | RpcResponse<Result> = JSON.parse(event.text);
       if (message.method === undefined) reply = message;
       else this.#receive(message, options).catch((error: unknown) => failed.abort(error));
     };
-    let request: TransportRequest = { verb: 'POST', body };
+    const call = { requestId: id, signal, onStreamEvent };
+    let request: HttpRequest = { verb: 'POST', body };
     // A stream is resumed after `ctx.disconnect()`. The loop ends, because the server refuses to
     // resume a call that has no response left.
     for (;;) {
-      const response = await this.deliver({ ...request, signal, onStreamEvent }, options, id);
+      const response = await this.send({ ...request, ...call }, options);
       onStreamEvent(response);
       signal.throwIfAborted();
       if (reply?.error) throw new McpTestError(reply.error, response);
@@ -159,24 +201,15 @@ export abstract class Client {
     await Promise.allSettled(this.#open);
   }
 
-  /** Sends an HTTP request in the way of the era. `requestId` names the call that it is for. */
-  protected abstract deliver(
-    request: TransportRequest,
-    options: CallOptions,
-    requestId?: number,
-  ): Promise<TransportResponse>;
-
   /** Sends a message that gets no response. */
   protected tell(message: JsonObject, options: CallOptions = {}): Promise<unknown> {
     const body = JSON.stringify({ jsonrpc: '2.0', ...message });
-    return this.deliver({ verb: 'POST', body }, options);
+    return this.send({ verb: 'POST', body }, options);
   }
 
-  /** Throws if the response is a refusal. */
-  protected async send(
-    request: TransportRequest,
-    { transport = this.options.transport }: CallOptions = {},
-  ): Promise<TransportResponse> {
+  /** Each era adds its headers here. Throws if the response is a refusal. */
+  protected async send(request: HttpRequest, options: CallOptions): Promise<HttpResponse> {
+    const { transport = this.options.transport } = options;
     const headers = {
       accept: 'application/json, text/event-stream',
       ...(request.body !== undefined && { 'content-type': 'application/json' }),
@@ -208,4 +241,57 @@ export abstract class Client {
 
 function needsInput(result: object): result is InputRequired {
   return 'resultType' in result && result.resultType === 'input_required';
+}
+
+/** Reads a JSON-RPC error if the body has one. The app's middleware may respond with any body. */
+function refusalIn(response: HttpResponse): McpTestError {
+  const { status, text = '' } = response;
+  try {
+    const { code, message, data } = JSON.parse(text).error;
+    if (typeof code === 'number' && typeof message === 'string') {
+      return new McpTestError({ code, message, data }, response);
+    }
+  } catch {
+    // The body is not JSON, or has no "error".
+  }
+  return new McpTestError({ message: `${status} ${text}` }, response);
+}
+
+/** Gives the text of a plain response. The events of a stream go to the request's callbacks. */
+export async function readBody(
+  contentType: string | null | undefined,
+  chunks: AsyncIterable<string>,
+  { onOpen, onStreamEvent }: HttpRequest,
+): Promise<string | undefined> {
+  const isStream = contentType?.startsWith('text/event-stream');
+  if (isStream) onOpen?.();
+  let rest = '';
+  for await (const chunk of chunks) {
+    rest += chunk;
+    if (!isStream) continue;
+    const events = rest.split('\n\n');
+    rest = events.pop() ?? '';
+    for (const event of events) {
+      const text = /(?:^|\n)data: ([^\n]*)/.exec(event)?.[1] ?? '';
+      onStreamEvent?.({ text, id: /(?:^|\n)id: (.*)/.exec(event)?.[1] });
+    }
+  }
+  return isStream ? undefined : rest || undefined;
+}
+
+/** Settles as `work` does, or rejects as soon as the signal aborts. */
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort);
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
+}
+
+/** Waits for `ms`, but no longer than until the signal aborts. */
+export function pause(ms: number, signal: AbortSignal): Promise<void> {
+  let timer: ReturnType<typeof setTimeout>;
+  const elapsed = new Promise<void>((resolve) => (timer = setTimeout(resolve, ms)));
+  return unlessAborted(elapsed, signal).catch(() => clearTimeout(timer));
 }

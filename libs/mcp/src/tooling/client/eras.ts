@@ -2,15 +2,15 @@
 import { Meta } from '../../core/protocol/client.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { MODERN, NEWEST_LEGACY } from '../../core/protocol/versions.js';
-import { type CallOptions, Client } from './client.js';
 import {
+  type CallOptions,
+  Client,
   Code,
-  type ListenFilter,
+  type HttpRequest,
+  type HttpResponse,
   McpTestError,
-  type ServerMessage,
-  type TransportRequest,
-  type TransportResponse,
-} from './request.js';
+} from './client.js';
+import type { ListenFilter, ServerMessage } from './messages.js';
 import { Queue, type Stream } from './streams.js';
 
 /** A client of the modern era, in which a request stands alone and is cancelled by dropping it. */
@@ -40,7 +40,7 @@ export class ModernClient extends Client {
     }
   }
 
-  protected deliver(request: TransportRequest, options: CallOptions): Promise<TransportResponse> {
+  protected override send(request: HttpRequest, options: CallOptions): Promise<HttpResponse> {
     // The headers mirror the JSON, in which a date has become text.
     const { method, params } = JSON.parse(request.body ?? '');
     const { name, uri, taskId, arguments: args }: JsonObject = params;
@@ -53,7 +53,7 @@ export class ModernClient extends Client {
       ...(typeof subject === 'string' && { 'mcp-name': encodeHeader(subject) }),
       ...Object.fromEntries(paramHeaders(schema, args)),
     };
-    return this.send({ ...request, headers }, options);
+    return super.send({ ...request, headers }, options);
   }
 }
 
@@ -146,7 +146,8 @@ export class LegacyClient extends Client {
     const headers = this.#session;
     this.#session = {};
     // A session that can't be ended has expired or was ended by the server.
-    if (headers['mcp-session-id']) await this.send({ verb: 'DELETE', headers }).catch(() => {});
+    if (headers['mcp-session-id'])
+      await super.send({ verb: 'DELETE', headers }, {}).catch(() => {});
   }
 
   async #shakeHands(): Promise<Handshake> {
@@ -160,14 +161,10 @@ export class LegacyClient extends Client {
     return handshake;
   }
 
-  protected async deliver(
-    request: TransportRequest,
-    options: CallOptions,
-    requestId?: number,
-  ): Promise<TransportResponse> {
-    const { signal } = request;
+  protected override async send(request: HttpRequest, options: CallOptions): Promise<HttpResponse> {
+    const { signal, requestId } = request;
     const headers = { ...this.#session, ...request.headers };
-    if (!signal || requestId === undefined) return this.send({ ...request, headers }, options);
+    if (!signal || requestId === undefined) return super.send({ ...request, headers }, options);
     // The request stays open until the cancellation has been sent, because in this era dropping a
     // request does not cancel it.
     const drop = new AbortController();
@@ -175,7 +172,7 @@ export class LegacyClient extends Client {
     const cancelled = { method: 'notifications/cancelled', params: { requestId } };
     const cancel = (): void => void this.tell(cancelled, options).then(dropNow, dropNow);
     signal.addEventListener('abort', cancel);
-    const sent = this.send({ ...request, headers, signal: drop.signal }, options);
+    const sent = super.send({ ...request, headers, signal: drop.signal }, options);
     const response = await sent.finally(() => signal.removeEventListener('abort', cancel));
     const session = response.headers['mcp-session-id'];
     if (session) this.#session['mcp-session-id'] ??= String(session);
@@ -196,7 +193,7 @@ export class LegacyClient extends Client {
       }
     };
     return new Promise((onOpen, reject) => {
-      this.deliver({ verb: 'GET', signal: this.signalOf({}), onStreamEvent, onOpen }, {})
+      this.send({ verb: 'GET', signal: this.signalOf({}), onStreamEvent, onOpen }, {})
         .then(() => onOpen(), reject)
         .finally(() => {
           this.#stream = undefined;

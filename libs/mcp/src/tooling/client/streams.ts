@@ -2,16 +2,8 @@
 import type { McpToolResult } from '../../core/protocol/content.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { PROGRESS_KEY } from '../../extensions/tasks/wire.js';
-import type { CallOptions, Client } from './client.js';
-import {
-  Code,
-  type ListenFilter,
-  McpTestError,
-  type McpTestEvent,
-  pause,
-  type ServerMessage,
-  type TaskState,
-} from './request.js';
+import { type CallOptions, type Client, Code, McpTestError, pause } from './client.js';
+import type { ListenFilter, McpTestEvent, ServerMessage, TaskState } from './messages.js';
 
 /** An open subscription. Messages wait in it until they are asked for. */
 export interface Stream {

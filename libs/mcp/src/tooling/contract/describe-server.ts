@@ -10,7 +10,7 @@ import { keepingLogger, PreviewBuilder } from '../../nest/internals/preview.js';
 import type { Owner } from '../../nest/mcp-server.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
 import { MCP_HOST, MCP_ID, MCP_OPTIONS } from '../../nest/tokens.js';
-import { CONTRACT_VERSION, type McpContract, type McpContractEntry } from './document/contract.js';
+import { CONTRACT_VERSION, type McpContract, type McpContractEntry } from './contract.js';
 
 export type ServerSource = Type | DynamicModule | INestApplicationContext;
 

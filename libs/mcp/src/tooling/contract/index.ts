@@ -1,3 +1,3 @@
-export { compareContracts, type McpContractChange } from './compare/compare-contracts.js';
-export type { McpContract, McpContractEntry } from './document/contract.js';
+export { compareContracts, type McpContractChange } from './compare-contracts.js';
+export type { McpContract, McpContractEntry } from './contract.js';
 export { describeServer, type McpDescribeOptions } from './describe-server.js';

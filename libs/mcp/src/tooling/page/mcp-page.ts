@@ -9,7 +9,7 @@ import type { Extension } from '../../core/server/extension.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import { PATH_RULE } from '../../nest/options/option-rules.js';
 import type { McpPage } from '../../nest/options/module-options.js';
-import { isDefault, toolWarnings } from '../contract/document/warnings.js';
+import { isDefault, toolWarnings } from '../contract/warnings.js';
 import { assets } from './assets.js';
 import { type EntryNotes, NOTES_HEADER, NOTES_KEY } from './wire.js';
 

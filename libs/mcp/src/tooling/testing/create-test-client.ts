@@ -14,13 +14,9 @@ import type { Engine } from '../../core/server/engine.js';
 import { MemoryChannel } from '../../core/server/memory-channel.js';
 import { TASKS_EXTENSION } from '../../extensions/tasks/wire.js';
 import { McpServer, type Owner } from '../../nest/mcp-server.js';
+import { readBody, type Transport } from '../client/client.js';
 import { LegacyClient, ModernClient } from '../client/eras.js';
-import {
-  type Elicitation,
-  type InputRequest,
-  readBody,
-  type Transport,
-} from '../client/request.js';
+import type { Elicitation, InputRequest } from '../client/messages.js';
 import { serverWithId } from '../contract/describe-server.js';
 import { McpTestClient } from './test-client.js';
 

@@ -1,5 +1,5 @@
-export type { McpTestCallOptions } from '../client/client.js';
-export { McpTestError, type McpTestEvent } from '../client/request.js';
+export { type McpTestCallOptions, McpTestError } from '../client/client.js';
+export type { McpTestEvent } from '../client/messages.js';
 export { createTestClient, type McpTestClientOptions } from './create-test-client.js';
 export type {
   McpTestClient,

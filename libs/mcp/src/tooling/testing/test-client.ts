@@ -9,9 +9,9 @@ import { Meta } from '../../core/protocol/client.js';
 import type { McpListenFilter } from '../../nest/options/module-options.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpEra } from '../../core/protocol/versions.js';
-import type { Client, McpTestCallOptions } from '../client/client.js';
+import { type Client, type McpTestCallOptions, McpTestError } from '../client/client.js';
 import { LegacyClient } from '../client/eras.js';
-import { McpTestError, type McpTestEvent, type TaskState } from '../client/request.js';
+import type { McpTestEvent, TaskState } from '../client/messages.js';
 import { callTool, followTask, openStream, subscribe, type ToolEnd } from '../client/streams.js';
 
 const POLL_MS = 20;

@@ -69,15 +69,20 @@ export class BodyReader {
     const { req } = response;
     const { headers } = req;
     const charset = jsonCharset(headers['content-type']);
-    const encoding = (payload === req && headers['content-encoding']?.toLowerCase()) || 'identity';
     const length = Number(headers['content-length']) || 0;
     if (this.#closed) return done({ error: shuttingDown() });
     if (!charset) return done({ error: notJson() });
+    if (length > limits.bodyBytes) return done({ error: tooLarge(limits.bodyBytes) });
+    if (payload.readableEnded) {
+      // The app's own parser has read the body.
+      const parsed: unknown = Reflect.get(payload, 'body') ?? '';
+      return done(attempt(() => this.#counted(this.#parse(parsed, charset), length, response)));
+    }
+    const encoding = (payload === req && headers['content-encoding']?.toLowerCase()) || 'identity';
     if (encoding !== 'identity' && !DECOMPRESSORS.has(encoding)) {
       const error = new Refusal(415, `Content-Encoding ${quote(encoding)} is not supported.`);
       return done({ error });
     }
-    if (length > limits.bodyBytes) return done({ error: tooLarge(limits.bodyBytes) });
 
     const account = new ByteAccount(budget, UNKNOWN_CALLERS);
     let { gate } = this;
@@ -127,8 +132,7 @@ export class BodyReader {
       const sent = (chunks.length === 1 && chunks[0]) || Buffer.concat(chunks, size);
       chunks = [];
       const bytes = decompress(sent, encoding, limits.bodyBytes);
-      const value = parseJson(decode(bytes, charset), limits.depth, limits.values);
-      return this.#counted(value, bytes.length, response);
+      return this.#counted(this.#parse(bytes, charset), bytes.length, response);
     };
     const timer = after(limits.transferMs, () => giveUp({ error: tooSlow(limits.transferMs) }));
 
@@ -138,24 +142,6 @@ export class BodyReader {
       .on('data', onData)
       .on('end', () => finish() && done(attempt(parse)))
       .on('error', () => giveUp({ error: unreadable('The body is cut short.') }));
-  }
-
-  /** Takes a body that the app's own parser has read. */
-  adopt(parsed: unknown, response: ServerResponse): Body {
-    const { bodyBytes, depth, values } = this.runtime.limits;
-    const { headers } = response.req;
-    const charset = jsonCharset(headers['content-type']);
-    const size = Number(headers['content-length']) || 0;
-    if (!charset) return { error: notJson() };
-    if (size > bodyBytes) return { error: tooLarge(bodyBytes) };
-    return attempt(() => {
-      const sent = Buffer.isBuffer(parsed) ? decode(parsed, charset) : parsed;
-      const value =
-        typeof sent === 'string'
-          ? parseJson(sent, depth, values)
-          : reparseJson(sent, depth, values);
-      return this.#counted(value, size, response);
-    });
   }
 
   /**
@@ -176,6 +162,14 @@ export class BodyReader {
   close(): void {
     this.#closed = true;
     for (const giveUp of this.#reading) giveUp({ error: shuttingDown() });
+  }
+
+  #parse(body: unknown, charset: string): unknown {
+    const { depth, values } = this.runtime.limits;
+    if (Buffer.isBuffer(body)) return parseJson(decode(body, charset), depth, values);
+    return typeof body === 'string'
+      ? parseJson(body, depth, values)
+      : reparseJson(body, depth, values);
   }
 
   /** A heavy body stays counted until its response closes, or its calls settle if that is later. */

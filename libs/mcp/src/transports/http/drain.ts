@@ -5,6 +5,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import type { Call } from '../../core/call/call.js';
 import { after, MAX_DELAY_MS } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
+import { memoize } from '../../core/schema/memoize.js';
 import { LINGER_MS } from './http-channel.js';
 import { hasStubSocket, isClosed } from './raw-response.js';
 
@@ -17,26 +18,18 @@ const ANSWER_SHARE = 0.9;
 
 const PROXY_HEADERS = ['x-forwarded-for', 'x-forwarded-proto', 'x-real-ip', 'forwarded', 'via'];
 
-const drains = new WeakMap<HttpServer, Drain>();
-
 /** Takes an HTTP server out of service, so that each request is either served or not accepted. */
 export class Drain extends EventEmitter<{ idle: [] }> {
+  /** The endpoints of one app share a drain, which lasts for the longest `drainMs` among them. */
+  static readonly of = memoize((server: HttpServer) => new Drain(server));
+  readonly runtimes: Runtime[] = [];
   /** Resolves when no request is left to serve. It is set once a server that listened stops. */
   lastResponse: Promise<void> | undefined;
   readonly #sockets = new Set<Socket>();
-  readonly #runtimes: Runtime[] = [];
   /** The open responses, each with the runtime of its endpoint. */
   readonly #responses = new Map<ServerResponse, Runtime>();
   #isBehindProxy = false;
   #stopped: Promise<void> | undefined;
-
-  /** The endpoints of one app share a drain, which lasts for the longest `drainMs` among them. */
-  static of(server: HttpServer, runtime: Runtime): Drain {
-    const drain = drains.get(server) ?? new Drain(server);
-    drains.set(server, drain);
-    drain.#runtimes.push(runtime);
-    return drain;
-  }
 
   private constructor(private readonly server: HttpServer) {
     super();
@@ -80,10 +73,10 @@ export class Drain extends EventEmitter<{ idle: [] }> {
   }
 
   async #stop(): Promise<void> {
-    const drainMs = Math.max(...this.#runtimes.map(({ limits }) => limits.drainMs));
+    const drainMs = Math.max(...this.runtimes.map(({ limits }) => limits.drainMs));
     if (drainMs > 0) await sleep(Math.min(drainMs, MAX_DELAY_MS));
     const closed = once(this.server, 'close').catch(() => {});
-    const answers = this.#runtimes.flatMap(awaitedAnswers);
+    const answers = this.runtimes.flatMap(awaitedAnswers);
     const stopped = Promise.all(answers).then(() => closeListener(this.server));
     this.lastResponse = stopped.then(async () => {
       if (this.#responses.size > 0) await once(this, 'idle');

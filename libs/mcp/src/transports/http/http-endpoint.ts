@@ -16,11 +16,8 @@ import { completeStub } from './raw-response.js';
 
 const { GET, DELETE, PUT, PATCH } = RequestMethod;
 
-/** Routes that are served ahead of the app's middleware, such as the page's and those of sign-in. */
-interface EarlyRoutes {
-  /** Answers the request if it is for one of these routes, and says whether it is. */
-  serve(request: IncomingMessage, response: ServerResponse, path: string): boolean;
-}
+/** Routes that are served ahead of the app's middleware, as the page's and those of sign-in are. */
+type EarlyRoutes = ReturnType<McpPage['route']>;
 
 /** The endpoint's path under the global prefix and its `exclude`, as a controller's would be. */
 function endpointPath(path = 'mcp', config: ApplicationConfig): string {
@@ -90,7 +87,8 @@ export class HttpEndpoint {
     if (!this.#mount) throw new Error('McpModule runs on Express and on Fastify only.');
     const options = this.options();
     const path = (this.path = endpointPath(options.path, this.config));
-    const drain = Drain.of(httpAdapter.getHttpServer(), engine.runtime);
+    const drain = Drain.of(httpAdapter.getHttpServer());
+    drain.runtimes.push(engine.runtime);
     const isSole = countServers(this.modules) === 1;
     const controller = new McpController(engine, options, drain, path, isSole);
     const source = path.replace(/\/$/, '').replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+');

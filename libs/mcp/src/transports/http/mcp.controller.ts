@@ -9,7 +9,6 @@ import { warnOnce } from '../../core/call/log.js';
 import { notAllowed } from '../../core/eras/legacy/legacy.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
 import { Refusal } from '../../core/protocol/errors.js';
-import { isObject } from '../../core/protocol/json.js';
 import { headerOf } from '../../core/protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../../core/protocol/principal.js';
 import { ASSUMED_LEGACY, findVersion, MODERN, serves } from '../../core/protocol/versions.js';
@@ -63,12 +62,9 @@ export class McpController {
     if (!this.#resource?.isAt(path)) return false;
     if (method === 'OPTIONS') sendPreflight(response, '*');
     else if (method === 'GET' || method === 'HEAD') {
-      const metadata = this.#resource.metadata(
-        this.options.name,
-        this.engine.runtime.scopes.supported,
-      );
+      const { supported } = this.engine.runtime.scopes;
       const headers = { 'Content-Type': 'application/json', 'Access-Control-Allow-Origin': '*' };
-      response.writeHead(200, headers).end(metadata);
+      response.writeHead(200, headers).end(this.#resource.metadata(this.options.name, supported));
     }
     return response.writableEnded;
   }
@@ -122,6 +118,7 @@ export class McpController {
     const { headers, method } = request;
     const { account } = channel;
     if (body.isUnread) throw this.bodies.overruled();
+    if (body.error) throw body.error;
     if (this.#bearer && !principal) account.assignTo(UNKNOWN_CALLERS);
     const exchange: Exchange = {
       transport: 'http',
@@ -136,37 +133,32 @@ export class McpController {
       hold: body.hold,
     };
     const accepted = readAccept(headerOf(headers, 'accept'));
-    if (body.error) throw body.error;
-    if (method === 'DELETE') return this.engine.endSession(exchange);
-    if (method !== 'GET' && method !== 'POST') throw notAllowed();
-    const listens =
-      method === 'GET' || (isObject(body.value) && body.value.method === 'subscriptions/listen');
-    if (!listens && !accepted.json)
-      throw new Refusal(406, 'The Accept header must admit application/json.');
+    const listens = method === 'GET' || Object(body.value).method === 'subscriptions/listen';
     const takesStream = listens ? accepted.stream : accepted.expectsStream;
     channel.canStream = takesStream && !this.options.serverless;
-    return method === 'GET'
-      ? this.engine.openStream(exchange)
-      : this.engine.receive(body.value, exchange);
+    if (method === 'DELETE') return this.engine.endSession(exchange);
+    if (method === 'GET') return this.engine.openStream(exchange);
+    if (method !== 'POST') throw notAllowed();
+    if (!listens && !accepted.json) {
+      throw new Refusal(406, 'The Accept header must admit application/json.');
+    }
+    return this.engine.receive(body.value, exchange);
   }
 
   /** Sends the reply to `message`, or a refusal if the reply does not fit in `limits.heldBytes`. */
   #send(channel: HttpChannel, wanted: Reply, message: unknown): void {
     const size = Buffer.byteLength(wanted.text ?? '');
     const fits = channel.reserve(size);
-    const reply = fits ? wanted : this.#inPlaceOf(wanted, channel.account.refusal(), message);
+    const reply = fits ? wanted : this.#inPlaceOf(wanted, channel, message);
     if (reply.error instanceof Refusal) this.#addRefusalHeaders(channel, reply.error);
     channel.end(reply, fits ? size : undefined);
   }
 
-  #inPlaceOf(wanted: Reply, refusal: Refusal, message: unknown): Reply {
-    if (wanted.standIn) return wanted.standIn(refusal.message);
-    const served = `${refusal.message} Only the answer is refused, so any change has been made.`;
-    return this.engine.errorReply(
-      new Refusal(refusal.status, served, refusal.details),
-      {},
-      message,
-    );
+  #inPlaceOf(wanted: Reply, channel: HttpChannel, message: unknown): Reply {
+    const { status, message: reason, details } = channel.account.refusal();
+    if (wanted.standIn) return wanted.standIn(reason);
+    const served = `${reason} Only the answer is refused, so any change has been made.`;
+    return this.engine.errorReply(new Refusal(status, served, details), {}, message);
   }
 
   /**

@@ -14,15 +14,11 @@ const USUAL_ACCEPT = 'application/json, text/event-stream';
 
 export function readAccept(header: string | undefined): Accepted {
   if (header === USUAL_ACCEPT) return EVERYTHING;
-  const ranges = new Map(
-    (header?.trim() || '*/*')
-      .toLowerCase()
-      .split(',')
-      .map((range) => {
-        const [type = '', ...params] = range.split(';').map((part) => part.trim());
-        return [type, !params.some((param) => /^q=0(\.0*)?$/.test(param))];
-      }),
-  );
+  const ranges = new Map<string, boolean>();
+  for (const range of (header?.trim() || '*/*').toLowerCase().split(',')) {
+    const [type = '', ...params] = range.split(';').map((part) => part.trim());
+    ranges.set(type, !params.some((param) => /^q=0(\.0*)?$/.test(param)));
+  }
   const anything = ranges.get('*/*') ?? false;
   const stream = ranges.get('text/event-stream') ?? ranges.get('text/*');
   return {
@@ -35,11 +31,7 @@ export function readAccept(header: string | undefined): Accepted {
 /** The charset of a JSON body, or `undefined` if the media type is another. */
 export function jsonCharset(contentType: string | undefined): string | undefined {
   if (contentType === 'application/json') return 'utf-8';
-  const [type, ...params] = (contentType ?? '')
-    .toLowerCase()
-    .split(';')
-    .map((part) => part.trim());
-  if (type !== 'application/json') return undefined;
-  const charset = params.find((param) => param.startsWith('charset='));
-  return charset?.slice('charset='.length).replaceAll('"', '') || 'utf-8';
+  const header = contentType?.toLowerCase() ?? '';
+  if (!/^\s*application\/json\s*(;|$)/.test(header)) return undefined;
+  return /;\s*charset="?([^";\s]+)/.exec(header)?.[1] ?? 'utf-8';
 }

@@ -1,11 +1,7 @@
 // What differs between Express and Fastify.
 import type { AbstractHttpAdapter } from '@nestjs/core';
-import type {
-  FastifyContentTypeParser,
-  FastifyInstance,
-  FastifyReply,
-  FastifyRequest,
-} from 'fastify';
+import type { Express } from 'express';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { currentScope } from '../../core/call/binding.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
@@ -33,13 +29,6 @@ export function hookPlatform(adapter: AbstractHttpAdapter, hook: EarlyHook): Mou
 }
 
 type ExpressRequest = IncomingMessage & McpRequest & { [BODY]?: Body; _body?: boolean };
-type Middleware = (request: ExpressRequest, response: ServerResponse, next: () => void) => void;
-
-interface Express {
-  readonly router: { readonly stack: { route?: { stack: { handle: object }[] } }[] };
-  use(middleware: Middleware): unknown;
-  all(paths: string[], middleware: Middleware): unknown;
-}
 
 function hookExpress(app: Express, hook: EarlyHook): Mount {
   app.use((request, response, next) => {
@@ -72,7 +61,6 @@ function withBody(
 ): void {
   const known = request[BODY];
   if (known ?? request.method !== 'POST') return use(known ?? {});
-  if (request.readableEnded) return use((request[BODY] = bodies.adopt(request.body, response)));
   // A stream's events lose the async context that a tracer has opened ahead of our hook.
   const scope = currentScope();
   bodies.read(request, response, request, (body) => {
@@ -89,6 +77,7 @@ function withBody(
 }
 
 type HookedRequest = FastifyRequest & { [BODY]?: Body; [RESPONSE]?: ServerResponse };
+type Done = (error: null, body?: unknown) => void;
 
 function hookFastify(app: FastifyInstance, hook: EarlyHook): Mount {
   app.addHook('onRequest', (request: HookedRequest, reply, done) => {
@@ -109,12 +98,10 @@ function hookFastify(app: FastifyInstance, hook: EarlyHook): Mount {
 }
 
 function mountIn(scope: FastifyInstance, path: string, controller: McpController): void {
-  const { bodies } = controller;
-  const parse: FastifyContentTypeParser = (request: HookedRequest, payload, done) => {
+  const parse = (request: HookedRequest, payload: IncomingMessage, done: Done): void => {
     const response = request[RESPONSE];
     if (request.method !== 'POST' || !response) return done(null);
-    if (request.raw.readableEnded && payload === request.raw) return done(null);
-    bodies.read(request, response, payload, (body) => {
+    controller.bodies.read(request, response, payload, (body) => {
       request[BODY] = body;
       done(null, body.value);
     });
@@ -125,11 +112,9 @@ function mountIn(scope: FastifyInstance, path: string, controller: McpController
     for (const [name, value] of Object.entries(reply.getHeaders())) {
       if (value !== undefined) raw.setHeader(name, value);
     }
-    // No parser has run if there is no body, or if Express-style middleware has read it.
-    if (request.method === 'POST') {
-      request[BODY] ??= bodies.adopt(Reflect.get(request.raw, 'body') ?? '', raw);
-    }
-    void controller.handle(request, reply.hijack(), raw, request[BODY] ?? {});
+    // The parser is skipped for a request that has no body.
+    const body = request[BODY] ?? (request.method === 'POST' ? { error: notJson() } : {});
+    void controller.handle(request, reply.hijack(), raw, body);
   };
 
   scope.removeAllContentTypeParsers();

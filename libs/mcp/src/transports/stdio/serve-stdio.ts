@@ -20,8 +20,7 @@ import type { Engine } from '../../core/server/engine.js';
 import type { McpServer } from '../../nest/mcp-server.js';
 import { GRAPHQL_TOOLS } from '../../nest/options/module-options.js';
 import { getMcpServerToken, MCP_STDIO } from '../../nest/tokens.js';
-import type { Write } from './output.js';
-import { StdioConnection } from './stdio-connection.js';
+import { StdioConnection, type Write } from './stdio-connection.js';
 
 /** Options of `serveStdio`. */
 export interface McpStdioOptions {

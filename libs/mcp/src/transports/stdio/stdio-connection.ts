@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import type { Connection, Exchange, Reply } from '../../core/call/exchange.js';
+import type { Connection, Exchange, Reply, StreamEvent } from '../../core/call/exchange.js';
 import { decodeText } from '../../core/protocol/bytes.js';
 import { ErrorCode, Refusal } from '../../core/protocol/errors.js';
 import { isObject } from '../../core/protocol/json.js';
@@ -9,7 +9,6 @@ import type { McpPrincipal } from '../../core/protocol/principal.js';
 import { randomId } from '../../core/protocol/seal.js';
 import type { Engine } from '../../core/server/engine.js';
 import { MemoryChannel } from '../../core/server/memory-channel.js';
-import { Output, type Write } from './output.js';
 
 const NEWLINE = 0x0a;
 
@@ -129,25 +128,97 @@ export async function* linesOf(
   input: AsyncIterable<Buffer>,
   maxBytes: number,
 ): AsyncGenerator<Buffer | undefined> {
-  let parts: Buffer[] = [];
+  /** `undefined` while the rest of a line is being skipped. */
+  let parts: Buffer[] | undefined = [];
   let size = 0;
   for await (const chunk of input) {
     for (let start = 0; start < chunk.length;) {
       const newline = chunk.indexOf(NEWLINE, start);
       const part = chunk.subarray(start, newline === -1 ? undefined : newline);
-      const wasTooLong = size > maxBytes;
       size += part.length;
-      if (size <= maxBytes) parts.push(part);
-      else if (!wasTooLong) {
-        parts = [];
+      parts?.push(part);
+      if (parts && size > maxBytes) {
+        parts = undefined;
         yield undefined;
       }
       if (newline === -1) break;
-      if (size <= maxBytes) yield Buffer.concat(parts);
+      if (parts) yield Buffer.concat(parts);
       parts = [];
       size = 0;
       start = newline + 1;
     }
   }
-  if (parts.length > 0) yield Buffer.concat(parts);
+  if (parts?.length) yield Buffer.concat(parts);
+}
+
+/** Writes text, and calls `done` once the text is flushed or the write has failed. */
+export type Write = (text: string, done: () => void) => void;
+
+/**
+ * The one pipe that all exchanges write to. A slow HTTP stream is closed, but this pipe can't be.
+ * So a reader that is behind gets only the newest progress, each change notice once, and no log
+ * messages.
+ */
+export class Output {
+  #unsent = 0;
+  /** How much of `#unsent` is notifications. */
+  #unsentNotices = 0;
+  /** The held notifications. Progress is keyed by its sender, and a change notice by its text. */
+  readonly #held = new Map<object | string, { sender: object; text: string }>();
+  readonly #onEmpty: (() => void)[] = [];
+
+  constructor(
+    private readonly write: Write,
+    private readonly maxUnsent: number,
+  ) {}
+
+  get isBehind(): boolean {
+    return this.#unsent > this.maxUnsent;
+  }
+
+  /** Resolves once all that was written has been flushed. */
+  emptied(): Promise<void> {
+    if (this.#unsent === 0) return Promise.resolve();
+    return new Promise((resolve) => this.#onEmpty.push(resolve));
+  }
+
+  send(sender: object, { kind, text }: StreamEvent): void {
+    if (kind === 'message') {
+      this.#release(sender);
+      this.#writeLine(text, 0);
+    } else if (this.#held.size === 0 && this.#unsentNotices <= this.maxUnsent) {
+      this.#writeLine(text, text.length);
+    } else if (kind !== 'log') {
+      const key = kind === 'progress' ? sender : text;
+      // Deleting first moves the key to the end, so the map is ordered by each key's latest event.
+      this.#held.delete(key);
+      this.#held.set(key, { sender, text });
+    }
+  }
+
+  /** Drops what is held for `sender`, because a cancelled request must get nothing more. */
+  forget(sender: object): void {
+    for (const [key, held] of this.#held) if (held.sender === sender) this.#held.delete(key);
+  }
+
+  /** Writes what is held for one sender, or for all. */
+  #release(sender?: object): void {
+    for (const [key, held] of this.#held) {
+      if (sender && held.sender !== sender) continue;
+      this.#held.delete(key);
+      this.#writeLine(held.text, held.text.length);
+    }
+  }
+
+  #writeLine(text: string, noticeLength: number): void {
+    const length = text.length + 1;
+    this.#unsent += length;
+    this.#unsentNotices += noticeLength;
+    this.write(`${text}\n`, () => {
+      this.#unsent -= length;
+      this.#unsentNotices -= noticeLength;
+      if (this.#unsentNotices === 0) this.#release();
+      if (this.#unsent === 0) for (const resolve of this.#onEmpty.splice(0)) resolve();
+    });
+  }
 }

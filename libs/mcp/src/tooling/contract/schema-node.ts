@@ -1,8 +1,8 @@
-import { SetMap } from '../../../core/call/set-map.js';
-import { canonicalJson, isObject, type JsonObject } from '../../../core/protocol/json.js';
-import { type Checker, checkerOf } from '../../../core/schema/json-schema/checker.js';
-import { withoutScopes } from '../../../core/schema/json-schema/references.js';
-import { mapSubschemas, partsOf, resolveRef } from '../../../core/schema/json-schema/subschemas.js';
+import { SetMap } from '../../core/call/set-map.js';
+import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
+import { type Checker, checkerOf } from '../../core/schema/json-schema/checker.js';
+import { withoutScopes } from '../../core/schema/json-schema/references.js';
+import { mapSubschemas, partsOf, resolveRef } from '../../core/schema/json-schema/subschemas.js';
 import {
   admits,
   arrayOrEmpty,
@@ -10,8 +10,8 @@ import {
   JSON_TYPES,
   type JsonType,
   statedTypes,
-} from '../../../core/schema/json-types.js';
-import { memoize } from '../../../core/schema/memoize.js';
+} from '../../core/schema/json-types.js';
+import { memoize } from '../../core/schema/memoize.js';
 
 /** Keywords that say nothing of which values pass. */
 const ANNOTATION =

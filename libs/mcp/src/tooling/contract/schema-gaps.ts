@@ -1,7 +1,7 @@
 // Proves that one schema takes every value of another, or says where the proof fails.
-import { SetMap } from '../../../core/call/set-map.js';
-import { canonicalJson, type JsonObject } from '../../../core/protocol/json.js';
-import { choicesOf, JSON_TYPES, typeOfValue } from '../../../core/schema/json-types.js';
+import { SetMap } from '../../core/call/set-map.js';
+import { canonicalJson, type JsonObject } from '../../core/protocol/json.js';
+import { choicesOf, JSON_TYPES, typeOfValue } from '../../core/schema/json-types.js';
 import { SchemaNode, type Union } from './schema-node.js';
 
 /** A place where a value of one schema, `own`, may not suit the `other`. */

@@ -1,4 +1,4 @@
-import { isObject, isStringArray, type JsonObject } from '../../../core/protocol/json.js';
+import { isObject, isStringArray, type JsonObject } from '../../core/protocol/json.js';
 
 export const CONTRACT_VERSION = 1;
 
@@ -24,22 +24,17 @@ export interface McpContract {
   readonly events: readonly McpContractEntry[];
 }
 
-/** One list of a contract. */
-export interface Section {
-  readonly field: Exclude<keyof McpContract, 'contract' | 'server'>;
-  readonly noun: string;
-  /** The member by which a client asks for an entry. */
-  readonly key: string;
-}
-
-export const SECTIONS: readonly Section[] = [
+/** The lists of a contract. `key` is the member by which a client asks for an entry. */
+export const SECTIONS = [
   { field: 'tools', noun: 'tool', key: 'name' },
   { field: 'resources', noun: 'resource', key: 'uri' },
   { field: 'resourceTemplates', noun: 'resource template', key: 'uriTemplate' },
   { field: 'prompts', noun: 'prompt', key: 'name' },
   { field: 'skills', noun: 'skill', key: 'uri' },
   { field: 'events', noun: 'event', key: 'name' },
-];
+] as const;
+
+export type Section = (typeof SECTIONS)[number];
 
 /** A contract usually comes from a file, which may have been edited or badly merged. */
 export function assertContract(value: unknown): asserts value is McpContract {

@@ -1,16 +1,16 @@
-import { TOOLSET_META } from '../../../core/catalog/entry.js';
-import { withoutLeftOut } from '../../../core/catalog/left-out-result.js';
-import { isObject, type JsonObject } from '../../../core/protocol/json.js';
-import { withErrorPrefix } from '../../../core/protocol/rules.js';
-import { memberOf } from '../../../core/schema/json-schema/subschemas.js';
-import { arrayOrEmpty } from '../../../core/schema/json-types.js';
+import { TOOLSET_META } from '../../core/catalog/entry.js';
+import { withoutLeftOut } from '../../core/catalog/left-out-result.js';
+import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { withErrorPrefix } from '../../core/protocol/rules.js';
+import { memberOf } from '../../core/schema/json-schema/subschemas.js';
+import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import {
   assertContract,
   type McpContract,
   type McpContractEntry,
   type Section,
   SECTIONS,
-} from '../document/contract.js';
+} from './contract.js';
 import { type Gap, gapsBetween, isSame, shown, transition } from './schema-gaps.js';
 
 /** The members that only describe. The last two are a skill's description and its files. */
