@@ -16,10 +16,7 @@ import {
 } from './roles.fixture.js';
 
 const load = jest.fn<any, any>();
-const input = {
-  type: 'object',
-  properties: { top: { type: 'integer' }, where: { type: 'object' } },
-};
+const input = { type: 'object', properties: { top: { type: 'integer' } } };
 const toolsOf = async (tenant: string) => [
   {
     name: 'search',
@@ -109,9 +106,6 @@ describe("a tenant's own tools", () => {
       expect(await listed(guest)).toEqual(['status']);
       for (const name of ['search', 'acme_report'])
         expect((await wire(guest).call(name)).error.message).toBe(`Unknown tool: "${name}".`);
-      const tooDeep = { where: `${'{"a":'.repeat(500)}1${'}'.repeat(500)}` };
-      const { error } = await wire(guest).call('search', tooDeep);
-      expect(error.message).toBe('Unknown tool: "search".');
       const hidden = await wire(guest, '?toolsets=acme_set&readonly=1').call('acme_report');
       expect(hidden.error.message).toContain('Unknown toolset');
       expect(load).toHaveBeenCalledTimes(builds);

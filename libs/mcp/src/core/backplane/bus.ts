@@ -1,13 +1,19 @@
 import type { NamedCaller } from '../call/caller.js';
 import type { StreamEvent } from '../call/exchange.js';
 import { type Log, logError } from '../call/log.js';
+import { SetMap } from '../call/set-map.js';
 import type { JsonObject } from '../protocol/json.js';
 import type { RequestId } from '../protocol/message.js';
 import { randomId } from '../protocol/seal.js';
 import { FORMAT_VERSION, type Store } from './store.js';
 
-/** What the core's parts tell each other, across replicas. */
-export interface CoreEvents {
+/** What a server's parts tell each other, across replicas. An extension declares its own too. */
+export interface BusEvents {
+  /** This process can use the backplane again. It is never published. */
+  back: Record<string, never>;
+  /** Events may have been missed. */
+  gap: Record<string, never>;
+
   'list-changed': { kind: 'tools' | 'resources' | 'prompts'; tenant?: string };
   'resource-updated': { uri: string; tenant?: string };
   /** `McpServer.disconnect` was called. `matchesCaller` says whether it means a given caller. */
@@ -24,41 +30,19 @@ export interface CoreEvents {
   'stream-ended': { stream: string; text?: string };
 }
 
-/** What the bus itself tells every listener. */
-export interface OutageEvents {
-  /** This process can use the backplane again. It is never published. */
-  back: Record<string, never>;
-  /** Events may have been missed. */
-  gap: Record<string, never>;
-}
-
 /** However many events of a newer release arrive within this time, they count as one gap. */
 const UNREADABLE_MS = 1000;
 
-/** The bus, typed for one set of events. An event's type must be unique among all sets. */
-export interface EventBus<Own, Events = Own & OutageEvents> {
-  on<Type extends keyof Events & string>(type: Type, listener: (event: Events[Type]) => void): void;
-  /** Acts on an event once, in the process that emits it. `emit` waits for it, and fails with it. */
-  onOwn<Type extends keyof Events & string>(
-    type: Type,
-    action: (event: Events[Type]) => Promise<void>,
-  ): void;
-  /** Rejects with 503 if the other replicas can't be told. */
-  emit<Type extends keyof Events & string>(type: Type, event: Events[Type]): Promise<void>;
-  /** Emits without waiting. If the other replicas can't be told now, they later learn of a gap. */
-  announce<Type extends keyof Events & string>(type: Type, event: Events[Type]): void;
-}
-
-type Listener = (event: never) => unknown;
+type EventType = keyof BusEvents;
 
 /** Carries events to this process at once, and to the others over one topic of the backplane. */
 export class Bus {
   readonly #origin = randomId();
-  readonly #listeners = new Map<string, Listener[]>();
-  readonly #actions = new Map<string, Listener[]>();
+  readonly #listeners = new SetMap<EventType, (event: never) => void>();
+  readonly #actions = new SetMap<EventType, (event: never) => Promise<void>>();
   readonly #topic: string;
   #owesGap = false;
-  #isMissing = false;
+  #gapTimer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly store: Store,
@@ -71,40 +55,39 @@ export class Bus {
     const { backplane } = this.store;
     await backplane.open?.((message) => this.log.warn(message));
     if (!backplane.shared) return;
-    await backplane.subscribe(
-      this.#topic,
-      (message) => this.#receive(message),
-      () => {
-        this.#deliver('back', {});
-        this.#deliver('gap', {});
-        this.#reportGap();
-      },
-    );
+    const onBack = (): void => {
+      this.#deliver('back', {});
+      this.#deliver('gap', {});
+      this.#reportGap();
+    };
+    await backplane.subscribe(this.#topic, (message) => this.#receive(message), onBack);
   }
 
-  on(type: string, listener: Listener): void {
-    this.#listeners.set(type, [...(this.#listeners.get(type) ?? []), listener]);
+  on<Type extends EventType>(type: Type, listener: (event: BusEvents[Type]) => void): void {
+    this.#listeners.add(type, listener);
   }
 
-  onOwn(type: string, action: Listener): void {
-    this.#actions.set(type, [...(this.#actions.get(type) ?? []), action]);
+  /** Acts on an event once, in the process that emits it. `emit` waits for it, and fails with it. */
+  onOwn<Type extends EventType>(type: Type, act: (event: BusEvents[Type]) => Promise<void>): void {
+    this.#actions.add(type, act);
   }
 
-  async emit(type: string, event: unknown): Promise<void> {
+  /** Rejects with 503 if the other replicas can't be told. */
+  async emit<Type extends EventType>(type: Type, event: BusEvents[Type]): Promise<void> {
     this.#deliver(type, event);
     await this.#publish(type, event);
-    for (const action of this.#actions.get(type) ?? [])
-      await Reflect.apply(action, undefined, [event]);
+    for (const act of this.#actions.of(type)) await Reflect.apply(act, undefined, [event]);
   }
 
-  announce(type: string, event: unknown): void {
+  /** Emits without waiting. If the other replicas can't be told now, they later learn of a gap. */
+  announce<Type extends EventType>(type: Type, event: BusEvents[Type]): void {
     this.emit(type, event).then(
       () => this.#reportGap(),
       () => (this.#owesGap = true),
     );
   }
 
-  async #publish(type: string, event: unknown): Promise<void> {
+  async #publish(type: EventType, event: unknown): Promise<void> {
     if (!this.store.backplane.shared) return;
     const message = JSON.stringify({ v: FORMAT_VERSION, origin: this.#origin, type, event });
     await this.store.attempt((backplane) => backplane.publish(this.#topic, message));
@@ -127,16 +110,14 @@ export class Bus {
   }
 
   #miss(): void {
-    if (this.#isMissing) return;
-    this.#isMissing = true;
-    setTimeout(() => {
-      this.#isMissing = false;
+    this.#gapTimer ??= setTimeout(() => {
+      this.#gapTimer = undefined;
       this.#deliver('gap', {});
     }, UNREADABLE_MS).unref();
   }
 
-  #deliver(type: string, event: unknown): void {
-    for (const listener of this.#listeners.get(type) ?? []) {
+  #deliver(type: EventType, event: unknown): void {
+    for (const listener of this.#listeners.of(type)) {
       try {
         Reflect.apply(listener, undefined, [event]);
       } catch (error) {

@@ -4,7 +4,7 @@ import { LIST_KINDS, type McpListKind } from '../catalog/catalog.js';
 import { Meta } from '../protocol/client.js';
 import type { JsonObject } from '../protocol/json.js';
 import { notificationText } from '../protocol/message.js';
-import type { CoreEvents, EventBus } from './bus.js';
+import type { Bus } from './bus.js';
 
 /** Changes to one list within this time give one notice. */
 const BURST_MS = 25;
@@ -19,15 +19,16 @@ function subjectsIn(topics: Iterable<string>, topicOf: (id: string) => string): 
   return own.map((topic) => topic.slice(prefix.length));
 }
 
-/** An open stream, and what it wants to hear. */
+/** An open stream, and what it wants to hear. It leaves when its call stops. */
 export class Subscriber {
   readonly topics = new Set<string>();
   tenant: string | undefined;
 
   constructor(
-    private readonly call: Call,
-    private readonly byTopic: SetMap<string, Subscriber>,
+    readonly call: Call,
+    private readonly notices: Notices,
   ) {
+    if (call.reason) throw call.reason;
     this.tenant = call.tenant;
     call.onStop(() => this.unfollow());
   }
@@ -35,14 +36,14 @@ export class Subscriber {
   follow(topics: Iterable<string>): void {
     for (const topic of topics) {
       this.topics.add(topic);
-      this.byTopic.add(topic, this);
+      this.notices.byTopic.add(topic, this);
     }
   }
 
   unfollow(topics: Iterable<string> = this.topics): void {
     for (const topic of topics) {
       this.topics.delete(topic);
-      this.byTopic.delete(topic, this);
+      this.notices.byTopic.delete(topic, this);
     }
   }
 
@@ -61,11 +62,11 @@ export class Subscriber {
 
 /** Delivers change notices to the streams that this process holds. */
 export class Notices {
-  readonly #byTopic = new SetMap<string, Subscriber>();
+  readonly byTopic = new SetMap<string, Subscriber>();
   /** For each list, the tenants that are about to be told. `undefined` stands for everyone. */
   readonly #bursts = new Map<McpListKind, Set<string | undefined>>();
 
-  constructor(bus: EventBus<CoreEvents>) {
+  constructor(bus: Bus) {
     bus.on('list-changed', ({ kind, tenant }) => this.listChanged(kind, tenant));
     bus.on('resource-updated', ({ uri, tenant }) => this.#resourceUpdated(uri, tenant));
     bus.on('gap', () => {
@@ -74,32 +75,18 @@ export class Notices {
     });
   }
 
-  /** A subscriber on the call's stream, which leaves when the call stops. */
-  subscriberOn(call: Call): Subscriber {
-    if (call.reason) throw call.reason;
-    return new Subscriber(call, this.#byTopic);
-  }
-
-  has(topic: string): boolean {
-    return this.#byTopic.has(topic);
-  }
-
-  subscribersOf(topic: string): ReadonlySet<Subscriber> {
-    return this.#byTopic.of(topic);
-  }
-
   /** The URIs or ids that someone here listens for. */
   watched(topicOf: (subject: string) => string): string[] {
-    return subjectsIn(this.#byTopic.keys(), topicOf);
+    return subjectsIn(this.byTopic.keys(), topicOf);
   }
 
   listChanged(kind: McpListKind, tenant?: string): void {
     const topic = listTopic(kind);
-    if (this.#bursts.get(kind)?.add(tenant) || !this.has(topic)) return;
+    if (this.#bursts.get(kind)?.add(tenant) || !this.byTopic.has(topic)) return;
     const tenants = new Set([tenant]);
     const flush = (): void => {
       this.#bursts.delete(kind);
-      for (const each of this.subscribersOf(topic)) {
+      for (const each of this.byTopic.of(topic)) {
         const hears = tenants.has(undefined) || tenants.has(each.tenant);
         if (hears) each.deliver(`notifications/${kind}/list_changed`);
       }
@@ -109,7 +96,7 @@ export class Notices {
   }
 
   #resourceUpdated(uri: string, tenant?: string): void {
-    for (const each of this.subscribersOf(resourceTopic(uri))) {
+    for (const each of this.byTopic.of(resourceTopic(uri))) {
       const hears = tenant === undefined || each.tenant === tenant;
       if (hears) each.deliver('notifications/resources/updated', { uri });
     }

@@ -10,25 +10,14 @@ import { KeyedMutex } from './keyed-mutex.js';
 export const FORMAT_VERSION = 1;
 
 /** A pool of slots or an index of sizes holds only ids and numbers, so its version is in its key. */
-const POOL_VERSION = 1;
-const SIZE_INDEX_VERSION = 1;
+const COUNTER_VERSION = 1;
 
 /** The kind of key that holds a large value of a record. Its owner bounds these with a quota. */
 export const PART_KIND = 'part';
 
-const BACKPLANE_METHODS = [
-  'publish',
-  'subscribe',
-  'get',
-  'set',
-  'swap',
-  'delete',
-  'acquireSlot',
-  'releaseSlot',
-  'countSlots',
-  'setSize',
-  'close',
-] as const;
+const KEY_METHODS = ['get', 'set', 'swap', 'delete'] as const;
+const COUNTER_METHODS = ['acquireSlot', 'releaseSlot', 'countSlots', 'setSize'] as const;
+const METHODS = ['publish', 'subscribe', ...KEY_METHODS, ...COUNTER_METHODS, 'close'] as const;
 
 /** One server's part of a backplane. Turns its failures into 503. */
 export class Store {
@@ -39,7 +28,7 @@ export class Store {
     private readonly namespace: string,
     log: Log,
   ) {
-    checkMethods(backplane, 'McpBackplane', BACKPLANE_METHODS);
+    checkMethods(backplane, 'McpBackplane', METHODS);
     this.#report = throttledLog(log, 'The backplane failed, and requests that need it get 503');
   }
 
@@ -72,12 +61,12 @@ export class Store {
   }
 
   setSize(index: string, member: string, bytes: number, ttlMs: number): Promise<number> {
-    const key = this.key('ledger', `v${SIZE_INDEX_VERSION}.${index}`);
+    const key = this.key('ledger', `v${COUNTER_VERSION}.${index}`);
     return this.attempt((backplane) => backplane.setSize(key, member, bytes, wholeMs(ttlMs)));
   }
 
   #poolKey(pool: string): string {
-    return this.key('pool', `v${POOL_VERSION}.${pool}`);
+    return this.key('pool', `v${COUNTER_VERSION}.${pool}`);
   }
 }
 
@@ -86,7 +75,7 @@ type Change<T> = (record: T | undefined) => MaybePromise<T | undefined>;
 /** Only a store whose `swap` is faulty loses so many times in a row. */
 const MAX_SWAPS = 1000;
 
-export type KeyValueStore = Pick<McpBackplane, 'get' | 'set' | 'swap' | 'delete'>;
+export type KeyValueStore = Pick<McpBackplane, (typeof KEY_METHODS)[number]>;
 
 /** Where records are kept, and as what text: the backplane, or the OAuth server's sealed store. */
 export interface RecordSpace {
@@ -135,27 +124,24 @@ export class Records<T extends object> {
    * what was written, or `undefined` if `change` chose to write nothing.
    */
   update(id: string, change: Change<T>): Promise<T | undefined> {
+    const key = this.store.key(this.kind, id);
     // Updates of one key are queued. Otherwise the last of n concurrent writers would try n times.
-    return this.#updates.run(id, () => this.#update(id, change));
+    return this.#updates.run(id, async () => {
+      for (let swaps = 0; swaps < MAX_SWAPS; swaps++) {
+        const before = await this.#get(key);
+        const record = await change(this.#decode(before, key));
+        if (!record) return undefined;
+        const [text, ttlMs] = [this.#encode(record, key), wholeMs(this.ttlOf(record))];
+        if (await this.store.attempt((store) => store.swap(key, before, text, ttlMs)))
+          return record;
+      }
+      const failure = new Error(`swap() gave false ${MAX_SWAPS} times.`);
+      return this.store.attempt(() => Promise.reject(failure));
+    });
   }
 
   delete(id: string): Promise<void> {
     return this.store.attempt((backplane) => backplane.delete(this.store.key(this.kind, id)));
-  }
-
-  async #update(id: string, change: Change<T>): Promise<T | undefined> {
-    const key = this.store.key(this.kind, id);
-    for (let swaps = 0; swaps < MAX_SWAPS; swaps++) {
-      const before = await this.#get(key);
-      const record = await change(this.#decode(before, key));
-      if (!record) return undefined;
-      const [text, ttlMs] = [this.#encode(record, key), wholeMs(this.ttlOf(record))];
-      if (await this.store.attempt((backplane) => backplane.swap(key, before, text, ttlMs))) {
-        return record;
-      }
-    }
-    const failure = new Error(`swap() gave false ${MAX_SWAPS} times.`);
-    return this.store.attempt(() => Promise.reject(failure));
   }
 
   /** An app's own store may give `null` for an absent key. */

@@ -124,8 +124,7 @@ export class ScopePolicy {
   }
 
   #hasAll(principal: McpPrincipal, needed: readonly string[]): boolean {
-    for (const scope of needed) if (!this.#has(principal, scope)) return false;
-    return true;
+    return needed.every((scope) => this.#has(principal, scope));
   }
 
   #has({ scopes }: McpPrincipal, needed: string): boolean {

@@ -5,7 +5,6 @@ import { toProtocolError } from '../call/failure.js';
 import { tryGuards } from '../call/guards.js';
 import { warnOnce } from '../call/log.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
-import type { McpContext } from '../call/context.js';
 import type { SchemaOptions } from '../schema/schema.js';
 import { isStandardSchema } from '../schema/dto-class.js';
 import type { Catalog } from './catalog.js';
@@ -90,10 +89,9 @@ export class ToolProvider {
    * here lacks whatever the guards set, and is not kept for other requests.
    */
   async findInBackground(call: Call, name: string): Promise<ToolEntry | undefined> {
-    const fields = { body: {}, isolation: 'check-only' } as const;
     const kept = this.peek(call)?.get(name);
     if (kept) return kept;
-    const invocation = call.begin(this.binding, fields);
+    const invocation = call.begin(this.binding, { body: {}, isolation: 'check-only' });
     if (call.credentials) await invocation.prepare();
     return (await this.#build(call, invocation)).get(name);
   }
@@ -106,18 +104,20 @@ export class ToolProvider {
 
   async #build(call: Call, invocation: Invocation): Promise<ToolList> {
     const { context } = invocation;
+    const { by, methodName } = this.source;
     // There is a list for each of many tenants, so it keeps its descriptions and one listing more.
     const list = this.catalog.newList<ToolEntry>('tools', 2);
     let hasReturned = false;
-    const lent =
-      this.source.by === 'tenant'
-        ? guardedView(context, () => hasReturned, this.declaredAt)
-        : context;
-    try {
-      const given = await call.run(
-        () => invocation.callMethod(this.source.methodName, [lent]),
-        context,
+    const checkUse = (key: PropertyKey): void => {
+      if (!hasReturned || SHARED_BY_TENANT.has(key)) return;
+      throw new Error(
+        `A handler read "${String(key)}" from the ctx of ${this.declaredAt}, which is that of the ` +
+          "tenant's first caller. Use the handler's own second parameter.",
       );
+    };
+    const lent = by === 'tenant' ? guardedView(context, checkUse) : context;
+    try {
+      const given = await call.run(() => invocation.callMethod(methodName, [lent]), context);
       if (!Array.isArray(given)) throw new Error('It must return a list of tools.');
       for (const tool of given) this.#addOrReport(list, tool, call);
       return list;
@@ -165,48 +165,23 @@ export class ToolProvider {
 }
 
 /** The members of a context that lead to the caller, and those that a whole tenant shares. */
-const LEADS_TO_CALLER: readonly PropertyKey[] = [
-  'principal',
-  'request',
-  'user',
-  'claims',
-  'headers',
-];
-const SHARED_BY_TENANT: readonly PropertyKey[] = ['principal', 'tenant', 'tenantId', 'issuer'];
+const LEADS_TO_CALLER = new Set<unknown>(['principal', 'request', 'user', 'claims', 'headers']);
+const SHARED_BY_TENANT = new Set<unknown>(['principal', 'tenant', 'tenantId', 'issuer']);
 
 /**
  * A tenant's tools outlive the request that built them, and serve other users. So a handler that
  * kept the method's `ctx`, or the principal or user in it, must not find the first caller there.
  */
-function guardedView<T extends McpContext | JsonObject>(
-  value: T,
-  isOver: () => boolean,
-  declaredAt: string,
-): T {
-  const check = (key: PropertyKey): void => {
-    if (!isOver() || SHARED_BY_TENANT.includes(key)) return;
-    throw new Error(
-      `A handler read "${String(key)}" from the ctx of ${declaredAt}, which is that of the tenant's ` +
-        "first caller. Use the handler's own second parameter.",
-    );
-  };
-  // The target is a blank, since a proxy must give the very members of a frozen one.
-  return new Proxy<T>(Object.create(Object.getPrototypeOf(value)), {
-    get(_blank, key) {
+function guardedView<T extends object>(value: T, check: (key: PropertyKey) => void): T {
+  // The target is a copy, since a proxy must give the very members of a frozen one.
+  return new Proxy<T>(Object.setPrototypeOf({ ...value }, Object.getPrototypeOf(value)), {
+    get(_copy, key) {
       check(key);
       const member: unknown = Reflect.get(value, key);
-      if (LEADS_TO_CALLER.includes(key) && isObject(member))
-        return guardedView(member, isOver, declaredAt);
+      if (LEADS_TO_CALLER.has(key) && isObject(member)) return guardedView(member, check);
       const isMethod = typeof member === 'function' && key !== 'constructor';
       return isMethod ? (...args: unknown[]) => (check(key), member.apply(value, args)) : member;
     },
-    set: (_blank, key, member) => (check(key), Reflect.set(value, key, member)),
-    has: (_blank, key) => key in value,
-    ownKeys: () => Reflect.ownKeys(value),
-    getOwnPropertyDescriptor(_blank, key) {
-      check(key);
-      const found = Reflect.getOwnPropertyDescriptor(value, key);
-      return found && { ...found, configurable: true };
-    },
+    set: (_copy, key, member) => (check(key), Reflect.set(value, key, member)),
   });
 }

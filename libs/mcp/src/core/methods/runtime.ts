@@ -1,4 +1,4 @@
-import type { Bus, CoreEvents, EventBus } from '../backplane/bus.js';
+import type { Bus } from '../backplane/bus.js';
 import type { Notices } from '../backplane/notices.js';
 import type { Store } from '../backplane/store.js';
 import type { Binding } from '../call/binding.js';
@@ -49,9 +49,7 @@ export interface Runtime extends Framework {
   readonly budget: MemoryQuota;
   readonly usage: Usage;
   readonly store: Store;
-  readonly bus: EventBus<CoreEvents> & Pick<Bus, 'start'>;
+  readonly bus: Bus;
   readonly notices: Notices;
-  /** The same bus, for an extension's own events. */
-  readonly busFor: <Events>() => EventBus<Events>;
   readonly sealFor: (purpose: string) => Seal;
 }

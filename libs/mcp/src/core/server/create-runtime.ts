@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { getHeapStatistics } from 'node:v8';
-import { Bus, type CoreEvents, type EventBus } from '../backplane/bus.js';
+import { Bus } from '../backplane/bus.js';
 import { MemoryBackplane } from '../backplane/memory-backplane.js';
 import { Store } from '../backplane/store.js';
 import { MemoryQuota } from '../limits/byte-account.js';
@@ -48,13 +48,12 @@ export function createRuntime(
   const calls = new Calls(limits, usage);
   const budget = new MemoryQuota(limits.heldBytes);
   usage.offerLimit('heldBytes', budget.max, () => budget.held);
-  const coreBus: EventBus<CoreEvents> = bus;
-  coreBus.on('cancelled', ({ peer, id }) => calls.cancel(peer, id));
-  coreBus.on('caller-disconnected', (named) => calls.disconnect(named));
-  coreBus.on('list-changed', ({ kind, tenant }) => {
+  bus.on('cancelled', ({ peer, id }) => calls.cancel(peer, id));
+  bus.on('caller-disconnected', (named) => calls.disconnect(named));
+  bus.on('list-changed', ({ kind, tenant }) => {
     if (kind === 'tools') catalog.provided.drop(tenant);
   });
-  coreBus.on('gap', () => catalog.provided.drop());
+  bus.on('gap', () => catalog.provided.drop());
   const { schemaOptions, endpoint, fallback } = framework;
   const isProtected = (): boolean => Boolean(options.auth) || endpoint.guarded || fallback.guarded;
 
@@ -78,7 +77,6 @@ export function createRuntime(
     usage,
     store,
     bus,
-    busFor: () => bus,
     notices: new Notices(bus),
     sealFor: (purpose) => new Seal([secret, ...older], namespace, purpose),
   };

@@ -1,4 +1,3 @@
-import type { EventBus } from '../../core/backplane/bus.js';
 import type { Invocation } from '../../core/call/binding.js';
 import type { Call } from '../../core/call/call.js';
 import { holderOf } from '../../core/call/calls.js';
@@ -22,6 +21,12 @@ import type { EventEntry } from './event-entry.js';
 import { cursorOf, type LogPage, LogReader, rangeOf, readPage, wholeParam } from './log-reader.js';
 import type { EventLog, LogEntry } from './runner.js';
 import { errorJson, forbidden, isForbidden, type Occurrence, unsupportedMode } from './wire.js';
+
+declare module '../../core/backplane/bus.js' {
+  interface BusEvents {
+    'event-appended': { topic: string };
+  }
+}
 
 /** The most events that are judged for one poll, or for one turn of a stream. */
 const PAGE_SIZE = 100;
@@ -83,21 +88,19 @@ export async function filterFor(use: EventUse, { limits }: Runtime): Promise<Eve
 export class Feeds {
   /** By topic, what has each stream of this process read on. */
   readonly #wakers = new SetMap<string, () => void>();
-  readonly #bus: EventBus<{ 'event-appended': { topic: string } }>;
 
   constructor(
     private readonly runtime: Runtime,
     private readonly log: EventLog,
   ) {
     const wake = (topic: string): void => this.#wakers.of(topic).forEach((each) => each());
-    this.#bus = runtime.busFor();
-    this.#bus.on('event-appended', ({ topic }) => wake(topic));
-    this.#bus.on('gap', () => [...this.#wakers.keys()].forEach(wake));
+    runtime.bus.on('event-appended', ({ topic }) => wake(topic));
+    runtime.bus.on('gap', () => [...this.#wakers.keys()].forEach(wake));
   }
 
   /** Tells the streams of a topic, on every replica, that it has a new event. */
   announce(topic: string): void {
-    this.#bus.announce('event-appended', { topic });
+    this.runtime.bus.announce('event-appended', { topic });
   }
 
   /** Gives the events after the client's cursor. The server remembers nothing of it. */

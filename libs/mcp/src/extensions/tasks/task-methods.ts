@@ -34,9 +34,9 @@ export class TaskMethods {
     private readonly tasks: TaskStore,
     private readonly worker: TaskWorker,
   ) {
-    const { notices } = runtime;
-    tasks.bus.on('task-changed', ({ task }) => notices.has(taskTopic(task)) && this.tell(task));
-    tasks.bus.on('gap', () => notices.watched(taskTopic).forEach((id) => this.tell(id)));
+    const { notices, bus } = runtime;
+    bus.on('task-changed', ({ task }) => notices.byTopic.has(taskTopic(task)) && this.tell(task));
+    bus.on('gap', () => notices.watched(taskTopic).forEach((id) => this.tell(id)));
   }
 
   readonly get = this.#method(async (task, call) => {
@@ -63,7 +63,7 @@ export class TaskMethods {
   readonly cancel = this.#method(async ({ id }) => {
     const task = await this.tasks.change(id, (live) => ended(live, { status: 'cancelled' }));
     // If this is lost, the worker finds out when it next renews its lease.
-    if (task) this.tasks.bus.announce('task-cancelled', { task: id });
+    if (task) this.runtime.bus.announce('task-cancelled', { task: id });
     return EMPTY;
   });
 
@@ -78,7 +78,7 @@ export class TaskMethods {
   tell(id: string, subscriber?: Subscriber): void {
     const { notices, budget } = this.runtime;
     const topic = taskTopic(id);
-    const isWanted = (): boolean => subscriber?.topics.has(topic) ?? notices.has(topic);
+    const isWanted = (): boolean => subscriber?.topics.has(topic) ?? notices.byTopic.has(topic);
     const send = async (): Promise<void> => {
       // A status with a large value waits until there is room for it, for as long as anyone listens.
       for (; isWanted(); await sleep(WAIT_FOR_ROOM_MS, undefined, { ref: false })) {
@@ -90,7 +90,7 @@ export class TaskMethods {
         const shown = task.status === 'input_required' ? questions : (result ?? error);
         if (!memory.setSize(shown?.bytes ?? 0)) continue;
         const detail = await this.#detailOf(task).finally(() => memory.give());
-        for (const each of notices.subscribersOf(topic)) {
+        for (const each of notices.byTopic.of(topic)) {
           if (!subscriber || each === subscriber) each.deliver('notifications/tasks', detail);
         }
         return;
@@ -150,7 +150,7 @@ export class TaskMethods {
     this.#checks.delete(id);
     if (!isLive(task)) return;
     const check = async (): Promise<void> => {
-      if (!notices.has(taskTopic(id))) return this.#watch(id, undefined);
+      if (!notices.byTopic.has(taskTopic(id))) return this.#watch(id, undefined);
       const now = await this.tasks.read(id).catch(() => task);
       this.worker.revive(now);
       this.#watch(id, now);

@@ -1,4 +1,3 @@
-import type { EventBus } from '../../core/backplane/bus.js';
 import { PART_KIND, Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
 import { LiveRequesters, type Requester } from '../../core/call/requester.js';
@@ -11,6 +10,13 @@ import type { MaybePromise } from '../../core/protocol/json.js';
 import { digest, type Seal } from '../../core/protocol/seal.js';
 import { holderOf, isLive, lapsed, storageTime, timeLeft } from './task.js';
 import type { LiveTask, Task, TASK_LIMITS, TaskValues } from './task.js';
+
+declare module '../../core/backplane/bus.js' {
+  interface BusEvents {
+    'task-changed': { task: string };
+    'task-cancelled': { task: string };
+  }
+}
 
 /** Version 2 added `parts`, `provider` and `tenant`, all optional. Version 3 seals `requester`. */
 const TASK_VERSION = 3;
@@ -38,7 +44,6 @@ export class MissingPart extends Refusal {
  * A large value is a part with a key of its own, so that a poll or a renewal moves a small record.
  */
 export class TaskStore {
-  readonly bus: EventBus<Record<'task-changed' | 'task-cancelled', { task: string }>>;
   readonly requesters: LiveRequesters;
   readonly #records: Records<Task>;
   readonly #seal: Seal;
@@ -54,7 +59,6 @@ export class TaskStore {
     runsInProcess: boolean,
   ) {
     const { perCaller, perTenant, leaseMs } = runtime.limits;
-    this.bus = runtime.busFor();
     this.requesters = new LiveRequesters(runsInProcess);
     this.#records = new Records(runtime.store, 'task', storageTime, TASK_VERSION);
     this.#seal = runtime.sealFor('task caller');
@@ -72,7 +76,7 @@ export class TaskStore {
       retryAfterMs: 60_000,
     });
     // No worker could renew during an outage, so each gets the time to show that it lives.
-    this.bus.on('back', () => (this.#leasesHoldUntil = Date.now() + leaseMs));
+    runtime.bus.on('back', () => (this.#leasesHoldUntil = Date.now() + leaseMs));
   }
 
   offerGauges(): void {
@@ -172,7 +176,7 @@ export class TaskStore {
     if (!isLive(task)) this.requesters.forget(id);
     if (resized) await this.#count(task, task, partIds);
     if (visibleStateOf(task) !== visibleStateOf(before))
-      this.bus.announce('task-changed', { task: id });
+      this.runtime.bus.announce('task-changed', { task: id });
     return task;
   }
 

@@ -36,13 +36,13 @@ export class TaskWorker {
     private readonly tasks: TaskStore,
   ) {
     this.#report = throttledLog(runtime.log, 'The task queue failed');
-    tasks.bus.on('task-cancelled', ({ task }) => {
+    runtime.bus.on('task-cancelled', ({ task }) => {
       for (const round of this.#rounds) {
         if (round.task.id === task) round.stop(cancellation('The client cancelled the task.'));
       }
     });
     // A lease may be about to lapse, or a cancellation have been missed.
-    tasks.bus.on('gap', () => this.#rounds.forEach((round) => void round.renew()));
+    runtime.bus.on('gap', () => this.#rounds.forEach((round) => void round.renew()));
   }
 
   /** No other process's task runs here before the app is ready. */

@@ -1,6 +1,9 @@
 import type { Logger } from '@nestjs/common';
-import { descriptionOf, undescribedArguments } from '../../core/catalog/descriptions.js';
-import type { ToolEntry } from '../../core/catalog/tool-entry.js';
+import {
+  descriptionOf,
+  type ToolEntry,
+  undescribedArguments,
+} from '../../core/catalog/tool-entry.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { McpModuleOptions } from '../options/module-options.js';
 

@@ -1,4 +1,4 @@
-import { listTopic, resourceTopic, type Subscriber } from '../../backplane/notices.js';
+import { listTopic, resourceTopic, Subscriber } from '../../backplane/notices.js';
 import { currentScope } from '../../call/binding.js';
 import type { Call } from '../../call/call.js';
 import type { Session } from '../../call/exchange.js';
@@ -72,11 +72,9 @@ export function sessionStreams(
 ): (call: Call, view: CatalogView, session: Session) => Plan {
   const { bus } = runtime;
   const streams = new Map<string, SessionStream>();
-  const endOlder = (session: string, newest: string): void => {
-    const old = streams.get(session);
-    if (old?.id !== newest) old?.call.stop(cancellation('A newer stream took its place.'));
-  };
-  bus.on('session-stream-opened', ({ session, stream }) => endOlder(session, stream));
+  bus.on('session-stream-opened', ({ session }) => {
+    streams.get(session)?.call.stop(cancellation('A newer stream took its place.'));
+  });
   bus.on('subscription-changed', ({ session, uri, subscribed, tenant }) => {
     streams.get(session)?.change(uri, subscribed, tenant);
   });
@@ -94,11 +92,14 @@ export function sessionStreams(
         stream = new SessionStream(runtime, sessions, call, view, session);
         const renewal = every(sessions.renewalMs, () => void sessions.touch(call, session));
         try {
-          await bus.emit('session-stream-opened', { session: session.id, stream: stream.id });
-          endOlder(session.id, stream.id);
+          const opened = { session: session.id, stream: randomId() };
+          const told = bus.emit('session-stream-opened', opened);
           // Registered first, so that no change is missed while the record is being read.
           streams.set(session.id, stream);
-          return await stream.serve();
+          await told;
+          await stream.restore();
+          stream.follow(LIST_KINDS.map(listTopic));
+          return await holdOpen(call);
         } finally {
           if (streams.get(session.id) === stream) streams.delete(session.id);
           clearInterval(renewal);
@@ -110,9 +111,7 @@ export function sessionStreams(
   };
 }
 
-class SessionStream {
-  readonly id = randomId();
-  readonly #subscriber: Subscriber;
+class SessionStream extends Subscriber {
   /** The request's async context, in which the app's code runs after a gap too. */
   readonly #scope = currentScope();
   #changes = 0;
@@ -121,35 +120,28 @@ class SessionStream {
   constructor(
     private readonly runtime: Runtime,
     private readonly sessions: Sessions,
-    readonly call: Call,
+    call: Call,
     private readonly view: CatalogView,
     private readonly session: Session,
   ) {
-    this.#subscriber = runtime.notices.subscriberOn(call);
-  }
-
-  async serve(): Promise<undefined> {
-    await this.#restore();
-    this.#subscriber.follow(LIST_KINDS.map(listTopic));
-    return holdOpen(this.call);
+    super(call, runtime.notices);
   }
 
   close(): void {
-    this.#subscriber.unfollow();
+    this.unfollow();
     this.#hold([]);
   }
 
   /** The request for the change has just been authorized, perhaps with a better token than the stream's. */
   change(uri: string, subscribed: boolean, tenant: string | undefined): void {
-    const subscriber = this.#subscriber;
     this.#changes++;
-    if (subscribed && tenant !== undefined && tenant !== subscriber.tenant) {
+    if (subscribed && tenant !== undefined && tenant !== this.tenant) {
       // Only a stream that was opened before the login takes the tenant of what is subscribed on it.
       if (this.call.exchange.principal) return;
-      if (subscriber.tenant !== undefined) subscriber.unfollow(this.#uris.map(resourceTopic));
-      subscriber.tenant = tenant;
+      if (this.tenant !== undefined) this.unfollow(this.#uris.map(resourceTopic));
+      this.tenant = tenant;
     }
-    subscriber[subscribed ? 'follow' : 'unfollow']([resourceTopic(uri)]);
+    this[subscribed ? 'follow' : 'unfollow']([resourceTopic(uri)]);
     try {
       this.#hold(this.#uris);
     } catch (error) {
@@ -172,37 +164,36 @@ class SessionStream {
   /** Subscriptions may have changed, or the session ended, while events were being missed. */
   async catchUp(): Promise<void> {
     if (await this.sessions.hasEnded(this.session.id)) throw new Error('The session ended.');
-    for (const uri of await this.#scope(() => this.#restore())) {
-      this.#subscriber.deliver('notifications/resources/updated', { uri });
+    for (const uri of await this.#scope(() => this.restore())) {
+      this.deliver('notifications/resources/updated', { uri });
     }
   }
 
   get #uris(): string[] {
-    return this.#subscriber.subjectsOf(resourceTopic);
+    return this.subjectsOf(resourceTopic);
   }
 
   /**
    * Follows what the session has stored, and gives the URIs that are new to this stream. A
    * subscription outlives the token that made it, so each stream is authorized for it anew.
    */
-  async #restore(): Promise<string[]> {
+  async restore(): Promise<string[]> {
     const { runtime, call, view } = this;
-    const subscriber = this.#subscriber;
     const changes = this.#changes;
     const { records } = this.sessions.subscriptions;
     const stored = runtime.options.onSubscribe && (await records.read(this.session.id));
     if (call.reason) throw call.reason;
-    if (!stored || (stored.tenant ?? subscriber.tenant) !== subscriber.tenant) return [];
+    if (!stored || (stored.tenant ?? this.tenant) !== this.tenant) return [];
     this.#hold(stored.uris);
-    const fresh = stored.uris.filter((uri) => !subscriber.topics.has(resourceTopic(uri)));
+    const fresh = stored.uris.filter((uri) => !this.topics.has(resourceTopic(uri)));
     const { uses } = findResources(view, fresh, runtime.limits);
     const { readable } = await readEach(call, uses, runtime);
     if (call.reason) throw call.reason;
     // A change that came in the meantime stands, and the record that was read may lack it.
-    if (changes !== this.#changes) return this.#restore();
+    if (changes !== this.#changes) return this.restore();
     const kept = new Set(stored.uris);
-    subscriber.unfollow(this.#uris.filter((uri) => !kept.has(uri)).map(resourceTopic));
-    subscriber.follow(readable.map(resourceTopic));
+    this.unfollow(this.#uris.filter((uri) => !kept.has(uri)).map(resourceTopic));
+    this.follow(readable.map(resourceTopic));
     return readable;
   }
 

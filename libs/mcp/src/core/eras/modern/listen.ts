@@ -1,4 +1,4 @@
-import { listTopic, resourceTopic, type Subscriber } from '../../backplane/notices.js';
+import { listTopic, resourceTopic, Subscriber } from '../../backplane/notices.js';
 import type { Call } from '../../call/call.js';
 import { cancellation } from '../../call/interruption.js';
 import type { Limits } from '../../call/limits.js';
@@ -82,7 +82,7 @@ export function listen({ runtime, extensions }: EraParts): Method {
       interrupted: ({ name }) => (name === 'ShutdownError' ? gracefulEnd(call) : undefined),
       async run() {
         await agree();
-        subscriber = notices.subscriberOn(call);
+        subscriber = new Subscriber(call, notices);
         subscriber.follow(Object.keys(filter).flatMap((field) => FLAGS.get(field) ?? []));
         subscriber.follow(idsIn(URIS).map(resourceTopic));
         subscriber.deliver('notifications/subscriptions/acknowledged', { notifications: filter });
