@@ -19,7 +19,7 @@ import { logBoot } from './nest/lifecycle/boot-log.js';
 import { checkSiblings } from './nest/lifecycle/several-servers.js';
 import { Shutdown } from './nest/lifecycle/shutdown.module.js';
 import { type McpHandler, type McpHealth, McpServer, type Owner } from './nest/mcp-server.js';
-import { checkModuleOptions, withHookFunctions } from './nest/options/option-rules.js';
+import { checkModuleOptions } from './nest/options/option-rules.js';
 import { MCP_ID } from './nest/tokens.js';
 import { AppRouter } from './sources/app-request/app-request.js';
 import { checkGuards, checkNoOpenEntries, frameworkFor } from './sources/entry-guards.js';
@@ -119,12 +119,11 @@ export class McpHost implements Owner, OnModuleInit, OnApplicationBootstrap {
 
     const framework = await frameworkFor(enhancers, http.middleware, this.#logger);
     const page = options.page ? [options.page.extension(options.defaultToolsets)] : [];
-    const serverOptions = withHookFunctions(options);
     const extensions = (runtime: Runtime): Extension[] =>
-      extensionsFor(runtime, serverOptions).concat(page);
+      extensionsFor(runtime, options).concat(page);
     const engine = withErrorPrefix(
       declaredAt,
-      () => new Engine(coreOptionsFor(serverOptions), id, framework, extensions),
+      () => new Engine(coreOptionsFor(options), id, framework, extensions),
     );
 
     const { runtime } = engine;

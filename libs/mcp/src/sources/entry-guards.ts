@@ -61,7 +61,7 @@ export function checkGuards(runtime: Runtime, enhancers: Enhancers): void {
   const bindings = [fallback, ...originsIn(catalog).map(({ binding }) => binding)];
   for (const type of options.listGuards ?? []) {
     // A global guard that `auth` replaces is skipped on purpose, so it may guard nothing.
-    if (replacedGuards.types.includes(type)) continue;
+    if (replacedGuards.includes(type)) continue;
     if (bindings.some((each) => listBindingOf(each, [type]))) continue;
     throw new Error(
       `"listGuards" names ${type.name}, which guards no entry. ` +

@@ -55,6 +55,10 @@ export interface ProtocolOptions {
   logging?: boolean;
   /** Further extensions to advertise to modern clients, each with its settings. */
   extensions?: Readonly<Record<string, JsonObject>>;
+  /** Turns on resource subscriptions for legacy clients. A function may throw to refuse one. */
+  onSubscribe?: boolean | Hook<{ uri: string }>;
+  /** Lets `ctx.log` reach legacy clients. A function may throw to refuse a new level. */
+  onLogLevelSet?: boolean | Hook<{ level: McpLogLevel }>;
   /** Runs when a legacy client ends a subscription. A throw refuses. */
   onUnsubscribe?: Hook<{ uri: string }>;
   /** Gets a legacy client's own progress notifications. */
@@ -81,9 +85,7 @@ export interface ProtocolOptions {
 
 /** What the core reads of `McpModuleOptions`, which says what the further options mean. */
 export interface ServerOptions extends Readonly<ProtocolOptions> {
-  readonly onListen?: Hook<object>;
-  readonly onSubscribe?: Hook<{ uri: string }>;
-  readonly onLogLevelSet?: Hook<{ level: McpLogLevel }>;
+  readonly onListen?: boolean | Hook<object>;
   readonly auth?: (McpScopeOptions & AccessCheck & { credentials?: McpCredentials }) | false;
   readonly limits?: Partial<Limits>;
   readonly telemetry?: Telemetry;

@@ -7,7 +7,7 @@ import { declarationsOf, isToolProvider } from '../decorators/entry.decorator.js
 import { markedParameters } from '../decorators/parameter.decorator.js';
 import { exposesRoutes } from '../decorators/tools.decorator.js';
 import { ChangedInternal } from '../internals/changed-internal.js';
-import { type InstanceWrapper, type Module, wrappersIn } from '../internals/container.js';
+import type { InstanceWrapper, Module } from '../internals/container.js';
 import { lacksMetadata, requestMethodOf, routeMethodsOf } from '../internals/metadata.js';
 import type { BootReport } from './boot-report.js';
 import { withControllerTools } from './controller-tools.js';
@@ -32,7 +32,11 @@ export function hostsIn(modules: Iterable<Module>, include?: readonly Type[]): H
   }
   // A factory may hand out another provider's instance.
   const seen = new Set<unknown>();
-  return wrappersIn(included).flatMap((wrapper) => {
+  const wrappers = included.flatMap((each) => [
+    ...each.providers.values(),
+    ...each.controllers.values(),
+  ]);
+  return wrappers.flatMap((wrapper) => {
     const prototype = prototypeOf(wrapper);
     const { host: module, instance, isAlias } = wrapper;
     if (!prototype || !module || isAlias || seen.has(instance)) return [];

@@ -86,21 +86,11 @@ async function enhancerIn<T>(module: Module, type: Type<T>): Promise<InstanceWra
   return wrapper;
 }
 
-/** Every provider and controller of the given modules. */
-export function wrappersIn(modules: Iterable<Module>): InstanceWrapper[] {
-  return [...modules].flatMap(({ providers, controllers }) => [
-    ...providers.values(),
-    ...controllers.values(),
-  ]);
-}
-
 /** Every provider, controller, enhancer and middleware of the given modules. */
-export function allWrappersIn(modules: readonly Module[]): InstanceWrapper[] {
-  const enhancers = modules.flatMap((each) => [
-    ...each.injectables.values(),
-    ...each.middlewares.values(),
-  ]);
-  return [...wrappersIn(modules), ...enhancers];
+export function allWrappersIn(modules: Iterable<Module>): InstanceWrapper[] {
+  return [...modules]
+    .flatMap((each) => [each.providers, each.controllers, each.injectables, each.middlewares])
+    .flatMap((wrappers) => [...wrappers.values()]);
 }
 
 /** The module whose `imports` name the module that `moduleRef` belongs to. */
@@ -155,7 +145,7 @@ export function dependenciesOf(wrapper: InstanceWrapper): InstanceWrapper[] {
  * Each `AsyncLocalStorage` that is a provider, or a field of a provider, an enhancer or middleware,
  * as in nestjs-cls. Node can't list the others.
  */
-export function asyncStoresIn(modules: readonly Module[]): AsyncStore[] {
+export function asyncStoresIn(modules: Iterable<Module>): AsyncStore[] {
   const found = new Map<AsyncLocalStorage<unknown>, AsyncStore>();
   for (const { instance, metatype, name } of allWrappersIn(modules)) {
     const held = [instance, ...fieldsOf(instance), ...fieldsOf(metatype)];

@@ -4,7 +4,6 @@ import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
 import type { MiddlewareBuilder } from '@nestjs/core/middleware/builder.js';
 import type { Module } from './container.js';
 
-export type { MiddlewareBuilder };
 export type MountAt = (path: string, callback: Function) => unknown;
 
 /**
@@ -30,13 +29,25 @@ export function beforeInit(adapter: AbstractHttpAdapter, listener: () => void): 
   before(adapter, 'init', listener);
 }
 
-/** Gives `listener` each module's `MiddlewareConsumer`, before the module's `configure()` gets it. */
-export function beforeConfigure(
+/** The `MiddlewareConsumer` that Nest has given to each module. */
+const builders = new WeakMap<Module, MiddlewareBuilder>();
+
+/** Has `exchange` replace what any module gives to `apply()`, and `onRoute` see what `forRoutes()` gets. */
+export function interceptConsumers(
   modules: ModulesContainer,
-  listener: (builder: MiddlewareBuilder, module: Module) => void,
+  exchange: (middleware: Function) => Function,
+  onRoute: (route: unknown) => void,
 ): void {
   for (const module of modules.values()) {
-    before(module.instance, 'configure', (builder: MiddlewareBuilder) => listener(builder, module));
+    before(module.instance, 'configure', (builder: MiddlewareBuilder) => {
+      builders.set(module, builder);
+      const apply = builder.apply.bind(builder);
+      builder.apply = (...middleware) => {
+        const proxy = apply(...middleware.flat().map(exchange));
+        before(proxy, 'forRoutes', (...routes: unknown[]) => routes.forEach(onRoute));
+        return proxy;
+      };
+    });
   }
 }
 
@@ -44,10 +55,9 @@ export function beforeConfigure(
  * The least number of times that Nest has mounted a module's middleware: once for each of its routes,
  * and so never if it has none.
  */
-export function countMounts(
-  { middlewares }: Module,
-  builder: MiddlewareBuilder | undefined,
-): number {
+export function countMounts(module: Module): number {
+  const { middlewares } = module;
+  const builder = builders.get(module);
   // Without the builder the routes are unknown, so each middleware is taken to have one.
   if (!builder?.build) return [...middlewares.values()].filter((each) => !each.isTransient).length;
   let count = 0;
@@ -70,19 +80,6 @@ export function watchSetup(
   );
   before(adapter, 'register', () => listener([]));
   before(adapter.getInstance(), 'addHook', () => listener([]));
-}
-
-/** Tells `listener` all that a module gives to `forRoutes()`. */
-export function watchForRoutes(
-  builder: MiddlewareBuilder,
-  listener: (route: unknown) => void,
-): void {
-  const apply = builder.apply.bind(builder);
-  builder.apply = (...middleware) => {
-    const proxy = apply(...middleware);
-    before(proxy, 'forRoutes', (...routes: unknown[]) => routes.forEach(listener));
-    return proxy;
-  };
 }
 
 /** Has `listener` see the arguments of each call of a method, if `holder` has that method. */

@@ -31,7 +31,7 @@ export function checkSiblings(modules: ModulesContainer): void {
     urls.flatMap(({ href, pathname }) => (pathname === '/' ? [] : href.replace(/\/$/, ''))),
   );
   if (resource) throw new Error(`two servers have the "auth.resource" "${resource}".`);
-  const consumer = allWrappersIn([...modules.values()]).find((wrapper) =>
+  const consumer = allWrappersIn(modules.values()).find((wrapper) =>
     dependenciesOf(wrapper).some(({ token }) => token === McpServer),
   );
   if (consumer) throw new Error(`${consumer.name} injects a bare McpServer, but ${ADVICE}`);

@@ -1,18 +1,14 @@
-import { type NestMiddleware, RequestMethod } from '@nestjs/common';
+import { RequestMethod } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
-import type { Module } from '../internals/container.js';
 import {
-  beforeConfigure,
   beforeInit,
   countMounts,
+  interceptConsumers,
   interceptMounting,
-  type MiddlewareBuilder,
   type MountAt,
-  watchForRoutes,
   watchSetup,
 } from '../internals/middleware.js';
-
-export type RequestTest = (request: object) => boolean;
+import { type Endpoint, loginReplacer, type RequestTest, unless } from './login-middleware.js';
 
 /** Where Nest has mounted one middleware for one of its routes. */
 interface MountedMiddleware {
@@ -39,9 +35,8 @@ export class AppMiddleware {
   readonly #mounted: MountedMiddleware[] = [];
   /** What `app.use()` has put on a path. */
   readonly #used: MountedMiddleware = { paths: [], coversBelow: true };
-  readonly #builders = new Map<Module, MiddlewareBuilder>();
   readonly #isExpress: boolean;
-  readonly #endpoints: (() => string)[] = [];
+  readonly #endpoints: Endpoint[] = [];
   #isInSetup = true;
   #hasSetUpAny = false;
 
@@ -50,11 +45,11 @@ export class AppMiddleware {
     adapter: AbstractHttpAdapter,
     config: ApplicationConfig,
     modules: ModulesContainer,
-    endpointPath: () => string,
+    endpoint: Endpoint,
   ): AppMiddleware {
     const middleware = watched.get(adapter) ?? new AppMiddleware(adapter, config, modules);
     watched.set(adapter, middleware);
-    middleware.#endpoints.push(endpointPath);
+    middleware.#endpoints.push(endpoint);
     middleware.beginSetup();
     return middleware;
   }
@@ -66,12 +61,12 @@ export class AppMiddleware {
   ) {
     this.#isExpress = adapter.getType() === 'express';
     interceptMounting(adapter, (method, mountAt) => this.#recording(method, mountAt));
-    beforeInit(adapter, () =>
-      beforeConfigure(modules, (builder, module) => {
-        this.#builders.set(module, builder);
-        watchForRoutes(builder, (route) => this.controllers.add(route));
-      }),
-    );
+    beforeInit(adapter, () => {
+      // What is added from now on is ours or Nest's, such as the body parser.
+      this.#isInSetup = false;
+      const exchange = loginReplacer(adapter, this.#endpoints);
+      interceptConsumers(modules, exchange, (route) => this.controllers.add(route));
+    });
     watchSetup(adapter, (paths) => {
       this.#used.paths.push(...paths);
       this.#hasSetUpAny ||= this.#isInSetup;
@@ -88,19 +83,14 @@ export class AppMiddleware {
     this.#hasSetUpAny = false;
   }
 
-  /** What is added from now on is ours or Nest's, such as the body parser. */
-  endSetup(): void {
-    this.#isInSetup = false;
-  }
-
   /**
    * Fails the boot if Nest has mounted middleware that this class did not see. An endpoint outside
    * the global prefix would skip it. Nest mounts all middleware before it calls any `onModuleInit`.
    */
   checkAllSeen(): void {
-    const mountsOf = (module: Module): number => countMounts(module, this.#builders.get(module));
-    const binders = [...this.modules.values()].filter((module) => mountsOf(module) > 0);
-    if (this.#mounted.length >= binders.reduce((sum, module) => sum + mountsOf(module), 0)) return;
+    const binders = [...this.modules.values()].filter((module) => countMounts(module) > 0);
+    if (this.#mounted.length >= binders.reduce((sum, module) => sum + countMounts(module), 0))
+      return;
     throw new Error(
       `McpModule: Nest mounted middleware that McpModule did not see, so MCP calls could skip it. ` +
         `Middleware is applied in ${binders.map(({ name }) => name).join(', ')}. If the app replaces the HTTP adapter's ` +
@@ -111,7 +101,7 @@ export class AppMiddleware {
 
   /** The paths that have middleware which the endpoint lacks. One that ends in `*` is a prefix. */
   get routePaths(): string[] {
-    const endpoints = this.#endpoints.map((endpointPath) => `${normalized(endpointPath())}/`);
+    const endpoints = this.#endpoints.map((each) => `${normalized(each.path())}/`);
     return [this.#used, ...this.#mounted].flatMap(({ paths, coversBelow, isForAll }) =>
       (isForAll ? [] : paths).flatMap((path) => {
         const start = normalized(path.replace(/\$$|[{*(].*/, ''));
@@ -161,7 +151,7 @@ export class AppMiddleware {
   /** Mounts `callback` on the endpoints outside `base`, and returns a test for their requests. */
   #mountOnMissedEndpoints(base: string, callback: Function): RequestTest | undefined {
     const missed = this.#endpoints
-      .map((endpointPath) => normalized(endpointPath()))
+      .map((each) => normalized(each.path()))
       .filter((path) => !path.startsWith(`${base}/`))
       .map((path) => path.replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+'));
     if (missed.length === 0) return undefined;
@@ -171,11 +161,6 @@ export class AppMiddleware {
     this.adapter.use(unless((request) => !isMissed(request), callback));
     return isMissed;
   }
-}
-
-/** Gives middleware that runs `callback`, except for the requests that it `skips`. */
-export function unless(skips: RequestTest, callback: Function): NestMiddleware['use'] {
-  return (request, response, next) => (skips(request) ? next() : callback(request, response, next));
 }
 
 /** Reads a URL as leniently as any router can, so that no spelling gets past the middleware. */

@@ -2,40 +2,41 @@
 // tokens itself, and on the route's request of a verified caller. Any other request still faces it.
 import { isDeepStrictEqual } from 'node:util';
 import type { NestMiddleware, Type } from '@nestjs/common';
-import type { AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
-import { beforeConfigure } from '../internals/middleware.js';
+import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { McpModuleOptions } from '../options/module-options.js';
-import { type RequestTest, unless } from './app-middleware.js';
 
-/** The middleware that each stand-in was made for. With several servers, stand-ins are nested. */
-const originals = new WeakMap<Function, Function>();
+export type RequestTest = (request: object) => boolean;
+
+/** One server's endpoint. Its options are not known at first, and are checked only at the boot. */
+export interface Endpoint {
+  path(): string;
+  options(): McpModuleOptions | undefined;
+}
 
 /** What each route's request skips. Its URL, which the caller's arguments have shaped, has no say. */
 export const skippedMiddleware = new WeakMap<object, readonly Function[]>();
 
-/** Call it before any module's `configure()`. `auth` has not been checked by then. */
-export function replaceLogin(
+/** Gives a function that exchanges login middleware for a stand-in, and leaves other middleware. */
+export function loginReplacer(
   adapter: AbstractHttpAdapter,
-  modules: ModulesContainer,
-  auth: McpModuleOptions['auth'],
-  endpointPath: () => string,
-): void {
-  const replaced = auth && auth.replacesMiddleware;
-  if (!Array.isArray(replaced) || replaced.length === 0) return;
-  const isForEndpoint = endpointTest(adapter, endpointPath());
-  const exchange = (middleware: Function): Function => {
-    const original = originals.get(middleware) ?? middleware;
-    if (!replaced.includes(original)) return middleware;
-    const isExempt: RequestTest = (request) =>
-      skippedMiddleware.get(request)?.includes(original) ?? isForEndpoint(request);
-    const standIn = standInFor(middleware, isExempt);
-    originals.set(standIn, original);
-    return standIn;
-  };
-  beforeConfigure(modules, (builder) => {
-    const apply = builder.apply.bind(builder);
-    builder.apply = (...middleware) => apply(...middleware.flat().map(exchange));
+  endpoints: readonly Endpoint[],
+): (middleware: Function) => Function {
+  const replacing = endpoints.flatMap((endpoint) => {
+    const { replacesMiddleware: logins } = endpoint.options()?.auth || {};
+    return Array.isArray(logins) ? { logins, takes: endpointTest(adapter, endpoint.path()) } : [];
   });
+  return (middleware) => {
+    const skipping = replacing.filter(({ logins }) => logins.includes(middleware));
+    const isExempt: RequestTest = (request) =>
+      skippedMiddleware.get(request)?.includes(middleware) ??
+      skipping.some(({ takes }) => takes(request));
+    return skipping.length > 0 ? standInFor(middleware, isExempt) : middleware;
+  };
+}
+
+/** Gives middleware that runs `callback`, except for the requests that it `skips`. */
+export function unless(skips: RequestTest, callback: Function): NestMiddleware['use'] {
+  return (request, response, next) => (skips(request) ? next() : callback(request, response, next));
 }
 
 function standInFor(middleware: Function, isExempt: RequestTest): Function {

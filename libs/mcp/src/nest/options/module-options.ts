@@ -4,7 +4,6 @@ import type { McpContext } from '../../core/call/context.js';
 import type { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import type { ProtocolOptions } from '../../core/methods/options.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
-import type { McpLogLevel } from '../../core/protocol/log-level.js';
 import type { Extension } from '../../core/server/extension.js';
 import type { McpEventsOptions } from '../../extensions/events/events.extension.js';
 import type { McpSkills } from '../../extensions/skills/skill.js';
@@ -46,10 +45,6 @@ export interface McpModuleOptions extends ProtocolOptions {
    */
   onListen?:
     boolean | ((filter: McpListenFilter, ctx: McpContext) => MaybePromise<McpListenFilter | void>);
-  /** Turns on resource subscriptions for legacy clients. A function may throw to refuse one. */
-  onSubscribe?: boolean | ((params: { uri: string }, ctx: McpContext) => unknown);
-  /** Lets `ctx.log` reach legacy clients. A function may throw to refuse a new level. */
-  onLogLevelSet?: boolean | ((params: { level: McpLogLevel }, ctx: McpContext) => unknown);
   limits?: Partial<McpLimits>;
   /** What runs tasks, such as `bullmqTasks({ connection })`. Default: in process. */
   tasks?: McpTaskRunner;

@@ -3,7 +3,6 @@ import { CACHE_RULE, TOOLSET_RULE } from '../../core/catalog/entry-options.js';
 import { ICONS_RULE } from '../../core/protocol/content-rules.js';
 import * as is from '../../core/protocol/rules.js';
 import { EVENTS_RULE } from '../../extensions/events/events.extension.js';
-import type { ExtensionOptions } from '../../extensions/index.js';
 import { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
 import type { McpModuleAsyncOptions, McpModuleOptions } from './module-options.js';
@@ -113,19 +112,4 @@ export function checkModuleOptions(options: Omit<McpModuleOptions, 'id'>): void 
     throw new Error('"id" goes beside "useFactory", not in what the factory returns.');
   }
   is.checkOptions(options, MODULE_RULES);
-}
-
-/** The options as the core reads them, where a hook that is on is always a function. */
-export function withHookFunctions(options: McpModuleOptions): ExtensionOptions {
-  return {
-    ...options,
-    onListen: hookFor(options.onListen),
-    onSubscribe: hookFor(options.onSubscribe),
-    onLogLevelSet: hookFor(options.onLogLevelSet),
-  };
-}
-
-function hookFor<Hook>(option: boolean | Hook): Hook | (() => void) | undefined {
-  if (option === true) return () => {};
-  return option === false ? undefined : option;
 }

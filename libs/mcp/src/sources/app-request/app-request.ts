@@ -19,6 +19,7 @@ import {
 } from '../../nest/internals/handler-hooks.js';
 import { rawOf } from '../../nest/internals/overlay.js';
 import { skippedMiddleware } from '../../nest/middleware/login-middleware.js';
+import { skipLogin } from '../providers/app-login.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
 import { isOwnError } from '../providers/filters.js';
 import { type AppAnswer, memoryRequest, memoryResponse } from './memory-http.js';
@@ -73,7 +74,7 @@ export class AppRouter {
     const peer = Reflect.get(rawOf(outer), 'socket') ?? { remoteAddress: outer.ip };
     const raw = memoryRequest(plan, headersFor(plan, given), peer);
     // With its own credential the app logs the caller in, and no route gets a user that REST lacks.
-    const inheritsUser = !credentials || !this.app.replacedGuards.isEmpty;
+    const inheritsUser = !credentials || this.app.replacedGuards.length > 0;
     const sent = new AppRequest(raw, invocation, inheritsUser ? outer.user : undefined);
     invocation.sent = sent;
     hookRequest(raw, sent);
@@ -153,7 +154,7 @@ export class AppRequest implements HandlerHooks {
     if (!invocation.roleOf(call)) return Boolean(await call.run(call.enhancers, call.args));
     const { caller, router } = invocation;
     const guards = caller.exchange.principal
-      ? router.app.replacedGuards.skipping(call.enhancers)
+      ? skipLogin(call.enhancers, router.app.replacedGuards)
       : call.enhancers;
     try {
       if (await call.run(guards, invocation.argsOf(call))) return true;

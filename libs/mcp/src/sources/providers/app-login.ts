@@ -53,30 +53,19 @@ export function headerLines(headers: Headers): string[] {
   return lines;
 }
 
-/**
- * The login guards that `auth.replacesGuards` names. Each is replaced at its class's `canActivate`,
- * for a verified caller alone, so a subclass that calls `super` keeps its own checks.
- */
-export class ReplacedGuards {
-  readonly #marker: CanActivate;
-
-  constructor(readonly types: readonly Function[] = []) {
-    for (const type of types) wrap(type.prototype, type);
-    this.#marker = { canActivate: (context) => Boolean(skipped.set(context, types)) };
-  }
-
-  get isEmpty(): boolean {
-    return this.types.length === 0;
-  }
-
-  /** The guards to run for a verified caller. */
-  skipping(guards: CanActivate[]): CanActivate[] {
-    if (this.isEmpty) return guards;
-    return [this.#marker, ...guards.filter((guard) => !this.types.includes(guard.constructor))];
-  }
+/** The guards to run for a verified caller, who skips the login guards of these classes. */
+export function skipLogin(guards: CanActivate[], types: readonly Function[]): CanActivate[] {
+  if (types.length === 0) return guards;
+  const marker: CanActivate = { canActivate: (context) => Boolean(skipped.set(context, types)) };
+  return [marker, ...guards.filter((guard) => !types.includes(guard.constructor))];
 }
 
-function wrap(prototype: Partial<CanActivate> | undefined, type: Function): void {
+/**
+ * Replaces a login guard at its class's `canActivate`, for a verified caller alone. So a subclass
+ * that calls `super` keeps its own checks.
+ */
+export function replaceGuard(type: Function): void {
+  const prototype: Partial<CanActivate> | undefined = type.prototype;
   if (!prototype?.canActivate || wrapped.has(prototype)) return;
   wrapped.add(prototype);
   const login: Function = Object(prototype).canActivate;

@@ -19,7 +19,7 @@ import {
 } from '../../nest/internals/container.js';
 import { enhancersOn } from '../../nest/internals/metadata.js';
 import { MCP_OPTIONS } from '../../nest/tokens.js';
-import { ReplacedGuards } from './app-login.js';
+import { replaceGuard } from './app-login.js';
 
 type Ref<Kind extends McpEnhancerKind> = InstanceRef<EnhancerTypes[Kind]>;
 
@@ -53,7 +53,7 @@ const VERIFIED_ONLY: GuardRef = {
 /** The app as one server sees it: its modules, and its guards, interceptors, pipes and filters. */
 @Injectable()
 export class Enhancers implements OnModuleInit {
-  replacedGuards = new ReplacedGuards();
+  replacedGuards: readonly Function[] = [];
   auth: Partial<McpAuthOptions> = {};
   asyncStores: readonly AsyncStore[] = [];
   /** The store of nestjs-cls, if the app has it. */
@@ -92,8 +92,9 @@ export class Enhancers implements OnModuleInit {
   async load(): Promise<void> {
     const { globalEnhancers = KINDS, auth } = this.options;
     this.auth = auth || {};
-    this.replacedGuards = new ReplacedGuards(this.auth.replacesGuards);
-    this.asyncStores = asyncStoresIn([...this.modules.values()]);
+    this.replacedGuards = this.auth.replacesGuards ?? [];
+    this.replacedGuards.forEach(replaceGuard);
+    this.asyncStores = asyncStoresIn(this.modules.values());
     this.clsStore = this.asyncStores.find(({ name }) => name === 'ClsService');
     this.#countAtLoad = this.#globalCount;
     this.#globals = await this.#pipelineOf((kind) => globalsOf(this.config)[kind], this.importer);
@@ -160,7 +161,7 @@ export class Enhancers implements OnModuleInit {
   }
 
   #isReplaced({ instance, wrapper }: GuardRef): boolean {
-    return this.replacedGuards.types.includes(instance?.constructor ?? wrapper?.metatype ?? Object);
+    return this.replacedGuards.includes(instance?.constructor ?? wrapper?.metatype ?? Object);
   }
 }
 

@@ -14,7 +14,7 @@ import {
 } from '../../nest/internals/execution.js';
 import { withFields } from '../../nest/internals/overlay.js';
 import { InvocationScope } from '../../nest/internals/request-scope.js';
-import { showCredentials } from './app-login.js';
+import { showCredentials, skipLogin } from './app-login.js';
 import { type Enhancers, isThrottler, NO_ENHANCERS, type Pipeline } from './enhancers.service.js';
 import { applyFilters } from './filters.js';
 import { Interception } from './interception.js';
@@ -109,7 +109,7 @@ class NestInvocation implements Invocation, ParameterSources {
       // A stream that merely stays open must not use up its caller's rate limit.
       const { isRecheck, principal } = this.invoker.exchange;
       const asked = isRecheck ? all.filter((one) => !isThrottler(one)) : all;
-      const guards = principal ? this.binding.app.replacedGuards.skipping(asked) : asked;
+      const guards = principal ? skipLogin(asked, this.binding.app.replacedGuards) : asked;
       const outer = this.binding.app.clsStore?.read();
       const verdict = activateGuards(guards, this.binding.handler, this.#args);
       this.#inheritCls(outer);

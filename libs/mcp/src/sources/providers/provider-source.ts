@@ -128,7 +128,7 @@ export async function bindEndpoint(
   const rule = keys.find(
     (key) => !Object.values(ENHANCER_KEYS).includes(key) && !NOT_ABOUT_ACCESS.test(String(key)),
   );
-  if (rule && guards.length + own.guards.length === 0 && enhancers.replacedGuards.isEmpty) {
+  if (rule && guards.length + own.guards.length + enhancers.replacedGuards.length === 0) {
     throw new Error(
       `McpModule: "decorators" set the metadata "${String(rule)}", but no guard on the endpoint ` +
         'reads it, so it would protect nothing. Add UseGuards() with that guard to "decorators".',

@@ -5,7 +5,6 @@ import type { Engine } from '../../core/server/engine.js';
 import { countServers } from '../../nest/lifecycle/several-servers.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
 import { beforeInit } from '../../nest/internals/middleware.js';
-import { replaceLogin } from '../../nest/middleware/login-middleware.js';
 import type { McpModuleOptions, McpPage } from '../../nest/options/module-options.js';
 import { appRequestOf } from '../../sources/app-request/app-request.js';
 import { prepareSources } from '../../sources/index.js';
@@ -57,12 +56,8 @@ export class HttpEndpoint {
       if (!httpAdapter) return;
       this.#mount = hookPlatform(httpAdapter, this.#route);
       const path = (): string => endpointPath(options().path, config);
-      this.middleware = AppMiddleware.watch(httpAdapter, config, modules, path);
-      beforeInit(httpAdapter, () => {
-        this.middleware?.endSetup();
-        prepareSources(modules, options());
-        replaceLogin(httpAdapter, modules, options()?.auth, path);
-      });
+      this.middleware = AppMiddleware.watch(httpAdapter, config, modules, { path, options });
+      beforeInit(httpAdapter, () => prepareSources(modules, options()));
     });
   }
 

@@ -147,7 +147,8 @@ function setLogLevel({ onLogLevelSet }: ServerOptions, sessions: Sessions): Meth
   return action(async (call) => {
     const level = readLogLevel(call.message.params.level);
     if (!onLogLevelSet) return;
-    await runHook(call, 'onLogLevelSet', () => onLogLevelSet({ level }, call.context));
+    if (onLogLevelSet !== true)
+      await runHook(call, 'onLogLevelSet', () => onLogLevelSet({ level }, call.context));
     if (call.negotiated.session) await sessions.setLogLevel(call, call.negotiated.session, level);
   });
 }

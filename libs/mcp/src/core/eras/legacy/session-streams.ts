@@ -42,7 +42,8 @@ export function subscriptionMethods(runtime: Runtime, sessions: Sessions): Metho
       async run() {
         const { refusal } = await readEach(call, [use], runtime);
         if (refusal) throw refusal;
-        await runHook(call, 'onSubscribe', () => onSubscribe({ uri }, call.context));
+        if (onSubscribe !== true)
+          await runHook(call, 'onSubscribe', () => onSubscribe({ uri }, call.context));
         await change(call, uri, true);
         return EMPTY;
       },

@@ -60,7 +60,7 @@ export function listen({ runtime, extensions }: EraParts): Method {
       for (const each of extra)
         allowed[each.field] = await each.allowed(idsIn(each.field), call, view);
       filter = narrowed(filter, allowed);
-      if (!onListen) return;
+      if (typeof onListen !== 'function') return;
       const hook = (): unknown => onListen(structuredClone(filter), call.context);
       const chosen = await runHook(call, 'onListen', hook).catch((error: unknown) => {
         // The hook may have tied something to its signal before it threw.

@@ -60,7 +60,7 @@ export function namesVersion(params: unknown): boolean {
 
 function discover(parts: EraParts): Method {
   const { options, catalog } = parts.runtime;
-  const listens = options.onListen !== undefined;
+  const listens = Boolean(options.onListen);
   const streamed = { listChanged: listens, subscribe: listens, log: options.logging };
   return ({ exchange }, view) => ({
     run() {
