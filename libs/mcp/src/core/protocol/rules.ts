@@ -102,6 +102,14 @@ export function withErrorPrefix<T>(prefix: string, step: () => T): T {
   }
 }
 
+export function orUndefined<T>(step: () => T): T | undefined {
+  try {
+    return step();
+  } catch {
+    return undefined;
+  }
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -36,12 +36,14 @@ type Probes = Record<string, () => boolean | Promise<boolean>>;
  * renamed metadata key would not throw at all, and a handler would run without its guards.
  */
 export async function checkNestInternals(): Promise<void> {
-  await check('Nest', { ...handlerProbes(), ...containerProbes() });
-  await check('class-transformer', { 'TransformOperationExecutor.transform': canWatchTransformer });
-  await check('class-validator', { 'CustomConstraint.validate': knowsBuiltIns });
+  await checkInternals('Nest', { ...handlerProbes(), ...containerProbes() });
+  await checkInternals('class-transformer', {
+    'TransformOperationExecutor.transform': canWatchTransformer,
+  });
+  await checkInternals('class-validator', { 'CustomConstraint.validate': knowsBuiltIns });
 }
 
-async function check(library: string, probes: Probes): Promise<void> {
+export async function checkInternals(library: string, probes: Probes): Promise<void> {
   for (const [name, works] of Object.entries(probes)) {
     try {
       if (await works()) continue;

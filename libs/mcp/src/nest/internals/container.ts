@@ -18,6 +18,7 @@ import { Injector } from '@nestjs/core/injector/injector.js';
 import { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { AsyncStore } from '../../core/call/call.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 
 export type { InstanceWrapper, Module };
 
@@ -171,24 +172,16 @@ function traceStore(store: AsyncStore, tracer: { currentTraceId(): unknown }): A
   return { name: store.name, isTrace: true, read };
 }
 
-function isStorage(value: unknown): value is AsyncLocalStorage<unknown> {
-  return inspect(() => value instanceof AsyncLocalStorage) === true;
-}
-
-/** Runs no getter, since one may need a request. */
-function fieldsOf(holder: unknown): unknown[] {
-  const fields = inspect(() => Object.getOwnPropertyDescriptors(holder ?? {}));
-  return Object.values(fields ?? {}).map(({ value }) => value);
-}
-
 /**
  * Under Nest's option `instrument` each provider is a proxy, so proxies are read too. One that
  * throws stands for something in a request, and so holds no storage of the app.
  */
-function inspect<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
+function isStorage(value: unknown): value is AsyncLocalStorage<unknown> {
+  return orUndefined(() => value instanceof AsyncLocalStorage) === true;
+}
+
+/** Runs no getter, since one may need a request. */
+function fieldsOf(holder: unknown): unknown[] {
+  const fields = orUndefined(() => Object.getOwnPropertyDescriptors(holder ?? {}));
+  return Object.values(fields ?? {}).map(({ value }) => value);
 }

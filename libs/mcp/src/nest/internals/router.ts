@@ -6,7 +6,7 @@ import { ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import type { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
-import { ChangedInternal } from './changed-internal.js';
+import { checkInternals } from './check.js';
 import type { Module } from './container.js';
 import { hookRequest } from './handler-hooks.js';
 import { modulePathOf, requestMethodOf, routeMethodsOf } from './metadata.js';
@@ -77,24 +77,27 @@ export async function loadRouter(
   config: ApplicationConfig,
 ): Promise<NestRouter> {
   // Each specifier is a literal, so that a bundler can follow it.
-  const factory = await load('RoutePathFactory', async () => {
-    const { RoutePathFactory } = await import('@nestjs/core/router/route-path-factory.js');
-    const sample = new RoutePathFactory(new ApplicationConfig());
-    const [path] = sample.create(
-      { globalPrefix: 'a', ctrlPath: 'b', methodPath: 'c' },
-      RequestMethod.GET,
-    );
-    const works = path === '/a/b/c' && sample.getVersion({ methodVersion: '1' }) === '1';
-    return works && new RoutePathFactory(config);
-  });
-  const pathPattern = await load('mapToExcludeRoute', async () => {
+  const pathFactory = (): Promise<{ RoutePathFactory: Type<RoutePathFactory> }> =>
+    import('@nestjs/core/router/route-path-factory.js');
+  const pathPattern = async (): Promise<NestRouter['pathPattern']> => {
     const { mapToExcludeRoute } = await import('@nestjs/core/middleware/utils.js');
-    const toPattern = (path: string): RegExp | undefined => mapToExcludeRoute([path])[0]?.pathRegex;
-    const sample = toPattern('/a/:b');
-    return sample?.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c') && toPattern;
+    return (path) => mapToExcludeRoute([path])[0]?.pathRegex;
+  };
+  await checkInternals('Nest', {
+    async RoutePathFactory() {
+      const sample = new (await pathFactory()).RoutePathFactory(new ApplicationConfig());
+      const metadata = { globalPrefix: 'a', ctrlPath: 'b', methodPath: 'c', methodVersion: '1' };
+      const [path] = sample.create(metadata, RequestMethod.GET);
+      return path === '/a/b/c' && sample.getVersion(metadata) === '1';
+    },
+    async mapToExcludeRoute() {
+      const sample = (await pathPattern())('/a/:b');
+      return sample?.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c');
+    },
+    RouterExecutionContext: routerCallsHooks,
   });
-  await load('RouterExecutionContext', routerCallsHooks);
-  return new NestRouter(modules, config, factory, pathPattern);
+  const { RoutePathFactory } = await pathFactory();
+  return new NestRouter(modules, config, new RoutePathFactory(config), await pathPattern());
 }
 
 export function controllersOf({ controllers }: Module): Type[] {
@@ -128,13 +131,4 @@ async function routerCallsHooks(): Promise<boolean> {
   const context = Reflect.construct(RouterExecutionContext, parts);
   await context.create(controller, controller.route, 'route', '', RequestMethod.GET)(request, {});
   return answer === 'hooked';
-}
-
-/** `attempt` gives `false` if the internal is there, but behaves in another way. */
-async function load<T>(name: string, attempt: () => Promise<T | false>): Promise<T> {
-  const loaded = await attempt().catch((error: unknown) => {
-    throw new ChangedInternal(name, error);
-  });
-  if (loaded === false) throw new ChangedInternal(name);
-  return loaded;
 }

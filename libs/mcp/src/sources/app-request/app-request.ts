@@ -27,7 +27,7 @@ import type { RequestInvocation, RequestPlan } from './request-invocation.js';
 
 /** A request that has passed its guards, and waits for its call to be run. */
 interface HeldRequest {
-  readonly call: HandlerCall<NestInterceptor>;
+  readonly call: HandlerCall<NestInterceptor> | undefined;
   readonly handler: RunHandler;
   /** The async context that the app's middleware and guards have left. */
   readonly scope: AsyncScope;
@@ -152,9 +152,9 @@ export class AppRequest implements HandlerHooks {
   async guard(call: HandlerCall<CanActivate>): Promise<boolean> {
     const { invocation } = this;
     if (!invocation.roleOf(call)) return Boolean(await call.run(call.enhancers, call.args));
-    const { caller, router } = invocation;
+    const { caller, binding } = invocation;
     const guards = caller.exchange.principal
-      ? skipLogin(call.enhancers, router.app.replacedGuards)
+      ? skipLogin(call.enhancers, binding.router.app.replacedGuards)
       : call.enhancers;
     try {
       if (await call.run(guards, invocation.argsOf(call))) return true;
@@ -173,7 +173,12 @@ export class AppRequest implements HandlerHooks {
     if (this.#released) return this.#released.then((scope) => scope(pass));
     const role = this.invocation.roleOf(call);
     if (!role) this.closeAsStray();
-    if (role === 'nested' || this.raw.socket.destroyed) return pass();
+    return role === 'handler' ? this.hold(handler, call) : pass();
+  }
+
+  /** Stops the request until its call is run. `call` has the interceptors around `handler`. */
+  hold(handler: RunHandler, call?: HandlerCall<NestInterceptor>): Promise<unknown> {
+    if (this.raw.socket.destroyed) return Promise.reject(notRun());
     this.#released = new Promise((resolve) => (this.#release = resolve));
     return new Promise((resolve, reject) => {
       this.held = { call, handler, scope: currentScope(), resolve, reject };

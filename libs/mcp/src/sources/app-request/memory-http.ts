@@ -6,6 +6,7 @@ import type { Socket } from 'node:net';
 import type { TLSSocket } from 'node:tls';
 import { describeBody } from '../../core/call/failure.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import { asClientFault } from '../providers/response-view.js';
 import { headerLines } from '../providers/app-login.js';
 import type { RequestPlan } from './request-invocation.js';
@@ -43,11 +44,7 @@ export class AppAnswer {
 
   /** The body's value, if the body is the JSON that its type says. */
   json(): unknown {
-    try {
-      return this.isJson ? JSON.parse(this.body.toString()) : undefined;
-    } catch {
-      return undefined;
-    }
+    return this.isJson ? orUndefined(() => JSON.parse(this.body.toString())) : undefined;
   }
 
   /** The exception that stands for a 4xx answer, with all that a REST client would be told. */

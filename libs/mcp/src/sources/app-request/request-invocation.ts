@@ -46,6 +46,7 @@ export interface Outcome {
  * passed the app's middleware and guards. The request waits there until `invoke` lets it go on.
  */
 export abstract class RequestInvocation<
+  Tool extends { readonly router: AppRouter } = { readonly router: AppRouter },
   Plan extends RequestPlan = RequestPlan,
 > implements Invocation {
   /** The latest request. */
@@ -54,7 +55,7 @@ export abstract class RequestInvocation<
   #cached: AppAnswer | undefined;
 
   constructor(
-    readonly router: AppRouter,
+    readonly binding: Tool,
     readonly caller: Invoker,
     readonly plan: Plan,
   ) {}
@@ -83,7 +84,7 @@ export abstract class RequestInvocation<
 
   async guard(): Promise<void> {
     const { caller } = this;
-    const sent = await this.router.send(this);
+    const sent = await this.binding.router.send(this);
     const early = sent.answer;
     if (early && !this.isCached?.(early)) throw this.#refusalOf(sent, early);
     this.#cached = early;
@@ -109,7 +110,8 @@ export abstract class RequestInvocation<
       return returned;
     };
     try {
-      const intercepted = this.run(held.call, () => (running = runHandler()));
+      const start = (): Promise<unknown> => (running = runHandler());
+      const intercepted = held.call ? this.run(held.call, start) : start();
       held.resolve((outcome.value = await lastValue(intercepted, caller, EMPTY)));
     } catch (error) {
       held.reject(forFilters((outcome.error = error)));

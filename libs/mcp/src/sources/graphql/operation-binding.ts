@@ -23,16 +23,6 @@ import type { FieldChoice } from './schemas.js';
 /** Where the GraphQL context of a call has what a resolver's `McpContext` parameter gets. */
 export const MCP_CONTEXT = Symbol('McpContext');
 
-/** Stands for a handler where Nest resolves no root field. */
-const NO_HANDLER: HandlerCall<never> = {
-  type: undefined,
-  args: [],
-  instance: {},
-  method: () => {},
-  enhancers: [],
-  run: async (_none, _args, handler) => handler?.(),
-};
-
 const INTERNAL = 'INTERNAL_SERVER_ERROR';
 const STATUS_OF_CODE = new Map<unknown, number>([
   ['UNAUTHENTICATED', 401],
@@ -80,12 +70,15 @@ export class OperationBinding implements Binding {
     this.#query = print(operation.definition);
   }
 
-  begin(caller: Invoker, { body }: RequestFields): OperationInvocation {
+  begin(caller: Invoker, { body: args }: RequestFields): OperationInvocation {
     const { name, variableDefinitions = [] } = this.operation.definition;
     const names = variableDefinitions.map(({ variable }) => variable.name.value);
-    const query = this.#queryFor(body);
-    const request = { query, variables: pick(body, names), operationName: name?.value };
-    return new OperationInvocation(this, caller, Buffer.from(JSON.stringify(request)));
+    const query = this.#queryFor(args);
+    const request = { query, variables: pick(args, names), operationName: name?.value };
+    const body = Buffer.from(JSON.stringify(request));
+    const headers = { 'content-type': 'application/json' };
+    const plan = { method: 'POST', url: this.endpoint.path, params: new Map(), headers, body };
+    return new OperationInvocation(this, caller, plan);
   }
 
   #queryFor({ fields }: JsonObject): string {
@@ -103,20 +96,10 @@ export function contextFor(request: object, make: () => unknown): unknown {
   return sent.invocation.makeContext(sent, make);
 }
 
-class OperationInvocation extends RequestInvocation {
+class OperationInvocation extends RequestInvocation<OperationBinding> {
   /** What was thrown, before the driver and the app put it into words. */
   #thrown: unknown[] = [];
   #hasContext = false;
-
-  constructor(
-    private readonly binding: OperationBinding,
-    caller: Invoker,
-    body: Buffer,
-  ) {
-    const headers = { 'content-type': 'application/json' };
-    const plan = { method: 'POST', url: binding.endpoint.path, params: new Map(), headers, body };
-    super(binding.router, caller, plan);
-  }
 
   async makeContext(sent: AppRequest, make: () => unknown): Promise<object> {
     this.#thrown = [];
@@ -129,7 +112,7 @@ class OperationInvocation extends RequestInvocation {
       hookRequest(context, sent);
       this.#hasContext = true;
       // No guard stands before a field that Nest doesn't resolve, so this is the last point to wait.
-      if (this.binding.resolvers.length === 0) await sent.intercept(NO_HANDLER, async () => null);
+      if (this.binding.resolvers.length === 0) await sent.hold(async () => null);
       return context;
     } catch (error) {
       this.#thrown.push(error);
@@ -138,7 +121,7 @@ class OperationInvocation extends RequestInvocation {
   }
 
   roleOf(call: HandlerCall<unknown>): 'handler' | 'nested' | undefined {
-    if (call.type !== 'graphql') return call === NO_HANDLER ? 'handler' : undefined;
+    if (call.type !== 'graphql') return undefined;
     const { path, operation }: Partial<GraphQLResolveInfo> = Object(call.args[3]);
     if (!path || path.prev) return 'nested';
     const { name } = this.binding.operation.definition;

@@ -41,23 +41,17 @@ export interface ToolOperation {
   readonly schema: GraphQLSchema;
   readonly definition: OperationDefinitionNode;
   /** The root fields that it selects, without `__typename`. */
-  readonly rootFields: readonly GraphQLField<unknown, unknown>[];
-  readonly selected: readonly Selected[];
+  readonly rootFields: readonly Field[];
+  readonly selection: Selection;
   /** The arguments and input fields that each variable is given to. */
   readonly uses: ReadonlyMap<string, readonly InputValue[]>;
 }
 
 export type InputValue = GraphQLArgument | GraphQLInputField;
+type Field = GraphQLField<unknown, unknown>;
 
-/** A field in a selection, whichever fragment it is in. */
-export interface Selected {
-  readonly key: string;
-  /** `__typename` has none. */
-  readonly field: GraphQLField<unknown, unknown> | undefined;
-  /** It is in every value of its object. */
-  readonly isSure: boolean;
-  readonly below: readonly Selected[];
-}
+/** The fields of all fragments, by their keys. One that `isSure` is in every value of its object. */
+export type Selection = Map<string, { field: Field; isSure: boolean; below: Selection }>;
 
 /** What is valid GraphQL, and still can't be a tool. */
 export class Unsupported extends Error {}
@@ -132,8 +126,7 @@ export function validated(schema: GraphQLSchema, document: DocumentNode): ToolOp
   const operation = getOperationAST(document);
   const kind = operation?.operation;
   if (kind === 'subscription') throw new Unsupported(NO_SUBSCRIPTION);
-  const root = kind && schema.getRootType(kind);
-  if (!operation || !root) throw new Error(`the schema has no ${kind}.`);
+  if (!kind || !schema.getRootType(kind)) throw new Error(`the schema has no ${kind}.`);
   const mistakes = validate(schema, document);
   if (mistakes.length > 0) throw new Error(mistakes.map(({ message }) => message).join(' '));
   const fragments = document.definitions.filter((each) => each.kind === Kind.FRAGMENT_DEFINITION);
@@ -143,18 +136,29 @@ export function validated(schema: GraphQLSchema, document: DocumentNode): ToolOp
     if (value.kind !== Kind.VARIABLE || !target) return;
     uses.set(value.name.value, [...(uses.get(value.name.value) ?? []), target]);
   };
-  // A model, and `errorTypes`, must be able to tell the members of a union apart.
-  const withTypename = ({ selectionSet: set, ...field }: FieldNode): FieldNode | undefined => {
-    if (!set || !isAbstractType(getNamedType(types.getType() ?? undefined))) return undefined;
-    if (set.selections.some((each) => print(each) === '__typename')) return undefined;
-    return { ...field, selectionSet: { ...set, selections: [TYPENAME, ...set.selections] } };
-  };
+  const selection: Selection = new Map();
+  const parents = [selection];
   const visitor = visitWithTypeInfo(types, {
     FragmentSpread({ name, directives }) {
       const fragment = fragments.find((each) => each.name.value === name.value);
       return { ...fragment, kind: Kind.INLINE_FRAGMENT, directives };
     },
-    Field: { leave: withTypename },
+    // A model, and `errorTypes`, must be able to tell the members of a union apart.
+    SelectionSet(set) {
+      if (!isAbstractType(types.getParentType())) return undefined;
+      return { ...set, selections: [TYPENAME, ...set.selections] };
+    },
+    Field: {
+      enter(node, _key, _parent, _path, ancestors) {
+        const key = (node.alias ?? node.name).value;
+        const field: Field = Object(types.getFieldDef());
+        const selected = parents.at(-1)?.get(key) ?? { field, isSure: false, below: new Map() };
+        selected.isSure ||= ![...ancestors, node].some(isConditional);
+        parents.at(-1)?.set(key, selected);
+        parents.push(selected.below);
+      },
+      leave: () => void parents.pop(),
+    },
     Argument: ({ value }) => noteUse(value, types.getArgument()),
     ObjectField({ name, value }) {
       const parent = getNamedType(types.getParentInputType() ?? undefined);
@@ -162,29 +166,13 @@ export function validated(schema: GraphQLSchema, document: DocumentNode): ToolOp
     },
   });
   const definition = visit(operation, visitor);
-  const selected = selectedIn(schema, root.name, definition.selectionSet, true);
-  const rootFields = selected.flatMap(({ field }) => field ?? []);
-  return { schema, definition, rootFields, selected, uses };
+  const fields = [...selection.values()].map(({ field }) => field);
+  const rootFields = fields.filter(({ name }) => !name.startsWith('__'));
+  return { schema, definition, rootFields, selection, uses };
 }
 
-function selectedIn(
-  schema: GraphQLSchema,
-  parent: string,
-  set: SelectionSetNode | undefined,
-  isSetSure: boolean,
-): Selected[] {
-  return (set?.selections ?? []).flatMap((node): Selected | Selected[] => {
-    const isSure = isSetSure && !node.directives?.length;
-    if (node.kind === Kind.FRAGMENT_SPREAD) return [];
-    if (node.kind === Kind.INLINE_FRAGMENT) {
-      const on = node.typeCondition?.name.value ?? parent;
-      return selectedIn(schema, on, node.selectionSet, isSure && on === parent);
-    }
-    const field: Selected['field'] = Object(schema.getType(parent)).getFields?.()[node.name.value];
-    const below =
-      field && selectedIn(schema, getNamedType(field.type).name, node.selectionSet, isSure);
-    return { key: (node.alias ?? node.name).value, field, isSure, below: below ?? [] };
-  });
+function isConditional(node: object): boolean {
+  return 'typeCondition' in node || Object(node).directives?.length > 0;
 }
 
 /** What an operation says of itself, or else what the schema says of its only field. */
@@ -207,8 +195,6 @@ export function descriptionOrComment(node: ASTNode): string | undefined {
   }
   return lines.join(' ') || undefined;
 }
-
-type Field = GraphQLField<unknown, unknown>;
 
 /** A payload may hold a connection, which holds edges, which hold nodes. */
 const MAX_WRAPPERS = 3;

@@ -17,6 +17,7 @@ import {
   valueFromASTUntyped,
 } from 'graphql';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import {
   admittingSelections,
   type FieldPath,
@@ -26,7 +27,7 @@ import { memoize } from '../../core/schema/memoize.js';
 import {
   descriptionOrComment,
   type InputValue,
-  type Selected,
+  type Selection,
   type ToolOperation,
   Unsupported,
 } from './operations.js';
@@ -117,7 +118,7 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
 
 /** The schema of `{ data, errors }`. With a `choice`, a call may leave any field out. */
 export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): JsonObject {
-  const data = dataSchema(operation.selected);
+  const data = dataSchema(operation.selection);
   return objectOf([
     ['data', choice ? admittingSelections(data) : data, true],
     ['errors', ERRORS, false],
@@ -126,7 +127,7 @@ export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): 
 
 /** What a model can choose from the result of an operation with one field, if anything. */
 export function fieldChoiceOf(operation: ToolOperation): FieldChoice | undefined {
-  const [[key, result] = []] = Object.entries(Object(dataSchema(operation.selected).properties));
+  const [[key, result] = []] = Object.entries(Object(dataSchema(operation.selection).properties));
   if (!key || !isObject(result) || operation.uses.has('fields')) return undefined;
   const paths = [...fieldPathsOf(result)].filter(([, path]) => path.at(-1) !== '__typename');
   if (paths.length === 0) return undefined;
@@ -134,18 +135,12 @@ export function fieldChoiceOf(operation: ToolOperation): FieldChoice | undefined
 }
 
 /** The members of a union share one object, since GraphQL gives a name one shape in all of them. */
-function dataSchema(selected: readonly Selected[]): JsonObject {
-  const members = [...new Set(selected.map(({ key }) => key))].map((key): Member => {
-    const namesakes = selected.filter((each) => each.key === key);
-    const field = namesakes[0]?.field;
+function dataSchema(selection: Selection): JsonObject {
+  const members = [...selection].map(([key, { field, isSure, below }]): Member => {
     const named = (type: GraphQLType): JsonObject =>
-      isLeafType(type) ? leafOutput(type) : dataSchema(namesakes.flatMap(({ below }) => below));
-    const own = field ? typeSchema(field.type, named) : key === '__typename' && { type: 'string' };
-    return [
-      key,
-      { ...own, ...described(field?.description) },
-      namesakes.some(({ isSure }) => isSure),
-    ];
+      isLeafType(type) ? leafOutput(type) : dataSchema(below);
+    const description = field.name === '__typename' ? undefined : field.description;
+    return [key, { ...typeSchema(field.type, named), ...described(description) }, isSure];
   });
   return objectOf(members);
 }
@@ -190,13 +185,8 @@ function leafInput(type: GraphQLLeafType): JsonObject {
   if (type.name === 'ID') return { type: ['string', 'integer'] };
   if (BUILT_IN.has(type.name)) return { type: BUILT_IN.get(type.name) };
   if (type.name === 'Upload') throw new Unsupported("an upload can't be an operation's argument.");
-  const accepts = (sample: unknown): boolean => {
-    try {
-      return type.parseValue(sample) !== undefined;
-    } catch {
-      return false;
-    }
-  };
+  const accepts = (sample: unknown): boolean =>
+    orUndefined(() => type.parseValue(sample)) !== undefined;
   const known = CUSTOM.find(([name, , sample]) => name.test(type.name) && accepts(sample));
   return { ...known?.[1], description: type.description ?? `A ${type.name}.` };
 }
@@ -212,12 +202,8 @@ function leafOutput(type: GraphQLLeafType): JsonObject {
 
 function annotationsOf(value: InputValue): JsonObject {
   const { description, deprecationReason, astNode, defaultValue, type } = value;
-  let literal: ValueNode | null | undefined = astNode?.defaultValue;
-  try {
-    literal ??= astFromValue(defaultValue, type);
-  } catch {
-    // An object can be a custom scalar's default, and has no literal. The default still applies.
-  }
+  // An object can be a custom scalar's default, and has no literal. The default still applies.
+  const literal = astNode?.defaultValue ?? orUndefined(() => astFromValue(defaultValue, type));
   return {
     ...described(description),
     ...defaultKeyword(literal),

@@ -1,29 +1,37 @@
+import { isDeepStrictEqual } from 'node:util';
 import { isHidden } from '../../core/catalog/argument-options.js';
-import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { isObject, isStringArray, type JsonObject } from '../../core/protocol/json.js';
+import { messageOf } from '../../core/protocol/rules.js';
 import { compileInput, customInput } from '../../core/schema/compile/compile.js';
 import type { Gaps } from '../../core/schema/dto/lenient.js';
-import { converterOf } from '../../core/schema/json-schema/convert.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
-import { isAnnotation, statedTypes } from '../../core/schema/json-types.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
+import { ChangedInternal } from '../../nest/internals/changed-internal.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { Handler } from '../providers/nest-binding.js';
-import { type Argument, ArgumentCollector } from './argument-collector.js';
-import { documentedMediaTypes, requiredHeaders } from './documentation.js';
+import { documentedMediaTypes, documentedParameters, requiredHeaders } from './documentation.js';
+import { routeConverterOf } from './request-parts.js';
 import type { Route } from './route.js';
 import { fileFieldsOf } from './uploads.js';
-import { defined, describeDocumented, type Parameter } from './parameter-reader.js';
+import { defined, type Parameter, ParameterReader, type RouteValue } from './parameter-reader.js';
 
-const WILDCARD = { type: 'string', description: 'One or more segments of a path, such as a/b' };
-/** If neither the body nor the query has a class, the query is one value. */
-const WHOLE_QUERY: Argument = {
-  name: 'query',
-  key: 'query',
-  location: 'query',
-  isWhole: true,
-  schema: { type: 'object', description: "The URL's query parameters" },
-};
+/** A part of the request, by its name there. */
+export type ArgumentLocation = 'params' | 'query' | 'body' | 'headers';
+
+/** One of a tool's arguments, and its location in the request. */
+export interface Argument extends RouteValue {
+  readonly name: string;
+  /** Its name in the request: `id` for `body_id`. */
+  readonly key: string;
+  readonly location: ArgumentLocation;
+  /** If the caller leaves it out, it has the value of the path's parameter `key`. */
+  readonly defaultsToPath?: boolean;
+  /** The argument is the body or the query itself, such as an array, and not one of its members. */
+  readonly isWhole?: boolean;
+  /** Whether the argument is a file or files. With `isWhole`, the file is the raw body. */
+  readonly isFile?: boolean;
+}
 
 type ArgumentOptions = NonNullable<McpToolOptions['args']>;
 
@@ -39,6 +47,19 @@ export interface Arguments {
   readonly mediaTypes: readonly string[];
 }
 
+/** The type by which Nest knows the parameters of each location. Those of a header have none. */
+const PARAMETER_TYPES = { params: 'param', query: 'query', body: 'body', headers: 'none' };
+const LIST_OF_ANYTHING = { type: 'array', items: {} };
+const WILDCARD = { type: 'string', description: 'One or more segments of a path, such as a/b' };
+/** If neither the body nor the query has a class, the query is one value. */
+const WHOLE_QUERY: Argument = {
+  name: 'query',
+  key: 'query',
+  location: 'query',
+  isWhole: true,
+  schema: { type: 'object', description: "The URL's query parameters" },
+};
+
 /**
  * The route's path parameters, query and body as one flat object. `pipes` are those of the app,
  * the controller and the method.
@@ -51,23 +72,21 @@ export function argumentsOf(
 ): Arguments {
   const collector = new ArgumentCollector(handler, pipes, Object.keys(args ?? {}));
   for (const { name } of route.params) collector.add('params', name);
-  collector.read('params');
-  collector.read('query');
-  for (const header of requiredHeaders(handler, route.address.versionHeader))
-    collector.add('headers', String(header.name), describeDocumented(header, collector.gaps));
+  collector.read('params', documentedParameters(handler, 'path'));
+  collector.read('query', documentedParameters(handler, 'query'));
+  collector.read('headers', requiredHeaders(handler, route.address.versionHeader));
   const files = fileFieldsOf(handler, args);
   if (given && files.some(({ isRequired }) => isRequired)) {
     throw new CannotBeTool('"input" cannot describe its upload. Shape its arguments with "args"');
   }
   // Files come before the body, whose DTO may describe the same fields as text.
   for (const file of given ? [] : files) collector.add('body', file.name, file);
-  if (!files[0]?.isWhole) collector.read('body');
+  if (!files[0]?.isWhole) collector.read('body', documentedParameters(handler, 'body'));
 
-  const found = named(collector, route);
+  const found = collector.named(route);
   const { list, others, json } = given
-    ? narrowed(found, given, collector)
-    : published(found, collector);
-  if (!given) checkFixedValues(list, args);
+    ? collector.narrowed(found, given)
+    : collector.published(found);
   // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
   const convert = routeConverterOf(json, list, route.verb === 'PUT', !given);
   const compile = (options: SchemaOptions): InputSchema => ({
@@ -81,156 +100,236 @@ export function argumentsOf(
     list,
     others,
     input: customInput(json, compile),
-    options: args && { ...hiddenDuplicates(list, args, json), ...withoutFileMarks(args) },
+    options: args && optionsFor(list, args, json),
     mediaTypes: readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler),
     gaps: given ? new Set() : collector.gaps,
   };
 }
 
-/**
- * Fits the arguments to the route's path, and gives each a name of its own. The path's come first,
- * then the query's, so that a filter by `status` stays apart from the new `body_status`.
- */
-function named(collector: ArgumentCollector, { params, verb }: Route): Argument[] {
-  const hasOpenBody = collector.open.has('body');
-  for (const { name } of hasOpenBody ? params : []) collector.add('body', name, { schema: {} });
-  const found = collector.found.filter(
-    ({ name, location }) => location !== 'params' || params.some((each) => each.name === name),
-  );
-  if (hasOpenBody && collector.open.has('query')) found.push(WHOLE_QUERY);
-  return found.map((argument): Argument => {
-    const { name, location, isWhole, schema = {}, notes } = argument;
-    const param = params.find((each) => each.name === name);
-    if (param && location === 'params') {
-      const text = param.isWildcard && { schema: WILDCARD, separator: '/' };
-      return { ...argument, ...text, isRequired: !param.isOptional };
-    }
-    if (found.find((each) => each.name === name) === argument) return argument;
-    const prefix = location === 'headers' ? 'header_' : `${location}_`;
-    let free = prefix + name;
-    while (found.some((each) => each.name === free)) free = prefix + free;
-    const renamed = { ...argument, name: free };
-    const isDeclared = !hasOpenBody || Object.keys(schema).length > 0;
-    const namesRecord = ['PUT', 'PATCH'].includes(verb) && param?.isLastSegment;
-    if (location !== 'body' || isWhole || !isDeclared || !namesRecord) return renamed;
-    const about = notes?.description ?? schema.description;
-    const description = [about, `Default: the value of "${name}".`].filter(Boolean).join('\n');
-    return {
-      ...renamed,
-      notes: { ...notes, description },
-      isRequired: false,
-      defaultsToPath: true,
-    };
-  });
-}
-
 type Published = Pick<Arguments, 'list' | 'others'> & { json: JsonObject };
 
-/** Derives the tool's input, and gives each argument the schema that it has there. */
-function published(found: readonly Argument[], collector: ArgumentCollector): Published {
-  const { open, definitions } = collector;
-  const others = (['body', 'query'] as const).find((location) => open.has(location));
-  const list = found.map((argument) => ({ ...argument, schema: collector.schemaOf(argument) }));
-  const required = list.filter(({ isRequired }) => isRequired).map(({ name }) => name);
-  const json = defined({
-    type: 'object',
-    description: others && `Any other argument goes into the request's ${others}.`,
-    properties: Object.fromEntries(list.map(({ name, schema }) => [name, schema])),
-    required: required.length > 0 ? required : undefined,
-    additionalProperties: others && true,
-    $defs: Object.keys(definitions).length > 0 ? definitions : undefined,
-  });
-  return { list, others, json };
-}
+/** Reads a route's arguments from its parameters and from Swagger. */
+class ArgumentCollector {
+  readonly gaps: Gaps = new Set();
+  readonly #found = new Map<string, Argument>();
+  /** The query or the body, if the handler takes it whole. Other names in `input` go there. */
+  #rest: ArgumentLocation | undefined;
+  /** The locations that take names which the route does not declare. */
+  readonly #open = new Set<ArgumentLocation>();
+  /** The `$defs` of all arguments. */
+  readonly #definitions: JsonObject = {};
 
-/** Only what the `input` option declares goes into the request. */
-function narrowed(found: Argument[], input: McpSchema, { rest }: ArgumentCollector): Published {
-  const { json } = compileInput(input);
-  const declared = isObject(json.properties) ? json.properties : {};
-  const omitted = found.filter(({ name }) => !(name in declared));
-  const absent = omitted.find(({ location, isRequired }) => location === 'params' && isRequired);
-  if (absent) throw new Error(`its "input" lacks "${absent.name}", which is in the route's path.`);
-  const list = Object.entries(declared).map(([name, given]): Argument => {
-    const schema = isObject(given) ? given : {};
-    const known = found.find(
-      (each) => each.name === name && !(each.isWhole && each.location === 'query'),
-    );
-    // Where `input` declares a string, the caller writes the JSON itself.
-    if (known)
-      return { ...known, schema, isJsonText: known.isJsonText && schema.type !== 'string' };
-    if (!rest) throw new Error(`its "input" has "${name}", which the route does not take.`);
-    return { name, key: name, location: rest, schema };
-  });
-  return { list: [...list, ...omitted.filter((each) => each.defaultsToPath)], json };
-}
+  constructor(
+    private readonly handler: Handler,
+    private readonly pipes: Parameter['pipes'],
+    /** The arguments that the option `args` describes. */
+    private readonly described: readonly string[],
+  ) {}
 
-/**
- * Converts as for any tool, and also takes a number or a boolean for a string in the URL. `null`
- * stands for no value where a derived argument has no type, and outside the body of a PUT.
- */
-function routeConverterOf(
-  json: JsonObject,
-  list: readonly Argument[],
-  keepsBlanks: boolean,
-  isDerived: boolean,
-): InputSchema['convert'] {
-  const convert = converterOf(() => json, { dropsUndeclared: true, keepsBlanks });
-  const dropsNull = ({ location, defaultsToPath, schema = {} }: Argument): boolean | undefined =>
-    keepsBlanks
-      ? location !== 'body' || defaultsToPath
-      : isDerived && Object.keys(schema).every(isAnnotation);
-  return (sent, maxDepth, maxValues, losses) => {
-    const args = convert(sent, maxDepth, maxValues, losses);
-    for (const argument of list) {
-      const { name, location, schema, isRequired } = argument;
-      if (!Object.hasOwn(args, name)) continue;
-      if (args[name] === null && !isRequired && dropsNull(argument)) {
-        delete args[name];
-        losses?.push({ kind: 'blank', keys: [name] });
-      } else if (location !== 'body') args[name] = asUrlText(args[name], schema);
+  read(location: ArgumentLocation, documented: readonly JsonObject[]): void {
+    const read = (name: string | undefined, parameter: Parameter, about: JsonObject = {}): void => {
+      const reader = new ParameterReader(parameter, this.pipes);
+      const value = this.#orNoted('', () => reader.describe(about, this.gaps)) ?? {};
+      const isUntypedList =
+        location === 'body' && isDeepStrictEqual(value.schema, LIST_OF_ANYTHING);
+      if (isUntypedList && !this.described.includes(name ?? 'body'))
+        this.#noteUnknown(name === undefined ? '@Body() items' : `@Body('${name}') items`);
+      if (name !== undefined) this.add(location, name, value);
+      else if (value.schema || parameter.metadata)
+        this.#addWhole(location, value, documented.length > 0, reader);
+    };
+    const nameOf = ({ name }: JsonObject): string | undefined => (name ? String(name) : undefined);
+    const type = PARAMETER_TYPES[location];
+    const parameters = this.handler.parameters.filter(({ metadata }) => metadata?.type === type);
+    for (const parameter of parameters) {
+      const name = parameter.metadata?.data;
+      const about = documented.findLast((each) => nameOf(each) === name);
+      read(name, parameter, about);
     }
-    return args;
-  };
-}
+    // Swagger may document values that only a guard, or a handler with `@Req()`, reads.
+    for (const each of documented) {
+      if (each.name || parameters.length === 0) read(nameOf(each), { pipes: [] }, each);
+    }
+  }
 
-function asUrlText(value: unknown, schema: unknown): unknown {
-  if (!isObject(schema)) return value;
-  if (Array.isArray(value)) return value.map((item) => asUrlText(item, schema.items));
-  if (typeof value !== 'number' && typeof value !== 'boolean') return value;
-  const isText = statedTypes(schema)?.every((type) => type === 'string' || type === 'null');
-  return isText ? String(value) : value;
-}
+  /** Of two values with one name and location, the first that has a schema counts. */
+  add(location: ArgumentLocation, name: string, value: Partial<Argument> = {}): void {
+    const namesake = this.#found.get(`${location} ${name}`);
+    if (namesake?.schema) return;
+    const notes = { ...value.notes, ...namesake?.notes };
+    const schema = value.schema && this.#hoisted(value.schema);
+    this.#found.set(`${location} ${name}`, { ...value, name, key: name, location, notes, schema });
+  }
 
-/** An undeclared name goes into the body, so a fixed filter that is meant for the query would be lost. */
-function checkFixedValues(list: readonly Argument[], options: ArgumentOptions = {}): void {
-  if (!list.some(({ location, isWhole }) => isWhole && location === 'query')) return;
-  for (const [key, given] of Object.entries(options)) {
-    if (!given || !('value' in given) || list.some(({ name }) => name === key)) continue;
-    throw new Error(
-      `"args.${key}" may be meant for the body or for the query. Declare it, as with @ApiQuery() or in a DTO.`,
+  /**
+   * Fits the arguments to the route's path, and gives each a name of its own. The path's come first,
+   * then the query's, so that a filter by `status` stays apart from the new `body_status`.
+   */
+  named({ params, verb }: Route): Argument[] {
+    const hasOpenBody = this.#open.has('body');
+    for (const { name } of hasOpenBody ? params : []) this.add('body', name, { schema: {} });
+    const found = [...this.#found.values()].filter(
+      ({ name, location }) => location !== 'params' || params.some((each) => each.name === name),
     );
+    if (hasOpenBody && this.#open.has('query')) found.push(WHOLE_QUERY);
+    return found.map((argument): Argument => {
+      const { name, location, isWhole, schema = {}, notes } = argument;
+      const param = params.find((each) => each.name === name);
+      if (param && location === 'params') {
+        const text = param.isWildcard && { schema: WILDCARD, separator: '/' };
+        return { ...argument, ...text, isRequired: !param.isOptional };
+      }
+      if (found.find((each) => each.name === name) === argument) return argument;
+      const prefix = location === 'headers' ? 'header_' : `${location}_`;
+      let free = prefix + name;
+      while (found.some((each) => each.name === free)) free = prefix + free;
+      const renamed = { ...argument, name: free };
+      const isDeclared = !hasOpenBody || Object.keys(schema).length > 0;
+      const namesRecord = ['PUT', 'PATCH'].includes(verb) && param?.isLastSegment;
+      if (location !== 'body' || isWhole || !isDeclared || !namesRecord) return renamed;
+      const about = notes?.description ?? schema.description;
+      const description = [about, `Default: the value of "${name}".`].filter(Boolean).join('\n');
+      return {
+        ...renamed,
+        notes: { ...notes, description },
+        isRequired: false,
+        defaultsToPath: true,
+      };
+    });
+  }
+
+  /** Derives the tool's input, and gives each argument the schema that it has there. */
+  published(found: readonly Argument[]): Published {
+    const others = (['body', 'query'] as const).find((location) => this.#open.has(location));
+    const list = found.map((argument) => ({ ...argument, schema: this.#schemaOf(argument) }));
+    const required = list.filter(({ isRequired }) => isRequired).map(({ name }) => name);
+    const json = defined({
+      type: 'object',
+      description: others && `Any other argument goes into the request's ${others}.`,
+      properties: Object.fromEntries(list.map(({ name, schema }) => [name, schema])),
+      required: required.length > 0 ? required : undefined,
+      additionalProperties: others && true,
+      $defs: Object.keys(this.#definitions).length > 0 ? this.#definitions : undefined,
+    });
+    return { list, others, json };
+  }
+
+  /** Only what the `input` option declares goes into the request. */
+  narrowed(found: Argument[], input: McpSchema): Published {
+    const { json } = compileInput(input);
+    const declared = isObject(json.properties) ? json.properties : {};
+    const omitted = found.filter(({ name }) => !(name in declared));
+    const absent = omitted.find(({ location, isRequired }) => location === 'params' && isRequired);
+    if (absent)
+      throw new Error(`its "input" lacks "${absent.name}", which is in the route's path.`);
+    const list = Object.entries(declared).map(([name, given]): Argument => {
+      const schema = isObject(given) ? given : {};
+      const known = found.find(
+        (each) => each.name === name && !(each.isWhole && each.location === 'query'),
+      );
+      // Where `input` declares a string, the caller writes the JSON itself.
+      if (known)
+        return { ...known, schema, isJsonText: known.isJsonText && schema.type !== 'string' };
+      if (!this.#rest) throw new Error(`its "input" has "${name}", which the route does not take.`);
+      return { name, key: name, location: this.#rest, schema };
+    });
+    return { list: [...list, ...omitted.filter((each) => each.defaultsToPath)], json };
+  }
+
+  #schemaOf({ name, key, location, schema, notes = {} }: Argument): JsonObject {
+    if (schema && Object.keys(schema).length > 0) {
+      // Swagger takes keywords that are no JSON Schema, and one of them must not cost the tool.
+      const alone = { type: 'object', properties: { [name]: schema }, $defs: this.#definitions };
+      if (!this.#orNoted(`its "${name}" has no valid schema. `, () => compileInput(alone)))
+        return notes;
+      // A copy would lose what the schema's own identity says of `""`.
+      return Object.keys(notes).length > 0 ? { ...schema, ...notes } : schema;
+    }
+    const isText = location === 'params' || (location !== 'body' && !schema);
+    if (!isText && !schema && !this.described.includes(name)) this.#noteUnknown(`@Body('${key}')`);
+    return { ...(isText && { type: 'string' }), ...notes };
+  }
+
+  #addWhole(
+    location: ArgumentLocation,
+    value: RouteValue,
+    isDocumented: boolean,
+    reader: ParameterReader,
+  ): void {
+    const schema = this.#hoisted(value.schema ?? {});
+    const { properties, required, additionalProperties } = schema;
+    const isUnion = 'anyOf' in schema || 'oneOf' in schema;
+    if (isObject(properties) && !(isUnion && location === 'body')) {
+      for (const [name, member] of Object.entries(properties)) {
+        const isRequired = isStringArray(required) && required.includes(name);
+        const own = isObject(member) ? member : {};
+        this.add(location, name, { ...reader.encodingOf(name, own), isRequired, schema: own });
+      }
+      if (additionalProperties || isUnion) this.#open.add(location);
+    } else if (location === 'body' && value.schema) {
+      return this.add(location, 'body', { ...value, isRequired: true, isWhole: true });
+    } else if (location === 'body' || (location === 'query' && !isDocumented)) {
+      if (this.described.length === 0)
+        this.#noteUnknown(location === 'body' ? '@Body()' : '@Query()');
+      this.#open.add(location);
+    }
+    if (location !== 'params') this.#rest = location;
+  }
+
+  /** What `step` throws becomes a gap. */
+  #orNoted<T>(prefix: string, step: () => T): T | undefined {
+    try {
+      return step();
+    } catch (error) {
+      if (error instanceof ChangedInternal) throw error;
+      this.#note(prefix + messageOf(error));
+      return undefined;
+    }
+  }
+
+  #noteUnknown(parameter: string): void {
+    this.#note(
+      `the type of its ${parameter} is unknown at run time. Use a DTO class, or add @McpTool({ input }) or "args".`,
+    );
+  }
+
+  #note(gap: string): void {
+    this.gaps.add(`${this.handler.type.name}.${this.handler.methodName}: ${gap}`);
+  }
+
+  /** Moves a schema's `$defs` to the root of the input, which is where its references point. */
+  #hoisted(schema: JsonObject): JsonObject {
+    if (!schema.$defs && !schema.$schema) return schema;
+    const { $defs, $schema: _dialect, ...rest } = schema;
+    for (const [name, definition] of Object.entries(isObject($defs) ? $defs : {})) {
+      if (!isDeepStrictEqual((this.#definitions[name] ??= definition), definition)) {
+        throw new CannotBeTool(`two of its recursive types are named ${name}`);
+      }
+    }
+    return rest;
   }
 }
 
-/** The catalogue refuses `file`, since no other source can send one. */
-function withoutFileMarks(options: ArgumentOptions): ArgumentOptions {
-  const entries = Object.entries(options).map(([name, given]) => {
-    const { file: _file, ...rest } = given || {};
-    return [name, given && rest];
-  });
-  return Object.fromEntries(entries);
-}
-
-/**
- * Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either. Where
- * it may stand for another, only the developer knows.
- */
-function hiddenDuplicates(
+function optionsFor(
   list: readonly Argument[],
   options: ArgumentOptions,
   { properties, additionalProperties }: JsonObject,
 ): ArgumentOptions {
-  const hidden: Record<string, false> = {};
+  const result: Record<string, ArgumentOptions[string]> = {};
+  const hasWholeQuery = list.some(({ location, isWhole }) => isWhole && location === 'query');
+  for (const [key, given] of Object.entries(options)) {
+    // An undeclared name goes into the body, so a fixed filter that is meant for the query would be lost.
+    if (hasWholeQuery && given && 'value' in given && !list.some(({ name }) => name === key)) {
+      throw new Error(
+        `"args.${key}" may be meant for the body or for the query. Declare it, as with @ApiQuery() or in a DTO.`,
+      );
+    }
+    // The catalogue refuses `file`, since no other source can send one.
+    const { file: _file, ...rest } = given || {};
+    result[key] = given && rest;
+  }
+  // Where `body_id` stands for the same record as a hidden `id`, the caller can't set it either.
+  // Where it may stand for another, only the developer knows.
   for (const { name, key, defaultsToPath, isRequired } of list) {
     if (!isHidden(options[key]) || name in options || !(name in Object(properties))) continue;
     if (isRequired || !(defaultsToPath || additionalProperties === true)) {
@@ -238,7 +337,7 @@ function hiddenDuplicates(
         `"args" hides "${key}", but the caller could send a value of that name as "${name}". Hide that too, or keep it with ${name}: {}.`,
       );
     }
-    hidden[name] = false;
+    result[name] = false;
   }
-  return hidden;
+  return result;
 }

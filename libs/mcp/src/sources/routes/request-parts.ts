@@ -2,16 +2,18 @@
 // validation, so the arguments may be anything. What can't be sent throws `Unsendable`.
 import { parse } from 'node:querystring';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import {
+  converterOf,
   flagFor,
   parseLossless,
   SPELLINGS,
   unreadableFlag,
 } from '../../core/schema/json-schema/convert.js';
-import { statedTypes } from '../../core/schema/json-types.js';
+import { isAnnotation, statedTypes } from '../../core/schema/json-types.js';
+import type { InputSchema } from '../../core/schema/schema.js';
 import type { RequestPlan } from '../app-request/request-invocation.js';
-import type { Argument, ArgumentLocation } from './argument-collector.js';
-import type { Arguments } from './arguments.js';
+import type { Argument, ArgumentLocation, Arguments } from './arguments.js';
 import type { RouteBinding } from './route-binding.js';
 import { formBody, rawBody, type RequestBody, type Upload, uploadOf } from './uploads.js';
 
@@ -37,6 +39,43 @@ export class Unsendable extends Error {
 
 export const UNREADABLE = 'this route cannot read such a value from a URL';
 const HEADER_VALUE = /^(?! )[ -~]*(?<! )$/;
+
+/**
+ * Converts as for any tool, and also takes a number or a boolean for a string in the URL. `null`
+ * stands for no value where a derived argument has no type, and outside the body of a PUT.
+ */
+export function routeConverterOf(
+  json: JsonObject,
+  list: readonly Argument[],
+  keepsBlanks: boolean,
+  isDerived: boolean,
+): InputSchema['convert'] {
+  const convert = converterOf(() => json, { dropsUndeclared: true, keepsBlanks });
+  const dropsNull = ({ location, defaultsToPath, schema = {} }: Argument): boolean | undefined =>
+    keepsBlanks
+      ? location !== 'body' || defaultsToPath
+      : isDerived && Object.keys(schema).every(isAnnotation);
+  return (sent, maxDepth, maxValues, losses) => {
+    const args = convert(sent, maxDepth, maxValues, losses);
+    for (const argument of list) {
+      const { name, location, schema, isRequired } = argument;
+      if (!Object.hasOwn(args, name)) continue;
+      if (args[name] === null && !isRequired && dropsNull(argument)) {
+        delete args[name];
+        losses?.push({ kind: 'blank', keys: [name] });
+      } else if (location !== 'body') args[name] = asUrlText(args[name], schema);
+    }
+    return args;
+  };
+}
+
+function asUrlText(value: unknown, schema: unknown): unknown {
+  if (!isObject(schema)) return value;
+  if (Array.isArray(value)) return value.map((item) => asUrlText(item, schema.items));
+  if (typeof value !== 'number' && typeof value !== 'boolean') return value;
+  const isText = statedTypes(schema)?.every((type) => type === 'string' || type === 'null');
+  return isText ? String(value) : value;
+}
 
 export function requestPartsOf(binding: RouteBinding, args: JsonObject): RequestParts {
   const { route, args: known } = binding;
@@ -194,7 +233,8 @@ function searchOf(texts: readonly Given[], path: string, binding: RouteBinding):
   for (const marksLists of [true, false]) {
     const pairs = texts.flatMap(([{ key }, text]) => pairsOf(key, text, marksLists));
     const search = pairs.map((pair) => pair.map(encoded).join('=')).join('&');
-    const read = parseQuery(search, path, binding);
+    // A parser that refuses the query reads nothing from it.
+    const read: JsonObject = Object(orUndefined(() => parseQuery(search, path, binding)));
     lost = texts.find(([{ key }, text]) => !isCarried(text, read[key]));
     if (!lost) return search;
   }
@@ -253,17 +293,12 @@ function textOf(value: unknown): string {
 }
 
 /** What the app's own parser reads from a query. */
-function parseQuery(search: string, path: string, { route, router }: RouteBinding): JsonObject {
+function parseQuery(search: string, path: string, { route, router }: RouteBinding): unknown {
   const adapter = router.adapterHost.httpAdapter;
   const app = adapter?.getInstance();
-  try {
-    if (adapter?.getType() === 'express') return Object(app.get('query parser fn')?.(search));
-    // `findRoute` finds no route that has a constraint, such as a version in a header.
-    const found = app?.findRoute?.({ method: route.verb, url: `${path}?${search}` });
-    const parser = app?.initialConfig?.routerOptions?.querystringParser ?? parse;
-    return Object(found?.searchParams ?? parser(search));
-  } catch {
-    // The parser refuses the query, and so reads nothing from it.
-    return {};
-  }
+  if (adapter?.getType() === 'express') return app.get('query parser fn')(search);
+  // `findRoute` finds no route that has a constraint, such as a version in a header.
+  const found = app?.findRoute?.({ method: route.verb, url: `${path}?${search}` });
+  const parser = app?.initialConfig?.routerOptions?.querystringParser ?? parse;
+  return found?.searchParams ?? parser(search);
 }

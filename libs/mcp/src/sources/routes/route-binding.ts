@@ -85,24 +85,16 @@ export class RouteBinding implements Binding {
   }
 }
 
-class RouteInvocation extends RequestInvocation<RequestParts> {
+class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
   note: string | undefined;
   #hasFiles = false;
   #watch = new TransformerWatch();
   #masked: MaskedBody = {};
 
-  constructor(
-    private readonly binding: RouteBinding,
-    caller: Invoker,
-    parts: RequestParts,
-  ) {
-    super(binding.router, caller, parts);
-  }
-
   override async invoke(): Promise<unknown> {
     const awaitsFiles = this.plan.downloads.length > 0 && !this.#hasFiles;
     const account = awaitsFiles ? this.caller.exchange.account : undefined;
-    const reserved = account?.resize(0, this.router.maxBytes);
+    const reserved = account?.resize(0, this.binding.router.maxBytes);
     const watch = (this.#watch = new TransformerWatch());
     try {
       return await (awaitsFiles ? this.#invokeWithFiles() : super.invoke());
@@ -114,7 +106,7 @@ class RouteInvocation extends RequestInvocation<RequestParts> {
 
   /** Files are downloaded only here, for a call that has passed its guards and its validation. */
   async #invokeWithFiles(): Promise<unknown> {
-    await download(this.plan.downloads, this.router.maxBytes, this.context.signal);
+    await download(this.plan.downloads, this.binding.router.maxBytes, this.context.signal);
     this.#hasFiles = true;
     if (!this.sent?.raw.complete) return super.invoke();
     // The app has read the body ahead of its guards, with empty files, so it gets a second request.
@@ -154,7 +146,7 @@ class RouteInvocation extends RequestInvocation<RequestParts> {
   protected resultOf(answer: AppAnswer, { value, error, hasReturned }: Outcome): unknown {
     const { rules } = this.binding;
     const { method: verb, path } = this.plan;
-    const { maxBytes } = this.router;
+    const { maxBytes } = this.binding.router;
     const body = this.#masked;
     this.note = headersNote(answer, rules.headers);
     const { status, cutShort, redirect, isJson } = answer;

@@ -6,9 +6,7 @@ import { TOOL_RULES } from '../../core/catalog/entry-options.js';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
-import { declarationsOf } from '../../nest/decorators/entry.decorator.js';
 import { markedParameters } from '../../nest/decorators/parameter.decorator.js';
-import { exposesRoutes } from '../../nest/decorators/tools.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
 import {
   type BoundEntry,
@@ -55,10 +53,7 @@ const OBSTACLES: readonly [key: string, reason: string][] = [
 
 /** Call it before Nest registers the app's routes. */
 export function prepareRoutes(modules: ModulesContainer): void {
-  const exposing = [...modules.values()]
-    .flatMap(controllersOf)
-    .filter((type) => exposesRoutes(type) || declarationsOf(type.prototype).length > 0);
-  for (const type of exposing) {
+  for (const type of [...modules.values()].flatMap(controllersOf)) {
     for (const name of routeMethodsOf(type)) declareContextParameters(type, name);
   }
 }

@@ -7,13 +7,13 @@ import { enforce } from '../../core/schema/json-schema/enforced.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import { pipeField } from '../../nest/internals/changed-internal.js';
-import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
+import { enhancersOn } from '../../nest/internals/metadata.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { Handler } from '../providers/nest-binding.js';
-import type { Argument } from './argument-collector.js';
+import type { Argument } from './arguments.js';
 import { documentedMediaTypes, documentedParameters } from './documentation.js';
 import { Unsendable } from './request-parts.js';
-import { defined, describeDocumented } from './parameter-reader.js';
+import { defined, documentedSchema } from './parameter-reader.js';
 
 /** A field of a form that holds a file, or a list of files. */
 interface FileField {
@@ -86,8 +86,7 @@ export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] =
 
 /** Runs Nest's interceptor on a stand-in for multer, which stops it before it reads a request. */
 function multerFieldsOf({ type, method }: Handler): FileField[] | 'any' | undefined {
-  const intercept = [type, method]
-    .flatMap((holder) => arrayOrEmpty(Reflect.getMetadata(ENHANCER_KEYS.interceptors, holder)))
+  const intercept = enhancersOn<unknown>([type, method], 'interceptors')
     .map((each) => Object(typeof each === 'function' ? each.prototype : each).intercept)
     .find((each) => CALLS_MULTER.test(String(each)));
   let found: ReturnType<typeof multerFieldsOf>;
@@ -115,7 +114,7 @@ function documentedFilesOf(handler: Handler): FileField[] {
   const isBinary = (schema: unknown): boolean =>
     isObject(schema) && (schema.format === 'binary' || schema.type === 'file');
   return [...documentedParameters(handler, 'body'), ...types].flatMap((body) => {
-    const { schema } = describeDocumented(body, new Set());
+    const schema = documentedSchema(body, new Set());
     return Object.entries<JsonObject>(Object(schema?.properties))
       .filter(([, member]) => isBinary(member) || isBinary(member.items))
       .map(([name, { type, description }]) => {
