@@ -7,10 +7,15 @@ import { checkerOf, typesOfKeyword } from '../schema/json-schema/checker.js';
 import { converterOf } from '../schema/json-schema/convert.js';
 import { headersOf } from '../schema/json-schema/headers.js';
 import { statedTypes } from '../schema/json-types.js';
-import type { InputSchema, Loss } from '../schema/schema.js';
+import type { InputSchema } from '../schema/schema.js';
 import { toJson } from '../schema/output/to-json.js';
 import type { McpArgumentOptions, ToolOptions } from './entry-options.js';
 import { inputProperties, requiredProperties } from './entry.js';
+
+type ArgumentOptions = NonNullable<ToolOptions['args']>;
+
+/** What an argument's options may hold besides the keywords of JSON Schema. */
+const NO_KEYWORD = /^(name|required|file|value|example|x-.*)$/;
 
 export interface ArgumentShaping {
   /** The input, with the schema that is published. */
@@ -18,13 +23,7 @@ export interface ArgumentShaping {
   /** The published name of each argument that is renamed. */
   readonly names: ReadonlyMap<string, string>;
   /** Gives `convert` the arguments under their own names, and with the fixed values. */
-  read(
-    sent: JsonObject,
-    convert: (own: JsonObject) => JsonObject,
-    losses: Loss[],
-    ctx: McpContext,
-    bounds: readonly [maxDepth: number, maxValues: number],
-  ): JsonObject;
+  converter(convert: InputSchema['convert'], ctx: McpContext): InputSchema['convert'];
 }
 
 /** Whether the caller can't set the argument. */
@@ -39,11 +38,10 @@ export function publishedPath({ shaping }: { shaping?: ArgumentShaping }, path: 
 
 export function shapeArguments(
   input: InputSchema | undefined,
-  args: NonNullable<ToolOptions['args']>,
+  args: ArgumentOptions,
 ): ArgumentShaping {
   if (!input) throw new Error('"args" names its arguments, but it has none.');
   const own = inputProperties(input);
-  const required = new Set(requiredProperties(input));
   const properties: JsonObject = {};
   const keywords: Record<string, JsonObject> = {};
   const demanded: string[] = [];
@@ -51,7 +49,7 @@ export function shapeArguments(
   const ownNames = new Map<string, string>();
   for (const key of new Set([...Object.keys(own), ...Object.keys(args)])) {
     const given = Object.hasOwn(args, key) ? args[key] : undefined;
-    withErrorPrefix(`"args.${key}"`, () => checkOne(key, given, input));
+    withErrorPrefix(`"args.${key}"`, () => checkOne(key, input, given));
     if (isHidden(given)) continue;
     const { name = key, required: demand, file: _file, ...rest } = given || {};
     if (ownNames.has(name)) throw new Error(`"args" gives two arguments the name "${name}".`);
@@ -59,48 +57,41 @@ export function shapeArguments(
     names.set(key, name);
     keywords[name] = isStringArray(demand) ? { ...rest, required: demand } : rest;
     properties[name] = merged(own[key], keywords[name]);
-    withErrorPrefix(`"args.${key}"`, () =>
-      checkKeywords(Object.keys(rest), Object(properties[name])),
-    );
     if (demand === true) demanded.push(name);
   }
-  const all = new Set([...[...required].flatMap((key) => names.get(key) ?? []), ...demanded]);
+  const required = requiredProperties(input).flatMap((key) => names.get(key) ?? []);
+  const all = new Set([...required, ...demanded]);
   const json = { ...input.json, properties, required: all.size > 0 ? [...all] : undefined };
   const check = withErrorPrefix('"args"', () =>
     checkerOf({ ...pick(json, ['$schema', '$defs']), properties: keywords, required: demanded }),
   );
   const convert = converterOf(() => json, { dropsUndeclared: false, keepsBlanks: true });
   const ownName = (name: string): string => ownNames.get(name) ?? name;
-  const headers = headersOf(json).map(({ name, path: [first = '', ...rest] }) => ({
-    name,
-    path: [ownName(first), ...rest],
-  }));
+  const ownPath = ([first = '', ...rest]: readonly string[]): string[] => [ownName(first), ...rest];
+  const headers = headersOf(json).map(({ name, path }) => ({ name, path: ownPath(path) }));
 
   return {
     input: { ...input, json, headers },
     names,
-    read(sent, convertOwn, losses, ctx, bounds) {
-      const given = Object.entries(convert(sent, ...bounds)).filter(([name]) => {
+    converter: (convertOwn, ctx) => (sent, maxDepth, maxValues, losses) => {
+      const given = Object.entries(convert(sent, maxDepth, maxValues)).filter(([name]) => {
         const isTaken = Object.hasOwn(args, name) && !ownNames.has(name);
-        if (isTaken) losses.push({ kind: 'undeclared', keys: [name], isPublished: true });
+        if (isTaken) losses?.push({ kind: 'undeclared', keys: [name], isPublished: true });
         return !isTaken;
       });
       const renamed = Object.fromEntries(given.map(([name, value]) => [ownName(name), value]));
-      const converted = convertOwn({ ...renamed, ...fixedValues(args, ctx) });
+      const complete = { ...renamed, ...fixedValues(args, ctx) };
+      const converted = convertOwn(complete, maxDepth, maxValues, losses);
       const kept = given.filter(([name]) => Object.hasOwn(converted, ownName(name)));
       for (const { path, message } of check(Object.fromEntries(kept))) {
-        losses.push({ kind: 'invalid', keys: [path], message, isPublished: true });
+        losses?.push({ kind: 'invalid', keys: [path], message, isPublished: true });
       }
       return converted;
     },
   };
 }
 
-function checkOne(
-  key: string,
-  given: false | McpArgumentOptions | undefined,
-  input: InputSchema,
-): void {
+function checkOne(key: string, input: InputSchema, given?: false | McpArgumentOptions): void {
   const declared = Object.keys(inputProperties(input));
   const { additionalProperties, properties } = input.json;
   if (!declared.includes(key) && properties && !additionalProperties) {
@@ -118,12 +109,13 @@ function checkOne(
   if ('value' in given && (given.value === undefined || Object.keys(given).length > 1)) {
     throw new Error('"value" must be defined, and stand alone, since the argument is hidden.');
   }
+  checkKeywords(Object.keys(given), Object(merged(inputProperties(input)[key], given)));
 }
 
 /** JSON Schema ignores a keyword that is misspelt, or is for another type, so it would limit nothing. */
 function checkKeywords(keywords: readonly string[], schema: JsonObject): void {
   const stated = statedTypes(schema)?.map((type) => (type === 'integer' ? 'number' : type));
-  for (const keyword of keywords.filter((each) => !/^(x-|example$)/.test(each))) {
+  for (const keyword of keywords.filter((each) => !NO_KEYWORD.test(each))) {
     const types = typesOfKeyword(keyword);
     if (!types) throw new Error(`"${keyword}" is neither an option nor a keyword of JSON Schema.`);
     if (stated && types.length > 0 && !stated.some((type) => types.includes(type))) {
@@ -141,7 +133,7 @@ function merged(schema: unknown, keywords: unknown): unknown {
   return { ...schema, ...Object.fromEntries(members) };
 }
 
-function fixedValues(args: NonNullable<ToolOptions['args']>, ctx: McpContext): JsonObject {
+function fixedValues(args: ArgumentOptions, ctx: McpContext): JsonObject {
   const values: JsonObject = {};
   for (const [key, given] of Object.entries(args)) {
     if (!given || !('value' in given)) continue;

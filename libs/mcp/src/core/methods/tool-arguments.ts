@@ -5,6 +5,7 @@ import { publishedPath } from '../catalog/argument-options.js';
 import { inputProperties } from '../catalog/entry.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import { type JsonObject, pick, quote } from '../protocol/json.js';
+import { converterOf } from '../schema/json-schema/convert.js';
 import { MAX_PROBLEMS, pathTo } from '../schema/problems.js';
 import type { Loss, Problem } from '../schema/schema.js';
 import type { ServerOptions } from './options.js';
@@ -21,7 +22,9 @@ export interface ToolArguments {
   readonly remark?: string;
 }
 
-/** Looking for the nearest name takes time, so a longer one gets no suggestion. */
+const NOT_KNOWN = 'is not a known property.';
+
+/** Looking for the nearest name takes time, so only the start of a longer one is compared. */
 const MAX_NAME_LENGTH = 64;
 
 /** The arguments that hosts add by themselves. A call that has one of `signs` may have `others`. */
@@ -29,6 +32,8 @@ const HOST_ARGUMENTS = [
   { host: 'n8n', signs: ['toolCallId', 'chatInput'], others: ['sessionId', 'action', 'tool'] },
   { host: 'Cursor', signs: ['random_string'], others: [] },
 ];
+
+const takesNothing = converterOf(() => ({ properties: {} }), { dropsUndeclared: true });
 
 export function readArguments(
   call: Call,
@@ -39,34 +44,24 @@ export function readArguments(
 ): ToolArguments {
   const { input, shaping, options } = tool;
   const losses: Loss[] = [];
-  const bounds = argumentBounds(limits);
-  const convert = (own: JsonObject): JsonObject => {
-    if (input) return input.convert(own, ...bounds, losses);
-    for (const key of Object.keys(own)) losses.push({ kind: 'undeclared', keys: [key] });
-    return {};
-  };
-  const given = withoutHostArguments(sent, tool);
-  const args = shaping
-    ? shaping.read(given, convert, losses, call.context, bounds)
-    : convert(given);
+  const convertOwn = input?.convert ?? takesNothing;
+  const convert = shaping?.converter(convertOwn, call.context) ?? convertOwn;
+  const args = convert(withoutHostArguments(sent, tool), ...argumentBounds(limits), losses);
   if (losses.length === 0) return { args };
 
   const { readOnlyHint, destructiveHint } = options.annotations ?? {};
   const problems: Problem[] = [];
   const [unknown, blank]: [Loss[], Loss[]] = [[], []];
+  const refuse = (loss: Loss, message: string): unknown =>
+    problems.push({ path: pathOf(loss, tool), message });
   for (const loss of losses) {
     if (problems.length >= MAX_PROBLEMS) break;
-    const refuse = (message: string): unknown =>
-      problems.push({ path: pathOf(loss, tool), message });
-    if (loss.kind === 'invalid') refuse(loss.message);
+    if (loss.kind === 'invalid') refuse(loss, loss.message);
     else if (loss.kind === 'undeclared') {
       if (readOnlyHint || ignored) unknown.push(loss);
-      else
-        refuse(
-          `is not a known property.${problems.length < limits.problems ? hintOn(loss, tool) : ''}`,
-        );
+      else refuse(loss, NOT_KNOWN + (problems.length < limits.problems ? hintOn(loss, tool) : ''));
     } else if (readOnlyHint) continue;
-    else if (destructiveHint) refuse('must not be null or "". Give a value, or leave it out');
+    else if (destructiveHint) refuse(loss, 'must not be null or "". Give a value, or leave it out');
     else blank.push(loss);
   }
   const named = (some: readonly Loss[]): string => {
@@ -74,7 +69,8 @@ export function readArguments(
     const more = some.length - paths.length;
     return paths.map(quote).join(', ') + (more > 0 ? ` and ${more} more` : '');
   };
-  const note = `These arguments were ignored: ${named(unknown)}. ${tool.key} takes ${listed(Object.keys(inputProperties(input)))}.`;
+  const known = Object.keys(inputProperties(input)).map(quote).join(', ');
+  const note = `These arguments were ignored: ${named(unknown)}. ${tool.key} takes ${known || 'no arguments'}.`;
   const remark = `Left out: ${named(blank)}. This tool reads null or "" there as "not given", and cannot clear such a field.`;
   return {
     args,
@@ -117,8 +113,4 @@ function editDistance(from: string, to: string): number {
     });
   }
   return row[to.length] ?? 0;
-}
-
-function listed(names: readonly string[]): string {
-  return names.length > 0 ? names.map(quote).join(', ') : 'no arguments';
 }

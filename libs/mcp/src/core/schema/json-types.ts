@@ -1,6 +1,6 @@
 import type { JsonObject } from '../protocol/json.js';
 
-const SCALAR_TYPES = ['string', 'number', 'integer', 'boolean'] as const;
+export const SCALAR_TYPES = ['string', 'number', 'integer', 'boolean'] as const;
 export const JSON_TYPES = [...SCALAR_TYPES, 'array', 'object', 'null'] as const;
 
 export type JsonType = (typeof JSON_TYPES)[number];

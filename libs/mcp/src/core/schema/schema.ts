@@ -48,23 +48,21 @@ type InferJson<Schema, Fallback = unknown> = Schema extends { const: infer Value
         ? InferJson<Option, Fallback>
         : Fallback;
 
-interface Primitives {
+interface TypesByName<Schema> {
   string: string;
   number: number;
   integer: number;
   boolean: boolean;
   null: null;
+  array: ArrayOf<Schema>;
+  object: ObjectOf<Schema>;
 }
 
-type Named<Name, Schema, Fallback> = Name extends keyof Primitives
-  ? Primitives[Name]
-  : Name extends 'array'
-    ? ArrayOf<Schema>
-    : Name extends 'object'
-      ? ObjectOf<Schema>
-      : Name extends string
-        ? Fallback
-        : never;
+type Named<Name, Schema, Fallback> = Name extends keyof TypesByName<Schema>
+  ? TypesByName<Schema>[Name]
+  : Name extends string
+    ? Fallback
+    : never;
 
 type ArrayOf<Schema> = Schema extends { items: infer Item; prefixItems?: never }
   ? InferJson<Item>[]

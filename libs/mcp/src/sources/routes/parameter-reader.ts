@@ -21,7 +21,7 @@ import { propertiesOf } from '../../core/schema/dto/fields.js';
 import { carriedSchema } from '../../core/schema/dto/property-validators.js';
 import { enforce } from '../../core/schema/json-schema/enforced.js';
 import { makePortable } from '../../core/schema/hosts/fit-for-hosts.js';
-import { statedTypes } from '../../core/schema/json-types.js';
+import { SCALAR_TYPES, statedTypes } from '../../core/schema/json-types.js';
 import { toJson } from '../../core/schema/output/to-json.js';
 import { pathTo } from '../../core/schema/problems.js';
 import type { DtoClass, StandardSchema } from '../../core/schema/schema.js';
@@ -77,7 +77,7 @@ const PRIMITIVES = new Map<unknown, JsonObject>([
   [Number, { type: 'number' }],
   [Boolean, { type: 'boolean' }],
   [Date, { type: 'string', format: 'date-time' }],
-  ...['string', 'number', 'integer', 'boolean'].map((type) => [type, { type }] as const),
+  ...SCALAR_TYPES.map((type) => [type, { type }] as const),
 ]);
 
 export class ParameterReader {

@@ -8,7 +8,7 @@ import type { DtoClass } from '../schema.js';
 import { type Field, fieldsOf, propertiesOf, takesEmptyText } from './fields.js';
 import { filterKeywords, keywordsOf, mergeKeywords } from './keywords.js';
 import type { Union, ValueType } from './value-type.js';
-import { BIGINT } from './read.js';
+import { BIGINT } from './validate.js';
 
 /** How the classes of one schema are seen. A route's pipes see them in a way of their own. */
 export interface DtoView {

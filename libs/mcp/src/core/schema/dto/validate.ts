@@ -1,20 +1,29 @@
-// Gives the same results as class-validator's `validate()`, but gathers a class's validators once.
+// Turns the arguments of a call into a valid instance of a DTO.
 import { getFromContainer, type ValidatorConstraintInterface } from 'class-validator';
-import type { JsonObject, MaybePromise } from '../../protocol/json.js';
-import { memoize } from '../memoize.js';
-import { isLarge, pathTo, verdictOf } from '../problems.js';
-import type { DtoClass, InputSchema, SchemaOptions, Verdict } from '../schema.js';
+import { isObject, type JsonObject, type MaybePromise } from '../../protocol/json.js';
 import { classOf, isLiteral } from '../dto-class.js';
+import { flagFor, unreadableFlag } from '../json-schema/convert.js';
+import { admits, typeOfValue } from '../json-types.js';
+import { memoize } from '../memoize.js';
+import { inWords, isLarge, MAX_PROBLEMS, mustBeOneOf, pathTo, verdictOf } from '../problems.js';
+import type { DtoClass, InputSchema, Problem, SchemaOptions, Verdict } from '../schema.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
-import { isWrittenNullable, propertiesOf, type Property } from './fields.js';
-import { DtoReader } from './read.js';
+import { type Field, fieldsOf, isWrittenNullable, propertiesOf, type Property } from './fields.js';
+import { keywordsOf } from './keywords.js';
 import {
   failureMessage,
   isConstraint,
   passes,
   type PropertyValidator,
 } from './property-validators.js';
-import { nestedClassOf } from './value-type.js';
+import { type Collection, nestedClassOf, type Union, type ValueType } from './value-type.js';
+
+const DATE_TIME =
+  /^(\d{4}-\d\d-\d\d)(?:[T ]([01]\d|2[0-3]):\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d))?$/i;
+const NO_DATE = 'must be a date and time with its offset, like 2030-01-31T09:30:00Z';
+
+/** The digits are limited, because the time to parse a bigint grows faster than its length. */
+export const BIGINT = /^-?[0-9]{1,100}$/;
 
 /** The validators that refuse a value by its size alone. */
 const SIZE_BOUNDS: readonly unknown[] = ['arrayMaxSize', 'maxLength', 'isLength', 'isByteLength'];
@@ -63,6 +72,7 @@ function isSizeBound({ builtIn, name }: PropertyValidator): boolean {
   return builtIn !== undefined && SIZE_BOUNDS.includes(name);
 }
 
+/** Gives the verdicts of class-validator's `validate()`, from validators that are gathered once. */
 class ValidationRun {
   private readonly reader = new DtoReader();
   private readonly pending: Promise<void>[] = [];
@@ -142,4 +152,111 @@ class ValidationRun {
     if (isInstance && type && !isLiteral(value)) this.checkObject(value, type, path);
     else if (mustBeDto) this.reader.refuse(path, 'must be an object of a known type');
   }
+}
+
+/** Makes the instance, and enforces the published keywords that no validator checks. */
+class DtoReader {
+  readonly problems: Problem[] = [];
+  /** For each instance, the properties that could not be read. */
+  invalidKeys?: Map<object, string[]>;
+
+  get isFull(): boolean {
+    return this.problems.length >= MAX_PROBLEMS;
+  }
+
+  refuse(path: string, message: string): undefined {
+    if (!this.isFull) this.problems.push({ path, message });
+  }
+
+  dto(source: JsonObject, type: DtoClass, path: string): object {
+    const instance = new type();
+    for (const field of fieldsOf.input(type)) {
+      this.field(source, field, instance, pathTo(path, field.name));
+    }
+    return instance;
+  }
+
+  private field(source: JsonObject, field: Field, instance: object, path: string): void {
+    const { name, transform, check } = field;
+    const { key, typed, isExposed } = field.property;
+    const sent = Object.hasOwn(source, name) ? source[name] : undefined;
+    const before = this.problems.length;
+    let value: unknown = sent;
+    if (sent === undefined) {
+      if (!field.isOptional) this.refuse(path, requirementOf(field));
+      // As in class-transformer, the transform of an exposed property runs even when it is absent.
+      else if (isExposed) value = transform?.(sent, source);
+    } else if (sent !== null || !field.isNullable) {
+      value = this.value(sent, field.value, path) ?? sent;
+      if (check && this.problems.length === before) {
+        this.problems.push(...check(sent, path).slice(0, MAX_PROBLEMS - before));
+      }
+    }
+    if (this.problems.length > before || this.isFull) {
+      this.invalidKeys ??= new Map();
+      this.invalidKeys.set(instance, [...(this.invalidKeys.get(instance) ?? []), key]);
+    } else if (transform && sent !== undefined) {
+      value = transform(typed ? value : sent, source);
+      if (typeof sent === 'boolean' && value !== sent) {
+        const read = (flag: unknown): unknown => transform(flag, { ...source, [name]: flag });
+        const flag = flagFor(read, sent);
+        if (flag === undefined) this.refuse(path, unreadableFlag(sent));
+        else value = read(flag);
+      }
+    }
+    if (isObject(instance) && (sent !== undefined || value !== undefined)) instance[key] = value;
+  }
+
+  /** Gives `undefined` for a value that it refuses. */
+  private value(sent: unknown, type: ValueType, path: string): unknown {
+    if (this.isFull) return undefined;
+    const actual = typeOfValue(sent);
+    // JSON.parse reads 1e999 as Infinity.
+    if (actual === 'number' && !Number.isFinite(sent)) this.refuse(path, 'must be finite');
+    if (type.types.length > 0 && !admits(type.types, actual)) {
+      return this.refuse(path, `must be ${inWords(type.types)}, not ${inWords([actual])}`);
+    }
+    if (type.kind === 'json') return sent;
+    if (type.kind === 'date') return parseDate(String(sent)) ?? this.refuse(path, NO_DATE);
+    if (type.kind === 'bigint') {
+      if (BIGINT.test(String(sent))) return BigInt(String(sent));
+      return this.refuse(path, 'must be a whole number of at most 100 digits, as a string');
+    }
+    if ('item' in type) return this.collection(sent, type, path);
+    if (type.kind === 'dto' && isObject(sent)) return this.dto(sent, type.type, path);
+    return type.kind === 'union' && isObject(sent) ? this.variant(sent, type, path) : undefined;
+  }
+
+  private collection(sent: unknown, { kind, item }: Collection, path: string): object {
+    const read = (each: unknown, key: string | number): unknown =>
+      this.value(each, item, pathTo(path, key)) ?? each;
+    if (Array.isArray(sent)) return kind === 'set' ? new Set(sent.map(read)) : sent.map(read);
+    return new Map(Object.entries(sent ?? {}).map(([key, each]) => [key, read(each, key)]));
+  }
+
+  private variant(sent: JsonObject, { tag, variants, keepsTag }: Union, path: string): unknown {
+    const type = variants.get(sent[tag]);
+    if (!type) return this.refuse(pathTo(path, tag), mustBeOneOf([...variants.keys()]));
+    const instance = this.dto(sent, type, path);
+    if (keepsTag) Reflect.set(instance, tag, sent[tag]);
+    return instance;
+  }
+}
+
+const requirementOf = memoize((field: Field): string => {
+  const { enum: choices } = keywordsOf(field.value, field);
+  if (Array.isArray(choices)) return `is required, and ${mustBeOneOf(choices)}`;
+  const { types } = field.value;
+  return types.length > 0 ? `is required, and must be ${inWords(types)}` : 'is required';
+});
+
+/**
+ * Reads an RFC 3339 time, or a date alone as midnight UTC. `new Date()` is too lenient: it reads a
+ * time with no offset in the server's time zone, and February 30 as a day in March.
+ */
+function parseDate(text: string): Date | undefined {
+  const day = DATE_TIME.exec(text)?.[1];
+  if (day === undefined || new Date(day).getUTCDate() !== Number(day.slice(-2))) return undefined;
+  const date = new Date(text.toUpperCase().replace(' ', 'T'));
+  return Number.isNaN(date.getTime()) ? undefined : date;
 }

@@ -1,6 +1,6 @@
 // What hosts and model APIs refuse in a tool, though the protocol allows it.
 import { isDeepStrictEqual } from 'node:util';
-import { isObject, type JsonObject, quote } from '../../protocol/json.js';
+import { canonicalJson, isObject, type JsonObject, quote } from '../../protocol/json.js';
 import type { Direction } from '../dto-class.js';
 import { flatten, hasRepeatedName, withoutScopes } from '../json-schema/references.js';
 import {
@@ -10,6 +10,7 @@ import {
   memberOf,
   resolveRef,
 } from '../json-schema/subschemas.js';
+import { SchemaShape } from '../json-schema/schema-shape.js';
 import { arrayOrEmpty, isAnnotation, isUnion, statedTypes, UNIONS } from '../json-types.js';
 import { memoize } from '../memoize.js';
 
@@ -190,14 +191,13 @@ function fit(source: JsonObject, direction: Direction): FittedSchema {
 
 /** Whether a required constant tells all the alternatives apart, as in a discriminated union. */
 function isTagged(options: readonly unknown[]): boolean {
-  const tagOf = (option: unknown, key: unknown): unknown =>
-    arrayOrEmpty(memberOf(option, 'required')).includes(key) &&
-    memberOf(option, 'type') === 'object'
-      ? memberOf(memberOf(memberOf(option, 'properties'), String(key)), 'const')
-      : undefined;
-  return arrayOrEmpty(memberOf(options[0], 'required')).some((key) => {
-    const tags = new Set(options.map((option) => JSON.stringify(tagOf(option, key))));
-    return tags.size === options.length && options.every((each) => tagOf(each, key) !== undefined);
+  const requiredIn = (option: unknown): readonly unknown[] =>
+    memberOf(option, 'type') === 'object' ? arrayOrEmpty(memberOf(option, 'required')) : [];
+  return requiredIn(options[0]).some((key) => {
+    const tags = options
+      .filter((option) => requiredIn(option).includes(key))
+      .map((option) => ['properties', String(key), 'const'].reduce(memberOf, option));
+    return !tags.includes(undefined) && new Set(tags.map(canonicalJson)).size === options.length;
   });
 }
 
@@ -244,11 +244,8 @@ function without(schema: JsonObject, keyword: string): JsonObject {
 }
 
 function withAddedNote(schema: JsonObject, note: string): JsonObject {
-  const { description } = schema;
-  return {
-    ...schema,
-    description: typeof description === 'string' ? `${description}\n${note}` : note,
-  };
+  const earlier = typeof schema.description === 'string' ? `${schema.description}\n` : '';
+  return { ...schema, description: earlier + note };
 }
 
 /**
@@ -274,8 +271,9 @@ export function makePortable(source: JsonObject): JsonObject {
   const recursive = Object.entries(root.$defs ?? {}).flatMap(([name, schema]) =>
     isObject(schema) && isRecursive(root, schema) ? [[name, rewrite(schema)]] : [],
   );
+  const isOfObjects = (portable.type ?? SchemaShape.of(portable).types.join()) === 'object';
   return {
-    ...(isOfObjects(portable) && { type: 'object', properties: {} }),
+    ...(isOfObjects && { type: 'object', properties: {} }),
     ...portable,
     ...(recursive.length > 0 && { $defs: Object.fromEntries(recursive) }),
   };
@@ -288,8 +286,7 @@ function targetOf(root: JsonObject, { $ref }: JsonObject): JsonObject | undefine
   return isObject(target) ? target : undefined;
 }
 
-function lacksItems(schema: JsonObject): boolean {
-  const { type, items } = schema;
+function lacksItems({ type, items }: JsonObject): boolean {
   return items === undefined && (Array.isArray(type) ? type.includes('array') : type === 'array');
 }
 
@@ -304,14 +301,4 @@ function joined(target: JsonObject, siblings: JsonObject): JsonObject {
   // `nullable` would widen the `type` that came to stand beside it.
   if (canMerge && !(target.nullable && siblings.type)) return { ...target, ...siblings };
   return { ...siblings, allOf: [target, ...arrayOrEmpty(siblings.allOf)] };
-}
-
-function isOfObjects(schema: unknown): boolean {
-  if (!isObject(schema)) return false;
-  if (schema.type !== undefined) return schema.type === 'object';
-  const options = arrayOrEmpty(schema.anyOf ?? schema.oneOf);
-  return (
-    arrayOrEmpty(schema.allOf).some(isOfObjects) ||
-    (options.length > 0 && options.every(isOfObjects))
-  );
 }

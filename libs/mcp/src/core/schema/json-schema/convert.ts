@@ -153,7 +153,7 @@ class Conversion implements ParseBudget {
  * other check, because a validator may otherwise spend seconds on items that are too many anyway.
  */
 export function findOversized(value: unknown, shape: SchemaShape, path = ''): Problem | undefined {
-  if (shape.isRewritten || shape.isOpen) return undefined;
+  if (shape.isUnbounded) return undefined;
   const message = excessOf(value, shape.maxSize);
   if (message) return { path, message, endsSearch: true };
   if (typeof value !== 'object' || value === null) return undefined;
@@ -183,15 +183,6 @@ function excessOf(value: unknown, max: SchemaShape['maxSize']): string | false {
  * up the budget, or holds a number that would lose precision as a double.
  */
 export function parseLossless(text: string, maxDepth: number, budget: ParseBudget): unknown {
-  if (!isSafeToParse(text, maxDepth, budget)) return undefined;
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
-
-function isSafeToParse(text: string, maxDepth: number, budget: ParseBudget): boolean {
   let depth = 0;
   let inString = false;
   for (const [token] of text.matchAll(/\\.|["[\]{},]|\d[\d.eE+-]*/g)) {
@@ -200,10 +191,14 @@ function isSafeToParse(text: string, maxDepth: number, budget: ParseBudget): boo
     else if (token === ']' || token === '}') depth--;
     else if (token === ',' || token === '[' || token === '{') {
       if (token !== ',') depth++;
-      if (depth > maxDepth || --budget.values < 0) return false;
-    } else if (!isExact(token)) return false;
+      if (depth > maxDepth || --budget.values < 0) return undefined;
+    } else if (!isExact(token)) return undefined;
   }
-  return true;
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
 }
 
 function isExact(literal: string): boolean {

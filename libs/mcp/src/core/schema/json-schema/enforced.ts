@@ -17,16 +17,7 @@ export interface Enforced {
 /** A symbol goes with a copy of its schema, and is not published. */
 const ENFORCED = Symbol('enforced');
 
-const STRUCTURE = [
-  'properties',
-  'patternProperties',
-  'additionalProperties',
-  'items',
-  'prefixItems',
-  'allOf',
-  '$ref',
-  '$defs',
-];
+const MEMBERS = ['properties', 'patternProperties', 'additionalProperties', 'items', 'prefixItems'];
 
 export function enforce(schema: JsonObject, enforced: Enforced): JsonObject {
   return Object.assign(schema, { [ENFORCED]: enforced });
@@ -40,8 +31,8 @@ export function enforcedCheck(schema: JsonObject): InputSchema['validate'] {
 
 function enforcedPart(schema: JsonObject): JsonObject {
   const members = isObject(schema.properties) ? schema.properties : {};
-  const anyOf = schema.anyOf ?? schema.oneOf;
-  const part = mapSubschemas({ ...pick(schema, STRUCTURE), anyOf }, enforcedPart);
+  const { $ref, $defs, allOf, oneOf, anyOf = oneOf } = schema;
+  const part = mapSubschemas({ ...pick(schema, MEMBERS), $ref, $defs, allOf, anyOf }, enforcedPart);
   return {
     ...part,
     type: statedTypes(schema),

@@ -49,9 +49,8 @@ export class SchemaShape {
   readonly names: readonly string[];
   /** The greatest size that a value of each type may have. */
   readonly maxSize: Readonly<Record<'string' | 'array' | 'object', number>>;
-  /** Whether the schema says nothing of the value. */
-  readonly isOpen: boolean;
-  readonly isRewritten: boolean;
+  /** Whether a value of any size may pass: the schema says nothing of it, or the app rewrites it. */
+  readonly isUnbounded: boolean;
   readonly read: ReadingHint['read'];
   private readonly objects: readonly Branch[];
   private readonly patterns: readonly { pattern: RegExp }[];
@@ -81,8 +80,8 @@ export class SchemaShape {
       array: upperBound(this.ofType('array'), 'maxItems'),
       object: upperBound(this.objects, 'maxProperties'),
     };
-    this.isOpen = branches.some((branch) => branch.length === 0);
-    this.isRewritten = hints.some(({ isRewritten }) => isRewritten);
+    const isOpen = branches.some((branch) => branch.length === 0);
+    this.isUnbounded = isOpen || hints.some(({ isRewritten }) => isRewritten);
     this.read = hints.find(({ read }) => read)?.read;
   }
 
@@ -175,12 +174,13 @@ function shapeOf(branches: readonly Branch[], root: JsonObject): SchemaShape {
   const keyOf = (branch: Branch): string => `(${branch.map((part) => partIds.get(part)).join()})`;
   const distinct = new Map(branches.map((branch) => [keyOf(branch), branch]));
   const key = [...distinct.keys()].join('');
-  return shapes.get(key) ?? remember(shapes, key, new SchemaShape([...distinct.values()], root));
+  const shape = shapes.get(key) ?? new SchemaShape([...distinct.values()], root);
+  return remember(shapes, key, shape, MAX_SHAPES);
 }
 
-/** A client chooses which shapes are asked for, so a cache stops growing. */
-function remember<T>(cache: Map<string, T>, key: string, value: T): T {
-  if (cache.size < MAX_SHAPES) cache.set(key, value);
+/** A client chooses which shapes are asked for, so a cache stops growing at `max`. */
+function remember<T>(cache: Map<string, T>, key: string, value: T, max = MAX_BRANCHES): T {
+  if (cache.size < max) cache.set(key, value);
   return value;
 }
 
@@ -195,18 +195,13 @@ function restOf(part: JsonObject): unknown {
 
 /** With no branch the type is wrong, which is not a matter of size. */
 function upperBound(branches: readonly Branch[], keyword: string): number {
-  const bounds = branches.map((branch) =>
-    Math.min(...branch.map((part) => Number(part[keyword] ?? Infinity))),
-  );
+  const boundOf = (part: JsonObject): number => Number(part[keyword] ?? Infinity);
+  const bounds = branches.map((branch) => Math.min(...branch.map(boundOf)));
   return bounds.length > 0 ? Math.max(...bounds) : Infinity;
 }
 
 /** The ways to satisfy all of `schemas`, which are parts of `root`. */
-function branchesOf(
-  root: JsonObject,
-  schemas: readonly unknown[],
-  within: readonly JsonObject[] = [],
-): Branch[] {
+function branchesOf(root: JsonObject, schemas: readonly unknown[], within: Branch = []): Branch[] {
   const ofOne = (schema: unknown): Branch[] => {
     if (schema === false) return [];
     if (!isObject(schema) || within.includes(schema)) return [[]];
