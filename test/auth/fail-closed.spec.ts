@@ -175,6 +175,8 @@ describe('events', () => {
     const subscribe = (id: string, changes = {}) =>
       wire(loggedInAs(id, 'acme')).request('events/subscribe', {
         name: 'alert',
+        // This is how PHP writes an empty map.
+        arguments: step === 'role' ? [] : undefined,
         delivery: { ...delivery, ...changes },
       });
     try {

@@ -1,4 +1,4 @@
-import { MemoryLog } from '../../libs/mcp/src/extensions/events/memory-log.js';
+import { MemoryLog } from '../../libs/mcp/src/extensions/events/runner.js';
 import { MemoryQueue } from '../../libs/mcp/src/extensions/queue/queue.js';
 import { IN_PROCESS } from '../../libs/mcp/src/extensions/tasks/runner.js';
 

@@ -13,6 +13,7 @@ import { Engine } from './core/server/engine.js';
 import type { Extension } from './core/server/extension.js';
 import { coreOptionsFor, extensionsFor } from './extensions/index.js';
 import type { Runtime } from './core/methods/runtime.js';
+import { BootReport } from './nest/discovery/boot-report.js';
 import { warnOfLazyEntries } from './nest/discovery/explorer.js';
 import { afterSchemas } from './nest/internals/graphql.js';
 import { logBoot } from './nest/lifecycle/boot-log.js';
@@ -133,8 +134,11 @@ export class McpHost implements Owner, OnModuleInit, OnApplicationBootstrap {
     for (const register of this.#early) register(runtime);
     this.#early.clear();
     withErrorPrefix(declaredAt, () => checkGuards(runtime, enhancers));
+    const report = new BootReport();
+    for (const extension of engine.extensions) extension.declare?.(report);
+    report.finish(runtime.log);
     this.engine = engine;
-    if (enhancers.isPreview) engine.completeCatalog();
+    if (enhancers.isPreview) engine.checkCatalog();
     else await this.#start(engine);
     return engine;
   }

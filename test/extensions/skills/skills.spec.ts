@@ -240,7 +240,7 @@ describe('the boot', () => {
     const { message } = await startApp({ options: { skills } }).catch((error) => error);
     expect(message.split('\n')).toEqual(
       [
-        '5 faults',
+        '5 mistakes',
         'a/SKILL.md: its "name"',
         'a/SKILL.md: its "description"',
         'c/skill.md',

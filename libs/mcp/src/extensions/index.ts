@@ -2,19 +2,26 @@ import type { ServerOptions } from '../core/methods/options.js';
 import type { Runtime } from '../core/methods/runtime.js';
 import type { Extension } from '../core/server/extension.js';
 import { appsExtension } from './apps/apps.extension.js';
-import { type EventOptions, eventsExtension } from './events/events.extension.js';
-import { skillsExtension, type SkillsOption } from './skills/skills.extension.js';
-import { type TaskOptions, tasksExtension } from './tasks/tasks.extension.js';
+import { eventsExtension, type McpEventsOptions } from './events/events.extension.js';
+import { type McpSkills, skillsExtension } from './skills/skills.extension.js';
+import type { McpTaskRunner } from './tasks/runner.js';
+import type { TASK_LIMITS } from './tasks/task.js';
+import { tasksExtension } from './tasks/tasks.extension.js';
 
-export type ExtensionOptions = ServerOptions & SkillsOption & TaskOptions & EventOptions;
+export type ExtensionOptions = ServerOptions & {
+  readonly tasks?: McpTaskRunner;
+  readonly limits?: Partial<typeof TASK_LIMITS>;
+  readonly skills?: McpSkills | readonly McpSkills[];
+  readonly events?: McpEventsOptions;
+};
 
 /** A server's extensions. The wrapper of an earlier one stands around that of a later one. */
 export function extensionsFor(runtime: Runtime, options: ExtensionOptions): Extension[] {
   return [
-    tasksExtension(runtime, options),
+    tasksExtension(runtime, options.tasks, options.limits),
     appsExtension(runtime),
-    skillsExtension(runtime, options),
-    eventsExtension(runtime, options),
+    skillsExtension(runtime, [options.skills ?? []].flat()),
+    eventsExtension(runtime, options.events),
   ];
 }
 

@@ -38,6 +38,8 @@ export interface EraExtension {
   /** What to advertise beside the core's capabilities. Those under `extensions` are merged. */
   capabilities?(era: McpEra): JsonObject | undefined;
   readonly methods?: { readonly [Key in McpEra]?: MethodTable };
+  /** While this gives false, its methods are unknown. */
+  readonly offersMethods?: () => boolean;
   /** For its methods, the param that says what a request is about. `Mcp-Name` mirrors it. */
   readonly nameParams?: NameParams;
   /** Whether this client may leave out `Mcp-Name` with this method. One that it sends must match. */
@@ -69,7 +71,7 @@ export function methodsOf(
   const { catalog, limits, options } = runtime;
   // Legacy clients probe every list, whatever was advertised.
   const offering = (capability: Offer, method: Method): Method =>
-    era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method);
+    era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method, era);
   const asking =
     (method: Method): Method =>
     (call, view) => {
@@ -90,10 +92,12 @@ export function methodsOf(
     ...(era === 'legacy' && { 'notifications/canceled': cancel(runtime) }),
   };
   const methods = new Map<string, Method>();
-  const tables = [shared, own, ...extensions.map((each) => each.methods?.[era] ?? {})];
-  for (const [name, method] of tables.flatMap((table) => Object.entries(table))) {
-    if (methods.has(name)) throw new Error(`The method "${name}" is defined twice.`);
-    methods.set(name, method);
+  const core: EraExtension[] = [shared, own].map((table) => ({ methods: { [era]: table } }));
+  for (const { methods: tables, offersMethods } of [...core, ...extensions]) {
+    for (const [name, method] of Object.entries(tables?.[era] ?? {})) {
+      if (methods.has(name)) throw new Error(`The method "${name}" is defined twice.`);
+      methods.set(name, offersMethods ? offeredIf(offersMethods, method, era) : method);
+    }
   }
   return methods;
 }
@@ -110,9 +114,10 @@ export function methodNotFound(status: number): Method {
   };
 }
 
-/** A modern method is unknown for as long as the server has nothing for it to serve. */
-export function offeredIf(isOffered: () => boolean, method: Method): Method {
-  return (call, view) => (isOffered() ? method : methodNotFound(404))(call, view);
+/** A method is unknown for as long as the server has nothing for it to serve. */
+function offeredIf(isOffered: () => boolean, method: Method, era: McpEra): Method {
+  const unknown = methodNotFound(era === 'modern' ? 404 : 200);
+  return (call, view) => (isOffered() ? method : unknown)(call, view);
 }
 
 /** `notifications/cancelled`: stops one request of the same session or connection, on any replica. */

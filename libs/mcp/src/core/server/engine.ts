@@ -67,16 +67,15 @@ export class Engine {
     this.#legacy = legacyEra(parts);
   }
 
-  /** Adds the extensions' own entries, and checks the whole. It connects to nothing. */
-  completeCatalog(): void {
-    for (const extension of this.extensions) extension.declare?.();
+  /** Checks the declared entries as a whole. It connects to nothing. */
+  checkCatalog(): void {
     for (const extension of this.extensions) extension.checkCatalog?.();
     checkDefaultToolsets(this.runtime.options.defaultToolsets ?? [], this.runtime.catalog);
   }
 
   /** Call it once the declared entries have been added. Work in the background waits for `appReady`. */
   async start(app: Pick<StartedServer, 'appReady' | 'isServer' | 'listening'>): Promise<void> {
-    this.completeCatalog();
+    this.checkCatalog();
     await this.runtime.bus.start();
     const server: StartedServer = {
       name: this.#namespace,

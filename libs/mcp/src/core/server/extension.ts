@@ -14,14 +14,21 @@ export interface Extension extends CatalogExtension, EraExtension {
   readonly adjustView?: ViewAdjuster;
   /** The wrapper of an earlier extension stands around that of a later one. */
   readonly wrapToolRun?: ToolRunWrapper;
-  /** Adds the extension's own entries to the catalogue, after the app's. A throw fails the boot. */
-  declare?(): void;
+  /** Adds the extension's own entries to the catalogue, after the app's. */
+  declare?(mistakes: Mistakes): void;
   /** Runs once the declared entries are there, and before anything connects. A throw fails the boot. */
   checkCatalog?(): void;
   /** A rejection fails the boot. */
   start?(server: StartedServer): Promise<void>;
   /** `lastCalls` resolves when the running calls have ended. The backplane closes afterwards. */
   close?(lastCalls: Promise<void>): Promise<void>;
+}
+
+/** Gathers mistakes, which fail the boot in one error once the rest has been looked at. */
+export interface Mistakes {
+  fail(declaredAt: string, cause: unknown): void;
+  /** Gives nothing if `step` throws, and notes its error. */
+  attempt<T>(declaredAt: string, step: () => T): T | undefined;
 }
 
 /** What an extension can use once the server has been composed. */

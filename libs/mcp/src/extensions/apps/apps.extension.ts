@@ -35,7 +35,8 @@ export interface McpUiOptions {
 
 type DisplayMode = 'inline' | 'fullscreen' | 'pip';
 
-const uiUri = is.rule('a ui:// URI', (value) => typeof value === 'string' && isUiUri(value));
+const SCHEME = 'ui://';
+const uiUri = is.rule('a ui:// URI', (uri) => typeof uri === 'string' && uri.startsWith(SCHEME));
 const domains = is.listOf(is.name);
 const displayMode = is.oneOf('inline', 'fullscreen', 'pip');
 
@@ -111,12 +112,8 @@ function hasInterfaces({ tools, resources, providers }: Catalog): boolean {
   return tools.has(uiOf) || (providers.length > 0 && resources.has(isInterface));
 }
 
-function isUiUri(uri: string): boolean {
-  return uri.startsWith('ui://');
-}
-
 function isInterface({ label }: Entry): boolean {
-  return isUiUri(label);
+  return label.startsWith(SCHEME);
 }
 
 function uiOf({ kind, options }: Entry): McpToolUiOptions | undefined {
@@ -134,7 +131,7 @@ function checkTool(tool: ToolEntry): ToolEntry {
 /** A host takes an interface's security settings from the `_meta` of what it reads. */
 function withUiSettings(resource: ResourceEntry): ResourceEntry {
   const { ui }: McpEntryOptions & { ui?: McpUiOptions } = resource.options;
-  if (!isUiUri(resource.label)) {
+  if (!isInterface(resource)) {
     if (ui) throw new Error('"ui" is for a resource whose URI starts with ui://.');
     return resource;
   }

@@ -1,6 +1,7 @@
 import type { Call } from '../../core/call/call.js';
 import { hasTenantField } from '../../core/call/caller.js';
 import { isObject } from '../../core/protocol/json.js';
+import * as is from '../../core/protocol/rules.js';
 import { digest } from '../../core/protocol/seal.js';
 import type { EventLog } from './runner.js';
 
@@ -43,27 +44,16 @@ export function topicsFor(event: string, { subject, tenant }: Recipient): string
 }
 
 /** A field that is missing by mistake must never widen the audience. */
-export function readAudience(to: unknown): Recipient {
-  if (to === 'everyone') return {};
-  if (isObject(to)) {
-    const { subject, tenant, ...others } = to;
-    if (Object.keys(others).length === 0 && (tenant === undefined || isName(tenant))) {
-      if (isName(subject)) return 'tenant' in to ? { subject, tenant } : { subject };
-      if (!('subject' in to) && tenant !== undefined) return { tenant };
-    }
-  }
-  throw new TypeError(
-    '"to" must be { tenant }, { subject, tenant? } or "everyone", with strings that are not empty.',
-  );
+export function isAudience(to: unknown): boolean {
+  if (!isObject(to)) return to === 'everyone';
+  const { subject, tenant, ...others } = to;
+  if (Object.keys(others).length > 0) return false;
+  if (!('subject' in to)) return is.name.test(tenant);
+  return is.name.test(subject) && (tenant === undefined || is.name.test(tenant));
 }
 
-function isName(value: unknown): value is string {
-  return typeof value === 'string' && value !== '';
-}
-
-/** No event has these topics. Their members are the kinds of subscriber that the server has had. */
-const EVER = JSON.stringify({ subscribers: true });
-const LATELY = JSON.stringify({ subscribers: 'lately' });
+/** No event has this topic. Its members are the kinds of subscriber that the server has had. */
+const SUBSCRIBERS = JSON.stringify({ subscribers: true });
 const EVER_MS = 365 * 24 * 60 * 60_000;
 /** A deploy may have given callers a tenant, so older subscribers are no reason to refuse. */
 const LATELY_MS = 60 * 60_000;
@@ -110,18 +100,18 @@ export class TenantCheck {
     const mayMiss = to.tenant !== undefined || (to.subject !== undefined && !('tenant' in to));
     const kind = to.tenant === undefined ? 'without a tenant' : 'with a tenant';
     if (!mayMiss || this.#notedAt.has(kind)) return;
-    if ((await this.log.members(EVER)).includes(kind)) return void this.#notedAt.set(kind, 0);
+    const seen = await this.log.members(SUBSCRIBERS);
+    if (seen.includes(kind)) return void this.#notedAt.set(kind, 0);
     const isImpossible = to.tenant !== undefined && !mayGiveTenants;
-    if (isImpossible || (await this.log.countMembers(LATELY)) > 0)
-      throw new Error(MISMATCHES[kind]);
+    if (isImpossible || seen.includes('lately')) throw new Error(MISMATCHES[kind]);
   }
 
   #note(kind: Kind): void {
     if (Date.now() < (this.#notedAt.get(kind) ?? 0) + RENEW_MS) return;
     this.#notedAt.set(kind, Date.now());
     this.log
-      .addMember([EVER], kind, EVER_MS)
-      .then(() => this.log.addMember([LATELY], kind, LATELY_MS))
+      .addMember([SUBSCRIBERS], kind, EVER_MS)
+      .then(() => this.log.addMember([SUBSCRIBERS], 'lately', LATELY_MS))
       .catch(this.report);
   }
 }

@@ -9,11 +9,12 @@ import * as is from '../../core/protocol/rules.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { compileOutput } from '../../core/schema/compile/compile.js';
 import type { McpSchema, OutputSchema } from '../../core/schema/schema.js';
-import type { McpEventAudience } from './audience.js';
+import { isAudience, type McpEventAudience } from './audience.js';
 import { type DeliveryMode, EVENT_BYTES, type Occurrence } from './wire.js';
 
 const NO_ARGUMENTS = { type: 'object', properties: {} };
 const MAX_ID_LENGTH = 256;
+const AUDIENCES = '{ tenant }, { subject, tenant? } or "everyone", with strings that are not empty';
 
 /** Options of `@McpEvent`. `input` describes a subscriber's arguments. */
 export interface McpEventOptions extends McpEntryOptions {
@@ -53,8 +54,8 @@ const RULES: is.OptionRules<McpEventOptions> = {
   payload: is.required(ENTRY_RULES.input),
 };
 
-const EMIT_RULES: is.OptionRules<McpEmitOptions> = {
-  to: is.either(is.object, is.text),
+export const EMIT_RULES: is.OptionRules<McpEmitOptions> = {
+  to: is.required(is.rule(AUDIENCES, isAudience)),
   id: is.rule(
     `a string of 1 to ${MAX_ID_LENGTH} characters`,
     (value) => typeof value === 'string' && value !== '' && value.length <= MAX_ID_LENGTH,
@@ -95,11 +96,8 @@ export function eventKind(list: EntryList<EventEntry>, runtime: Runtime): EntryK
 export async function occurrenceText(
   event: EventEntry,
   payload: unknown,
-  options: McpEmitOptions,
+  { id: eventId = `evt_${randomId()}`, occurredAt = new Date() }: McpEmitOptions,
 ): Promise<string> {
-  // An unknown option is refused, because a `tenant` beside `to` would narrow nothing.
-  is.checkOptions(options, EMIT_RULES);
-  const { id: eventId = `evt_${randomId()}`, occurredAt = new Date() } = options;
   const timestamp = occurredAt.toISOString();
   const verdict = await event.payload.shape(payload);
   if (!verdict.ok || !isObject(verdict.value)) {

@@ -8,8 +8,7 @@ import { groupOf, type Recipient, TenantCheck, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import type { McpEventsOptions } from './events.extension.js';
 import { Feeds } from './feed.js';
-import { MemoryLog } from './memory-log.js';
-import { CONCURRENCY, type EventWork, type StartedRunner } from './runner.js';
+import { CONCURRENCY, type EventWork, MemoryLog, type StartedRunner } from './runner.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
 import { WebhookStore } from './webhook-store.js';
@@ -50,7 +49,7 @@ export async function startEvents(
   };
   const started = runner ? await runner.start(work) : inProcess(work);
   const { log, queue } = started;
-  const sender = new WebhookSender(privateCallbacks, runtime.log, jobs.signal);
+  const sender = new WebhookSender(runtime, privateCallbacks, jobs.signal);
   const webhooks = new WebhookStore(runtime, started, work, !runner);
   const worker = new WebhookWorker(runtime, server, events, webhooks, sender);
   // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.

@@ -2,7 +2,6 @@ import type { Call } from '../../core/call/call.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
-import { methodNotFound } from '../../core/eras/era.js';
 import { listEntries, type Method, type MethodTable } from '../../core/methods/method.js';
 import { checkParamHeaders, convertedArguments, planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
@@ -13,8 +12,8 @@ import { objectParam, stringParam } from '../../core/protocol/message.js';
 import * as is from '../../core/protocol/rules.js';
 import type { Extension } from '../../core/server/extension.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
-import { readAudience } from './audience.js';
-import { type EventEntry, eventKind, type McpEmitOptions, occurrenceText } from './event-entry.js';
+import { EMIT_RULES, eventKind, occurrenceText } from './event-entry.js';
+import type { EventEntry, McpEmitOptions } from './event-entry.js';
 import type { EventService } from './event-service.js';
 import type { EventUse } from './feed.js';
 import type { McpEventRunner } from './runner.js';
@@ -42,17 +41,12 @@ export const EVENTS_RULE = is.shape<McpEventsOptions>({
   ),
 });
 
-/** What the extension reads of the module's options. */
-export interface EventOptions {
-  readonly events?: McpEventsOptions;
-}
-
 export interface EventsExtension extends Extension {
   emit(name: string, payload: unknown, options: McpEmitOptions): Promise<void>;
 }
 
 /** Events: the app emits, and subscribers poll, hold a stream open, or get signed webhooks. */
-export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions): EventsExtension {
+export function eventsExtension(runtime: Runtime, events: McpEventsOptions = {}): EventsExtension {
   const list = runtime.catalog.newList<EventEntry>('events');
   let started: EventService | undefined;
   const service = (): EventService => {
@@ -106,19 +100,13 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
     },
     'events/unsubscribe': methodOf((use) => service().webhooks.unsubscribe(use)),
   };
-  const offered = (unknown: Method): MethodTable =>
-    Object.fromEntries(
-      Object.entries(table).map(([name, method]): [string, Method] => [
-        name,
-        (call, view) => (list.size > 0 ? method : unknown)(call, view),
-      ]),
-    );
 
   return {
     entryKinds: [eventKind(list, runtime)],
     // ChatGPT looks for `events`. Both forms are advertised, since clients ask before they tell.
     capabilities: () => (list.size > 0 ? { ...EVENTS.declared, events: {} } : undefined),
-    methods: { modern: offered(methodNotFound(404)), legacy: offered(methodNotFound(200)) },
+    methods: { modern: table, legacy: table },
+    offersMethods: () => list.size > 0,
     nameParams: new Map(NAMING_METHODS.map((method) => [method, 'name'])),
     mayOmitName: (method, client) => WEBHOOK_METHODS.includes(method) && !supports(client, EVENTS),
     checkCatalog() {
@@ -144,7 +132,9 @@ export function eventsExtension(runtime: Runtime, { events = {} }: EventOptions)
       try {
         const event = list.get(name);
         if (!event) throw undeclared(list);
-        const to = readAudience(options?.to);
+        // An unknown option is refused, because a `tenant` beside `to` would narrow nothing.
+        is.checkOptions(options ?? {}, EMIT_RULES);
+        const to = options.to === 'everyone' ? {} : options.to;
         await service().append(event, to, await occurrenceText(event, payload, options));
       } catch (cause) {
         throw new Error(`emit(${quote(String(name))}): ${is.messageOf(cause)}`, { cause });

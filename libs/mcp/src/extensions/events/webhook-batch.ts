@@ -11,12 +11,15 @@ import { digest } from '../../core/protocol/seal.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import { topicsFor } from './audience.js';
 import type { EventEntry } from './event-entry.js';
-import { filterFor } from './feed.js';
-import { cursorOf, LogReader } from './log-reader.js';
+import { cursorOf, filterFor, LogReader } from './feed.js';
 import type { LogEntry } from './runner.js';
 import type { Destination, WebhookMessage, WebhookSender } from './webhook-sender.js';
-import { watermarkOf } from './webhook-store.js';
-import type { Webhook, WebhookSecrets, WebhookStore } from './webhook-store.js';
+import {
+  watermarkOf,
+  type Webhook,
+  type WebhookSecrets,
+  type WebhookStore,
+} from './webhook-store.js';
 import { DELIVER_METHOD, EventErrorCode, forbidden, isForbidden, type Occurrence } from './wire.js';
 
 /** The events of one subscription that are sent at once. */

@@ -1,21 +1,22 @@
-import { Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
 import { type Caller, matchesCaller } from '../../core/call/caller.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { requesterOf, storesOf } from '../../core/call/requester.js';
-import { SingleFlight } from '../../core/call/single-flight.js';
-import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { recipientOf } from './audience.js';
-import { type EventUse, filterFor } from './feed.js';
-import { cursorOf, rangeOf } from './log-reader.js';
-import type { Destination, FailureCategory, WebhookSender } from './webhook-sender.js';
-import { holderOf, watermarkOf } from './webhook-store.js';
-import type { Webhook, WebhookKey, WebhookStore } from './webhook-store.js';
+import { cursorOf, type EventUse, filterFor, rangeOf } from './feed.js';
+import type { Destination, WebhookSender } from './webhook-sender.js';
+import {
+  holderOf,
+  watermarkOf,
+  type Webhook,
+  type WebhookKey,
+  type WebhookStore,
+} from './webhook-store.js';
 import { dialectOf, EventErrorCode, forbidden, unsupportedMode } from './wire.js';
 
 const MIN_TTL_MS = 1000;
@@ -26,17 +27,8 @@ const MAX_AT_ONE_ADDRESS = 100;
 /** Bounds what a client can put into a record, so that one caller can't fill the store. */
 const MAX_CHOSEN_LENGTH = 4096;
 
-const VERIFIED_MS = 60 * 60_000;
-
-/** Challenges that one host has not answered within a minute: from one caller, and from all. */
-const UNANSWERED = { limit: 'verifications', unit: 'challenges', perCaller: 10, max: 200 };
-const UNANSWERED_MS = 60_000;
-
 /** `events/subscribe` and `events/unsubscribe`. */
 export class WebhookMethods {
-  /** The callbacks that have echoed a challenge, each for one caller. */
-  readonly #verified: Records<object>;
-  readonly #challenges = new SingleFlight<FailureCategory | undefined>();
   /** The requests that are subscribing, and whether their caller was disconnected meanwhile. */
   readonly #subscribing = new Map<Call, boolean>();
 
@@ -46,7 +38,6 @@ export class WebhookMethods {
     private readonly sender: WebhookSender,
     private readonly maxTtlMs: number,
   ) {
-    this.#verified = new Records(runtime.store, 'webhook-verified', () => VERIFIED_MS);
     runtime.bus.on('caller-disconnected', (named) => {
       for (const call of this.#subscribing.keys()) {
         if (matchesCaller(named, call.login.caller, call.exchange.principal))
@@ -54,8 +45,9 @@ export class WebhookMethods {
       }
     });
     runtime.bus.onOwn('caller-disconnected', async (named) => {
-      for await (const [webhook, secrets] of webhooks.find({ subject: named.subject })) {
-        const isNamed = matchesCaller(named, webhook.recipient, secrets?.requester.principal);
+      for (const webhook of await webhooks.find({ subject: named.subject })) {
+        const { principal } = webhooks.open(webhook)?.requester ?? {};
+        const isNamed = matchesCaller(named, webhook.recipient, principal);
         if (isNamed) await webhooks.end(webhook, forbidden());
       }
     });
@@ -83,20 +75,15 @@ export class WebhookMethods {
   async endRefused(call: Call): Promise<void> {
     const { webhooks } = this;
     const { delivery, arguments: args } = call.message.params;
-    if (!isObject(delivery) || typeof delivery.url !== 'string' || !isObject(args ?? {})) return;
+    const hasArgs = isObject(args) || JSON.stringify(args ?? []) === '[]';
+    if (!isObject(delivery) || typeof delivery.url !== 'string' || !hasArgs) return;
+    const hasSecret = (webhook: Webhook): boolean =>
+      digest(webhooks.open(webhook)?.destination.secret ?? '') === digest(String(delivery.secret));
     const caller = call.login.refusedCaller;
-    if (caller) {
-      const webhook = await this.#find(call, caller);
-      return webhook && webhooks.end(webhook, forbidden());
-    }
-    const given = digest(String(delivery.secret));
-    for await (const [webhook, secrets] of webhooks.find(
-      { address: addressOf(call) },
-      MAX_AT_ONE_ADDRESS,
-    )) {
-      if (secrets && digest(secrets.destination.secret) === given)
-        await webhooks.end(webhook, forbidden());
-    }
+    const refused = caller
+      ? [await this.#find(call, caller)]
+      : (await webhooks.find({ address: addressOf(call) }, MAX_AT_ONE_ADDRESS)).filter(hasSecret);
+    for (const webhook of refused) if (webhook) await webhooks.end(webhook, forbidden());
   }
 
   async #save(use: EventUse): Promise<JsonObject> {
@@ -136,7 +123,7 @@ export class WebhookMethods {
     let hadGap = false;
     try {
       await webhooks.acquire(key, sealed, ttlMs, live);
-      if (!live) await this.#verify(call, key, destination);
+      if (!live) await this.sender.verify(destination, key.id, holderOf(key), dialect);
       if (call.reason) throw call.reason;
       const granted = { revision: event.revision, dialect, sealed, expiresAt: Date.now() + ttlMs };
       const fresh = { salt: randomId(), retries: [], status: { lastError: null } };
@@ -163,44 +150,6 @@ export class WebhookMethods {
       truncated: page.truncated || hadGap,
       deliveryStatus: live && { active: true, ...webhook.status },
     };
-  }
-
-  /** Makes sure that an endpoint wants a caller's events, so that nobody can aim them at a victim. */
-  async #verify(call: Call, key: WebhookKey, to: Destination): Promise<void> {
-    const name = digest(JSON.stringify([key.owner, to.url]));
-    const reason = await this.#challenges.run(name, () => this.#challengeOnce(name, key, to));
-    if (!reason) return;
-    throw new McpProtocolError(
-      EventErrorCode[
-        dialectOf(call) === 'chatgpt' ? 'ChatGptCallbackEndpoint' : 'CallbackEndpoint'
-      ],
-      'The callback was not verified. It must be at a public address, and echo the challenge.',
-      { reason },
-    );
-  }
-
-  async #challengeOnce(
-    name: string,
-    key: WebhookKey,
-    to: Destination,
-  ): Promise<FailureCategory | undefined> {
-    if (await this.#verified.has(name)) return undefined;
-    const host = new URL(to.url).hostname.replace(/\.$/, '');
-    const quota = new SharedQuota(this.runtime.store, `challenges.${digest(host)}`, UNANSWERED);
-    const member = randomId();
-    await quota.acquireSlot(holderOf(key), member, UNANSWERED_MS).catch((error: unknown) => {
-      if (!(error instanceof Refusal && error.details.limit)) throw error;
-      const { limit, perCaller, max } = UNANSWERED;
-      throw new McpProtocolError(
-        EventErrorCode.ResourceExhausted,
-        "The callback's host has left too many challenges unanswered. Try again in a minute.",
-        { limit, max: error.details.limit === 'perCaller' ? perCaller : max },
-      );
-    });
-    const failure = await this.sender.challenge(to, key.id);
-    if (!failure)
-      await Promise.all([this.#verified.write(name, {}), quota.releaseSlot(holderOf(key), member)]);
-    return failure;
   }
 
   #callerOf({ call: { login }, event }: EventUse): Caller {

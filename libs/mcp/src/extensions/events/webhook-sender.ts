@@ -1,17 +1,21 @@
 import { createHmac } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import type { Log } from '../../core/call/log.js';
-import { invalidParams } from '../../core/protocol/errors.js';
+import { Records } from '../../core/backplane/store.js';
+import { SingleFlight } from '../../core/call/single-flight.js';
+import type { Holder } from '../../core/limits/quota.js';
+import { SharedQuota } from '../../core/limits/shared-quota.js';
+import type { Runtime } from '../../core/methods/runtime.js';
+import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { stringParam } from '../../core/protocol/message.js';
-import { randomId } from '../../core/protocol/seal.js';
+import { digest, randomId } from '../../core/protocol/seal.js';
 import {
   checkUrl,
   connectionPool,
   FetchError,
   guardedFetch,
 } from '../../outbound/guarded-fetch.js';
-import { unsupportedMode } from './wire.js';
+import { type Dialect, EventErrorCode, unsupportedMode } from './wire.js';
 
 /** All that a subscriber is told of a failure. Anything more would let it probe other hosts. */
 export type FailureCategory =
@@ -54,16 +58,26 @@ const CATEGORIES: Readonly<Record<FetchError['failure'], FailureCategory>> = {
 /** The waits between five attempts. */
 const RETRY_DELAYS_MS = [1000, 10_000, 60_000, 300_000];
 
+const VERIFIED_MS = 60 * 60_000;
+
+/** Challenges that one host has not answered within a minute: from one caller, and from all. */
+const UNANSWERED = { limit: 'verifications', unit: 'challenges', perCaller: 10, max: 200 };
+const UNANSWERED_MS = 60_000;
+
 /** Posts messages that are signed by Standard Webhooks, always through the guarded fetch. */
 export class WebhookSender {
   readonly #pool = connectionPool();
+  /** The callbacks that have echoed a challenge, each for one caller. */
+  readonly #verified: Records<object>;
+  readonly #challenges = new SingleFlight<FailureCategory | undefined>();
 
   /** `closed` ends the requests that still wait for their endpoints, and the idle connections. */
   constructor(
+    private readonly runtime: Runtime,
     private readonly privateOrigins: readonly string[],
-    private readonly log: Log,
     private readonly closed: AbortSignal,
   ) {
+    this.#verified = new Records(runtime.store, 'webhook-verified', () => VERIFIED_MS);
     setMaxListeners(0, closed);
     closed.addEventListener('abort', () => this.#pool.destroy());
   }
@@ -103,21 +117,51 @@ export class WebhookSender {
   retryAt(attempts: number, messageId: string, id: string, cause: string): number | undefined {
     const delayMs = RETRY_DELAYS_MS[attempts - 1];
     if (delayMs !== undefined) return Date.now() + delayMs;
-    this.log.warn(
+    this.runtime.log.warn(
       `Gave up on ${quote(messageId)} for the webhook ${id} after ${attempts} attempts: ${cause}.`,
     );
     return undefined;
   }
 
+  /** Makes sure that an endpoint wants a caller's events, so that nobody can aim them at a victim. */
+  async verify(to: Destination, id: string, holder: Holder, dialect: Dialect): Promise<void> {
+    const name = digest(JSON.stringify([holder.caller, to.url]));
+    const reason = await this.#challenges.run(name, async () => {
+      if (await this.#verified.has(name)) return undefined;
+      const failure = await this.#challenge(to, id, holder);
+      if (!failure) await this.#verified.write(name, {});
+      return failure;
+    });
+    if (!reason) return;
+    throw new McpProtocolError(
+      EventErrorCode[dialect === 'chatgpt' ? 'ChatGptCallbackEndpoint' : 'CallbackEndpoint'],
+      'The callback was not verified. It must be at a public address, and echo the challenge.',
+      { reason },
+    );
+  }
+
   /** Gives nothing if the endpoint has echoed a fresh challenge. */
-  async challenge(to: Destination, subscriptionId: string): Promise<FailureCategory | undefined> {
-    const challenge = randomId();
+  async #challenge(to: Destination, id: string, by: Holder): Promise<FailureCategory | undefined> {
+    const host = new URL(to.url).hostname.replace(/\.$/, '');
+    const quota = new SharedQuota(this.runtime.store, `challenges.${digest(host)}`, UNANSWERED);
+    const [slot, challenge] = [randomId(), randomId()];
+    await quota.acquireSlot(by, slot, UNANSWERED_MS).catch((error: unknown) => {
+      if (!(error instanceof Refusal && error.details.limit)) throw error;
+      const { limit, perCaller, max } = UNANSWERED;
+      throw new McpProtocolError(
+        EventErrorCode.ResourceExhausted,
+        "The callback's host has left too many challenges unanswered. Try again in a minute.",
+        { limit, max: error.details.limit === 'perCaller' ? perCaller : max },
+      );
+    });
     const body = [Buffer.from(JSON.stringify({ type: 'verification', challenge }))];
-    const message = { subscriptionId, webhookId: `msg_verification_${randomId()}`, body };
+    const message = { subscriptionId: id, webhookId: `msg_verification_${randomId()}`, body };
     const answer = await this.#post(to, message, MAX_ANSWER_BYTES);
-    if (Buffer.isBuffer(answer)) return echoes(answer, challenge) ? undefined : 'challenge_failed';
     // An endpoint that answers with any other status was reached, and has failed to echo.
-    return answer.category.startsWith('http_') ? 'challenge_failed' : answer.category;
+    if (!Buffer.isBuffer(answer) && !answer.category.startsWith('http_')) return answer.category;
+    if (!Buffer.isBuffer(answer) || !echoes(answer, challenge)) return 'challenge_failed';
+    await quota.releaseSlot(by, slot);
+    return undefined;
   }
 
   async #post(
@@ -139,8 +183,8 @@ export class WebhookSender {
       if (status >= 200 && status < 300) return body;
       const answered = `The webhook of ${message.subscriptionId} answered with ${status}`;
       if (status === 413)
-        this.log.warn(`${answered}, so a message that is too large for it is lost.`);
-      else this.log.debug(`${answered}.`);
+        this.runtime.log.warn(`${answered}, so a message that is too large for it is lost.`);
+      else this.runtime.log.debug(`${answered}.`);
       // No category is for a redirect, which is the endpoint's own mistake as a 4xx is.
       const category = status < 500 ? 'http_4xx' : 'http_5xx';
       return { category, mayRetry: status !== 410 && status !== 413 };
@@ -148,7 +192,9 @@ export class WebhookSender {
       if (this.closed.aborted) return { category: 'timeout', mayRetry: true };
       if (!(error instanceof FetchError)) throw error;
       const remedy = error.failure === 'address' ? ` ${ALLOW_PRIVATE}` : '';
-      this.log.debug(`The webhook of ${message.subscriptionId} failed: ${error.message}.${remedy}`);
+      this.runtime.log.debug(
+        `The webhook of ${message.subscriptionId} failed: ${error.message}.${remedy}`,
+      );
       return { category: CATEGORIES[error.failure], mayRetry: true };
     }
   }

@@ -7,9 +7,14 @@ import { type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
 import { groupOf, type Recipient, topicOf, topicsFor } from './audience.js';
-import { type LogPage, readPage } from './log-reader.js';
-import { unavailable } from './runner.js';
-import type { EventWork, LogRange, StartedRunner, WebhookJob } from './runner.js';
+import { type LogPage, readPage } from './feed.js';
+import {
+  type EventWork,
+  type LogRange,
+  type StartedRunner,
+  unavailable,
+  type WebhookJob,
+} from './runner.js';
 import type { Destination, FailureCategory } from './webhook-sender.js';
 import { type Dialect, errorJson, EventErrorCode } from './wire.js';
 
@@ -56,8 +61,6 @@ export interface WebhookSecrets {
 
 /** What is known of a subscription before it is stored. */
 export type WebhookKey = Pick<Webhook, 'id' | 'event' | 'owner' | 'recipient' | 'address'>;
-
-type IndexKey = { subject: string } | { address: string };
 
 /** Keeps webhook subscriptions, their quotas and the index that finds them, and queues their jobs. */
 export class WebhookStore {
@@ -176,15 +179,10 @@ export class WebhookStore {
     if (again) await this.runner.log.addMember(indexedUnder(again), again.id, timeLeft(again));
   }
 
-  /** The subscriptions of a subject or at an address, each with its secrets. */
-  async *find(
-    key: IndexKey,
-    most = Infinity,
-  ): AsyncIterable<[Webhook, WebhookSecrets | undefined]> {
-    for (const id of (await this.runner.log.members(JSON.stringify(key))).slice(0, most)) {
-      const webhook = await this.read(id);
-      if (webhook) yield [webhook, this.open(webhook)];
-    }
+  async find(key: { subject: string } | { address: string }, most?: number): Promise<Webhook[]> {
+    const ids = (await this.runner.log.members(JSON.stringify(key))).slice(0, most);
+    const found = await Promise.all(ids.map((id) => this.read(id)));
+    return found.filter((webhook) => webhook !== undefined);
   }
 
   /** Queues an envelope, if the subscriber's dialect has them. */

@@ -10,12 +10,17 @@ import type { StartedServer } from '../../core/server/extension.js';
 import type { JobEnd } from '../queue/queue.js';
 import { groupOf, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
-import { cursorOf } from './log-reader.js';
+import { cursorOf } from './feed.js';
 import type { EnvelopeJob, WebhookJob } from './runner.js';
 import { MAX_RETRIES, verdictTimeoutOf, WebhookBatch } from './webhook-batch.js';
 import { SEND_TIMEOUT_MS, type WebhookSender } from './webhook-sender.js';
-import { holderOf, isHeldByAnother, watermarkOf } from './webhook-store.js';
-import type { Webhook, WebhookStore } from './webhook-store.js';
+import {
+  holderOf,
+  isHeldByAnother,
+  watermarkOf,
+  type Webhook,
+  type WebhookStore,
+} from './webhook-store.js';
 import { EventErrorCode, unknownEvent } from './wire.js';
 
 /** The subscriptions of one caller that a process serves at once. */

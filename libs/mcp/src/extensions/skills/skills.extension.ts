@@ -1,7 +1,7 @@
 import type { Binding } from '../../core/call/binding.js';
 import { SetMap } from '../../core/call/set-map.js';
 import { Listing } from '../../core/catalog/entry-list.js';
-import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
+import { ENTRY_RULES, type McpEntryOptions } from '../../core/catalog/entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
 import { listEntries, type Method } from '../../core/methods/method.js';
 import { planFor } from '../../core/methods/run-handler.js';
@@ -11,29 +11,49 @@ import { invalidParams } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { stringParam } from '../../core/protocol/message.js';
 import * as is from '../../core/protocol/rules.js';
-import type { Extension } from '../../core/server/extension.js';
+import type { Extension, Mistakes } from '../../core/server/extension.js';
 import { normalize } from '../../core/uri-template/syntax.js';
-import {
-  filesIn,
-  MANIFEST,
-  type McpSkills,
-  type McpSkillsOptions,
-  ProblemList,
-  type SkillFolder,
-} from './skill.js';
 
 const CAPABILITY = { extensions: { 'io.modelcontextprotocol/skills': { directoryRead: true } } };
 
-/** What the extension reads of the module's options. */
-export interface SkillsOption {
-  readonly skills?: McpSkills | readonly McpSkills[];
+export const MANIFEST = 'SKILL.md';
+
+/** Options of `skillsFrom`. They hold for each skill, and for every file of it. */
+export type McpSkillsOptions = Pick<McpEntryOptions, 'scopes' | 'visible' | 'toolset'>;
+
+/** What `skillsFrom` gives, for the option `skills`. */
+export interface McpSkills {
+  readonly directory: string;
+  /** @internal */
+  readonly options: McpSkillsOptions;
+  /** @internal Reads the skills that are inside no other. */
+  readonly read: (mistakes: Mistakes) => SkillFolder[];
 }
 
-type SkillOptions = McpEntryOptions & { name: string; folder?: SkillFolder };
+export interface SkillFile {
+  /** The segments of its URI after `skill://`, not yet escaped. */
+  readonly segments: readonly string[];
+  /** Where it is on disk. */
+  readonly path: string;
+  readonly mimeType: string;
+  /** Text where the bytes are UTF-8, so that a client gets the same bytes back from it. */
+  readonly content: string | Buffer;
+  readonly digest: string;
+  readonly size: number;
+}
+
+/** A skill's folder, or a folder inside one. */
+export interface SkillFolder extends Pick<SkillFile, 'segments' | 'path'> {
+  /** Present if the folder is a skill. */
+  readonly frontmatter?: JsonObject & { readonly name: string; readonly description: string };
+  readonly files: readonly SkillFile[];
+  readonly folders: readonly SkillFolder[];
+}
+
+type SkillOptions = McpEntryOptions & { name: string; folder: SkillFolder };
 
 /** Skills: folders of instructions. Their files are plain resources, which any client can read. */
-export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption): Extension {
-  const sources = [skills].flat();
+export function skillsExtension(runtime: Runtime, sources: readonly McpSkills[]): Extension {
   if (sources.length === 0) return {};
   const { catalog, fallback, schemaOptions } = runtime;
   const list = catalog.newList<Entry>('skills');
@@ -114,13 +134,11 @@ export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption)
   return {
     capabilities: () => CAPABILITY,
     entryKinds: [{ name: 'skill', list, rules, build: skillEntry }],
-    declare() {
-      const problems = new ProblemList();
+    declare(mistakes) {
       for (const { read, options } of sources) {
-        for (const folder of read(problems))
-          problems.attempt(folder.path, () => addFolder(folder, options));
+        for (const folder of read(mistakes))
+          mistakes.attempt(folder.path, () => addFolder(folder, options));
       }
-      problems.throwIfAny();
     },
     methods: { legacy: methods, modern: methods },
   };
@@ -128,7 +146,6 @@ export function skillsExtension(runtime: Runtime, { skills = [] }: SkillsOption)
 
 function skillEntry(options: SkillOptions, origin: Origin): Entry {
   const { folder } = options;
-  if (!folder) throw new Error('a skill needs a folder.');
   const uri = uriOf([...folder.segments, MANIFEST]);
   const resources = filesIn(folder).map(({ segments, digest, size }) => ({
     uri: uriOf(segments),
@@ -157,4 +174,8 @@ function constantBinding(content: string | Buffer, guards: Binding): Binding {
 
 function uriOf(segments: readonly string[]): string {
   return `skill://${segments.map(encodeURIComponent).join('/')}`;
+}
+
+export function filesIn({ files, folders }: SkillFolder): SkillFile[] {
+  return [...files, ...folders.flatMap(filesIn)];
 }

@@ -6,14 +6,14 @@ import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { after } from '../../core/call/timers.js';
 import type { CatalogView } from '../../core/catalog/view.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
-import type { Method } from '../../core/methods/method.js';
+import type { Method, MethodTable } from '../../core/methods/method.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { supports } from '../../core/protocol/client.js';
 import { invalidParams } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
+import type { RoundQueue } from './runner.js';
 import type { TaskStore } from './task-store.js';
-import type { TaskWorker } from './task-worker.js';
 import { answered, ended, holderOf, isLive, summaryOf, timeLeft, wireKey } from './task.js';
 import type { Task } from './task.js';
 import { TASKS } from './wire.js';
@@ -32,40 +32,37 @@ export class TaskMethods {
   constructor(
     private readonly runtime: Runtime,
     private readonly tasks: TaskStore,
-    private readonly worker: TaskWorker,
+    private readonly queue: RoundQueue,
   ) {
     const { notices, bus } = runtime;
     bus.on('task-changed', ({ task }) => notices.byTopic.has(taskTopic(task)) && this.tell(task));
     bus.on('gap', () => notices.watched(taskTopic).forEach((id) => this.tell(id)));
   }
 
-  readonly get = this.#method(async (task, call) => {
-    this.worker.revive(task);
-    if (!task.parts?.result) return { result: await this.#detailOf(task, call) };
-    // A large result goes out as the text that was stored.
-    const text = await this.tasks.partOf(task, 'result', call);
-    return { result: `${JSON.stringify(summaryOf(task)).slice(0, -1)},"result":${text}}` };
-  });
-
-  readonly update = this.#method(async (task, call) => {
-    const responses = objectParam(call.message.params, 'inputResponses');
-    const changed = await this.tasks.change(task.id, async (live) => {
-      if (live.status !== 'input_required') return undefined;
-      const questions = await this.tasks.value(live, 'questions', call);
-      const transcript = await this.tasks.value(live, 'transcript', call);
-      return answered({ ...live, questions, transcript }, responses);
-    });
-    // Also if nothing changed: an earlier try may have stored the answers and got no further.
-    await this.worker.enqueue(changed ?? task);
-    return EMPTY;
-  });
-
-  readonly cancel = this.#method(async ({ id }) => {
-    const task = await this.tasks.change(id, (live) => ended(live, { status: 'cancelled' }));
-    // If this is lost, the worker finds out when it next renews its lease.
-    if (task) this.runtime.bus.announce('task-cancelled', { task: id });
-    return EMPTY;
-  });
+  readonly table: MethodTable = {
+    'tasks/get': this.#method(async (task, call) => {
+      this.queue.revive(task);
+      return { result: await this.#detailOf(task, call) };
+    }),
+    'tasks/update': this.#method(async (task, call) => {
+      const responses = objectParam(call.message.params, 'inputResponses');
+      const changed = await this.tasks.change(task.id, async (live) => {
+        if (live.status !== 'input_required') return undefined;
+        const questions = await this.tasks.value(live, 'questions', call);
+        const transcript = await this.tasks.value(live, 'transcript', call);
+        return answered({ ...live, questions, transcript }, responses);
+      });
+      // Also if nothing changed: an earlier try may have stored the answers and got no further.
+      await this.queue.enqueue(changed ?? task);
+      return EMPTY;
+    }),
+    'tasks/cancel': this.#method(async ({ id }) => {
+      const task = await this.tasks.change(id, (live) => ended(live, { status: 'cancelled' }));
+      // If this is lost, the worker finds out when it next renews its lease.
+      if (task) this.runtime.bus.announce('task-cancelled', { task: id });
+      return EMPTY;
+    }),
+  };
 
   /** Filters the ids to those of this caller's tasks. */
   async ownedBy(call: Call, view: CatalogView, ids: readonly string[]): Promise<string[]> {
@@ -89,7 +86,8 @@ export class TaskMethods {
         const { questions, result, error } = task.parts ?? {};
         const shown = task.status === 'input_required' ? questions : (result ?? error);
         if (!memory.setSize(shown?.bytes ?? 0)) continue;
-        const detail = await this.#detailOf(task).finally(() => memory.give());
+        const given = await this.#detailOf(task).finally(() => memory.give());
+        const detail = typeof given === 'string' ? JSON.parse(given) : given;
         for (const each of notices.byTopic.of(topic)) {
           if (!subscriber || each === subscriber) each.deliver('notifications/tasks', detail);
         }
@@ -101,16 +99,17 @@ export class TaskMethods {
   }
 
   /** A task as its client sees it. A large value is fetched on the account of `call`. */
-  async #detailOf(task: Task, call?: Call): Promise<JsonObject> {
-    const summary = summaryOf(task);
-    if (task.status === 'completed' || task.status === 'failed') {
-      const name = task.status === 'completed' ? 'result' : 'error';
-      return { ...summary, [name]: await this.tasks.value(task, name, call) };
+  async #detailOf(task: Task, call?: Call): Promise<JsonObject | string> {
+    if (task.status === 'input_required') {
+      const questions = await this.tasks.value(task, 'questions', call);
+      const requests = questions.map(({ key, request }) => [wireKey(task, key), request]);
+      return { ...summaryOf(task), inputRequests: Object.fromEntries(requests) };
     }
-    if (task.status !== 'input_required') return summary;
-    const questions = await this.tasks.value(task, 'questions', call);
-    const requests = questions.map(({ key, request }) => [wireKey(task, key), request]);
-    return { ...summary, inputRequests: Object.fromEntries(requests) };
+    const name = task.status === 'failed' ? 'error' : 'result';
+    if (!task.parts?.[name]) return { ...summaryOf(task), [name]: task[name] };
+    // A large value goes out as the text that was stored.
+    const text = await this.tasks.partOf(task, name, call);
+    return `${JSON.stringify(summaryOf(task)).slice(0, -1)},"${name}":${text}}`;
   }
 
   #method(use: (task: Task, call: Call) => Promise<MethodResult>): Method {
@@ -152,7 +151,7 @@ export class TaskMethods {
     const check = async (): Promise<void> => {
       if (!notices.byTopic.has(taskTopic(id))) return this.#watch(id, undefined);
       const now = await this.tasks.read(id).catch(() => task);
-      this.worker.revive(now);
+      this.queue.revive(now);
       this.#watch(id, now);
     };
     const leftMs = timeLeft(task);

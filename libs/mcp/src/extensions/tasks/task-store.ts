@@ -150,6 +150,7 @@ export class TaskStore {
 
   /** Rejects with a refusal that names the limit, if the task or its new values don't fit. */
   async #write(id: string, change: Change<Task | undefined>): Promise<Task | undefined> {
+    const { store } = this.runtime;
     let before: Task | undefined;
     /** The state for which room was taken, whether or not it was then stored. */
     let resized: Task | undefined;
@@ -162,7 +163,10 @@ export class TaskStore {
       resized = task;
       partIds.push(...texts.keys(), ...partIdsOf(stored));
       await this.#makeRoom(task, stored);
-      await this.#writeParts(texts, task);
+      const ttlMs = Math.max(1, Math.ceil(storageTime(task)));
+      for (const [part, text] of texts) {
+        await store.attempt((each) => each.set(store.key(PART_KIND, part), text, ttlMs));
+      }
       return task;
     });
     const task = await update.catch(async (error: unknown) => {
@@ -187,14 +191,6 @@ export class TaskStore {
     if (!before) await this.#slots.acquireSlot(holder, task.id, timeLeft(task));
     // A new task must leave room for the results of those that are running.
     await this.#sizes.acquireSize(holder, task.id, bytes, storageTime(task), !before);
-  }
-
-  async #writeParts(texts: ReadonlyMap<string, string>, task: Task): Promise<void> {
-    const { store } = this.runtime;
-    const ttlMs = Math.max(1, Math.ceil(storageTime(task)));
-    for (const [id, text] of texts) {
-      await store.attempt((backplane) => backplane.set(store.key(PART_KIND, id), text, ttlMs));
-    }
   }
 
   /** Cleans up after a write that did not happen, or may not have. */

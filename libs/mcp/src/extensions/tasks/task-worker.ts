@@ -1,41 +1,62 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { inScope } from '../../core/call/binding.js';
-import { cancellation } from '../../core/call/interruption.js';
+import { inScope, type Invocation } from '../../core/call/binding.js';
+import {
+  cancellation,
+  Interruption,
+  isInputRequired,
+  timeout,
+} from '../../core/call/interruption.js';
 import { warnOnce } from '../../core/call/log.js';
 import { growthOf } from '../../core/call/parsed-size.js';
+import { type MethodResult, type Plan, resultJson } from '../../core/call/plan.js';
 import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';
-import { throttledLog } from '../../core/call/throttled-log.js';
+import type { McpOutcome } from '../../core/call/telemetry.js';
+import { every } from '../../core/call/timers.js';
+import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ToolProvider } from '../../core/catalog/tool-provider.js';
+import { Replay } from '../../core/eras/modern/rounds.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
+import { planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { tryLater } from '../../core/protocol/errors.js';
+import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
+import type { McpProgress } from '../../core/protocol/input.js';
 import { quote } from '../../core/protocol/json.js';
-import { checkMethods } from '../../core/protocol/rules.js';
 import { randomId } from '../../core/protocol/seal.js';
+import { toJson } from '../../core/schema/output/to-json.js';
+import type { Conclusion } from '../../core/server/dispatcher.js';
 import type { StartedServer } from '../../core/server/extension.js';
-import { type JobEnd, RunningJobs } from '../queue/queue.js';
-import type { McpTaskQueue, McpTaskRunner } from './runner.js';
-import { STORE_RETRY_MS, TaskRound } from './task-round.js';
-import { bytesOfParts, MissingPart, type TaskStore } from './task-store.js';
-import { ended, failure, holderOf, isLive, isUnclaimed, type LiveTask, type Task } from './task.js';
+import type { JobEnd, RunningJobs } from '../queue/queue.js';
+import { bytesOfParts, MissingPart, type RoundInput, type TaskStore } from './task-store.js';
+import {
+  afterRound,
+  ended,
+  failure,
+  holderOf,
+  isLive,
+  isUnclaimed,
+  type LiveTask,
+  OUTCOME_UNKNOWN,
+  renewed,
+  type RoundEnd,
+  type Task,
+  timeLeft,
+} from './task.js';
 
-/** Hands the rounds of tasks to the runner's queue, and runs those that the queue offers back. */
+const STORE_RETRY_MS = 250;
+/** A handler may report progress in a tight loop. The last report is always stored. */
+const WRITE_INTERVAL_MS = 100;
+
+/** Runs the rounds that the queue offers to this process. */
 export class TaskWorker {
-  readonly #report: (error: unknown) => void;
   readonly #rounds = new Set<TaskRound>();
-  readonly #jobs = new RunningJobs();
-  #queue: McpTaskQueue | undefined;
-  #workStarted: Promise<void> | undefined;
-  #setServing = (): void => {};
-  /** An app that never listens, as behind an adapter, is told from a script by its requests. */
-  readonly #serving = new Promise<void>((resolve) => (this.#setServing = resolve));
 
   constructor(
-    private readonly runtime: Runtime,
-    private readonly tasks: TaskStore,
+    readonly runtime: Runtime,
+    readonly tasks: TaskStore,
+    readonly server: StartedServer,
+    readonly jobs: RunningJobs,
   ) {
-    this.#report = throttledLog(runtime.log, 'The task queue failed');
     runtime.bus.on('task-cancelled', ({ task }) => {
       for (const round of this.#rounds) {
         if (round.task.id === task) round.stop(cancellation('The client cancelled the task.'));
@@ -45,77 +66,13 @@ export class TaskWorker {
     runtime.bus.on('gap', () => this.#rounds.forEach((round) => void round.renew()));
   }
 
-  /** No other process's task runs here before the app is ready. */
-  async start(runner: McpTaskRunner, server: StartedServer): Promise<void> {
-    const queue = (this.#queue = await runner.start({
-      server: server.name,
-      leaseMs: this.runtime.limits.leaseMs,
-      taskMs: this.tasks.limits.taskMs,
-      // The store has logged its failures.
-      run: (id) => this.#jobs.run(() => this.#take(id, server).catch(() => 'later')),
-      report: this.#report,
-    }));
-    checkMethods(queue, 'McpTaskQueue', ['enqueue', 'backlog', 'close']);
-    const serving = Promise.race([server.listening, this.#serving]);
-    // An app that serves requests is ready, whether or not it has said so.
-    this.#workStarted = Promise.race([server.appReady, this.#serving])
-      .then(() => (this.#jobs.isOpen ? queue.startWork?.(serving) : undefined))
-      .catch(this.#report);
-  }
-
-  offerGauges(): void {
-    const { usage } = this.runtime;
-    usage.offer({
-      name: 'nest_mcp.task.queue.depth',
-      description: 'Rounds of tasks that wait for a worker.',
-      unit: '{task}',
-      read: async () => (await this.#queue?.backlog())?.depth,
-    });
-    usage.offer({
-      name: 'nest_mcp.task.queue.age',
-      description: 'How long the oldest round in the queue has waited.',
-      unit: 's',
-      read: async () => {
-        const backlog = await this.#queue?.backlog();
-        return backlog && Math.max(0, Date.now() - (backlog.oldestAt ?? Infinity)) / 1000;
-      },
-    });
-  }
-
-  /** The running rounds get `shutdownMs`, as every call does. */
-  async close(lastCalls: Promise<void>): Promise<void> {
-    if (this.#queue) await this.#jobs.close(this.#queue, lastCalls, this.runtime.limits.shutdownMs);
-  }
-
-  /** Queues the task's round, if it waits for a worker. Rejects with 503. */
-  async enqueue(task: Task): Promise<void> {
-    if (!isUnclaimed(task)) return;
-    try {
-      if (!this.#queue) throw new Error('The server has not started.');
-      this.#setServing();
-      await this.#workStarted;
-      await this.#queue.enqueue(task.id, task.round, task.tenant ?? task.owner);
-    } catch (error) {
-      this.#report(error);
-      throw tryLater(503, 'The task queue is unavailable.');
-    }
-  }
-
-  /** Queues an unclaimed round again, in case its process died before queueing it. */
-  revive(task: Task | undefined): void {
-    if (!isUnclaimed(task)) return;
-    this.#setServing();
-    const hasWaited = task.updatedAt + this.runtime.limits.leaseMs <= Date.now();
-    if (hasWaited || task.attempts > 0) this.enqueue(task).catch(() => {});
-  }
-
-  async #take(id: string, server: StartedServer): Promise<JobEnd> {
+  async take(id: string): Promise<JobEnd> {
     const offered = await this.tasks.read(id);
     // Someone holds it. If they have died, their lease will have lapsed when it is offered again.
     if (!isUnclaimed(offered)) return offered?.status === 'working' ? 'later' : 'done';
     const memory = new ByteAccount(this.runtime.budget, holderOf(offered));
     try {
-      return await this.#play(offered, memory, server);
+      return await this.#play(offered, memory);
     } catch (error) {
       if (error instanceof MissingStore) return await this.#fail(offered, error.message);
       if (!(error instanceof MissingPart)) throw error;
@@ -127,7 +84,7 @@ export class TaskWorker {
     }
   }
 
-  async #play(offered: LiveTask, memory: ByteAccount, server: StartedServer): Promise<JobEnd> {
+  async #play(offered: LiveTask, memory: ByteAccount): Promise<JobEnd> {
     const { catalog, log } = this.runtime;
     const provider = catalog.providers.find(({ declaredAt }) => declaredAt === offered.provider);
     const declared = offered.provider === undefined ? catalog.tools.get(offered.tool) : undefined;
@@ -141,20 +98,20 @@ export class TaskWorker {
     // The input is fetched before the claim, so that a failure to fetch it costs no attempt.
     const input = await this.tasks.inputOf(offered);
     if (!memory.setSize(textBytes + growthOf(input))) return this.#waitForRoom();
-    const tool = provider ? await this.#ask(provider, offered, input.requester, server) : declared;
+    const tool = provider ? await this.#ask(provider, offered, input.requester) : declared;
     if (!tool) return this.#fail(offered, 'The tool was removed before the task could run.');
     const task = await this.#claim(offered);
     if (!isLive(task)) return 'later';
-    if (!this.#jobs.isOpen) {
+    if (!this.jobs.isOpen) {
       // The app began to close while the round was being claimed, so it is left to another worker.
       const unclaimed = { lease: undefined, attempts: task.attempts - 1 };
       await this.tasks.changeIfHeld(task, (held) => ({ ...held, ...unclaimed }));
       return 'later';
     }
 
-    const round = new TaskRound(task, input, tool, this.tasks, this.runtime, server);
+    const round = new TaskRound(task, input, tool, this);
     this.#rounds.add(round);
-    await round.play(this.#jobs.signal);
+    await round.play();
     this.#rounds.delete(round);
     // A round that was handed back, or lost to a lapse, must stay in the queue.
     const left = await this.tasks.read(task.id);
@@ -162,16 +119,12 @@ export class TaskWorker {
   }
 
   /** Asks a provider for the task's tool, in the name of its caller and within a call's time. */
-  #ask(
-    provider: ToolProvider,
-    { id, tool: name }: LiveTask,
-    requester: Requester,
-    { hooks }: StartedServer,
-  ): Promise<ToolEntry | undefined> {
-    const message = { method: 'tools/call', params: { name } };
-    const call = new BackgroundCall(message, requester, hooks, this.tasks.requesters.get(id));
+  #ask(provider: ToolProvider, task: LiveTask, by: Requester): Promise<ToolEntry | undefined> {
+    const message = { method: 'tools/call', params: { name: task.tool } };
+    const original = this.tasks.requesters.get(task.id);
+    const call = new BackgroundCall(message, by, this.server.hooks, original);
     return this.runtime.calls.run(call, { inBackground: true }, () =>
-      inScope(call.original?.scope, () => provider.findInBackground(call, name)),
+      inScope(original?.scope, () => provider.findInBackground(call, task.tool)),
     );
   }
 
@@ -192,7 +145,7 @@ export class TaskWorker {
       if (!isUnclaimed(task) || task.round !== round) return undefined;
       return { ...task, lease, attempts: task.attempts + 1 };
     };
-    for (; this.#jobs.isOpen; await sleep(STORE_RETRY_MS)) {
+    for (; this.jobs.isOpen; await sleep(STORE_RETRY_MS)) {
       try {
         return await this.tasks.change(id, claimed);
       } catch {
@@ -205,5 +158,139 @@ export class TaskWorker {
   #waitForRoom(): JobEnd {
     this.runtime.usage.refused('heldBytes', 'A task waits until there is memory for its input.');
     return 'later';
+  }
+}
+
+/** One claimed round of a task: a call whose progress and outcome go to the store. */
+export class TaskRound extends BackgroundCall {
+  #report: McpProgress | undefined;
+  #asked: RoundEnd | undefined;
+  #renewing = false;
+  #renewAgain = false;
+  #saved = false;
+
+  constructor(
+    readonly task: LiveTask,
+    private readonly given: RoundInput,
+    private readonly tool: ToolEntry,
+    private readonly worker: TaskWorker,
+  ) {
+    const message = { method: 'tools/call', params: { name: task.tool, arguments: given.args } };
+    super(message, given.requester, worker.server.hooks, worker.tasks.requesters.get(task.id));
+  }
+
+  /** Resolves when the outcome is stored, or the closing app has no more time. Never rejects. */
+  async play(): Promise<void> {
+    const renewal = every(this.worker.runtime.limits.leaseMs / 3, () => void this.renew());
+    const traced = { meta: this.given.requester.trace ?? {}, inTask: true };
+    const conclusion: Conclusion<RoundEnd & McpOutcome> = {
+      succeeded: (given) => this.#succeeded(given),
+      failed: (error) => this.#failed(error),
+    };
+    const end = await inScope(this.original?.scope, () =>
+      this.worker.server.dispatcher.runInBackground(this, this.#plan(), conclusion, traced),
+    );
+    this.finish({ status: 200 });
+    await this.#save(end);
+    this.#saved = true;
+    clearInterval(renewal);
+  }
+
+  override progress({ progress, total, message }: McpProgress): void {
+    if (!this.live) return;
+    const text = typeof message === 'string' ? this.redact(message) : undefined;
+    this.#report = { progress, total, message: text };
+    void this.renew();
+  }
+
+  /** Extends the lease and stores the progress, one write at a time. */
+  async renew(): Promise<void> {
+    this.#renewAgain = true;
+    if (this.#renewing) return;
+    this.#renewing = true;
+    while (this.#renewAgain && !this.#saved) {
+      this.#renewAgain = false;
+      const renew = (task: LiveTask): LiveTask =>
+        renewed(task, this.worker.runtime.limits.leaseMs, this.#report);
+      const isOurs = await this.worker.tasks.changeIfHeld(this.task, renew).catch(() => true);
+      if (!isOurs) this.stop(cancellation('The task was cancelled, or given to another worker.'));
+      await sleep(WRITE_INTERVAL_MS, undefined, { ref: false });
+    }
+    this.#renewing = false;
+  }
+
+  #plan(): Plan {
+    const { task, tool } = this;
+    const leftMs = timeLeft(task);
+    const plan = planFor(tool, { body: ownArguments(tool, this.given.args) }, (invocation) =>
+      this.#run(invocation),
+    );
+    if (tool.timeoutMs !== undefined && tool.timeoutMs < leftMs) return plan;
+    return { ...plan, timeoutMs: leftMs, timedOut: () => timeout(task.ttlMs, 'limits.taskMs') };
+  }
+
+  /** Gives nothing if the handler waits for input. */
+  async #run(invocation: Invocation): Promise<MethodResult | undefined> {
+    const { task, tool } = this;
+    // The request that brought a bad answer has long ended, so the question is only asked again.
+    const replay = new Replay(this, this.given.transcript, () => {});
+    this.input = replay;
+    try {
+      const [{ args }, { note }] = [this.given, task];
+      const result = await this.worker.server.runTool({ call: this, tool, invocation, args, note });
+      await replay.unfinished;
+      return result;
+    } catch (error) {
+      if (!isInputRequired(error)) throw error;
+      const transcript = await replay.transcript();
+      this.#asked = { status: 'input_required', transcript, questions: replay.questions };
+      return undefined;
+    }
+  }
+
+  #succeeded(given: MethodResult | undefined): RoundEnd {
+    if (!given) return this.#asked ?? OUTCOME_UNKNOWN;
+    // The app's credential must reach neither the store nor the client.
+    const result = this.credentials ? this.redact(resultJson(given)) : given.result;
+    const fields = typeof result === 'string' ? JSON.parse(result) : result;
+    return { status: 'completed', result: { ...fields, resultType: 'complete' } };
+  }
+
+  #failed(error: unknown): RoundEnd {
+    if (error instanceof McpProtocolError) {
+      const [{ code }, message] = [error, this.redact(error.message)];
+      try {
+        return { status: 'failed', error: { code, message, data: toJson(error.data) } };
+      } catch {
+        return { status: 'failed', error: { code, message } };
+      }
+    }
+    if (error instanceof Interruption) {
+      if (error.name === 'TimeoutError') return failure(error.message);
+      const isLost = error.name === 'ShutdownError' && !this.task.idempotent;
+      return isLost ? OUTCOME_UNKNOWN : { status: 'working' };
+    }
+    this.report(`${this.tool.declaredAt} failed as a task`, error);
+    return failure('The task failed on the server.');
+  }
+
+  /** The work is done and can't be done again, so this outlasts an outage of the store. */
+  async #save(outcome: RoundEnd): Promise<void> {
+    for (let end = outcome; ; await sleep(STORE_RETRY_MS)) {
+      try {
+        await this.worker.tasks.changeIfHeld(this.task, (task) => afterRound(task, end));
+        return;
+      } catch (error) {
+        if (this.worker.jobs.signal.aborted || timeLeft(this.task) <= 0) return;
+        if (!(error instanceof McpProtocolError)) end = this.#failed(error);
+        else if (error instanceof Refusal && error.details.limit) {
+          this.worker.runtime.usage.count(error);
+          end = failure(`The result did not fit the store. ${error.message}`);
+        } else if (!this.worker.runtime.store.backplane.shared) {
+          // A store in this process is never down, so it is full.
+          end = failure('The result did not fit the store (limits.heldBytes).');
+        }
+      }
+    }
   }
 }

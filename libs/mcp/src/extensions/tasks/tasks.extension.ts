@@ -3,32 +3,20 @@ import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried, requesterOf, storesOf } from '../../core/call/requester.js';
 import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
-import { offeredIf } from '../../core/eras/era.js';
 import { Replay } from '../../core/eras/modern/rounds.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import {
-  orToolFailure,
-  type ToolRunWrapper,
-  type ToolUse,
-  validatedInput,
-} from '../../core/methods/tools.js';
+import { orToolFailure, validatedInput } from '../../core/methods/tools.js';
+import type { ToolRunWrapper, ToolUse } from '../../core/methods/tools.js';
 import { supports } from '../../core/protocol/client.js';
 import * as is from '../../core/protocol/rules.js';
 import { digest } from '../../core/protocol/seal.js';
 import type { Extension } from '../../core/server/extension.js';
-import { IN_PROCESS, type McpTaskRunner } from './runner.js';
+import { IN_PROCESS, type McpTaskRunner, RoundQueue } from './runner.js';
 import { TaskMethods, taskTopic } from './task-methods.js';
-import { TaskRound } from './task-round.js';
 import { TaskStore } from './task-store.js';
-import { TaskWorker } from './task-worker.js';
+import { TaskRound } from './task-worker.js';
 import { ended, isLive, type LiveTask, summaryOf, TASK_LIMITS } from './task.js';
 import { TASKS } from './wire.js';
-
-/** What the extension reads of the module's options. */
-export interface TaskOptions {
-  readonly tasks?: McpTaskRunner;
-  readonly limits?: Partial<typeof TASK_LIMITS>;
-}
 
 /** `McpToolOptions` says what each one means. */
 interface TaskToolOptions extends ToolOptions {
@@ -39,16 +27,17 @@ interface TaskToolOptions extends ToolOptions {
 /** Tasks: a tool runs in the background, and its client polls or listens for the result. */
 export function tasksExtension(
   runtime: Runtime,
-  { tasks: runner, limits = {} }: TaskOptions,
+  runner: McpTaskRunner | undefined,
+  limits: Partial<typeof TASK_LIMITS> = {},
 ): Extension {
   const { tasks = TASK_LIMITS.tasks, taskMs = TASK_LIMITS.taskMs } = limits;
   // A backplane that is not shared keeps its tasks on this process's heap.
   const { shared } = runtime.store.backplane;
   const { taskBytes = shared ? TASK_LIMITS.taskBytes : runtime.limits.heldBytes / 2 } = limits;
   const store = new TaskStore(runtime, { tasks, taskBytes, taskMs }, runner === undefined);
-  const worker = new TaskWorker(runtime, store);
-  const methods = new TaskMethods(runtime, store, worker);
-  const startTask = taskStarter(runtime, store, worker);
+  const queue = new RoundQueue(runtime, store);
+  const methods = new TaskMethods(runtime, store, queue);
+  const startTask = taskStarter(runtime, store, queue);
   const { tools, providers } = runtime.catalog;
   const hasTaskTools = (): boolean => providers.length > 0 || tools.has(isTaskTool);
   // With a shared runner, a task may be of a tool that only newer replicas have.
@@ -67,19 +56,15 @@ export function tasksExtension(
     return tool;
   };
 
-  const modern = {
-    'tasks/get': offeredIf(mayHaveTasks, methods.get),
-    'tasks/update': offeredIf(mayHaveTasks, methods.update),
-    'tasks/cancel': offeredIf(mayHaveTasks, methods.cancel),
-  };
   return {
     capabilities: (era) => (era === 'modern' && hasTaskTools() ? TASKS.declared : undefined),
     toolOptions: {
       rules: { task: is.oneOf('optional', 'required'), detach: is.oneOf('auto', 'manual') },
       adapt: checkTool,
     },
-    methods: { modern },
-    nameParams: new Map(Object.keys(modern).map((method) => [method, 'taskId'])),
+    methods: { modern: methods.table },
+    offersMethods: mayHaveTasks,
+    nameParams: new Map(Object.keys(methods.table).map((method) => [method, 'taskId'])),
     listenTopics: {
       field: 'taskIds',
       capability: TASKS,
@@ -91,10 +76,10 @@ export function tasksExtension(
     wrapToolRun: (use, next) =>
       isTaskTool(use.tool) && !(use.call instanceof TaskRound) ? startTask(use, next) : next(use),
     start(server) {
-      if (mayHaveTasks()) for (const part of [store, worker]) part.offerGauges();
-      return worker.start(runner ?? IN_PROCESS, server);
+      if (mayHaveTasks()) for (const part of [store, queue]) part.offerGauges();
+      return queue.start(runner ?? IN_PROCESS, server);
     },
-    close: (lastCalls) => worker.close(lastCalls),
+    close: (lastCalls) => queue.close(lastCalls),
   };
 }
 
@@ -104,7 +89,7 @@ export function isTaskTool(tool: ToolEntry): boolean {
 }
 
 /** Turns a call of a tool that has the option `task` into a task. */
-function taskStarter(runtime: Runtime, tasks: TaskStore, worker: TaskWorker): ToolRunWrapper {
+function taskStarter(runtime: Runtime, tasks: TaskStore, queue: RoundQueue): ToolRunWrapper {
   const idSeal = runtime.sealFor('task id');
 
   async function create(use: ToolUse, replay: Replay, stores: string[]): Promise<MethodResult> {
@@ -136,7 +121,7 @@ function taskStarter(runtime: Runtime, tasks: TaskStore, worker: TaskWorker): To
     const task = await tasks.create(fresh, requester);
     if (isLive(task)) tasks.requesters.keep(task.id, call, task.ttlMs);
     try {
-      await worker.enqueue(task);
+      await queue.enqueue(task);
     } catch (error) {
       // A later round keeps its task, which a resent copy may have been told of.
       if (call.message.params.requestState) throw error;

@@ -1,10 +1,15 @@
-import { type JobType, Queue } from 'bullmq';
+// In ESM, naming an export that an older BullMQ lacks would fail before its version is checked.
+import * as bullmq from 'bullmq';
+import type { Redis, RedisOptions } from 'ioredis';
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { FORMAT_VERSION } from '../../core/backplane/store.js';
-import { every } from '../../core/call/timers.js';
+import { every, MAX_DELAY_MS, withTimeout } from '../../core/call/timers.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
-import type { Job, Queue as JobQueue, RunJob } from '../../extensions/queue/queue.js';
+import { LATER_MS } from '../../extensions/queue/queue.js';
+import type { Job, Queue, QueueOwner, RunJob } from '../../extensions/queue/queue.js';
 import { FailFastRedis, isSetupError, type RedisNeeds } from '../redis/fail-fast-redis.js';
-import { JobWorker, type QueueOptions } from './job-worker.js';
+import { createClient, type RedisSettings, socketTimeoutOf } from '../redis/target.js';
 
 /** Sets the expiry of all the given keys. Its one argument is the ttl in milliseconds. */
 const EXPIRE = `for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end`;
@@ -57,39 +62,96 @@ return turn`;
 
 const LAST_TURN = 2 ** 21 - 1;
 
-const WAITING: JobType[] = ['wait', 'prioritized', 'delayed'];
+const WAITING: bullmq.JobType[] = ['wait', 'prioritized', 'delayed'];
 /** The oldest job is looked for among this many at the head of each list. */
 const AGE_SAMPLE = 20;
 
-/** A queue on BullMQ. It fails at once while Redis is down, and its keys expire. */
-export class BullmqQueue<Data extends object> implements JobQueue<Data> {
-  #renewal: NodeJS.Timeout | undefined;
-  readonly #worker: JobWorker<Data>;
+const IDLE_SECONDS = 5;
+/** BullMQ never waits longer than this for a job with one command. */
+const LONGEST_BLOCK_MS = 10_000;
+/**
+ * How long a worker pauses so that another can take a job that it hands over, and the least time
+ * between two hand-overs.
+ */
+const HAND_OVER_MS = 100;
+const HAND_OVER_INTERVAL_MS = 1500;
+
+interface QueueOptions {
+  readonly settings: RedisSettings;
+  /** The queue's keys are `<prefix>:<kind>:<server>:*`. */
+  readonly kind: string;
+  readonly owner: QueueOwner;
+  readonly concurrency: number;
+  readonly worker: boolean | undefined;
+  readonly jobName: string;
+  /** How long the queue and its jobs outlive the last process that uses them. */
+  readonly ttlMs: number;
+}
+
+/** A job has no version once its key has expired. */
+type Stored<Data> = Data & { readonly v?: number };
+
+/**
+ * A worker that can hold back its next fetch. `pause` would not do, because in early releases of
+ * BullMQ 5, `resume` does nothing while a job runs.
+ */
+class ThrottledWorker<Data> extends bullmq.Worker<Data> {
+  /** Set for as long as it rests. */
+  resting: Promise<void> | undefined;
+
+  rest(ms: number): void {
+    this.resting ??= sleep(ms).then(() => (this.resting = undefined));
+  }
+
+  protected override async moveToActive(
+    ...args: Parameters<bullmq.Worker<Data>['moveToActive']>
+  ): ReturnType<bullmq.Worker<Data>['moveToActive']> {
+    await this.resting;
+    return super.moveToActive(...args);
+  }
+}
+
+/**
+ * A queue on BullMQ, whose keys expire. Adding a job fails at once while Redis is down. The worker
+ * outlasts outages and failovers, and closes during one.
+ */
+export class BullmqQueue<Data extends object> implements Queue<Data> {
   readonly redis: FailFastRedis;
-  #made: Queue | undefined;
+  readonly #workerClients: Redis[] = [];
+  readonly #report = (error: unknown): void => this.options.owner.report(error);
+  #made: bullmq.Queue | undefined;
+  #renewal: NodeJS.Timeout | undefined;
+  #worker: ThrottledWorker<Stored<Data>> | undefined;
+  /** Pending while BullMQ sets up its connections. Early releases of 5 throw if closed meanwhile. */
+  #starting: Promise<unknown> | undefined;
+  #isStopped = false;
+  #nextHandOver = 0;
 
   constructor(
     private readonly options: QueueOptions,
-    run: RunJob<Data>,
+    private readonly run: RunJob<Data>,
   ) {
     this.redis = new FailFastRedis(options.settings);
-    this.#worker = new JobWorker(this.redis, options, run);
   }
 
   /** Connects. It throws for what waiting can't cure, and reports a Redis that is down. */
   async open(...otherNeeds: RedisNeeds[]): Promise<this> {
     const { redis } = this;
-    const { report, leaseMs } = this.options.owner;
     try {
       const fault = await redis.open();
-      if (fault) report(fault);
+      if (fault) this.#report(fault);
       for (const needs of [NEEDS, ...otherNeeds]) await redis.checkPermissions(needs);
-      await redis.send(() => this.#queue.waitUntilReady()).catch(throwIfInfoIsRefused);
+      // Early releases of BullMQ 5 send `INFO` whatever their options say.
+      const ready = redis.send(() => this.#queue.waitUntilReady());
+      const answer = await ready.catch((error: unknown) => error);
+      if (isSetupError(answer)) {
+        throw new Error(`Redis refused BullMQ (${answer.message}). Add to the user's ACL: +info`);
+      }
     } catch (error) {
       await redis.close();
       throw error;
     }
-    this.#renewal = every(leaseMs, () => void this.#expire()).unref();
+    this.#renewal = every(this.options.owner.leaseMs, () => void this.#expire()).unref();
     return this;
   }
 
@@ -123,18 +185,29 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
   }
 
   startWork(serving?: Promise<void>): void {
-    const { worker, owner } = this.options;
-    if (worker) this.#worker.start().catch(owner.report);
-    else if (worker === undefined) serving?.then(() => this.#worker.start()).catch(owner.report);
+    const { worker } = this.options;
+    if (worker) this.#startWorker().catch(this.#report);
+    else if (worker === undefined) serving?.then(() => this.#startWorker()).catch(this.#report);
   }
 
+  /** Takes no more jobs, and keeps the locks of those that it has. */
   stopWork(): void {
-    this.#worker.stop();
+    this.#isStopped = true;
+    // A gentle close that begins while Redis is down never ends, and can't be forced later.
+    const stopped = this.#isWorkerConnected ? this.#worker?.close() : this.#worker?.pause(true);
+    stopped?.catch(this.#report);
   }
 
-  /** Closes the connection too. */
+  /**
+   * Each step of the worker gets `timeoutMs`, because a silent Redis would keep BullMQ waiting for ever.
+   * A job that is left active stalls, and is then delivered again.
+   */
   async close(): Promise<void> {
-    await this.#worker.close();
+    const briefly = async (step?: Promise<unknown>): Promise<unknown> =>
+      step && withTimeout(this.options.settings.timeoutMs, step).catch(() => {});
+    await briefly(this.#starting);
+    await briefly(this.#worker?.close(!this.#isWorkerConnected));
+    for (const client of this.#workerClients) client.disconnect();
     clearInterval(this.#renewal);
     await this.#expire();
     await this.#made?.close();
@@ -142,10 +215,10 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
   }
 
   /** The queue is made on first use, because only Redis can say whether its keys need a hash tag. */
-  get #queue(): Queue {
+  get #queue(): bullmq.Queue {
     if (this.#made) return this.#made;
     const { kind, owner } = this.options;
-    const queue = new Queue(owner.server, {
+    const queue = new bullmq.Queue(owner.server, {
       connection: this.redis.client,
       prefix: this.redis.key(kind),
       // BullMQ makes these checks once, and never recovers if Redis is down just then.
@@ -161,8 +234,7 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
 
   /** BullMQ sets no expiry, so an abandoned queue would stay for ever. */
   async #expire(jobIds: readonly string[] = []): Promise<void> {
-    const { ttlMs, owner } = this.options;
-    await this.#eval(EXPIRE, [...QUEUE_KEYS, ...jobIds], ttlMs).catch(owner.report);
+    await this.#eval(EXPIRE, [...QUEUE_KEYS, ...jobIds], this.options.ttlMs).catch(this.#report);
   }
 
   #eval(script: string, names: string[], ...args: (string | number)[]): Promise<unknown> {
@@ -171,10 +243,74 @@ export class BullmqQueue<Data extends object> implements JobQueue<Data> {
       return client.eval(script, keys.length, ...keys, ...args);
     });
   }
-}
 
-/** Early releases of BullMQ 5 send `INFO` whatever their options say. */
-function throwIfInfoIsRefused(error: unknown): void {
-  if (!isSetupError(error)) return;
-  throw new Error(`Redis refused BullMQ (${error.message}). Add to the user's ACL: +info`);
+  get #isWorkerConnected(): boolean {
+    return !this.#starting && this.#workerClients.every(({ status }) => status === 'ready');
+  }
+
+  /** It waits until Redis is up, since the names of its keys are not known before. */
+  async #startWorker(): Promise<void> {
+    if (!this.redis.isReady) await once(this.redis, 'up');
+    if (this.#isStopped) return;
+    const { kind, owner, concurrency } = this.options;
+    const leaseMs = Math.min(owner.leaseMs, MAX_DELAY_MS);
+    const connection = this.#connectWorker();
+    this.#worker = new ThrottledWorker(owner.server, this.#process.bind(this), {
+      prefix: this.redis.key(kind),
+      concurrency,
+      connection,
+      // BullMQ checks the Redis version once, and never recovers if that check fails.
+      skipVersionCheck: true,
+      lockDuration: leaseMs,
+      stalledInterval: Math.ceil(leaseMs / 2),
+      maxStalledCount: Number.MAX_SAFE_INTEGER,
+      drainDelay: Math.min(IDLE_SECONDS, Math.ceil(leaseMs / 1000)),
+      runRetryDelay: LATER_MS,
+      removeOnComplete: { count: 0 },
+      removeOnFail: { count: 0 },
+    });
+    const connected = this.#worker.waitUntilReady().then(() => connection.ping());
+    this.#starting = connected.catch(() => {}).finally(() => (this.#starting = undefined));
+    this.#worker.on('error', (error) => {
+      this.#report(error);
+      // When Redis returns errors, as a full one does, BullMQ would retry without a pause.
+      if (error.name === 'ReplyError') this.#worker?.rest(LATER_MS);
+    });
+  }
+
+  /** A job never fails, however often it stalls: the record that it points at counts the attempts. */
+  async #process(job: bullmq.Job<Stored<Data>>, token?: string): Promise<void> {
+    const { v } = job.data;
+    if (v === undefined) return;
+    if (v === FORMAT_VERSION && (await this.run(job.data, String(job.id))) === 'done') return;
+    // A fetch from before the pause may have brought back the very job that was handed over.
+    if (performance.now() < this.#nextHandOver && !this.#worker?.resting) {
+      await job.moveToDelayed(Date.now() + LATER_MS, token).catch(this.#report);
+      throw new bullmq.DelayedError();
+    }
+    // The job is put back as waiting, because a delayed job tends to wake the worker that delayed
+    // it, and this worker may never be able to run it.
+    this.#nextHandOver = performance.now() + HAND_OVER_INTERVAL_MS;
+    this.#worker?.rest(HAND_OVER_MS);
+    // BullMQ wakes no other worker for a job that is put back with a priority.
+    await job.changePriority({ priority: 0 }).catch(this.#report);
+    await job.moveToWait(token).catch(this.#report);
+    throw new bullmq.WaitingError();
+  }
+
+  #connectWorker(overrides?: RedisOptions): Redis {
+    const client = createClient(this.options.settings, {
+      ...overrides,
+      // No request waits for a worker, so its commands may queue until an outage is over.
+      lazyConnect: false,
+      enableOfflineQueue: true,
+      maxRetriesPerRequest: null,
+      autoResendUnfulfilledCommands: true,
+      // A primary that goes silent would otherwise hold the worker for ever.
+      socketTimeout: socketTimeoutOf(this.options.settings) + LONGEST_BLOCK_MS,
+    });
+    this.#workerClients.push(client.on('error', this.#report));
+    // BullMQ waits for jobs on a duplicate, which must follow a failover and be closed as well.
+    return Object.assign(client, { duplicate: (more?: RedisOptions) => this.#connectWorker(more) });
+  }
 }

@@ -6,7 +6,7 @@ import type { ProtocolOptions } from '../../core/methods/options.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
 import type { Extension } from '../../core/server/extension.js';
 import type { McpEventsOptions } from '../../extensions/events/events.extension.js';
-import type { McpSkills } from '../../extensions/skills/skill.js';
+import type { McpSkills } from '../../extensions/skills/skills.extension.js';
 import type { McpTaskRunner } from '../../extensions/tasks/runner.js';
 import type { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
