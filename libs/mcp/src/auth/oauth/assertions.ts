@@ -2,6 +2,7 @@ import { hash } from 'node:crypto';
 import type { JWTPayload } from 'jose';
 import { LRUCache } from 'lru-cache';
 import type { Records } from '../../core/backplane/store.js';
+import * as is from '../../core/protocol/rules.js';
 import { IssuerKeys, type KeyOptions, type Signed } from '../jwt/issuer-keys.js';
 import { parseObject, requireSecureUrl, unverifiedClaims } from '../jwt/provider.js';
 import type { Client } from './clients.js';
@@ -60,8 +61,7 @@ export class Assertions {
     if (iat === undefined || iat * 1000 > Date.now() + CLOCK_SKEW_MS) {
       throw refuseGrant('its iat is missing, or in the future');
     }
-    if (scope !== undefined && typeof scope !== 'string')
-      throw refuseGrant('its scope is no string');
+    if (scope !== undefined && !is.text.test(scope)) throw refuseGrant('its scope is no string');
     // Ignoring either would give more than the provider has allowed.
     const unsupported = ['cnf', 'authorization_details'].find((name) => claims[name]);
     if (unsupported) throw refuseGrant(`its ${unsupported} is unsupported`);
@@ -90,9 +90,9 @@ export class Assertions {
     const { issuer } = this.server.site;
     const [named, ours] = [[aud].flat(), [issuer, `${issuer}/`, ...endpoints]];
     // Any other party that it names could present it here.
-    if (named.length > 0 && named.every((each) => each && ours.includes(each)))
-      return signed.payload;
-    throw refuse(`its aud must be ${issuer} alone`);
+    const isOursAlone = named.length > 0 && named.every((each) => each && ours.includes(each));
+    if (!isOursAlone) throw refuse(`its aud must be ${issuer} alone`);
+    return signed.payload;
   }
 
   async #useOnce(issuer: string, claims: JWTPayload, refuse: Refuse): Promise<void> {
