@@ -279,3 +279,27 @@ describe('the boot of several servers fails', () => {
     expect(boot({}, {}, rest)).rejects.toThrow(`${name} injects a bare McpServer`),
   );
 });
+
+describe.each(ADAPTERS)('login middleware that some servers replace, on %s', (adapter) => {
+  it('is skipped on their endpoints alone', async () => {
+    const login = (_request, response) => response.writeHead(418).end();
+    @Module({})
+    class Login {
+      configure = (consumer) => consumer.apply(login).forRoutes('*');
+    }
+    const replaced = { a: [login], b: [], c: [login] };
+    const servers = Object.entries(replaced).map(([id, replacesMiddleware]) => {
+      const auth = { ...authFor(id), replacesMiddleware };
+      return McpModule.forRoot({ name: id, version: '1', id, path: id, include: [Login], auth });
+    });
+    const app = await startApp({ adapter, options: false, imports: [...servers, Login] });
+    const statuses = [];
+    for (const id of Object.keys(replaced)) {
+      const headers = { authorization: `Bearer ${id}` };
+      const wire = new Wire(`${app.origin}/${id}`, 'modern', { headers });
+      statuses.push((await wire.request('server/discover')).status);
+    }
+    await app.close();
+    expect(statuses).toEqual([200, 418, 200]);
+  });
+});

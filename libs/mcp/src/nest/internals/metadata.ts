@@ -1,36 +1,19 @@
 // The keys under which Nest's decorators record what they were given.
 import type { RequestMethod, Type } from '@nestjs/common';
-import {
-  EXCEPTION_FILTERS_METADATA,
-  GUARDS_METADATA,
-  HEADERS_METADATA,
-  HOST_METADATA,
-  HTTP_CODE_METADATA,
-  INTERCEPTORS_METADATA,
-  METHOD_METADATA,
-  MODULE_PATH,
-  PATH_METADATA,
-  PIPES_METADATA,
-  REDIRECT_METADATA,
-  RENDER_METADATA,
-  SSE_METADATA,
-  VERSION_METADATA,
-} from '@nestjs/common/constants.js';
+// A named import of a key that is gone would fail before `check.ts` could say what to do.
+import * as keys from '@nestjs/common/constants.js';
 import { MetadataScanner } from '@nestjs/core';
 
-export {
-  FILTER_CATCH_EXCEPTIONS,
-  PATH_METADATA,
-  ROUTE_ARGS_METADATA,
-} from '@nestjs/common/constants.js';
 export { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
+
+export const { FILTER_CATCH_EXCEPTIONS, PATH_METADATA, ROUTE_ARGS_METADATA } = keys;
 
 /** Each of these keys holds a list, to which `@UseGuards()` and its like append. */
 export const ENHANCER_KEYS = {
-  guards: GUARDS_METADATA,
-  interceptors: INTERCEPTORS_METADATA,
-  pipes: PIPES_METADATA,
-  filters: EXCEPTION_FILTERS_METADATA,
+  guards: keys.GUARDS_METADATA,
+  interceptors: keys.INTERCEPTORS_METADATA,
+  pipes: keys.PIPES_METADATA,
+  filters: keys.EXCEPTION_FILTERS_METADATA,
 } as const;
 
 /** The classes and instances that `@UseGuards()` or its like has put on these classes and methods. */
@@ -39,17 +22,21 @@ export function enhancersOn<T>(holders: readonly object[], kind: keyof typeof EN
 }
 
 /** The keys that tell Nest's router where to serve a method. */
-export const ADDRESS_KEYS = [METHOD_METADATA, PATH_METADATA, VERSION_METADATA] as const;
+export const ADDRESS_KEYS = [
+  keys.METHOD_METADATA,
+  keys.PATH_METADATA,
+  keys.VERSION_METADATA,
+] as const;
 
 /** The keys of `@Header()` and `@HttpCode()`, which shape only a REST response. */
-export const RESPONSE_KEYS = [HEADERS_METADATA, HTTP_CODE_METADATA] as const;
+export const RESPONSE_KEYS = [keys.HEADERS_METADATA, keys.HTTP_CODE_METADATA] as const;
 
 /** The metadata of the decorators that make a route more than a request and a value. */
 export const ROUTE_EXTRAS = {
-  host: HOST_METADATA,
-  redirect: REDIRECT_METADATA,
-  render: RENDER_METADATA,
-  sse: SSE_METADATA,
+  host: keys.HOST_METADATA,
+  redirect: keys.REDIRECT_METADATA,
+  render: keys.RENDER_METADATA,
+  sse: keys.SSE_METADATA,
   fastifyConstraints: '__fastify_route_constraints__',
   fastifySchema: '__fastify_route_schema__',
 } as const;
@@ -68,14 +55,14 @@ export function otherHandlerKind(method: object): string | undefined {
 /** The path that `RouterModule` has given a module in the app with this id. */
 export function modulePathOf(module: object, applicationId: string): string | undefined {
   return (
-    Reflect.getMetadata(MODULE_PATH + applicationId, module) ??
-    Reflect.getMetadata(MODULE_PATH, module)
+    Reflect.getMetadata(keys.MODULE_PATH + applicationId, module) ??
+    Reflect.getMetadata(keys.MODULE_PATH, module)
   );
 }
 
 /** What `@Get()` and its like have recorded. */
 export function requestMethodOf(method: object): RequestMethod | undefined {
-  return Reflect.getMetadata(METHOD_METADATA, method);
+  return Reflect.getMetadata(keys.METHOD_METADATA, method);
 }
 
 export function routeMethodsOf({ prototype }: Type): string[] {

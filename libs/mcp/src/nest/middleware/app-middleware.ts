@@ -89,8 +89,8 @@ export class AppMiddleware {
    */
   checkAllSeen(): void {
     const binders = [...this.modules.values()].filter((module) => countMounts(module) > 0);
-    if (this.#mounted.length >= binders.reduce((sum, module) => sum + countMounts(module), 0))
-      return;
+    const expected = binders.reduce((sum, module) => sum + countMounts(module), 0);
+    if (this.#mounted.length >= expected) return;
     throw new Error(
       `McpModule: Nest mounted middleware that McpModule did not see, so MCP calls could skip it. ` +
         `Middleware is applied in ${binders.map(({ name }) => name).join(', ')}. If the app replaces the HTTP adapter's ` +

@@ -38,8 +38,6 @@ export interface Pipeline {
 
 export const NO_ENHANCERS: Pipeline = { guards: [], interceptors: [], pipes: [], filters: [] };
 
-const KINDS: readonly McpEnhancerKind[] = ['guards', 'interceptors', 'pipes', 'filters'];
-
 /** Takes a replaced login guard's place on an entry, which `auth.anonymous` must not open. */
 const VERIFIED_ONLY: GuardRef = {
   instance: {
@@ -90,7 +88,7 @@ export class Enhancers implements OnModuleInit {
    * make each handler's provider, and all that inject it, request-scoped too.
    */
   async load(): Promise<void> {
-    const { globalEnhancers = KINDS, auth } = this.options;
+    const { globalEnhancers, auth } = this.options;
     this.auth = auth || {};
     this.replacedGuards = this.auth.replacesGuards ?? [];
     this.replacedGuards.forEach(replaceGuard);
@@ -98,7 +96,8 @@ export class Enhancers implements OnModuleInit {
     this.clsStore = this.asyncStores.find(({ name }) => name === 'ClsService');
     this.#countAtLoad = this.#globalCount;
     this.#globals = await this.#pipelineOf((kind) => globalsOf(this.config)[kind], this.importer);
-    const chosen = { ...NO_ENHANCERS, ...pick({ ...this.#globals }, globalEnhancers) };
+    const named = globalEnhancers ? pick({ ...this.#globals }, globalEnhancers) : this.#globals;
+    const chosen = { ...NO_ENHANCERS, ...named };
     this.#chosen = { ...chosen, guards: chosen.guards.filter((guard) => !this.#isReplaced(guard)) };
   }
 
