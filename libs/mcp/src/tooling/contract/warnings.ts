@@ -1,6 +1,10 @@
 import { SetMap } from '../../core/call/set-map.js';
 import type { Catalog } from '../../core/catalog/catalog.js';
-import { descriptionOf, type ToolEntry, undescribedArguments } from '../../core/catalog/tool-entry.js';
+import {
+  descriptionOf,
+  type ToolEntry,
+  undescribedArguments,
+} from '../../core/catalog/tool-entry.js';
 import { limitsPassedBy } from './host-limits.js';
 
 const OF_DESCRIPTION = {
