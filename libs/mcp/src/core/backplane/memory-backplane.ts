@@ -30,7 +30,14 @@ export class MemoryBackplane implements McpBackplane {
   }
 
   async set(key: string, value: string, ttlMs: number): Promise<void> {
-    this.#write(key, value, ttlMs);
+    const kind = kindOf(key);
+    const bytes = key.length + Buffer.byteLength(value) + OVERHEAD_BYTES;
+    const growth = bytes - (this.#keys.get(kind, key)?.size ?? 0);
+    const isFull = this.#keys.total(kind) + growth > this.maxBytesPerKind;
+    if (isFull && growth > 0 && kind !== PART_KIND) {
+      throw new Error(`The in-process store of "${kind}" is full (limits.heldBytes).`);
+    }
+    this.#keys.set(kind, key, bytes, ttlMs, value);
   }
 
   async swap(
@@ -40,7 +47,7 @@ export class MemoryBackplane implements McpBackplane {
     ttlMs: number,
   ): Promise<boolean> {
     if (this.#keys.get(kindOf(key), key)?.value !== expected) return false;
-    this.#write(key, value, ttlMs);
+    await this.set(key, value, ttlMs);
     return true;
   }
 
@@ -70,17 +77,6 @@ export class MemoryBackplane implements McpBackplane {
 
   async close(): Promise<void> {
     this.#subscribers = new SetMap();
-  }
-
-  #write(key: string, value: string, ttlMs: number): void {
-    const kind = kindOf(key);
-    const bytes = key.length + Buffer.byteLength(value) + OVERHEAD_BYTES;
-    const growth = bytes - (this.#keys.get(kind, key)?.size ?? 0);
-    const isFull = this.#keys.total(kind) + growth > this.maxBytesPerKind;
-    if (isFull && growth > 0 && kind !== PART_KIND) {
-      throw new Error(`The in-process store of "${kind}" is full (limits.heldBytes).`);
-    }
-    this.#keys.set(kind, key, bytes, ttlMs, value);
   }
 }
 

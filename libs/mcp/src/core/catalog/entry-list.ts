@@ -26,8 +26,9 @@ let revisions = 0;
 export class EntryList<E extends Entry> {
   /** Names this list as it is. No other list has the same, and each change gives a new one. */
   revision = ++revisions;
-  readonly #entries = new Map<string, E>();
-  readonly #aliases = new Map<string, E>();
+  readonly #entries = new Set<E>();
+  /** By key and by alias. */
+  readonly #byName = new Map<string, E>();
   readonly #subsets = new Map<unknown, readonly E[]>();
   readonly #listings: LRUCache<string, Listing>;
   #toolsets: Map<string, E[]> | undefined;
@@ -49,11 +50,11 @@ export class EntryList<E extends Entry> {
 
   /** Finds any entry, by its key or an alias. A method finds through its request's view instead. */
   get(key: string): E | undefined {
-    return this.#entries.get(key) ?? this.#aliases.get(key);
+    return this.#byName.get(key);
   }
 
   values(): E[] {
-    return [...this.#entries.values()];
+    return [...this.#entries];
   }
 
   /** The entries that pass `test`. Remembered until the next change, so `test` must be a constant. */
@@ -89,13 +90,12 @@ export class EntryList<E extends Entry> {
     }
     // A `meta` that is not JSON fails here, at boot.
     JSON.stringify(entry.describe(false));
-    this.#entries.set(entry.key, entry);
-    for (const alias of aliases) this.#aliases.set(alias, entry);
+    this.#entries.add(entry);
+    for (const name of [entry.key, ...aliases]) this.#byName.set(name, entry);
     this.#forget();
     return () => {
-      if (this.get(entry.key) !== entry) return false;
-      this.#entries.delete(entry.key);
-      for (const alias of aliases) this.#aliases.delete(alias);
+      if (!this.#entries.delete(entry)) return false;
+      for (const name of [entry.key, ...aliases]) this.#byName.delete(name);
       this.#forget();
       return true;
     };

@@ -6,7 +6,7 @@ import type { AnyList, Catalog } from './catalog.js';
 import type { EntryList, Listing } from './entry-list.js';
 import type { ResourceOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
-import { ProvidedTools } from './provided-tools.js';
+import { ProvidedTools } from './tool-provider.js';
 import type { ToolEntry } from './tool-entry.js';
 
 /** One reason why a request's view differs from what is declared. */
@@ -95,12 +95,14 @@ export class CatalogView {
   }
 
   find<E extends Entry>(list: EntryList<E>, key: string): E | undefined {
-    return this.#ifSeen(list.get(key));
+    const entry = list.get(key);
+    return entry && this.sees(entry) ? entry : undefined;
   }
 
   /** A declared tool keeps its name and aliases from every provider, even while it is hidden. */
   findTool(name: string): ToolEntry | undefined {
-    return this.#ifSeen(this.catalog.tools.get(name) ?? this.provided?.find(name));
+    const tool = this.catalog.tools.get(name) ?? this.provided?.find(name);
+    return tool && this.sees(tool) ? tool : undefined;
   }
 
   /** The entries that `listGuards` keep out of this caller's lists. */
@@ -135,10 +137,6 @@ export class CatalogView {
     const { cache = {} }: Partial<ResourceOptions> = entry.options;
     const mayHide = this.#adjustments.some((each) => each.shows && each.affects(entry));
     return mayHide || isGuarded(entry) ? { ...cache, scope: 'private' } : cache;
-  }
-
-  #ifSeen<E extends Entry>(entry: E | undefined): E | undefined {
-    return entry && this.sees(entry) ? entry : undefined;
   }
 
   #isProvidedFor(list: AnyList): boolean {

@@ -3,12 +3,8 @@ import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
 import { isOwner, ownerOf } from '../../call/caller.js';
 import { holderOf } from '../../call/calls.js';
-import {
-  type CallStream,
-  directStream,
-  type Session,
-  type StreamEvent,
-} from '../../call/exchange.js';
+import { directStream } from '../../call/exchange.js';
+import type { CallStream, Session, StreamEvent } from '../../call/exchange.js';
 import { cancellation } from '../../call/interruption.js';
 import type { Plan } from '../../call/plan.js';
 import { every } from '../../call/timers.js';
