@@ -73,9 +73,8 @@ export class BearerGuard {
       (ours.includes(audience) || ours.includes(canonical(audience)));
     if (Array.isArray(named) ? named.some(isOurs) : isOurs(named)) return principal;
     rejectToken(log, `its audience is ${JSON.stringify(named) ?? 'missing'}`);
-    throw this.runtime.scopes.invalidToken(
-      `The token's audience does not name ${ours.join(' or ')}.`,
-    );
+    const message = `The token's audience does not name ${ours.join(' or ')}.`;
+    throw this.runtime.scopes.invalidToken(message);
   }
 
   #refusalFor(error: unknown, token: string, request: McpRequest, log: Log): Refusal {

@@ -13,18 +13,10 @@ const MAX_TEXT_LENGTH = 1024;
 /** Nothing else limits a field of `_meta`, as HTTP does a header. This is W3C Baggage's limit. */
 const MAX_FIELD_LENGTH = 8192;
 
-const TRANSPORTS: Record<McpOperation['transport'], api.Attributes> = {
-  http: { 'network.transport': 'tcp', 'network.protocol.name': 'http' },
-  stdio: { 'network.transport': 'pipe' },
-  memory: {},
-};
-
 const NAME_ATTRIBUTES = new Map([
   ['tools/call', 'gen_ai.tool.name'],
   ['prompts/get', 'gen_ai.prompt.name'],
 ]);
-
-const URI_METHODS = new Set(['resources/read', 'resources/subscribe', 'resources/unsubscribe']);
 
 /** The conventions count these as the caller's mistakes, and not as the server's errors. */
 const CALLER_FAULTS = new Set([-32700, -32600, -32601, -32602, -32002]);
@@ -210,7 +202,8 @@ function boundedAttributes(methodName: string, operation: McpOperation): api.Att
   return {
     'mcp.method.name': methodName,
     'mcp.protocol.version': protocolVersion,
-    ...TRANSPORTS[transport],
+    ...(transport === 'http' && { 'network.transport': 'tcp', 'network.protocol.name': 'http' }),
+    ...(transport === 'stdio' && { 'network.transport': 'pipe' }),
     ...(httpVersion && { 'network.protocol.version': httpVersion.replace(/^2\.0$/, '2') }),
     ...(nameAttribute && entry && { [nameAttribute]: entry }),
     ...(method === 'tools/call' && { 'gen_ai.operation.name': 'execute_tool' }),
@@ -220,7 +213,7 @@ function boundedAttributes(methodName: string, operation: McpOperation): api.Att
 /** The attributes that differ for each request, and so belong on spans but not on metrics. */
 function requestAttributes(operation: McpOperation): api.Attributes {
   const { method, requestId, session, params, clientAddress } = operation;
-  const uri = URI_METHODS.has(method) && params.uri;
+  const uri = method.startsWith('resources/') && params.uri;
   return {
     ...(requestId !== undefined && { 'jsonrpc.request.id': cut(String(requestId)) }),
     ...(session && { 'mcp.session.id': session }),

@@ -26,13 +26,10 @@ export interface ServerChoice {
 export async function loadServer(choice: ServerChoice): Promise<LoadedServer> {
   const source = await sourceIn(await exportsOf(choice.path), choice.export);
   const { catalog, options } = await findServer(source, choice.id);
-  const loaded = {
-    contract: contractOf({ catalog, options }),
-    warnings: catalogWarnings(catalog, options.defaultToolsets),
-    resource: options.auth ? options.auth.resource : undefined,
-  };
+  const contract = contractOf({ catalog, options });
+  const warnings = catalogWarnings(catalog, options.defaultToolsets);
   if (isApp(source)) await source.close();
-  return loaded;
+  return { contract, warnings, resource: options.auth ? options.auth.resource : undefined };
 }
 
 async function exportsOf(path: string): Promise<JsonObject> {

@@ -87,9 +87,8 @@ function notesOf(schema: unknown): string {
   const limits = Object.entries(schema)
     .filter(([keyword]) => LIMIT.test(keyword))
     .map(([keyword, value]) => `${keyword} ${code(JSON.stringify(value))}`);
-  return [inline(schema.description), limits.length > 0 ? `(${limits.join(', ')})` : '']
-    .join(' ')
-    .trim();
+  const description = inline(schema.description);
+  return limits.length > 0 ? `${description} (${limits.join(', ')})`.trim() : description.trim();
 }
 
 function codeList(label: string, values: unknown): string {

@@ -23,37 +23,29 @@ export class ModernClient extends Client {
   };
   #listed: { name: string; inputSchema: JsonObject }[] = [];
 
-  override async request<Result>(
-    method: string,
-    params: JsonObject,
-    options = {},
-  ): Promise<Result> {
-    try {
-      return await super.request(method, params, options);
-    } catch (error) {
-      const isMismatch = error instanceof McpTestError && error.code === Code.HeaderMismatch;
-      const isKnown = this.options.schemaOf(method, String(params.name));
-      if (!isMismatch || method !== 'tools/call' || isKnown) throw error;
-      // The specification has a client list the tools after this error, and try again.
-      this.#listed = await this.list('tools/list', 'tools');
-      return super.request(method, params, options);
-    }
-  }
-
-  protected override send(request: HttpRequest, options: CallOptions): Promise<HttpResponse> {
+  protected override async send(request: HttpRequest, options: CallOptions): Promise<HttpResponse> {
     // The headers mirror the JSON, in which a date has become text.
     const { method, params } = JSON.parse(request.body ?? '');
     const { name, uri, taskId, arguments: args }: JsonObject = params;
     const subject = name ?? uri ?? taskId;
-    const listed = this.#listed.find((tool) => tool.name === name)?.inputSchema;
-    const schema = this.options.schemaOf(method, String(name)) ?? listed;
-    const headers = {
-      'mcp-protocol-version': MODERN.id,
-      'mcp-method': method,
-      ...(typeof subject === 'string' && { 'mcp-name': encodeHeader(subject) }),
-      ...Object.fromEntries(paramHeaders(schema, args)),
+    const known = this.options.schemaOf(method, String(name));
+    const attempt = (): Promise<HttpResponse> => {
+      const schema = known ?? this.#listed.find((tool) => tool.name === name)?.inputSchema;
+      const headers = {
+        'mcp-protocol-version': MODERN.id,
+        'mcp-method': method,
+        ...(typeof subject === 'string' && { 'mcp-name': encodeHeader(subject) }),
+        ...Object.fromEntries(paramHeaders(schema, args)),
+      };
+      return super.send({ ...request, headers }, options);
     };
-    return super.send({ ...request, headers }, options);
+    return attempt().catch(async (error: unknown) => {
+      const isMismatch = error instanceof McpTestError && error.code === Code.HeaderMismatch;
+      if (!isMismatch || method !== 'tools/call' || known) throw error;
+      // The specification has a client list the tools after this error, and try again.
+      this.#listed = await this.list('tools/list', 'tools');
+      return attempt();
+    });
   }
 }
 
@@ -87,9 +79,7 @@ interface Handshake extends JsonObject {
 export class LegacyClient extends Client {
   #session: Record<string, string> = {};
   #handshake: Promise<Handshake> | undefined;
-  /** A session has one stream for notices, which its listeners share. */
-  #stream: Promise<unknown> | undefined;
-  readonly #listeners = new Map<Queue<ServerMessage>, ListenFilter>();
+  readonly #listeners: LegacyClient[] = [];
 
   override async request<Result>(
     method: string,
@@ -98,16 +88,12 @@ export class LegacyClient extends Client {
   ): Promise<Result> {
     const handshake = this.connect();
     await handshake;
-    try {
-      return await super.request(method, params, options);
-    } catch (error) {
-      // The server has lost the session, as after a restart. The specification has a client start
-      // a new one.
-      if (error instanceof McpTestError && error.status === 404 && this.#handshake === handshake) {
-        this.#handshake = undefined;
-      }
+    return super.request<Result>(method, params, options).catch((error: unknown) => {
+      // The specification has a client start a new session if the server has lost this one.
+      const isLost = error instanceof McpTestError && error.status === 404;
+      if (isLost && this.#handshake === handshake) this.#handshake = undefined;
       throw error;
-    }
+    });
   }
 
   connect(): Promise<Handshake> {
@@ -117,32 +103,42 @@ export class LegacyClient extends Client {
     }));
   }
 
-  /** Does with a session what `subscriptions/listen` does in the modern era. */
+  /**
+   * Does what `subscriptions/listen` does in the modern era. A session has only one stream of
+   * notices, so each listener gets a session of its own.
+   */
   async listen(asked: ListenFilter): Promise<Stream> {
-    const { capabilities } = await this.connect();
     this.signalOf({}).throwIfAborted();
-    await (this.#stream ??= this.#openStream());
+    const own = new LegacyClient(this.options);
+    const signal = own.signalOf({});
+    this.#listeners.push(own);
+    const { capabilities } = await own.connect();
     const filter: ListenFilter = {};
     for (const list of LISTS) if (asked[`${list}ListChanged`]) filter[`${list}ListChanged`] = true;
     const uris = capabilities.resources?.subscribe ? [...new Set(asked.resourceSubscriptions)] : [];
     if (uris.length > 0) filter.resourceSubscriptions = uris;
-    for (const uri of uris) await super.request('resources/subscribe', { uri });
+    for (const uri of uris) await own.request('resources/subscribe', { uri });
 
     const notices = new Queue<ServerMessage>();
-    this.#listeners.set(notices, filter);
+    const onStreamEvent = ({ text }: { text: string }): void => {
+      const notice = text && JSON.parse(text);
+      const list = LISTS.find((each) => notice.method === `notifications/${each}/list_changed`);
+      if (notice && (!list || filter[`${list}ListChanged`])) notices.push(notice);
+    };
+    await new Promise<void>((onOpen, reject) => {
+      const ended = own.send({ verb: 'GET', signal, onStreamEvent, onOpen }, {});
+      ended.then(() => onOpen(), reject).finally(notices.end);
+    });
     const close = async (): Promise<void> => {
-      if (!this.#listeners.delete(notices)) return;
-      notices.end();
-      const kept = [...this.#listeners.values()].flatMap((each) => each.resourceSubscriptions);
-      for (const uri of uris) {
-        if (!kept.includes(uri)) await super.request('resources/unsubscribe', { uri });
-      }
+      if (signal.aborted) return;
+      for (const uri of uris) await own.request('resources/unsubscribe', { uri });
+      await own.close();
     };
     return { filter, next: notices.next, close };
   }
 
   override async close(): Promise<void> {
-    await super.close();
+    await Promise.all([super.close(), ...this.#listeners.map((each) => each.close())]);
     const headers = this.#session;
     this.#session = {};
     // A session that can't be ended has expired or was ended by the server.
@@ -177,29 +173,5 @@ export class LegacyClient extends Client {
     const session = response.headers['mcp-session-id'];
     if (session) this.#session['mcp-session-id'] ??= String(session);
     return response;
-  }
-
-  /** Gives each notice to the listeners that want it. */
-  #openStream(): Promise<void> {
-    const onStreamEvent = ({ text }: { text: string }): void => {
-      if (!text) return;
-      const message = JSON.parse(text);
-      const list = LISTS.find((each) => message.method === `notifications/${each}/list_changed`);
-      for (const [notices, filter] of this.#listeners) {
-        const isWanted = list
-          ? filter[`${list}ListChanged`]
-          : filter.resourceSubscriptions?.includes(message.params?.uri);
-        if (isWanted) notices.push(message);
-      }
-    };
-    return new Promise((onOpen, reject) => {
-      this.send({ verb: 'GET', signal: this.signalOf({}), onStreamEvent, onOpen }, {})
-        .then(() => onOpen(), reject)
-        .finally(() => {
-          this.#stream = undefined;
-          for (const notices of this.#listeners.keys()) notices.end();
-          this.#listeners.clear();
-        });
-    });
   }
 }

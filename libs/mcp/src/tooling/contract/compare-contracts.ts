@@ -4,13 +4,7 @@ import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { withErrorPrefix } from '../../core/protocol/rules.js';
 import { memberOf } from '../../core/schema/json-schema/subschemas.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
-import {
-  assertContract,
-  type McpContract,
-  type McpContractEntry,
-  type Section,
-  SECTIONS,
-} from './contract.js';
+import { assertContract, type McpContract, type McpContractEntry, SECTIONS } from './contract.js';
 import { type Gap, gapsBetween, isSame, shown, transition } from './schema-gaps.js';
 
 /** The members that only describe. The last two are a skill's description and its files. */
@@ -65,14 +59,15 @@ export function compareContracts(before: McpContract, after: McpContract): McpCo
     .map((name) => breaking(`It has lost the toolset ${shown(name)}, which a URL may name.`));
   return [
     ...at('server', [...memberChanges(before.server, after.server), ...lostToolsets]),
-    ...SECTIONS.flatMap((section) =>
-      sectionChanges(section, before[section.field], after[section.field]),
+    ...SECTIONS.flatMap(({ field, noun, key }) =>
+      sectionChanges(noun, key, before[field], after[field]),
     ),
   ];
 }
 
 function sectionChanges(
-  { noun, key }: Section,
+  noun: string,
+  key: string,
   before: readonly McpContractEntry[],
   after: readonly McpContractEntry[],
 ): McpContractChange[] {
@@ -211,16 +206,16 @@ function lostAssurance(before: unknown, after: unknown): string | undefined {
 }
 
 function visibilityOf(ui: unknown): string[] {
-  return arrayOrEmpty(memberOf(ui, 'visibility') ?? ['app', 'model'])
-    .map(String)
-    .sort();
+  const callers = arrayOrEmpty(memberOf(ui, 'visibility') ?? ['app', 'model']);
+  return callers.map(String).sort();
 }
 
 function schemaChanges(before: unknown, after: unknown, noun: string): Change[] {
   if (before === undefined) return [compatible(`Its ${noun} has gained a schema.`)];
   if (after === undefined) return [breaking(`Its ${noun} has lost its schema.`)];
   if (isSame(before, after)) return [];
-  const gaps = { narrowed: gapsBetween(before, after), widened: gapsBetween(after, before) };
+  const gaps = gapsEachWay(before, after);
+  if (!gaps) return [breaking(`Its ${noun} has changed in a way that can't be judged.`)];
   const changes = new Map<string, Change>();
   const reported = new Set<string>();
   for (const [direction, kinds, verdict] of noun === 'input' ? INPUT_RULES : OUTPUT_RULES) {
@@ -233,6 +228,16 @@ function schemaChanges(before: unknown, after: unknown, noun: string): Change[] 
   }
   if (changes.size > 0) return [...changes.values()];
   return [compatible(`Its ${noun} is described differently, and has the same values.`)];
+}
+
+/** Gives nothing for a schema that is not valid, as an edited file may hold. */
+function gapsEachWay(before: unknown, after: unknown): Record<Rule[0], Gap[]> | undefined {
+  if (!isObject(before) || !isObject(after)) return undefined;
+  try {
+    return { narrowed: gapsBetween(before, after), widened: gapsBetween(after, before) };
+  } catch {
+    return undefined;
+  }
 }
 
 function subjectOf(path: string, noun: string): string {

@@ -34,7 +34,7 @@ export const SECTIONS = [
   { field: 'events', noun: 'event', key: 'name' },
 ] as const;
 
-export type Section = (typeof SECTIONS)[number];
+type Section = (typeof SECTIONS)[number];
 
 /** A contract usually comes from a file, which may have been edited or badly merged. */
 export function assertContract(value: unknown): asserts value is McpContract {

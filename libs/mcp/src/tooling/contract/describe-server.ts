@@ -74,10 +74,7 @@ export function isApp(source: unknown): source is INestApplicationContext {
 }
 
 /** Without an id, it gives the app's only server. */
-export function serverWithId(
-  app: INestApplicationContext,
-  id: string | undefined,
-): ServerProviders {
+export function serverWithId(app: INestApplicationContext, id?: string): ServerProviders {
   const servers = serversIn(app);
   const [first, second] = servers.filter((each) => id === undefined || each.id === id);
   if (first && !second) return first;

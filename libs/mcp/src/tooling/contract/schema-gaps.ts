@@ -18,7 +18,6 @@ export interface Gap {
 type Pair = [own: SchemaNode, other: SchemaNode, path: string];
 
 const UNDECLARED = { kind: 'undeclared', narrowed: 'is removed', widened: 'is new' } as const;
-const UNKNOWN = { kind: 'unknown', narrowed: "has changed in a way that can't be judged" } as const;
 const HEADER = 'x-mcp-header';
 const STRUCTURE =
   /^(type|nullable|enum|const|items|properties|required|additionalProperties|propertyNames|x-mcp-header)$/;
@@ -35,7 +34,7 @@ const LIMITS = [
  * An object that names its properties, and has no `additionalProperties`, is taken to be sent with
  * no others. Without that, no optional argument could ever be added.
  */
-export function gapsBetween(own: unknown, other: unknown): Gap[] {
+export function gapsBetween(own: JsonObject, other: JsonObject): Gap[] {
   // Each pair is compared once, since schemas that refer to each other are met on countless paths.
   const met = new SetMap<string, string>();
   const queue: Pair[] = [];
@@ -43,14 +42,9 @@ export function gapsBetween(own: unknown, other: unknown): Gap[] {
     if (!met.of(theirs.text).has(ours.text)) queue.push([ours, theirs, path]);
     met.add(theirs.text, ours.text);
   });
-  try {
-    const gaps = [comparison.gaps(SchemaNode.of(own), SchemaNode.of(other), '')];
-    for (const pair of queue) gaps.push(comparison.ruleGaps(...pair));
-    return gaps.flat();
-  } catch {
-    // An edited file may hold a schema that is not valid.
-    return [{ path: '', ...UNKNOWN }];
-  }
+  const gaps = [comparison.gaps(SchemaNode.of(own), SchemaNode.of(other), '')];
+  for (const pair of queue) gaps.push(comparison.ruleGaps(...pair));
+  return gaps.flat();
 }
 
 /** Compares two schemas as far as their references. */
@@ -192,7 +186,8 @@ function closer(one: Gap[], other: Gap[]): Gap[] {
 }
 
 function unlessEqual(own: SchemaNode, other: SchemaNode, path: string): Gap[] {
-  return own.fingerprint === other.fingerprint ? [] : [{ path, ...UNKNOWN }];
+  if (own.fingerprint === other.fingerprint) return [];
+  return [{ path, kind: 'unknown', narrowed: "has changed in a way that can't be judged" }];
 }
 
 function typeGap(path: string, own: SchemaNode, others: readonly SchemaNode[]): Gap {

@@ -40,8 +40,7 @@ export class SchemaNode {
   #checker: Checker | undefined;
   #union: Union | undefined;
 
-  static of(root: unknown): SchemaNode {
-    if (!isObject(root)) throw new TypeError('A schema must be an object.');
+  static of(root: JsonObject): SchemaNode {
     const flat = withoutScopes(root);
     return new SchemaNode(flat, flat);
   }

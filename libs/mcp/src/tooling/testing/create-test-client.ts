@@ -91,7 +91,7 @@ export async function createTestClient(
   const engine = await owner.ready();
   const principal = principalOf(options.principal);
   const transport = app
-    ? await httpTransport(app, options.path ?? pathOf(owner), principal)
+    ? await httpTransport(app, options.path ?? owner.http.path, principal)
     : memoryTransport(engine, principal);
   const { catalog, options: served } = engine.runtime;
   const era = options.era ?? (serves(served, 'modern') ? 'modern' : 'legacy');
@@ -113,11 +113,6 @@ export async function createTestClient(
     },
   });
   return new McpTestClient(era, client);
-}
-
-function pathOf({ http: { path } }: Owner): string {
-  if (path !== undefined && !path.includes('/:')) return path;
-  throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
 }
 
 export function principalOf(given: Partial<McpPrincipal> | undefined): McpPrincipal | undefined {
@@ -184,9 +179,12 @@ function memoryTransport(engine: Engine, principal: McpPrincipal | undefined): T
 /** Sends real HTTP through the app's middleware, over a pair of streams in place of a port. */
 async function httpTransport(
   app: INestApplication<Server>,
-  path: string,
+  path: string | undefined,
   principal?: McpPrincipal,
 ): Promise<Transport> {
+  if (path === undefined || path.includes('/:')) {
+    throw new Error(`createTestClient: give "path", with the parameters of ${path} filled in.`);
+  }
   const adapter = app.getHttpAdapter();
   if (adapter.getType() === 'fastify') await adapter.getInstance().ready();
   const appServer = app.getHttpServer();

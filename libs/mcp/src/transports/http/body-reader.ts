@@ -17,7 +17,7 @@ import { isObject, quote } from '../../core/protocol/json.js';
 import { parseJson, reparseJson } from '../../core/protocol/parse-json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { jsonCharset } from './media-types.js';
-import { isClosed } from './raw-response.js';
+import { isClosed } from './http-channel.js';
 
 const MERGED_CHUNKS = 256;
 const SILENT: Log = { error() {}, warn() {}, debug() {} };
@@ -32,6 +32,9 @@ const DECOMPRESSORS = new Map([
   ['br', brotliDecompressSync],
 ]);
 
+/** The error of a body that was left unread, because its token had been refused. */
+export const UNREAD = Symbol('unread');
+
 /**
  * A request's JSON, or why there is none. The error is sent only after the origin and the token
  * have been checked. The inherited members are present if the body counts against `heldBytes`.
@@ -39,8 +42,6 @@ const DECOMPRESSORS = new Map([
 export interface Body extends Pick<Exchange, 'account' | 'hold'> {
   readonly value?: unknown;
   readonly error?: unknown;
-  /** The body was left unread, because its token had been refused. */
-  readonly isUnread?: boolean;
 }
 
 /** Reads the bodies of the endpoint's requests, within the limits. */
@@ -66,8 +67,7 @@ export class BodyReader {
     done: (body: Body) => void,
   ): void {
     const { limits, budget } = this.runtime;
-    const { req } = response;
-    const { headers } = req;
+    const { headers } = response.req;
     const charset = jsonCharset(headers['content-type']);
     const length = Number(headers['content-length']) || 0;
     if (this.#closed) return done({ error: shuttingDown() });
@@ -75,10 +75,10 @@ export class BodyReader {
     if (length > limits.bodyBytes) return done({ error: tooLarge(limits.bodyBytes) });
     if (payload.readableEnded) {
       // The app's own parser has read the body.
-      const parsed: unknown = Reflect.get(payload, 'body') ?? '';
-      return done(attempt(() => this.#counted(this.#parse(parsed, charset), length, response)));
+      return done(this.#bodyOf(Reflect.get(payload, 'body') ?? '', charset, response));
     }
-    const encoding = (payload === req && headers['content-encoding']?.toLowerCase()) || 'identity';
+    const isAsSent = payload === response.req;
+    const encoding = (isAsSent && headers['content-encoding']?.toLowerCase()) || 'identity';
     if (encoding !== 'identity' && !DECOMPRESSORS.has(encoding)) {
       const error = new Refusal(415, `Content-Encoding ${quote(encoding)} is not supported.`);
       return done({ error });
@@ -108,7 +108,7 @@ export class BodyReader {
       payload.pause();
       const holder = await holderOf(request, bearer);
       if (!this.#reading.has(giveUp)) return;
-      if (!holder) return giveUp({ isUnread: true });
+      if (!holder) return giveUp({ error: UNREAD });
       // What has been read so far is small, so it fits any share.
       account.assignTo(holder);
       payload.resume();
@@ -128,20 +128,21 @@ export class BodyReader {
       // of the buffers would far exceed the data.
       if (++count % MERGED_CHUNKS === 0) chunks.push(Buffer.concat(chunks.splice(-MERGED_CHUNKS)));
     };
-    const parse = (): Body => {
+    const onEnd = (): void => {
+      if (!finish()) return;
       const sent = (chunks.length === 1 && chunks[0]) || Buffer.concat(chunks, size);
       chunks = [];
-      const bytes = decompress(sent, encoding, limits.bodyBytes);
-      return this.#counted(this.#parse(bytes, charset), bytes.length, response);
+      done(this.#bodyOf(sent, charset, response, encoding));
     };
-    const timer = after(limits.transferMs, () => giveUp({ error: tooSlow(limits.transferMs) }));
+    const onError = (): void => giveUp({ error: unreadable('The body is cut short.') });
+    const timer = after(limits.transferMs, () => {
+      const message = `The body did not arrive in ${limits.transferMs} ms (limits.transferMs).`;
+      giveUp({ error: new Refusal(408, message, { limit: 'transferMs' }) });
+    });
 
     this.#reading.add(giveUp);
     if (gate && (encoding !== 'identity' || !budget.isSmall(length))) void passGate(gate);
-    payload
-      .on('data', onData)
-      .on('end', () => finish() && done(attempt(parse)))
-      .on('error', () => giveUp({ error: unreadable('The body is cut short.') }));
+    payload.on('data', onData).on('end', onEnd).on('error', onError);
   }
 
   /**
@@ -164,12 +165,21 @@ export class BodyReader {
     for (const giveUp of this.#reading) giveUp({ error: shuttingDown() });
   }
 
-  #parse(body: unknown, charset: string): unknown {
-    const { depth, values } = this.runtime.limits;
-    if (Buffer.isBuffer(body)) return parseJson(decode(body, charset), depth, values);
-    return typeof body === 'string'
-      ? parseJson(body, depth, values)
-      : reparseJson(body, depth, values);
+  /** `sent` is bytes, or whatever the app's own parser has made of them. */
+  #bodyOf(sent: unknown, charset: string, response: ServerResponse, encoding = 'identity'): Body {
+    const { bodyBytes, depth, values } = this.runtime.limits;
+    try {
+      const bytes = Buffer.isBuffer(sent) ? decompress(sent, encoding, bodyBytes) : undefined;
+      const body = bytes ? decode(bytes, charset) : sent;
+      const size = bytes?.length ?? (Number(response.req.headers['content-length']) || 0);
+      const value =
+        typeof body === 'string'
+          ? parseJson(body, depth, values)
+          : reparseJson(body, depth, values);
+      return this.#counted(value, size, response);
+    } catch (error) {
+      return { error };
+    }
   }
 
   /** A heavy body stays counted until its response closes, or its calls settle if that is later. */
@@ -205,21 +215,8 @@ async function holderOf(request: McpRequest, bearer: BearerGuard): Promise<Holde
   }
 }
 
-function attempt(read: () => Body): Body {
-  try {
-    return read();
-  } catch (error) {
-    return { error };
-  }
-}
-
 export function notJson(): Refusal {
   return new Refusal(415, 'Content-Type must be application/json.');
-}
-
-function tooSlow(ms: number): Refusal {
-  const message = `The body did not arrive in ${ms} ms (limits.transferMs).`;
-  return new Refusal(408, message, { limit: 'transferMs' });
 }
 
 function decompress(bytes: Buffer, encoding: string, max: number): Buffer {

@@ -6,8 +6,9 @@ import type { Call } from '../../core/call/call.js';
 import { after, MAX_DELAY_MS } from '../../core/call/timers.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { memoize } from '../../core/schema/memoize.js';
-import { LINGER_MS } from './http-channel.js';
-import { hasStubSocket, isClosed } from './raw-response.js';
+import type { Engine } from '../../core/server/engine.js';
+import type { BodyReader } from './body-reader.js';
+import { hasStubSocket, isClosed, LINGER_MS } from './http-channel.js';
 
 /** Node's own time for an idle connection, by which a proxy that suits Node has let go of it. */
 const IDLE_MS = 5000;
@@ -23,13 +24,12 @@ export class Drain extends EventEmitter<{ idle: [] }> {
   /** The endpoints of one app share a drain, which lasts for the longest `drainMs` among them. */
   static readonly of = memoize((server: HttpServer) => new Drain(server));
   readonly runtimes: Runtime[] = [];
-  /** Resolves when no request is left to serve. It is set once a server that listened stops. */
-  lastResponse: Promise<void> | undefined;
   readonly #sockets = new Set<Socket>();
   /** The open responses, each with the runtime of its endpoint. */
   readonly #responses = new Map<ServerResponse, Runtime>();
   #isBehindProxy = false;
   #stopped: Promise<void> | undefined;
+  #lastResponse: Promise<void> | undefined;
 
   private constructor(private readonly server: HttpServer) {
     super();
@@ -51,34 +51,33 @@ export class Drain extends EventEmitter<{ idle: [] }> {
     });
   }
 
-  /**
-   * Serves as usual for `drainMs`, in which a balancer sees that the process is not ready. Then it
-   * stops listening, so that a proxy which polls nothing turns to another replica too. Each open
-   * connection closes after its next response.
-   */
-  async stopListening(): Promise<void> {
+  /** Closes one endpoint. The first to close also stops the server. */
+  async close(engine: Engine, bodies: BodyReader): Promise<void> {
     if (this.server.listening) this.#stopped ??= this.#stop();
     await this.#stopped;
-  }
-
-  /** Waits for an endpoint's last responses to be sent, so that the server finds its sockets idle. */
-  async finish(runtime: Runtime): Promise<void> {
-    const open = [...this.#responses.keys()].filter(
-      (each) => this.#responses.get(each) === runtime,
-    );
+    await engine.close(this.#lastResponse);
+    bodies.close();
+    // The last responses are waited for, so that the server finds its sockets idle.
+    const isOwn = (each: ServerResponse): boolean => this.#responses.get(each) === engine.runtime;
+    const open = [...this.#responses.keys()].filter(isOwn);
     const deadline = after(LINGER_MS, () => open.forEach((response) => response.destroy()));
     await Promise.allSettled(open.map((response) => once(response, 'close')));
     clearTimeout(deadline);
     this.#closeIdleConnections();
   }
 
+  /**
+   * Serves as usual for `drainMs`, in which a balancer sees that the process is not ready. Then it
+   * stops listening, so that a proxy which polls nothing turns to another replica too. Each open
+   * connection closes after its next response.
+   */
   async #stop(): Promise<void> {
     const drainMs = Math.max(...this.runtimes.map(({ limits }) => limits.drainMs));
     if (drainMs > 0) await sleep(Math.min(drainMs, MAX_DELAY_MS));
     const closed = once(this.server, 'close').catch(() => {});
     const answers = this.runtimes.flatMap(awaitedAnswers);
     const stopped = Promise.all(answers).then(() => closeListener(this.server));
-    this.lastResponse = stopped.then(async () => {
+    this.#lastResponse = stopped.then(async () => {
       if (this.#responses.size > 0) await once(this, 'idle');
       // A proxy can't repeat a POST whose connection was cut, so it gets to close its own first.
       if (this.#isBehindProxy || drainMs > 0) {

@@ -11,7 +11,7 @@ import { prepareSources } from '../../sources/index.js';
 import { Drain } from './drain.js';
 import { McpController } from './mcp.controller.js';
 import { type EarlyHook, hookPlatform, type Mount } from './platforms.js';
-import { completeStub } from './raw-response.js';
+import { completeStub } from './http-channel.js';
 
 const { GET, DELETE, PUT, PATCH } = RequestMethod;
 
@@ -109,7 +109,8 @@ export class HttpEndpoint {
   }
 
   async close(engine: Engine | undefined): Promise<void> {
-    await (this.#served?.controller ?? engine)?.close();
+    const controller = this.#served?.controller;
+    if (engine) await (controller?.drain.close(engine, controller.bodies) ?? engine.close());
   }
 
   readonly #route: EarlyHook = (request, response) => {

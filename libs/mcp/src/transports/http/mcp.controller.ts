@@ -13,11 +13,13 @@ import { headerOf } from '../../core/protocol/mirrored-headers.js';
 import type { McpPrincipal, McpRequest } from '../../core/protocol/principal.js';
 import { ASSUMED_LEGACY, findVersion, MODERN, serves } from '../../core/protocol/versions.js';
 import type { Engine } from '../../core/server/engine.js';
-import { type Body, BodyReader } from './body-reader.js';
+import { type Body, BodyReader, UNREAD } from './body-reader.js';
 import type { Drain } from './drain.js';
 import { HttpChannel } from './http-channel.js';
 import { readAccept } from './media-types.js';
 import { OriginGuard, sendPreflight } from './origin.guard.js';
+
+type HttpExchange = Exchange & { readonly channel: HttpChannel; readonly request: McpRequest };
 
 /**
  * The Streamable HTTP endpoint. The module mounts it itself, so that the app's versioning, body
@@ -34,7 +36,7 @@ export class McpController {
   constructor(
     private readonly engine: Engine,
     private readonly options: McpModuleOptions,
-    private readonly drain: Drain,
+    readonly drain: Drain,
     private readonly path: string,
     isSole: boolean,
   ) {
@@ -89,7 +91,19 @@ export class McpController {
       release = body.hold?.();
       this.#origins.check(request.headers, channel);
       const principal = this.#bearer ? await this.#bearer.verify(request) : testCallerOf(request);
-      reply = await this.#exchange(request, response, body, channel, logIn(request, principal));
+      const exchange: HttpExchange = {
+        transport: 'http',
+        channel,
+        principal: logIn(request, principal),
+        reverify: principal && (async () => logIn(request, await this.#bearer?.verify(request))),
+        reverifyMs: principal && this.#bearer?.reverifyMs,
+        headers: request.headers,
+        request,
+        response,
+        account: channel.account,
+        hold: body.hold,
+      };
+      reply = await this.#dispatch(exchange, body);
     } catch (error) {
       reply = this.engine.errorReply(withoutProxy(error), { request }, body.value);
     }
@@ -101,37 +115,11 @@ export class McpController {
     }
   }
 
-  async close(): Promise<void> {
-    await this.drain.stopListening();
-    await this.engine.close(this.drain.lastResponse);
-    this.bodies.close();
-    await this.drain.finish(this.engine.runtime);
-  }
-
-  #exchange(
-    request: McpRequest,
-    response: object,
-    body: Body,
-    channel: HttpChannel,
-    principal?: McpPrincipal,
-  ): Promise<Reply> {
+  #dispatch(exchange: HttpExchange, body: Body): Promise<Reply> {
+    const { channel, principal, request } = exchange;
     const { headers, method } = request;
-    const { account } = channel;
-    if (body.isUnread) throw this.bodies.overruled();
-    if (body.error) throw body.error;
-    if (this.#bearer && !principal) account.assignTo(UNKNOWN_CALLERS);
-    const exchange: Exchange = {
-      transport: 'http',
-      channel,
-      principal,
-      reverify: principal && (async () => logIn(request, await this.#bearer?.verify(request))),
-      reverifyMs: principal && this.#bearer?.reverifyMs,
-      headers,
-      request,
-      response,
-      account,
-      hold: body.hold,
-    };
+    if (body.error) throw body.error === UNREAD ? this.bodies.overruled() : body.error;
+    if (this.#bearer && !principal) channel.account.assignTo(UNKNOWN_CALLERS);
     const accepted = readAccept(headerOf(headers, 'accept'));
     const listens = method === 'GET' || Object(body.value).method === 'subscriptions/listen';
     const takesStream = listens ? accepted.stream : accepted.expectsStream;
@@ -182,7 +170,7 @@ export class McpController {
   /** Hosts would fail to connect, with nothing to show why. */
   #watchMiddleware(response: ServerResponse): void {
     response.once('finish', () => {
-      const { statusCode: status } = response;
+      const status = response.statusCode;
       if (this.#hasSeenPost || (status !== 401 && status !== 403)) return;
       const message =
         `Middleware answered ${status} to POST ${this.path} before "auth" saw the request. Hosts send only a bearer ` +

@@ -70,8 +70,7 @@ function withBody(
     request._body = true;
     // The content type is removed, or the app's parsers would read the refused body again and
     // respond with an error page of their own.
-    if ((body.error || body.isUnread) && !request.readableEnded)
-      delete request.headers['content-type'];
+    if (body.error && !request.readableEnded) delete request.headers['content-type'];
     scope(() => use(body));
   });
 }

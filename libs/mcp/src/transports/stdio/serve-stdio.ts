@@ -64,7 +64,6 @@ export async function serveStdio(
   options: McpStdioOptions = {},
 ): Promise<INestApplicationContext> {
   is.withErrorPrefix('serveStdio', () => is.checkOptions(options, RULES));
-  const { principal, id } = options;
   const write = takeStdout();
   const root = {
     module: StdioModule,
@@ -72,8 +71,8 @@ export async function serveStdio(
     providers: [{ provide: MCP_STDIO, useValue: true }],
   };
   const app = await boot(root, options);
-  const engine = await engineOf(app, id);
-  const connection = new StdioConnection(engine, write, principal);
+  const engine = await engineOf(app, options.id);
+  const connection = new StdioConnection(engine, write, options.principal);
   let isClosing = false;
   app.get(Shutdown).add(async () => {
     isClosing = true;

@@ -159,7 +159,7 @@ export type Write = (text: string, done: () => void) => void;
  * So a reader that is behind gets only the newest progress, each change notice once, and no log
  * messages.
  */
-export class Output {
+class Output {
   #unsent = 0;
   /** How much of `#unsent` is notifications. */
   #unsentNotices = 0;
