@@ -1,5 +1,6 @@
 import { isObject, type JsonObject } from '../../protocol/json.js';
 import { arrayOrEmpty } from '../json-types.js';
+import { withoutScopes } from './references.js';
 import { CONDITIONS, DEPENDENCIES, mapSubschemas, resolveRef, UNEVALUATED } from './subschemas.js';
 
 /** A longer list of choices would cost more of the model's context than it saves. */
@@ -16,7 +17,8 @@ const WHOLE_VALUE_KEYWORDS = [...OF_PRESENCE, ...OF_ITEMS, ...CONDITIONS, ...UNE
 export type FieldPath = readonly string[];
 
 /** The fields that a schema declares, by their dotted names, for as many levels as stay few. */
-export function fieldPathsOf(root: JsonObject): Map<string, FieldPath> {
+export function fieldPathsOf(source: JsonObject): Map<string, FieldPath> {
+  const root = withoutScopes(source);
   const paths = new Map<string, FieldPath>();
   let level: { path: FieldPath; schema: unknown }[] = [{ path: [], schema: root }];
   for (let depth = 0; depth < MAX_DEPTH; depth++) {
