@@ -131,7 +131,7 @@ export interface InputSchema {
    * (which count as one level) then nest no deeper than `maxDepth`, and while all such strings
    * together hold no more than `maxValues` items and members. Adds what is lost to `losses`.
    */
-  convert(args: JsonObject, maxDepth?: number, maxValues?: number, losses?: Loss[]): JsonObject;
+  convert: (args: JsonObject, maxDepth?: number, maxValues?: number, losses?: Loss[]) => JsonObject;
   /** Takes converted arguments and gives the handler's input. */
   validate(args: JsonObject): MaybePromise<Verdict<unknown>>;
 }
