@@ -230,6 +230,17 @@ it.each([
   expect(leaves(tools.it.outputSchema.properties.data.properties.it).join(' ')).toBe(expected);
 });
 
+it('merges the fragments of an operation into one output schema', async () => {
+  const schema = 'type User { id: ID!, name: String, age: Int } type Query { it: User }';
+  const operations = [
+    'query Who($short: Boolean!) { it { id ...Name } it { age @skip(if: $short) } }',
+    'fragment Name on User { name }',
+  ];
+  const { who } = await toolsOf([endpoint(schema)], [], graphqlTools({ operations }));
+  const { properties, required } = who.outputSchema.properties.data.properties.it;
+  expect([Object.keys(properties), required]).toEqual([['id', 'name', 'age'], ['id']]);
+});
+
 it("keeps an error's fields, whichever the model chooses", async () => {
   const schema = `
     interface Problem { message: String } type Gone implements Problem { message: String }

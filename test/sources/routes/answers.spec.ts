@@ -54,6 +54,12 @@ class RowsController {
     return [headers['idempotency-key'], headers['x-shop']];
   }
 
+  @Get('report')
+  @Header('Content-Type', 'text/csv; charset=windows-1252')
+  report(@Query('rows') rows: string) {
+    return '€;ö\n'.repeat(Number(rows));
+  }
+
   @Get(':name')
   file(@Param('name') name: string, @Query('download') _download?: string) {
     const [type, bytes] = FILES[name];
@@ -151,6 +157,10 @@ describe.each(ADAPTERS)("a route's tool on %s", (adapter) => {
     ['marked', { resource: { text: '€;ö' } }],
   ])('gives the file %s in a form that hosts take', async (name, block) => {
     expect((await wire.call('file', { name })).result.content).toMatchObject([block]);
+  });
+
+  it.each([1, 500])('gives a string of %i rows as it is, whatever its charset', async (rows) => {
+    expect(await texts('report', { rows })).toEqual(['€;ö\n'.repeat(rows)]);
   });
 
   it('cannot aim a wildcard at the endpoint', async () => {

@@ -32,14 +32,7 @@ export const ADDRESS_KEYS = [
 export const RESPONSE_KEYS = [keys.HEADERS_METADATA, keys.HTTP_CODE_METADATA] as const;
 
 /** The metadata of the decorators that make a route more than a request and a value. */
-export const ROUTE_EXTRAS = {
-  host: keys.HOST_METADATA,
-  redirect: keys.REDIRECT_METADATA,
-  render: keys.RENDER_METADATA,
-  sse: keys.SSE_METADATA,
-  fastifyConstraints: '__fastify_route_constraints__',
-  fastifySchema: '__fastify_route_schema__',
-} as const;
+export const ROUTE_EXTRAS = { render: keys.RENDER_METADATA, sse: keys.SSE_METADATA } as const;
 
 /** These packages record their parameters under the same key and numbers as a route's. */
 const OTHER_HANDLERS = [

@@ -204,7 +204,7 @@ const WRAPPED_FIELDS = ['items', 'edges', 'nodes', 'node', 'data', 'results'];
 const MUTATIONS_NAME = /Mutations?$/;
 
 /** A type's scalar fields, and those of the items that it merely wraps. A scalar has no selection. */
-export function defaultSelection(
+function defaultSelection(
   schema: GraphQLSchema,
   type: GraphQLNamedType,
   wrappers = MAX_WRAPPERS,

@@ -9,7 +9,7 @@ import type { InputSchema, McpSchema, SchemaOptions } from '../../core/schema/sc
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import { ChangedInternal } from '../../nest/internals/changed-internal.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
-import type { Handler } from '../providers/nest-binding.js';
+import type { NestBinding } from '../providers/nest-binding.js';
 import { documentedMediaTypes, documentedParameters, requiredHeaders } from './documentation.js';
 import { routeConverterOf } from './request-parts.js';
 import type { Route } from './route.js';
@@ -35,17 +35,7 @@ export interface Argument extends RouteValue {
 
 type ArgumentOptions = NonNullable<McpToolOptions['args']>;
 
-export interface Arguments {
-  readonly list: readonly Argument[];
-  /** Where arguments of any other name go, if the route does not say which it takes. */
-  readonly others?: 'query' | 'body';
-  readonly input: McpSchema;
-  readonly gaps: Gaps;
-  /** The option `args`, with what follows from it for this route. */
-  readonly options: ArgumentOptions | undefined;
-  /** The types of body that the route takes, if they are known. */
-  readonly mediaTypes: readonly string[];
-}
+type Published = Pick<Arguments, 'list' | 'others'> & { json: JsonObject };
 
 /** The type by which Nest knows the parameters of each location. Those of a header have none. */
 const PARAMETER_TYPES = { params: 'param', query: 'query', body: 'body', headers: 'none' };
@@ -60,56 +50,16 @@ const WHOLE_QUERY: Argument = {
   schema: { type: 'object', description: "The URL's query parameters" },
 };
 
-/**
- * The route's path parameters, query and body as one flat object. `pipes` are those of the app,
- * the controller and the method.
- */
-export function argumentsOf(
-  handler: Handler,
-  route: Route,
-  { input: given, args }: McpToolOptions,
-  pipes: Parameter['pipes'],
-): Arguments {
-  const collector = new ArgumentCollector(handler, pipes, Object.keys(args ?? {}));
-  for (const { name } of route.params) collector.add('params', name);
-  collector.read('params', documentedParameters(handler, 'path'));
-  collector.read('query', documentedParameters(handler, 'query'));
-  collector.read('headers', requiredHeaders(handler, route.address.versionHeader));
-  const files = fileFieldsOf(handler, args);
-  if (given && files.some(({ isRequired }) => isRequired)) {
-    throw new CannotBeTool('"input" cannot describe its upload. Shape its arguments with "args"');
-  }
-  // Files come before the body, whose DTO may describe the same fields as text.
-  for (const file of given ? [] : files) collector.add('body', file.name, file);
-  if (!files[0]?.isWhole) collector.read('body', documentedParameters(handler, 'body'));
-
-  const found = collector.named(route);
-  const { list, others, json } = given
-    ? collector.narrowed(found, given)
-    : collector.published(found);
-  // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
-  const convert = routeConverterOf(json, list, route.verb === 'PUT', !given);
-  const compile = (options: SchemaOptions): InputSchema => ({
-    ...compileInput(given ?? json, options),
-    ...(!given && { validate: enforcedCheck(json) }),
-    convert,
-  });
-  // Multer sets `req.files` only for a form, and a handler reads it even if no file was sent.
-  const readsFiles = !given && handler.parameters.some(({ upload }) => upload === 'files');
-  return {
-    list,
-    others,
-    input: customInput(json, compile),
-    options: args && optionsFor(list, args, json),
-    mediaTypes: readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler),
-    gaps: given ? new Set() : collector.gaps,
-  };
-}
-
-type Published = Pick<Arguments, 'list' | 'others'> & { json: JsonObject };
-
-/** Reads a route's arguments from its parameters and from Swagger. */
-class ArgumentCollector {
+/** A route's path parameters, query and body as one flat object, read from its parameters and Swagger. */
+export class Arguments {
+  readonly list: readonly Argument[];
+  /** Where arguments of any other name go, if the route does not say which it takes. */
+  readonly others?: 'query' | 'body';
+  readonly input: McpSchema;
+  /** The option `args`, with what follows from it for this route. */
+  readonly options: ArgumentOptions | undefined;
+  /** The types of body that the route takes, if they are known. */
+  readonly mediaTypes: readonly string[];
   readonly gaps: Gaps = new Set();
   readonly #found = new Map<string, Argument>();
   /** The query or the body, if the handler takes it whole. Other names in `input` go there. */
@@ -119,28 +69,64 @@ class ArgumentCollector {
   /** The `$defs` of all arguments. */
   readonly #definitions: JsonObject = {};
 
-  constructor(
-    private readonly handler: Handler,
-    private readonly pipes: Parameter['pipes'],
-    /** The arguments that the option `args` describes. */
-    private readonly described: readonly string[],
-  ) {}
+  /** The arguments that the option `args` describes. */
+  readonly #described: readonly string[];
 
-  read(location: ArgumentLocation, documented: readonly JsonObject[]): void {
+  constructor(
+    private readonly declared: NestBinding,
+    route: Route,
+    { input: given, args }: McpToolOptions,
+  ) {
+    const { handler } = declared;
+    this.#described = Object.keys(args ?? {});
+    for (const { name } of route.params) this.#add('params', name);
+    this.#read('params', documentedParameters(handler, 'path'));
+    this.#read('query', documentedParameters(handler, 'query'));
+    this.#read('headers', requiredHeaders(handler, route.address.versionHeader));
+    const files = fileFieldsOf(handler, args);
+    if (given && files.some(({ isRequired }) => isRequired)) {
+      throw new CannotBeTool('"input" cannot describe its upload. Shape its arguments with "args"');
+    }
+    // Files come before the body, whose DTO may describe the same fields as text.
+    for (const file of given ? [] : files) this.#add('body', file.name, file);
+    if (!files[0]?.isWhole) this.#read('body', documentedParameters(handler, 'body'));
+
+    const found = this.#named(route);
+    const { list, others, json } = given ? this.#narrowed(found, given) : this.#published(found);
+    // A PUT erases what it is not sent, so there `null` and `""` are never read as "not given".
+    const convert = routeConverterOf(json, list, route.verb === 'PUT', !given);
+    const compile = (options: SchemaOptions): InputSchema => ({
+      ...compileInput(given ?? json, options),
+      ...(!given && { validate: enforcedCheck(json) }),
+      convert,
+    });
+    // Multer sets `req.files` only for a form, and a handler reads it even if no file was sent.
+    const readsFiles = !given && handler.parameters.some(({ upload }) => upload === 'files');
+    this.list = list;
+    this.others = others;
+    this.input = customInput(json, compile);
+    this.options = args && optionsFor(list, args, json);
+    this.mediaTypes = readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler);
+    if (given) this.gaps.clear();
+  }
+
+  #read(location: ArgumentLocation, documented: readonly JsonObject[]): void {
+    const { handler, pipeline } = this.declared;
     const read = (name: string | undefined, parameter: Parameter, about: JsonObject = {}): void => {
-      const reader = new ParameterReader(parameter, this.pipes);
+      const reader = new ParameterReader(parameter, pipeline.pipes);
       const value = this.#orNoted('', () => reader.describe(about, this.gaps)) ?? {};
       const isUntypedList =
         location === 'body' && isDeepStrictEqual(value.schema, LIST_OF_ANYTHING);
-      if (isUntypedList && !this.described.includes(name ?? 'body'))
+      if (isUntypedList && !this.#described.includes(name ?? 'body'))
         this.#noteUnknown(name === undefined ? '@Body() items' : `@Body('${name}') items`);
-      if (name !== undefined) this.add(location, name, value);
+      if (name !== undefined) this.#add(location, name, value);
       else if (value.schema || parameter.metadata)
         this.#addWhole(location, value, documented.length > 0, reader);
     };
-    const nameOf = ({ name }: JsonObject): string | undefined => (name ? String(name) : undefined);
+    const nameOf = ({ name }: JsonObject): string | undefined =>
+      typeof name === 'string' && name !== '' ? name : undefined;
     const type = PARAMETER_TYPES[location];
-    const parameters = this.handler.parameters.filter(({ metadata }) => metadata?.type === type);
+    const parameters = handler.parameters.filter(({ metadata }) => metadata?.type === type);
     for (const parameter of parameters) {
       const name = parameter.metadata?.data;
       const about = documented.findLast((each) => nameOf(each) === name);
@@ -148,12 +134,12 @@ class ArgumentCollector {
     }
     // Swagger may document values that only a guard, or a handler with `@Req()`, reads.
     for (const each of documented) {
-      if (each.name || parameters.length === 0) read(nameOf(each), { pipes: [] }, each);
+      if (nameOf(each) || parameters.length === 0) read(nameOf(each), { pipes: [] }, each);
     }
   }
 
   /** Of two values with one name and location, the first that has a schema counts. */
-  add(location: ArgumentLocation, name: string, value: Partial<Argument> = {}): void {
+  #add(location: ArgumentLocation, name: string, value: Partial<Argument> = {}): void {
     const namesake = this.#found.get(`${location} ${name}`);
     if (namesake?.schema) return;
     const notes = { ...value.notes, ...namesake?.notes };
@@ -165,9 +151,9 @@ class ArgumentCollector {
    * Fits the arguments to the route's path, and gives each a name of its own. The path's come first,
    * then the query's, so that a filter by `status` stays apart from the new `body_status`.
    */
-  named({ params, verb }: Route): Argument[] {
+  #named({ params, verb }: Route): Argument[] {
     const hasOpenBody = this.#open.has('body');
-    for (const { name } of hasOpenBody ? params : []) this.add('body', name, { schema: {} });
+    for (const { name } of hasOpenBody ? params : []) this.#add('body', name, { schema: {} });
     const found = [...this.#found.values()].filter(
       ({ name, location }) => location !== 'params' || params.some((each) => each.name === name),
     );
@@ -199,7 +185,7 @@ class ArgumentCollector {
   }
 
   /** Derives the tool's input, and gives each argument the schema that it has there. */
-  published(found: readonly Argument[]): Published {
+  #published(found: readonly Argument[]): Published {
     const others = (['body', 'query'] as const).find((location) => this.#open.has(location));
     const list = found.map((argument) => ({ ...argument, schema: this.#schemaOf(argument) }));
     const required = list.filter(({ isRequired }) => isRequired).map(({ name }) => name);
@@ -215,7 +201,7 @@ class ArgumentCollector {
   }
 
   /** Only what the `input` option declares goes into the request. */
-  narrowed(found: Argument[], input: McpSchema): Published {
+  #narrowed(found: Argument[], input: McpSchema): Published {
     const { json } = compileInput(input);
     const declared = isObject(json.properties) ? json.properties : {};
     const omitted = found.filter(({ name }) => !(name in declared));
@@ -246,7 +232,7 @@ class ArgumentCollector {
       return Object.keys(notes).length > 0 ? { ...schema, ...notes } : schema;
     }
     const isText = location === 'params' || (location !== 'body' && !schema);
-    if (!isText && !schema && !this.described.includes(name)) this.#noteUnknown(`@Body('${key}')`);
+    if (!isText && !schema && !this.#described.includes(name)) this.#noteUnknown(`@Body('${key}')`);
     return { ...(isText && { type: 'string' }), ...notes };
   }
 
@@ -263,13 +249,13 @@ class ArgumentCollector {
       for (const [name, member] of Object.entries(properties)) {
         const isRequired = isStringArray(required) && required.includes(name);
         const own = isObject(member) ? member : {};
-        this.add(location, name, { ...reader.encodingOf(name, own), isRequired, schema: own });
+        this.#add(location, name, { ...reader.encodingOf(name, own), isRequired, schema: own });
       }
       if (additionalProperties || isUnion) this.#open.add(location);
     } else if (location === 'body' && value.schema) {
-      return this.add(location, 'body', { ...value, isRequired: true, isWhole: true });
+      return this.#add(location, 'body', { ...value, isRequired: true, isWhole: true });
     } else if (location === 'body' || (location === 'query' && !isDocumented)) {
-      if (this.described.length === 0)
+      if (this.#described.length === 0)
         this.#noteUnknown(location === 'body' ? '@Body()' : '@Query()');
       this.#open.add(location);
     }
@@ -294,7 +280,8 @@ class ArgumentCollector {
   }
 
   #note(gap: string): void {
-    this.gaps.add(`${this.handler.type.name}.${this.handler.methodName}: ${gap}`);
+    const { type, methodName } = this.declared.handler;
+    this.gaps.add(`${type.name}.${methodName}: ${gap}`);
   }
 
   /** Moves a schema's `$defs` to the root of the input, which is where its references point. */

@@ -15,6 +15,7 @@ import type { InputSchema } from '../../core/schema/schema.js';
 import type { RequestPlan } from '../app-request/request-invocation.js';
 import type { Argument, ArgumentLocation, Arguments } from './arguments.js';
 import type { RouteBinding } from './route-binding.js';
+import { UNREADABLE, Unsendable } from './route.js';
 import { formBody, rawBody, type RequestBody, type Upload, uploadOf } from './uploads.js';
 
 export interface RequestParts extends RequestPlan {
@@ -27,17 +28,6 @@ export interface RequestParts extends RequestPlan {
 
 type Given = [argument: Argument, value: unknown];
 
-/** No request can stand for the argument at `path`. */
-export class Unsendable extends Error {
-  constructor(
-    readonly path: string,
-    message: string,
-  ) {
-    super(message);
-  }
-}
-
-export const UNREADABLE = 'this route cannot read such a value from a URL';
 const HEADER_VALUE = /^(?! )[ -~]*(?<! )$/;
 
 /**

@@ -1,4 +1,3 @@
-import { isUtf8 } from 'node:buffer';
 import { type NestInterceptor, StreamableFile } from '@nestjs/common';
 import {
   type Binding,
@@ -25,8 +24,8 @@ import type { NestBinding } from '../providers/nest-binding.js';
 import { CONTEXT_HOST_PARAM } from '../providers/parameters.js';
 import type { Arguments } from './arguments.js';
 import { type MaskedBody, maskResponse } from './masks.js';
-import { type RequestParts, requestPartsOf, Unsendable } from './request-parts.js';
-import type { Route } from './route.js';
+import { type RequestParts, requestPartsOf } from './request-parts.js';
+import { type Route, Unsendable } from './route.js';
 import { download } from './uploads.js';
 
 /** How a route's answer becomes its tool's result. */
@@ -86,10 +85,22 @@ export class RouteBinding implements Binding {
 }
 
 class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
-  note: string | undefined;
   #hasFiles = false;
   #watch = new TransformerWatch();
   #masked: MaskedBody = {};
+
+  /** Puts into words the headers that belong to the answer's data. */
+  get note(): string | undefined {
+    const { headers = {}, redirect } = this.sent?.answer ?? {};
+    let lines = '';
+    for (const name in headers) {
+      if (!FOLLOWS_RESULT.test(name) && !this.binding.rules.headers.includes(name)) continue;
+      // The result of a redirect names its target already.
+      if (name !== 'location' || !redirect)
+        lines += `\n${name}: ${[headers[name]].flat().join(', ')}`;
+    }
+    return lines ? `Response headers:${lines}` : undefined;
+  }
 
   override async invoke(): Promise<unknown> {
     const awaitsFiles = this.plan.downloads.length > 0 && !this.#hasFiles;
@@ -134,8 +145,7 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
       request.hosts = Object.defineProperty({ ...request.hosts }, CONTEXT_HOST_PARAM, { value });
     }
     this.#masked = maskResponse(response, this.#watch, rules.hasOutput);
-    const { enhancers } = call;
-    const all = new Interception(enhancers, this.#watch, 0, rules.hasOutput).interceptors;
+    const all = new Interception(call.enhancers, this.#watch, 0, rules.hasOutput).interceptors;
     return call.run(all, this.argsOf(call), () => {
       // This comes after the interceptors, since one of them may parse a form.
       restoreValues(request, this.plan);
@@ -144,14 +154,11 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
   }
 
   protected resultOf(answer: AppAnswer, { value, error, hasReturned }: Outcome): unknown {
-    const { rules } = this.binding;
+    const { rules, router } = this.binding;
     const { method: verb, path } = this.plan;
-    const { maxBytes } = this.binding.router;
-    const body = this.#masked;
-    this.note = headersNote(answer, rules.headers);
     const { status, cutShort, redirect, isJson } = answer;
     const isDownload = value instanceof StreamableFile;
-    const unsent = body.error ?? (isDownload && value.getStream().errored);
+    const unsent = this.#masked.error ?? (isDownload && value.getStream().errored);
     if (unsent && (error ?? unsent) === unsent) return new UnusableResult(unsent);
     if (error !== undefined && redirect)
       throw new McpToolError(`${verb} ${path} failed, with ${redirect}.`);
@@ -169,18 +176,18 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
     if (cutShort === 'closed')
       return new UnusableResult(new Error("The route's answer broke off."));
     const isText = typeof value === 'string' || PLAIN_TYPES.includes(answer.mediaType);
-    const text = textIn(answer, typeof value === 'string');
+    const text = textIn(answer);
     const isData = !isDownload && (isJson || isText) && text !== undefined;
-    if (cutShort || (!isData && Buffer.byteLength(answer.body) > maxBytes)) {
-      const limit = `The answer is larger than ${maxBytes} bytes (limits.bodyBytes).`;
+    if (cutShort || (!isData && Buffer.byteLength(answer.body) > router.maxBytes)) {
+      const limit = `The answer is larger than ${router.maxBytes} bytes (limits.bodyBytes).`;
       return new UnusableResult(new McpToolError(limit));
     }
     if (redirect) {
       const message = `${verb} ${path} answered with ${redirect}.`;
       return rules.hasOutput ? new UnusableResult(new McpToolError(message)) : message;
     }
-    if (!isData && answer.body.length > 0) return fileResult(answer, text, path);
-    if (rules.hasOutput) return forOutput(answer, value, body);
+    if (!isData && answer.body.length > 0) return { content: [fileContent(answer, text, path)] };
+    if (rules.hasOutput) return forOutput(answer, value, this.#masked);
     if (text) return isJson ? wellFormed(text) : text;
     return rules.confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
   }
@@ -195,21 +202,6 @@ function restoreValues(request: object, { ambiguous }: RequestParts): void {
     const value = { ...part, [key]: meant };
     Object.defineProperty(request, location, { value, configurable: true, writable: true });
   }
-}
-
-/** Puts into words the headers that belong to an answer's data. */
-function headersNote(
-  { headers, status }: AppAnswer,
-  listed: readonly string[],
-): string | undefined {
-  let lines = '';
-  for (const name in headers) {
-    if (!FOLLOWS_RESULT.test(name) && !listed.includes(name)) continue;
-    // The result of a redirect names its target already.
-    if (name !== 'location' || status < 300)
-      lines += `\n${name}: ${[headers[name]].flat().join(', ')}`;
-  }
-  return lines ? `Response headers:${lines}` : undefined;
 }
 
 /**
@@ -229,26 +221,19 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
 }
 
 /** The body as text, if it is valid in the charset that the answer names. */
-function textIn({ body, headers }: AppAnswer, wasString: boolean): string | undefined {
+function textIn({ body, headers }: AppAnswer): string | undefined {
   if (typeof body === 'string') return body.replace(/^\uFEFF/, '');
-  // A string is sent in UTF-8, whatever the header says.
-  if (wasString && isUtf8(body)) return decodeText(body);
   return decodeText(body, /charset="?([^\s";]+)/i.exec(String(headers['content-type']))?.[1]);
 }
 
-function fileResult(
-  answer: AppAnswer,
-  text: string | undefined,
-  path: string,
-): { content: McpContent[] } {
+function fileContent(answer: AppAnswer, text: string | undefined, path: string): McpContent {
   const mimeType =
     answer.mediaType?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
   const resource = { uri: `route://${path}`, mimeType };
-  if (TEXT_TYPE.test(mimeType) && text !== undefined) {
-    return { content: [{ type: 'resource', resource: { ...resource, text } }] };
-  }
+  if (TEXT_TYPE.test(mimeType) && text !== undefined)
+    return { type: 'resource', resource: { ...resource, text } };
   const data = Buffer.from(answer.body).toString('base64');
-  if (IMAGE_TYPE.test(mimeType)) return { content: [{ type: 'image', data, mimeType }] };
-  if (mimeType.startsWith('audio/')) return { content: [{ type: 'audio', data, mimeType }] };
-  return { content: [{ type: 'resource', resource: { ...resource, blob: data } }] };
+  if (IMAGE_TYPE.test(mimeType)) return { type: 'image', data, mimeType };
+  if (mimeType.startsWith('audio/')) return { type: 'audio', data, mimeType };
+  return { type: 'resource', resource: { ...resource, blob: data } };
 }

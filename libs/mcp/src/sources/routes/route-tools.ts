@@ -36,7 +36,7 @@ import type { AppRouter } from '../app-request/app-request.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { CONTEXT_HOST_PARAM, ownerOf } from '../providers/parameters.js';
 import { bindHandler } from '../providers/provider-source.js';
-import { argumentsOf } from './arguments.js';
+import { Arguments } from './arguments.js';
 import {
   documentedParameters,
   documentedPurpose,
@@ -45,11 +45,6 @@ import {
 } from './documentation.js';
 import { RouteBinding } from './route-binding.js';
 import { Route } from './route.js';
-
-const OBSTACLES: readonly [key: string, reason: string][] = [
-  [ROUTE_EXTRAS.render, 'it answers with a rendered page'],
-  [ROUTE_EXTRAS.sse, 'it answers with a stream of events'],
-];
 
 /** Call it before Nest registers the app's routes. */
 export function prepareRoutes(modules: ModulesContainer): void {
@@ -106,10 +101,9 @@ export class RouteTools implements EntrySource {
     const { declaration, summary, methodName } = candidate;
     const { kind, options } = declaration;
     const { module, prototype, type } = host;
-    const { app } = this.router;
     const nest = await this.#loadRouter();
-    const declared = await bindHandler(candidate, host, app, true);
-    const { handler, pipeline } = declared;
+    const declared = await bindHandler(candidate, host, this.router.app, true);
+    const { handler } = declared;
     if (kind !== 'tool') {
       throw new Error(
         `a route can be a tool, but not a ${kind}. Use a method of its own, and give it the guards that stay behind with the route.`,
@@ -117,15 +111,9 @@ export class RouteTools implements EntrySource {
     }
     // These options are read below. The catalogue checks the rest.
     checkOptions(pick({ ...options }, Object.keys(TOOL_RULES)), TOOL_RULES);
-    const { task }: McpToolOptions = options;
-    if (task) {
-      throw new CannotBeTool(
-        'a task runs apart from the request that its guards and middleware shaped',
-      );
-    }
+    const obstacle = obstacleTo(handler, host, options);
+    if (obstacle) throw new CannotBeTool(obstacle);
     const isOfController = summary !== undefined;
-    if (!module.controllers.has(type))
-      throw new CannotBeTool(`${type.name} is not among the controllers of ${module.name}`);
     // Beside a lone `@McpTool()`, a parameter with no decorator was probably meant for the input.
     const bare = handler.parameters.findIndex(
       (each) => each.kind === 'input' || (each.kind === 'unfilled' && !isOfController),
@@ -134,16 +122,12 @@ export class RouteTools implements EntrySource {
       throw new Error(
         `its parameter ${bare + 1} needs @Param(), @Query() or @Body(), as on any route.`,
       );
-    for (const [key, obstacle] of OBSTACLES) {
-      if ([handler.method, type].some((each) => Reflect.getMetadata(key, each) !== undefined))
-        throw new CannotBeTool(obstacle);
-    }
     const route = new Route(nest, nest.addressOf(module, type, handler.method));
     if (!options.input && lacksMetadata({ prototype, methodName }) && needsDto(handler)) {
       // Neither its tool nor its pipes would check anything, so even `@McpTools()` fails the boot.
       report.fail(`${type.name}.${methodName}`, 'the class of its DTO is unknown at run time.');
     }
-    const args = argumentsOf(handler, route, options, pipeline.pipes);
+    const args = new Arguments(declared, route, options);
     const fileParams = args.list.flatMap(({ name, isFile }) => {
       const given = options.args?.[name];
       return isFile && !isHidden(given) ? (Object(given).name ?? name) : [];
@@ -175,6 +159,21 @@ export class RouteTools implements EntrySource {
     const binding = new RouteBinding(declared, this.router, route, args, rules);
     return { declaration: { kind, options: tool }, binding };
   }
+}
+
+function obstacleTo(
+  handler: Handler,
+  { module }: Host,
+  options: McpToolOptions,
+): string | undefined {
+  const { type, method } = handler;
+  const has = (key: string): boolean => [method, type].some((at) => Reflect.hasMetadata(key, at));
+  if (options.task)
+    return 'a task runs apart from the request that its guards and middleware shaped';
+  if (!module.controllers.has(type))
+    return `${type.name} is not among the controllers of ${module.name}`;
+  if (has(ROUTE_EXTRAS.render)) return 'it answers with a rendered page';
+  return has(ROUTE_EXTRAS.sse) ? 'it answers with a stream of events' : undefined;
 }
 
 /** Whether a route takes its body or query whole, and nothing else says what that holds. */

@@ -4,7 +4,18 @@ import { unescape } from 'node:querystring';
 import { memoize } from '../../core/schema/memoize.js';
 import { CannotBeTool } from '../../nest/discovery/source.js';
 import type { Address, NestRouter } from '../../nest/internals/router.js';
-import { UNREADABLE, Unsendable } from './request-parts.js';
+
+/** No request can stand for the argument at `path`. */
+export class Unsendable extends Error {
+  constructor(
+    readonly path: string,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export const UNREADABLE = 'this route cannot read such a value from a URL';
 
 interface Slot {
   readonly name: string;

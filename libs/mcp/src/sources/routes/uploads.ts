@@ -12,8 +12,8 @@ import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { Handler } from '../providers/nest-binding.js';
 import type { Argument } from './arguments.js';
 import { documentedMediaTypes, documentedParameters } from './documentation.js';
-import { Unsendable } from './request-parts.js';
 import { defined, documentedSchema } from './parameter-reader.js';
+import { Unsendable } from './route.js';
 
 /** A field of a form that holds a file, or a list of files. */
 interface FileField {
