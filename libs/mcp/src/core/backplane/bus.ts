@@ -42,7 +42,7 @@ export class Bus {
   readonly #actions = new SetMap<EventType, (event: never) => Promise<void>>();
   readonly #topic: string;
   #owesGap = false;
-  #gapTimer: NodeJS.Timeout | undefined;
+  #isMissing = false;
 
   constructor(
     private readonly store: Store,
@@ -110,8 +110,10 @@ export class Bus {
   }
 
   #miss(): void {
-    this.#gapTimer ??= setTimeout(() => {
-      this.#gapTimer = undefined;
+    if (this.#isMissing) return;
+    this.#isMissing = true;
+    setTimeout(() => {
+      this.#isMissing = false;
       this.#deliver('gap', {});
     }, UNREADABLE_MS).unref();
   }
