@@ -19,6 +19,8 @@ interface RequestState extends Transcript {
   readonly v: 1;
   /** The digest of the caller, if one was known. */
   readonly owner?: string;
+  /** No caller was known. State with neither this nor an owner is of 0.1, which knew fewer callers. */
+  readonly anonymous?: true;
   readonly expiresAt: number;
   /** The digest of each question that this state went out with. */
   readonly asked: readonly (readonly [key: string, digest: string])[];
@@ -45,6 +47,7 @@ export function inRounds({ limits, sealFor }: Runtime): WithInput {
     const state = await replay.transcriptJson({
       v: 1,
       owner: call.login.requireOwner(),
+      anonymous: call.caller === undefined || undefined,
       expiresAt: Date.now() + limits.requestStateMs,
       asked: questions.map((question) => [question.key, question.digest]),
     } satisfies Omit<RequestState, keyof Transcript>);
@@ -84,13 +87,18 @@ function transcriptOf(call: Call, state?: RequestState): Partial<Transcript> | u
   if ((params.requestState ?? null) === null) {
     return { answers: Object.entries(responses).map(([key, value]) => [key, { value }]) };
   }
-  if (!state || !(state.owner ? isOwner(call.login.caller, state.owner) : !call.caller)) {
+  if (!state || !mayContinue(call, state)) {
     throw invalidParams('"requestState" is altered, expired or not of this call. Start over.');
   }
   const fresh = state.asked
     .filter(([key]) => Object.hasOwn(responses, key))
     .map(([key, to]): GivenAnswer => [key, { to, value: responses[key] }]);
   return { ...state, answers: [...state.answers, ...fresh] };
+}
+
+function mayContinue(call: Call, { owner, anonymous }: RequestState): boolean {
+  if (owner !== undefined) return isOwner(call.login.caller, owner);
+  return anonymous ? call.caller === undefined : call.exchange.principal === undefined;
 }
 
 /** State opens only for the same method, entry and arguments. */
