@@ -1,7 +1,7 @@
 import { Inject, Injectable, Scope, UseGuards } from '@nestjs/common';
 import { APP_GUARD } from '@nestjs/core';
 import { Exclude } from 'class-transformer';
-import { McpContext, McpEvent, McpTool, McpToolProvider } from 'nest-mcp-server';
+import { McpContext, McpEvent, McpProtocolError, McpTool, McpToolProvider } from 'nest-mcp-server';
 import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { ClsModule, ClsService, ClsServiceManager } from 'nestjs-cls';
 import { AsyncLocalStorage } from 'node:async_hooks';
@@ -125,6 +125,24 @@ it.each(ADAPTERS)(
     expect(await ann.resultOf(await ann.start('shopId'))).toBe('7');
   },
 );
+
+it("a task's error and questions lack the app's credential, as a call's do", async () => {
+  class Careless {
+    @McpTool({ task: 'required' }) fail({ request }: McpContext) {
+      throw new McpProtocolError(1, 'Refused', { sent: request?.headers.authorization });
+    }
+    @McpTool({ task: 'required' }) ask(ctx: McpContext) {
+      const message = `Send ${String(ctx.request?.headers.authorization)}?`;
+      return ctx.elicit('sure', { message, schema: { type: 'object', properties: {} } });
+    }
+  }
+  const credentials = () => ({ authorization: `Bearer ${CREDENTIAL}` });
+  const ann = await start({ auth: { ...AUTH, credentials } }, undefined, [Careless]);
+  const { error } = await ann.until(await ann.start('fail'), 'failed');
+  expect(error.data).toEqual({ sent: 'Bearer [token]' });
+  const { inputRequests } = await ann.until(await ann.start('ask'), 'input_required');
+  expect(inputRequests['sure.1'].params.message).toBe('Send Bearer [token]?');
+});
 
 it.each(['guard', 'interceptor'])(
   'the %s of nestjs-cls keeps what its middleware set, in a call and in a task',

@@ -1,5 +1,6 @@
 import { TENANTLESS_VERIFIERS } from '../../core/call/caller.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
+import { every } from '../../core/call/timers.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { StartedServer } from '../../core/server/extension.js';
@@ -8,16 +9,21 @@ import { groupOf, type Recipient, TenantCheck, topicOf } from './audience.js';
 import type { EventEntry } from './event-entry.js';
 import type { McpEventsOptions } from './events.extension.js';
 import { Feeds } from './feed.js';
-import { CONCURRENCY, type EventWork, MemoryLog, type StartedRunner } from './runner.js';
+import { CONCURRENCY, type EventWork, type StartedRunner, MemoryLog } from './runner.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
 import { WebhookStore } from './webhook-store.js';
-import { WebhookWorker } from './webhook-worker.js';
+import { OFFERED, WebhookWorker } from './webhook-worker.js';
 
 const DAY_MS = 24 * 60 * 60_000;
 
 /** A process forgets its subscriptions when it ends, so its clients must come back soon. */
 const IN_PROCESS_TTL_MS = 10 * 60_000;
+
+/** Under this topic, the index has the events that were offered while a webhook can last. */
+const KNOWN = JSON.stringify({ events: 'known' });
+/** An event that no replica has offered for this many leases is gone, and not just restarting. */
+const GRACE_LEASES = 10;
 
 /** The running parts of the extension. A server with no events never loads this file. */
 export interface EventService {
@@ -47,14 +53,17 @@ export async function startEvents(
     run: ({ job }, runId) => jobs.run(() => worker.run(job, runId)),
     report,
   };
-  const started = runner ? await runner.start(work) : inProcess(work);
+  const started: StartedRunner = (await runner?.start(work)) ?? {
+    log: new MemoryLog(retainMs, work.maxBytes),
+    queue: new MemoryQueue(work.run, CONCURRENCY),
+    concurrency: CONCURRENCY,
+  };
   const { log, queue } = started;
   const sender = new WebhookSender(runtime, privateCallbacks, jobs.signal);
   const webhooks = new WebhookStore(runtime, started, work, !runner);
   const worker = new WebhookWorker(runtime, server, events, webhooks, sender);
   // A quiet subscription moves on in the log at each refresh, so it must refresh within `retainMs`.
   const maxTtlMs = Math.min(runner ? DAY_MS : IN_PROCESS_TTL_MS, retainMs);
-  const feeds = new Feeds(runtime, log);
   const tenants = new TenantCheck(log, report);
 
   for (const { key } of events.values()) {
@@ -67,7 +76,13 @@ export async function startEvents(
     });
   }
   // In process, no webhook outlives the code that declares its event.
-  if (runner) await worker.announceEvents(jobs.signal);
+  if (runner) {
+    const timer = every(limits.leaseMs, () => void announce(events, webhooks).catch(report));
+    timer.unref();
+    jobs.signal.addEventListener('abort', () => clearInterval(timer));
+    // A server starts while its store is down.
+    await announce(events, webhooks).catch(report);
+  }
   // A delivery that a script cuts off is tried again, so webhooks need not wait for `listening`.
   const serving = server.isServer() ? server.appReady : undefined;
   void server.appReady.then(() => jobs.isOpen && queue.startWork?.(serving));
@@ -83,7 +98,7 @@ export async function startEvents(
   };
   let isClosed = false;
   return {
-    feeds,
+    feeds: new Feeds(runtime, log),
     webhooks: new WebhookMethods(runtime, webhooks, sender, maxTtlMs),
     tenants,
     async append(event, to, text) {
@@ -91,7 +106,7 @@ export async function startEvents(
       await tenants.check(to, mayGiveTenants(event));
       const topic = topicOf(event.key, to);
       const hasWebhooks = await log.append(topic, text);
-      feeds.announce(topic);
+      runtime.bus.announce('event-appended', { topic });
       if (hasWebhooks) await webhooks.enqueue([{ type: 'fan-out', topic }], groupOf(topic));
     },
     close: (lastCalls) =>
@@ -99,7 +114,25 @@ export async function startEvents(
   };
 }
 
-function inProcess({ retainMs, maxBytes, run }: EventWork): StartedRunner {
-  const log = new MemoryLog(retainMs, maxBytes);
-  return { log, queue: new MemoryQueue(run, CONCURRENCY), concurrency: CONCURRENCY };
+/**
+ * Tells the other replicas which events this one offers. A replica that lacks an event, or a revision
+ * of one, can't tell by itself whether a deploy has removed it or is adding it.
+ */
+async function announce(events: EntryList<EventEntry>, webhooks: WebhookStore): Promise<void> {
+  const { log } = webhooks.runner;
+  const graceMs = GRACE_LEASES * webhooks.work.leaseMs;
+  const announcing = events.values().flatMap(({ key, revision }) => [
+    log.addMember([OFFERED], key, graceMs),
+    log.addMember([OFFERED], revision, graceMs),
+    // A name stays known for as long as a webhook to it can last.
+    log.addMember([KNOWN], key, graceMs + webhooks.work.retainMs),
+  ]);
+  await Promise.all(announcing);
+  // Nothing emits an event that is gone, so its webhooks are woken here, and their jobs end them.
+  const known = await log.members(KNOWN);
+  const offered = await log.members(OFFERED);
+  for (const name of known.filter((each) => !offered.includes(each))) {
+    await webhooks.enqueue([{ type: 'fan-out', topic: topicOf(name, {}) }]);
+    await log.removeMember([KNOWN], name);
+  }
 }

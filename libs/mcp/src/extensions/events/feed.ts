@@ -18,15 +18,9 @@ import { notificationText } from '../../core/protocol/message.js';
 import { listProblems } from '../../core/schema/problems.js';
 import { recipientOf, topicsFor } from './audience.js';
 import type { EventEntry } from './event-entry.js';
-import type { EventLog, LogEntry, LogRange, LogSlice, PageSize } from './runner.js';
-import {
-  errorJson,
-  EVENT_BYTES,
-  forbidden,
-  isForbidden,
-  type Occurrence,
-  unsupportedMode,
-} from './wire.js';
+import type { EventLog, LogEntry, LogPage, LogRange } from './runner.js';
+import { errorJson, EVENT_BYTES, forbidden, isForbidden, unsupportedMode } from './wire.js';
+import type { Occurrence } from './wire.js';
 
 declare module '../../core/backplane/bus.js' {
   interface BusEvents {
@@ -41,6 +35,11 @@ const GIVE_UP_MS = 5 * 60_000;
 const NEXT_POLL_MS = 5000;
 const HEARTBEAT_MS = { min: 1000, usual: 30_000, max: 60_000 };
 const RETRY_MS = 2000;
+/** What is read before any room has been taken, and what is read at most. */
+const SMALL_PAGE_BYTES = 32 * 1024;
+const PAGE_BYTES = 1024 * 1024;
+/** An event is held as text, and once more while it is judged or sent. */
+const COPIES = 2;
 
 /** One authorized use of an event, with a subscriber's arguments. */
 export interface EventUse {
@@ -104,11 +103,6 @@ export class Feeds {
     runtime.bus.on('gap', () => [...this.#wakers.keys()].forEach(wake));
   }
 
-  /** Tells the streams of a topic, on every replica, that it has a new event. */
-  announce(topic: string): void {
-    this.runtime.bus.announce('event-appended', { topic });
-  }
-
   /** Gives the events after the client's cursor. The server remembers nothing of it. */
   async poll(use: EventUse): Promise<MethodResult> {
     const { call, event } = use;
@@ -145,7 +139,7 @@ export class Feeds {
     const heartbeatMs = Math.min(Math.max(asked, HEARTBEAT_MS.min), HEARTBEAT_MS.max);
     const range = rangeOf(params);
     const filter = await filterFor(use, this.runtime);
-    const first = await readPage(this.log, topics, range);
+    const first = await this.log.read(topics, range);
     if (call.reason) throw call.reason;
 
     let position = first.start;
@@ -244,32 +238,6 @@ function hasExpired({ exchange }: Call): boolean {
   return (exchange.principal?.expiresAt?.getTime() ?? Infinity) < Date.now() + 100;
 }
 
-/** What is read before any room has been taken, and what is read at most. */
-const SMALL_PAGE_BYTES = 32 * 1024;
-const PAGE_BYTES = 1024 * 1024;
-/** An event is held as text, and once more while it is judged or sent. */
-const COPIES = 2;
-
-export interface LogPage extends Omit<LogSlice, 'head'> {
-  /** The position up to which the page is complete. */
-  readonly end: number;
-  /** Whether events before `start` may have been skipped. */
-  readonly truncated: boolean;
-}
-
-/** With no `size`, it only finds out where a reader stands. */
-export async function readPage(
-  log: EventLog,
-  topics: readonly string[],
-  range: LogRange,
-  size: PageSize = { events: 0, bytes: 0 },
-): Promise<LogPage> {
-  const { start, head, entries, hasMore } = await log.read(topics, range, size);
-  const end = hasMore ? (entries.at(-1)?.position ?? start) : head;
-  const truncated = range.after !== undefined && start !== range.after;
-  return { start, entries, end, hasMore, truncated };
-}
-
 /** Reads up to one page's bytes in all. It waits for room in the account before it reads much. */
 export class LogReader {
   #maxBytes = SMALL_PAGE_BYTES;
@@ -283,7 +251,7 @@ export class LogReader {
 
   async read(range: LogRange, events: number): Promise<LogPage> {
     const bytes = this.#maxBytes - this.#bytes;
-    const page = await readPage(this.log, this.topics, range, { events, bytes });
+    const page = await this.log.read(this.topics, { ...range, events, bytes });
     if (page.hasMore && page.entries.length < events && this.#maxBytes < EVENT_BYTES) {
       // A page must fit a caller's share several times over, even where memory is scarce.
       this.#maxBytes = Math.max(Math.min(PAGE_BYTES, this.account.quota.max / 32), EVENT_BYTES);
@@ -315,7 +283,7 @@ export function rangeOf(params: JsonObject): LogRange {
 }
 
 /** Absent and `null` read as `undefined`. */
-export function wholeParam(params: JsonObject, name: string, min: number): number | undefined {
+function wholeParam(params: JsonObject, name: string, min: number): number | undefined {
   const value = params[name] ?? undefined;
   if (value === undefined) return undefined;
   if (typeof value === 'number' && Number.isInteger(value) && value >= min) return value;

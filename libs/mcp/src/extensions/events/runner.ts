@@ -40,8 +40,8 @@ export interface StartedRunner {
 export interface EventLog {
   /** `text` is the JSON of an `Occurrence`. Says whether the topic may have webhooks. */
   append(topic: string, text: string): Promise<boolean>;
-  /** Gives the first entries of the topics that come after `LogSlice.start`, in order. */
-  read(topics: readonly string[], range: LogRange, most: PageSize): Promise<LogSlice>;
+  /** Gives the first entries of the topics that come after `LogPage.start`, in order. */
+  read(topics: readonly string[], range: LogRange): Promise<LogPage>;
   /** A member is forgotten when its time is up, and adding it again never shortens that time. */
   addMember(topics: readonly string[], member: string, ttlMs: number): Promise<void>;
   removeMember(topics: readonly string[], member: string): Promise<void>;
@@ -49,15 +49,13 @@ export interface EventLog {
   countMembers(topic: string): Promise<number>;
 }
 
-export interface PageSize {
-  readonly events: number;
-  readonly bytes: number;
-}
-
 export interface LogRange {
   /** Without it, reading starts at the head. */
   readonly after?: number;
   readonly maxAgeMs?: number;
+  /** The most that is read. Without them, a reader only finds out where it stands. */
+  readonly events?: number;
+  readonly bytes?: number;
 }
 
 export interface LogEntry {
@@ -65,11 +63,13 @@ export interface LogEntry {
   readonly text: string;
 }
 
-export interface LogSlice {
+export interface LogPage {
   /** `after`, or else the nearest position from which nothing is missing or too old. */
   readonly start: number;
-  /** Every later event gets a higher position. */
-  readonly head: number;
+  /** The position up to which the page is complete. Every later event gets a higher one. */
+  readonly end: number;
+  /** Whether events before `start` may have been skipped. */
+  readonly truncated: boolean;
   readonly entries: LogEntry[];
   readonly hasMore: boolean;
 }
@@ -146,24 +146,25 @@ export class MemoryLog implements EventLog {
     return this.#index.total(name) > 0;
   }
 
-  async read(names: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice> {
-    const { after, maxAgeMs = Infinity } = range;
+  async read(names: readonly string[], range: LogRange): Promise<LogPage> {
     const now = Date.now();
     const head = (this.#clock = Math.max(this.#clock, now * 1000));
-    if (after === undefined || after > head)
-      return { start: head, head, entries: [], hasMore: false };
+    const { after = head, maxAgeMs = Infinity, events = 0, bytes = 0 } = range;
     const oldest = (now - Math.min(maxAgeMs, this.retainMs)) * 1000;
     const topics = names.flatMap((name) => this.#topics.get(name) ?? []);
-    const start = Math.max(after, oldest, this.#since, ...topics.map(({ floor }) => floor));
+    const floors = topics.map(({ floor }) => floor);
+    const start = Math.min(Math.max(after, oldest, this.#since, ...floors), head);
     const found = topics.flatMap(({ entries }) => {
       const first = firstAfter(entries, start);
-      return entries.slice(first, first + size.events + 1);
+      return entries.slice(first, first + events + 1);
     });
-    let bytes = 0;
+    let read = 0;
     const entries = found
       .sort((a, b) => a.position - b.position)
-      .filter(({ text }, index) => index < size.events && (bytes += text.length) <= size.bytes);
-    return { start, head, entries, hasMore: found.length > entries.length };
+      .filter(({ text }, index) => index < events && (read += text.length) <= bytes);
+    const hasMore = found.length > entries.length;
+    const end = hasMore ? (entries.at(-1)?.position ?? start) : head;
+    return { start, end, truncated: start !== after, entries, hasMore };
   }
 
   async addMember(topics: readonly string[], id: string, ttlMs: number): Promise<void> {

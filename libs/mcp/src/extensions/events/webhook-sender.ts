@@ -15,15 +15,19 @@ import {
   FetchError,
   guardedFetch,
 } from '../../outbound/guarded-fetch.js';
-import { type Dialect, EventErrorCode, unsupportedMode } from './wire.js';
+import type { LogEntry } from './runner.js';
+import type { Webhook } from './webhook-store.js';
+import { type Dialect, EventErrorCode, type Occurrence, unsupportedMode } from './wire.js';
 
 /** All that a subscriber is told of a failure. Anything more would let it probe other hosts. */
 export type FailureCategory =
   'connection_refused' | 'timeout' | 'tls_error' | 'http_4xx' | 'http_5xx' | 'challenge_failed';
 
-interface SendFailure {
-  readonly category: FailureCategory;
-  readonly mayRetry: boolean;
+/** The body of an answer that accepts a message, or else why there is none. */
+interface SendResult {
+  readonly answer?: Buffer;
+  readonly failure?: FailureCategory;
+  readonly mayRetry?: boolean;
 }
 
 /** Where a subscription's messages go, and what signs them. */
@@ -34,7 +38,7 @@ export interface Destination {
   readonly replaced?: { readonly secret: string; readonly until: number };
 }
 
-export interface WebhookMessage {
+interface WebhookMessage {
   readonly subscriptionId: string;
   readonly webhookId: string;
   readonly body: readonly Buffer[];
@@ -44,6 +48,7 @@ export const SEND_TIMEOUT_MS = 10_000;
 const SECRET_PREFIX = 'whsec_';
 const MAX_URL_LENGTH = 2048;
 const MAX_ANSWER_BYTES = 4096;
+const HEADER_SAFE = /^[\x21-\x7e]+$/;
 const ALLOW_PRIVATE = 'To allow it, list its origin in "events.privateCallbacks".';
 
 const CATEGORIES: Readonly<Record<FetchError['failure'], FailureCategory>> = {
@@ -107,12 +112,6 @@ export class WebhookSender {
     }
   }
 
-  /** Gives nothing if the endpoint has accepted the message. */
-  async send(to: Destination, message: WebhookMessage): Promise<SendFailure | undefined> {
-    const answer = await this.#post(to, message, 0);
-    return Buffer.isBuffer(answer) ? undefined : answer;
-  }
-
   /** When to try a message again. After its last attempt, this warns and gives nothing. */
   retryAt(attempts: number, messageId: string, id: string, cause: string): number | undefined {
     const delayMs = RETRY_DELAYS_MS[attempts - 1];
@@ -156,19 +155,15 @@ export class WebhookSender {
     });
     const body = [Buffer.from(JSON.stringify({ type: 'verification', challenge }))];
     const message = { subscriptionId: id, webhookId: `msg_verification_${randomId()}`, body };
-    const answer = await this.#post(to, message, MAX_ANSWER_BYTES);
+    const { answer, failure } = await this.send(to, message, MAX_ANSWER_BYTES);
     // An endpoint that answers with any other status was reached, and has failed to echo.
-    if (!Buffer.isBuffer(answer) && !answer.category.startsWith('http_')) return answer.category;
-    if (!Buffer.isBuffer(answer) || !echoes(answer, challenge)) return 'challenge_failed';
+    if (failure && !failure.startsWith('http_')) return failure;
+    if (!answer || !echoes(answer, challenge)) return 'challenge_failed';
     await quota.releaseSlot(by, slot);
     return undefined;
   }
 
-  async #post(
-    to: Destination,
-    message: WebhookMessage,
-    maxBytes: number,
-  ): Promise<Buffer | SendFailure> {
+  async send(to: Destination, message: WebhookMessage, maxBytes = 0): Promise<SendResult> {
     try {
       const { status, body } = await guardedFetch(to.url, {
         method: 'POST',
@@ -180,24 +175,47 @@ export class WebhookSender {
         signal: this.closed,
         pool: this.#pool,
       });
-      if (status >= 200 && status < 300) return body;
+      if (status >= 200 && status < 300) return { answer: body };
       const answered = `The webhook of ${message.subscriptionId} answered with ${status}`;
       if (status === 413)
         this.runtime.log.warn(`${answered}, so a message that is too large for it is lost.`);
       else this.runtime.log.debug(`${answered}.`);
       // No category is for a redirect, which is the endpoint's own mistake as a 4xx is.
-      const category = status < 500 ? 'http_4xx' : 'http_5xx';
-      return { category, mayRetry: status !== 410 && status !== 413 };
+      const failure = status < 500 ? 'http_4xx' : 'http_5xx';
+      return { failure, mayRetry: status !== 410 && status !== 413 };
     } catch (error) {
-      if (this.closed.aborted) return { category: 'timeout', mayRetry: true };
+      if (this.closed.aborted) return { failure: 'timeout', mayRetry: true };
       if (!(error instanceof FetchError)) throw error;
       const remedy = error.failure === 'address' ? ` ${ALLOW_PRIVATE}` : '';
       this.runtime.log.debug(
         `The webhook of ${message.subscriptionId} failed: ${error.message}.${remedy}`,
       );
-      return { category: CATEGORIES[error.failure], mayRetry: true };
+      return { failure: CATEGORIES[error.failure], mayRetry: true };
     }
   }
+}
+
+/** An event's members other than its id, as JSON. All who send one entry of the log share them. */
+const bodies = new WeakMap<LogEntry, { eventId: string; members: Buffer }>();
+
+export function bodyOf(entry: LogEntry): { eventId: string; members: Buffer } {
+  const known = bodies.get(entry);
+  if (known) return known;
+  const { eventId, ...others }: Occurrence = JSON.parse(entry.text);
+  const body = { eventId, members: Buffer.from(JSON.stringify(others).slice(1, -1)) };
+  bodies.set(entry, body);
+  return body;
+}
+
+export function messageOf(webhook: Webhook, entry: LogEntry, cursor: string): WebhookMessage {
+  const { eventId: given, members } = bodyOf(entry);
+  // ChatGPT wants the event's own id in the header. Others get one for each subscription.
+  const isChatGpt = webhook.dialect === 'chatgpt';
+  const eventId = !isChatGpt || HEADER_SAFE.test(given) ? given : `evt_${digest(given)}`;
+  const webhookId = isChatGpt ? eventId : `msg_${digest(`${webhook.salt}.${entry.position}`)}`;
+  const head = Buffer.from(`{"eventId":${JSON.stringify(eventId)},`);
+  const tail = Buffer.from(`,"cursor":"${cursor}"}`);
+  return { subscriptionId: webhook.id, webhookId, body: [head, members, tail] };
 }
 
 function headersOf(

@@ -7,14 +7,8 @@ import { type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
 import { groupOf, type Recipient, topicOf, topicsFor } from './audience.js';
-import { type LogPage, readPage } from './feed.js';
-import {
-  type EventWork,
-  type LogRange,
-  type StartedRunner,
-  unavailable,
-  type WebhookJob,
-} from './runner.js';
+import { unavailable } from './runner.js';
+import type { EventWork, LogPage, LogRange, StartedRunner, WebhookJob } from './runner.js';
 import type { Destination, FailureCategory } from './webhook-sender.js';
 import { type Dialect, errorJson, EventErrorCode } from './wire.js';
 
@@ -112,7 +106,7 @@ export class WebhookStore {
 
   /** Finds out where a reader of a subscription's events stands, and reads none. */
   peek({ event, recipient }: WebhookKey, range: LogRange): Promise<LogPage> {
-    return readPage(this.runner.log, topicsFor(event, recipient), range);
+    return this.runner.log.read(topicsFor(event, recipient), range);
   }
 
   enqueue(jobs: readonly WebhookJob[], group?: string): Promise<void> {

@@ -146,29 +146,22 @@ function isHidden(name: string): boolean {
 
 /** Reads the frontmatter of a SKILL.md, and holds it to the Agent Skills format. */
 function frontmatterOf(file: SkillFile, mistakes: Mistakes): SkillFolder['frontmatter'] {
-  const { path, content } = file;
-  const report = (problem: string): void => mistakes.fail(path, problem);
-  const fields = mistakes.attempt(path, () => parseFrontmatter(content, report));
+  const report = (problem: string): void => mistakes.fail(file.path, problem);
+  const fields = mistakes.attempt(file.path, () => parseFrontmatter(file.content, report));
   if (!fields) return undefined;
-  const name = mistakes.attempt(path, () => nameIn(fields, basename(dirname(path))));
-  const description = mistakes.attempt(path, () => descriptionIn(fields));
-  return name && description ? { ...fields, name, description } : undefined;
-}
-
-function nameIn({ name }: JsonObject, folder: string): string {
+  const { name, description } = fields;
+  const folder = basename(dirname(file.path));
   if (typeof name !== 'string' || !NAME.test(name)) {
-    throw new Error(
+    report(
       'its "name" must be up to 64 lower-case letters and digits, with single hyphens between them.',
     );
+  } else if (name !== folder) {
+    report(`its "name" is "${name}", but its folder is ${quote(folder)}. Rename one.`);
   }
-  if (name === folder) return name;
-  throw new Error(`its "name" is "${name}", but its folder is ${quote(folder)}. Rename one.`);
-}
-
-function descriptionIn({ description }: JsonObject): string {
   const isText = typeof description === 'string' && description.trim() !== '';
-  if (isText && Array.from(description).length <= MAX_DESCRIPTION) return description;
-  throw new Error(`its "description" must be a text of 1 to ${MAX_DESCRIPTION} characters.`);
+  const fits = isText && Array.from(description).length <= MAX_DESCRIPTION;
+  if (!fits) report(`its "description" must be a text of 1 to ${MAX_DESCRIPTION} characters.`);
+  return fits && name === folder ? { ...fields, name, description } : undefined;
 }
 
 function parseFrontmatter(content: string | Buffer, report: (problem: string) => void): JsonObject {

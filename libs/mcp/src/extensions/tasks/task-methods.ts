@@ -5,7 +5,6 @@ import type { Call } from '../../core/call/call.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { after } from '../../core/call/timers.js';
 import type { CatalogView } from '../../core/catalog/view.js';
-import { ByteAccount } from '../../core/limits/byte-account.js';
 import type { Method, MethodTable } from '../../core/methods/method.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { supports } from '../../core/protocol/client.js';
@@ -14,8 +13,7 @@ import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import type { RoundQueue } from './runner.js';
 import type { TaskStore } from './task-store.js';
-import { answered, ended, holderOf, isLive, summaryOf, timeLeft, wireKey } from './task.js';
-import type { Task } from './task.js';
+import { answered, ended, isLive, summaryOf, type Task, timeLeft, wireKey } from './task.js';
 import { TASKS } from './wire.js';
 
 const TASK_ID = /^[\w-]{22}$/;
@@ -73,7 +71,7 @@ export class TaskMethods {
 
   /** Sends a task's status to one subscriber, or to all of its subscribers in this process. */
   tell(id: string, subscriber?: Subscriber): void {
-    const { notices, budget } = this.runtime;
+    const { notices } = this.runtime;
     const topic = taskTopic(id);
     const isWanted = (): boolean => subscriber?.topics.has(topic) ?? notices.byTopic.has(topic);
     const send = async (): Promise<void> => {
@@ -82,7 +80,7 @@ export class TaskMethods {
         const task = await this.tasks.read(id);
         this.#watch(id, task);
         if (!task) return;
-        const memory = new ByteAccount(budget, holderOf(task));
+        const memory = this.tasks.accountFor(task);
         const { questions, result, error } = task.parts ?? {};
         const shown = task.status === 'input_required' ? questions : (result ?? error);
         if (!memory.setSize(shown?.bytes ?? 0)) continue;

@@ -2,13 +2,14 @@ import { PART_KIND, Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
 import { LiveRequesters, type Requester } from '../../core/call/requester.js';
 import { SingleFlight } from '../../core/call/single-flight.js';
+import { ByteAccount } from '../../core/limits/byte-account.js';
 import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { SharedQuota } from '../../core/limits/shared-quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Refusal } from '../../core/protocol/errors.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
 import { digest, type Seal } from '../../core/protocol/seal.js';
-import { holderOf, isLive, lapsed, storageTime, timeLeft } from './task.js';
+import { isLive, lapsed, storageTime, timeLeft } from './task.js';
 import type { LiveTask, Task, TASK_LIMITS, TaskValues } from './task.js';
 
 declare module '../../core/backplane/bus.js' {
@@ -25,6 +26,8 @@ const OVERHEAD_BYTES = 512;
 /** A value of up to this size stays in its task's record. */
 const INLINE_BYTES = 16 * 1024;
 const VALUE_NAMES = ['args', 'requester', 'transcript', 'questions', 'result', 'error'] as const;
+
+type ValueName = keyof TaskValues;
 
 /** What a worker needs to run a round. */
 export type RoundInput = Pick<TaskValues, 'args' | 'transcript'> & { requester: Requester };
@@ -79,6 +82,11 @@ export class TaskStore {
     runtime.bus.on('back', () => (this.#leasesHoldUntil = Date.now() + leaseMs));
   }
 
+  /** For what this process holds of a task's large values. */
+  accountFor(task: Task): ByteAccount {
+    return new ByteAccount(this.runtime.budget, this.#holderOf(task, true));
+  }
+
   offerGauges(): void {
     const { usage } = this.runtime;
     usage.offerLimit('tasks', this.limits.tasks, () => this.#slots.countSlots());
@@ -93,17 +101,13 @@ export class TaskStore {
     return (await this.change(id, settle)) ?? this.#records.read(id);
   }
 
-  async value<Name extends keyof TaskValues>(
-    task: Task,
-    name: Name,
-    call?: Call,
-  ): Promise<TaskValues[Name]> {
+  async value<N extends ValueName>(task: Task, name: N, call?: Call): Promise<TaskValues[N]> {
     const inline: Partial<TaskValues> = task;
     return inline[name] ?? JSON.parse(await this.partOf(task, name, call));
   }
 
   /** The JSON of a large value. It counts against the bytes of the `call` that wants it. */
-  async partOf(task: Task, name: keyof TaskValues, call?: Call): Promise<string> {
+  async partOf(task: Task, name: ValueName, call?: Call): Promise<string> {
     const part = task.parts?.[name];
     if (!part) throw new MissingPart();
     const { store } = this.runtime;
@@ -141,7 +145,7 @@ export class TaskStore {
     return this.#write(id, (stored) => (isLive(stored) ? change(stored) : undefined));
   }
 
-  /** Changes a task for as long as it has the lease that it had as `claimed`. */
+  /** Changes a claimed task, unless its lease has since gone to another worker or ended. */
   changeIfHeld({ id, lease }: LiveTask, change: Change<LiveTask>): Promise<Task | undefined> {
     return this.change(id, (task) =>
       task.lease?.holder === lease?.holder ? change(task) : undefined,
@@ -150,7 +154,7 @@ export class TaskStore {
 
   /** Rejects with a refusal that names the limit, if the task or its new values don't fit. */
   async #write(id: string, change: Change<Task | undefined>): Promise<Task | undefined> {
-    const { store } = this.runtime;
+    const { store, bus } = this.runtime;
     let before: Task | undefined;
     /** The state for which room was taken, whether or not it was then stored. */
     let resized: Task | undefined;
@@ -179,8 +183,8 @@ export class TaskStore {
     if (!task || !before) return task;
     if (!isLive(task)) this.requesters.forget(id);
     if (resized) await this.#count(task, task, partIds);
-    if (visibleStateOf(task) !== visibleStateOf(before))
-      this.runtime.bus.announce('task-changed', { task: id });
+    // A claim or a renewal changes nothing that a client sees.
+    if (resized || task.report !== before.report) bus.announce('task-changed', { task: id });
     return task;
   }
 
@@ -215,8 +219,10 @@ export class TaskStore {
     ]);
   }
 
-  #holderOf(task: Task): Holder {
-    return holderOf(task, this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY);
+  /** A task's shares are apart from those of its caller's requests, since these names are digests. */
+  #holderOf({ owner, tenant }: Task, isProtected = this.runtime.isProtected()): Holder {
+    if (owner) return { caller: owner, tenant };
+    return isProtected ? UNKNOWN_CALLERS : NOBODY;
   }
 }
 
@@ -243,7 +249,7 @@ function split(whole: Task, before?: Task): { task: Task; texts: Map<string, str
   return { task, texts };
 }
 
-function changedValues(task: Task, before: Task | undefined): (keyof TaskValues)[] {
+function changedValues(task: Task, before: Task | undefined): ValueName[] {
   return VALUE_NAMES.filter((name) => task[name] !== undefined && task[name] !== before?.[name]);
 }
 
@@ -257,9 +263,4 @@ export function bytesOfParts({ parts = {} }: Task): number {
 
 function bytesOf(task: Task): number {
   return Buffer.byteLength(JSON.stringify(task)) + bytesOfParts(task) + OVERHEAD_BYTES;
-}
-
-/** Differs whenever a client would see a change. */
-function visibleStateOf({ status, report, questions, parts }: Task): string {
-  return JSON.stringify([status, report, questions?.length, parts?.questions]);
 }

@@ -8,7 +8,7 @@ import {
 } from '../../core/call/interruption.js';
 import { warnOnce } from '../../core/call/log.js';
 import { growthOf } from '../../core/call/parsed-size.js';
-import { type MethodResult, type Plan, resultJson } from '../../core/call/plan.js';
+import { type MethodResult, type Plan } from '../../core/call/plan.js';
 import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
@@ -16,7 +16,7 @@ import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ToolProvider } from '../../core/catalog/tool-provider.js';
 import { Replay } from '../../core/eras/modern/rounds.js';
-import { ByteAccount } from '../../core/limits/byte-account.js';
+import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
@@ -28,20 +28,8 @@ import type { Conclusion } from '../../core/server/dispatcher.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import type { JobEnd, RunningJobs } from '../queue/queue.js';
 import { bytesOfParts, MissingPart, type RoundInput, type TaskStore } from './task-store.js';
-import {
-  afterRound,
-  ended,
-  failure,
-  holderOf,
-  isLive,
-  isUnclaimed,
-  type LiveTask,
-  OUTCOME_UNKNOWN,
-  renewed,
-  type RoundEnd,
-  type Task,
-  timeLeft,
-} from './task.js';
+import { afterRound, failure, isUnclaimed, OUTCOME_UNKNOWN, renewed, timeLeft } from './task.js';
+import type { LiveTask, RoundEnd, Task } from './task.js';
 
 const STORE_RETRY_MS = 250;
 /** A handler may report progress in a tight loop. The last report is always stored. */
@@ -70,7 +58,7 @@ export class TaskWorker {
     const offered = await this.tasks.read(id);
     // Someone holds it. If they have died, their lease will have lapsed when it is offered again.
     if (!isUnclaimed(offered)) return offered?.status === 'working' ? 'later' : 'done';
-    const memory = new ByteAccount(this.runtime.budget, holderOf(offered));
+    const memory = this.tasks.accountFor(offered);
     try {
       return await this.#play(offered, memory);
     } catch (error) {
@@ -101,7 +89,7 @@ export class TaskWorker {
     const tool = provider ? await this.#ask(provider, offered, input.requester) : declared;
     if (!tool) return this.#fail(offered, 'The tool was removed before the task could run.');
     const task = await this.#claim(offered);
-    if (!isLive(task)) return 'later';
+    if (task?.status !== 'working') return 'later';
     if (!this.jobs.isOpen) {
       // The app began to close while the round was being claimed, so it is left to another worker.
       const unclaimed = { lease: undefined, attempts: task.attempts - 1 };
@@ -131,7 +119,7 @@ export class TaskWorker {
   /** Ends a task whose round no other worker could start either. */
   async #fail({ id, round }: LiveTask, message: string): Promise<JobEnd> {
     const failed = await this.tasks.change(id, (task) =>
-      isUnclaimed(task) && task.round === round ? ended(task, failure(message)) : undefined,
+      isUnclaimed(task) && task.round === round ? afterRound(task, failure(message)) : undefined,
     );
     return failed ? 'done' : 'later';
   }
@@ -243,26 +231,33 @@ export class TaskRound extends BackgroundCall {
     } catch (error) {
       if (!isInputRequired(error)) throw error;
       const transcript = await replay.transcript();
-      this.#asked = { status: 'input_required', transcript, questions: replay.questions };
+      const questions = this.#redacted(replay.questions);
+      this.#asked = { status: 'input_required', transcript, questions };
       return undefined;
     }
   }
 
   #succeeded(given: MethodResult | undefined): RoundEnd {
     if (!given) return this.#asked ?? OUTCOME_UNKNOWN;
-    // The app's credential must reach neither the store nor the client.
-    const result = this.credentials ? this.redact(resultJson(given)) : given.result;
-    const fields = typeof result === 'string' ? JSON.parse(result) : result;
-    return { status: 'completed', result: { ...fields, resultType: 'complete' } };
+    const fields = typeof given.result === 'string' ? JSON.parse(given.result) : given.result;
+    return { status: 'completed', result: { ...this.#redacted(fields), resultType: 'complete' } };
+  }
+
+  /** The app's credential must reach neither the store nor the client. */
+  #redacted<T>(value: T): T {
+    return this.credentials ? JSON.parse(this.redact(JSON.stringify(value))) : value;
   }
 
   #failed(error: unknown): RoundEnd {
     if (error instanceof McpProtocolError) {
-      const [{ code }, message] = [error, this.redact(error.message)];
+      const { code, message } = error;
       try {
-        return { status: 'failed', error: { code, message, data: toJson(error.data) } };
+        return {
+          status: 'failed',
+          error: this.#redacted({ code, message, data: toJson(error.data) }),
+        };
       } catch {
-        return { status: 'failed', error: { code, message } };
+        return { status: 'failed', error: this.#redacted({ code, message }) };
       }
     }
     if (error instanceof Interruption) {

@@ -1,4 +1,3 @@
-import { type Holder, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { ErrorCode } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
@@ -118,15 +117,13 @@ export function ended(task: LiveTask, ending: Ending): Task {
 /** Extends the lease, and notes the handler's latest progress. */
 export function renewed(task: LiveTask, leaseMs: number, latest?: McpProgress): LiveTask {
   const now = Date.now();
-  const message = latest?.message && asStatusMessage(latest.message);
-  const report = latest ? { ...latest, message } : task.report;
-  const updatedAt = JSON.stringify(report) === JSON.stringify(task.report) ? task.updatedAt : now;
-  return {
-    ...task,
-    report,
-    updatedAt,
-    lease: task.lease && { ...task.lease, until: now + leaseMs },
+  const lease = task.lease && { ...task.lease, until: now + leaseMs };
+  const report = latest && {
+    ...latest,
+    message: latest.message && asStatusMessage(latest.message),
   };
+  const isNew = report && JSON.stringify(report) !== JSON.stringify(task.report);
+  return isNew ? { ...task, lease, report, updatedAt: now } : { ...task, lease };
 }
 
 export function afterRound(task: LiveTask, end: RoundEnd): Task {
@@ -178,11 +175,6 @@ export function timeLeft({ createdAt, ttlMs }: Task): number {
 /** A live task is kept beyond its time, so that a client can still see that it timed out. */
 export function storageTime(task: Task): number {
   return timeLeft(task) + (isLive(task) ? Math.min(task.ttlMs, GRACE_MS) : 0);
-}
-
-/** A task's shares are apart from those of its caller's requests, since these names are digests. */
-export function holderOf({ owner, tenant }: Task, anonymous = UNKNOWN_CALLERS): Holder {
-  return owner ? { caller: owner, tenant } : anonymous;
 }
 
 export function summaryOf(task: Task): JsonObject {

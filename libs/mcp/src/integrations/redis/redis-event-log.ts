@@ -5,9 +5,8 @@ import {
   type EventLog,
   type EventWork,
   type LogEntry,
+  type LogPage,
   type LogRange,
-  type LogSlice,
-  type PageSize,
   unavailable,
 } from '../../extensions/events/runner.js';
 import type { FailFastRedis, RedisNeeds } from './fail-fast-redis.js';
@@ -150,11 +149,11 @@ export class RedisEventLog implements EventLog {
     return (await this.#run('write', APPEND, [...names, ...quota], ...args)) === 1;
   }
 
-  async read(topics: readonly string[], range: LogRange, size: PageSize): Promise<LogSlice> {
+  async read(topics: readonly string[], range: LogRange): Promise<LogPage> {
     const { retainMs } = this.work;
     const names = [this.#clock, ...topics.map((topic) => this.#name('event-log', topic))];
     const maxAgeMs = Math.min(range.maxAgeMs ?? Infinity, retainMs);
-    const args = [retainMs, maxAgeMs, size.events, size.bytes, range.after ?? ''];
+    const args = [retainMs, maxAgeMs, range.events ?? 0, range.bytes ?? 0, range.after ?? ''];
     // A read moves the clock, and a cursor from a replaced primary would skip the new one's events.
     const reply = await this.#run('write', READ, names, ...args);
     const [start, head, more, found]: ReadReply = Object(reply);
@@ -168,7 +167,9 @@ export class RedisEventLog implements EventLog {
       this.#recent.set(id, entry);
       return entry;
     });
-    return { start: Number(start), head: Number(head), entries, hasMore: more === 1 };
+    const end = Number(more === 1 ? (entries.at(-1)?.position ?? start) : head);
+    const truncated = range.after !== undefined && Number(start) !== range.after;
+    return { start: Number(start), end, truncated, entries, hasMore: more === 1 };
   }
 
   async addMember(topics: readonly string[], id: string, ttlMs: number): Promise<void> {
