@@ -21,13 +21,11 @@ import {
   graphqlEndpoints,
   hookDrivers,
   isResolver,
-  type RootField,
   rootFieldsOf,
 } from '../../nest/internals/graphql.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { McpGraphql } from '../../nest/options/module-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
-import type { NestBinding } from '../providers/nest-binding.js';
 import { bindHandler } from '../providers/provider-source.js';
 import { declareContextParameters } from '../routes/route-tools.js';
 import { contextFor, MCP_CONTEXT, OperationBinding } from './operation-binding.js';
@@ -79,12 +77,16 @@ function prepare(modules: ModulesContainer): void {
     declareContextParameters(host.type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
 }
 
-/** A method that resolves a root field. */
-type Resolver = RootField & { readonly host: Host };
+/** A method that resolves a root field, such as `query books`. */
+type Resolver = { readonly field: string; readonly methodName: string; readonly host: Host };
 
 function resolversIn(modules: ModulesContainer): Resolver[] {
   return hostsIn(modules.values()).flatMap((host) =>
-    rootFieldsOf(host.type).map((field) => ({ ...field, host })),
+    rootFieldsOf(host.type).map((root) => ({
+      ...root,
+      field: `${root.operation} ${root.name}`,
+      host,
+    })),
   );
 }
 
@@ -176,34 +178,24 @@ class GraphqlSource implements EntrySource {
     endpoint: Endpoint,
     choice?: FieldChoice,
   ): Promise<BoundEntry> {
+    const kind = operation.definition.operation;
     const tool = {
       ...options,
       input: inputSchemaOf(operation, choice),
       output: outputSchemaOf(operation, choice),
-      annotations: annotationsOf(operation.definition.operation === 'query', options.annotations),
+      annotations: annotationsOf(kind === 'query', options.annotations),
     };
-    const resolvers = await this.#resolversOf(operation, endpoint);
-    const binding = new OperationBinding(this.router, endpoint, operation, choice, resolvers);
+    const served = operation.rootFields.map(({ name }) =>
+      this.#resolvers.findLast(
+        ({ field, host }) => field === `${kind} ${name}` && endpoint.providers.includes(host.type),
+      ),
+    );
+    const [only] = served.length === 1 ? served : [];
+    const declared = only && (await bindHandler(only, only.host, this.router.app, true));
+    const hasResolvers = served.length > 0 && served.every(Boolean);
+    const bound = { ...operation, choice, hasResolvers };
+    const binding = new OperationBinding(declared, this.router, endpoint, bound);
     return { declaration: { kind: 'tool', options: tool }, binding };
-  }
-
-  async #resolversOf(
-    { definition, rootFields }: ToolOperation,
-    { providers }: Endpoint,
-  ): Promise<NestBinding[]> {
-    const { app } = this.router;
-    const bindings: NestBinding[] = [];
-    for (const field of rootFields) {
-      const resolver = this.#resolvers.findLast(
-        ({ operation, name, host }) =>
-          name === field.name &&
-          operation === definition.operation &&
-          providers.includes(host.type),
-      );
-      if (!resolver) return [];
-      bindings.push(await bindHandler(resolver, resolver.host, app, true));
-    }
-    return bindings;
   }
 
   #endpointOf(type: Type): Endpoint {

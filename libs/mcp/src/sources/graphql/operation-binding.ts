@@ -54,19 +54,16 @@ interface OperationError {
 export class OperationBinding implements Binding {
   /** Only the app's router knows what stands before a resolver. */
   readonly guarded = true;
-  /** The resolver with its guards, for `listGuards`, if the operation has just one. */
-  readonly declared: NestBinding | undefined;
   readonly #query: string;
 
   constructor(
+    /** The resolver with its guards, for `listGuards`, if the operation has just one. */
+    readonly declared: NestBinding | undefined,
     readonly router: AppRouter,
     readonly endpoint: { readonly path: string; readonly errorTypes: ReadonlySet<string> },
-    readonly operation: ToolOperation,
-    private readonly choice: FieldChoice | undefined,
-    /** The resolver of each root field, unless Nest has none for one of them. */
-    readonly resolvers: readonly NestBinding[],
+    /** With `hasResolvers`, Nest resolves each root field, so a request can wait after its guards. */
+    readonly operation: ToolOperation & { choice?: FieldChoice; hasResolvers: boolean },
   ) {
-    this.declared = resolvers.length === 1 ? resolvers[0] : undefined;
     this.#query = print(operation.definition);
   }
 
@@ -82,10 +79,11 @@ export class OperationBinding implements Binding {
   }
 
   #queryFor({ fields }: JsonObject): string {
-    const names = this.choice && isStringArray(fields) ? [...new Set(fields)] : [];
-    const paths = names.map((name) => this.choice?.get(name)).filter((path) => path !== undefined);
+    const { choice, definition } = this.operation;
+    const names = choice && isStringArray(fields) ? [...new Set(fields)] : [];
+    const paths = names.map((name) => choice?.get(name)).filter((path) => path !== undefined);
     if (paths.length === 0) return this.#query;
-    return print(narrowed(this.operation.definition, paths, this.endpoint.errorTypes));
+    return print(narrowed(definition, paths, this.endpoint.errorTypes));
   }
 }
 
@@ -112,7 +110,7 @@ class OperationInvocation extends RequestInvocation<OperationBinding> {
       hookRequest(context, sent);
       this.#hasContext = true;
       // No guard stands before a field that Nest doesn't resolve, so this is the last point to wait.
-      if (this.binding.resolvers.length === 0) await sent.hold(async () => null);
+      if (!this.binding.operation.hasResolvers) await sent.hold(async () => null);
       return context;
     } catch (error) {
       this.#thrown.push(error);
