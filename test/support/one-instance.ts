@@ -1,6 +1,6 @@
 import { MemoryLog } from '../../libs/mcp/src/extensions/events/runner.js';
 import { MemoryQueue } from '../../libs/mcp/src/extensions/queue/queue.js';
-import { IN_PROCESS } from '../../libs/mcp/src/extensions/tasks/runner.js';
+import { IN_PROCESS } from '../../libs/mcp/src/extensions/tasks/tasks.extension.js';
 
 /** Runners in memory, which stand in for Redis where a serverless server has one instance. */
 export const ONE_INSTANCE: any = {

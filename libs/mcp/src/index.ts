@@ -23,7 +23,11 @@ export { McpField, type McpFieldOptions } from './nest/decorators/mcp-field.deco
 export { InjectMcpServer, McpCtx, McpInput } from './nest/decorators/parameter.decorator.js';
 export { McpTools, type McpToolsOptions } from './nest/decorators/tools.decorator.js';
 export type { McpEntrySummary } from './core/catalog/filter.js';
-export type { McpTaskQueue, McpTaskRunner, McpTaskWork } from './extensions/tasks/runner.js';
+export type {
+  McpTaskQueue,
+  McpTaskRunner,
+  McpTaskWork,
+} from './extensions/tasks/tasks.extension.js';
 export type { McpGauge } from './core/call/usage.js';
 export type { McpOutcome } from './core/call/telemetry.js';
 export type { McpOperation, McpTelemetry } from './nest/options/telemetry.js';

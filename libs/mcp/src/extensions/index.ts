@@ -4,9 +4,8 @@ import type { Extension } from '../core/server/extension.js';
 import { appsExtension } from './apps/apps.extension.js';
 import { eventsExtension, type McpEventsOptions } from './events/events.extension.js';
 import { type McpSkills, skillsExtension } from './skills/skills.extension.js';
-import type { McpTaskRunner } from './tasks/runner.js';
+import { type McpTaskRunner, tasksExtension } from './tasks/tasks.extension.js';
 import type { TASK_LIMITS } from './tasks/task.js';
-import { tasksExtension } from './tasks/tasks.extension.js';
 
 export type ExtensionOptions = ServerOptions & {
   readonly tasks?: McpTaskRunner;

@@ -5,11 +5,10 @@ import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import { MemoryQueue, RunningJobs } from '../queue/queue.js';
-import { groupOf, type Recipient, TenantCheck, topicOf } from './audience.js';
-import type { EventEntry } from './event-entry.js';
+import { type EventEntry, groupOf, type Recipient, TenantCheck, topicOf } from './event-entry.js';
 import type { McpEventsOptions } from './events.extension.js';
 import { Feeds } from './feed.js';
-import { CONCURRENCY, type EventWork, type StartedRunner, MemoryLog } from './runner.js';
+import { CONCURRENCY, type EventWork, MemoryLog, type StartedRunner } from './runner.js';
 import { WebhookMethods } from './webhook-methods.js';
 import { WebhookSender } from './webhook-sender.js';
 import { WebhookStore } from './webhook-store.js';
@@ -96,21 +95,19 @@ export async function startEvents(
     const needsToken = auth && !auth.anonymous;
     return !needsToken && Boolean(callerOf ?? runtime.preparesRequestFor?.(binding));
   };
-  let isClosed = false;
   return {
     feeds: new Feeds(runtime, log),
     webhooks: new WebhookMethods(runtime, webhooks, sender, maxTtlMs),
     tenants,
     async append(event, to, text) {
-      if (isClosed) throw new Error('the server has shut down.');
+      if (jobs.signal.aborted) throw new Error('the server has shut down.');
       await tenants.check(to, mayGiveTenants(event));
       const topic = topicOf(event.key, to);
       const hasWebhooks = await log.append(topic, text);
       runtime.bus.announce('event-appended', { topic });
       if (hasWebhooks) await webhooks.enqueue([{ type: 'fan-out', topic }], groupOf(topic));
     },
-    close: (lastCalls) =>
-      jobs.close(queue, lastCalls, limits.shutdownMs).then(() => void (isClosed = true)),
+    close: (lastCalls) => jobs.close(queue, lastCalls, limits.shutdownMs),
   };
 }
 

@@ -10,14 +10,14 @@ import { after } from '../../core/call/timers.js';
 import { holdOpen, requireStream } from '../../core/eras/open-stream.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
+import { orProtocolError } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Meta } from '../../core/protocol/client.js';
 import { invalidParams, McpProtocolError } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { notificationText } from '../../core/protocol/message.js';
 import { listProblems } from '../../core/schema/problems.js';
-import { recipientOf, topicsFor } from './audience.js';
-import type { EventEntry } from './event-entry.js';
+import { type EventEntry, recipientOf, topicsFor } from './event-entry.js';
 import type { EventLog, LogEntry, LogPage, LogRange } from './runner.js';
 import { errorJson, EVENT_BYTES, forbidden, isForbidden, unsupportedMode } from './wire.js';
 import type { Occurrence } from './wire.js';
@@ -91,7 +91,7 @@ export async function filterFor(use: EventUse, { limits }: Runtime): Promise<Eve
 
 /** `events/poll` and `events/stream`. */
 export class Feeds {
-  /** By topic, what has each stream of this process read on. */
+  /** For each topic, the functions that make this process's streams read on. */
   readonly #wakers = new SetMap<string, () => void>();
 
   constructor(
@@ -189,14 +189,10 @@ export class Feeds {
       while (!call.reason) {
         const pause = new Promise<void>((resolve) => (endPause = resolve));
         let retry: NodeJS.Timeout | undefined;
-        await sendPage().catch((error: unknown) => {
-          if (call.reason) return;
-          const failure =
-            error instanceof McpProtocolError
-              ? error
-              : toProtocolError(call.explain(error, 'An event stream'));
-          if (isForbidden(failure)) return call.stop(new Revocation((refusal = failure).message));
-          send('error', { error: errorJson(failure) });
+        await orProtocolError(call, 'An event stream', sendPage).catch((error: unknown) => {
+          if (call.reason || !(error instanceof McpProtocolError)) return;
+          if (isForbidden(error)) return call.stop(new Revocation((refusal = error).message));
+          send('error', { error: errorJson(error) });
           retry = after(RETRY_MS, wake);
         });
         account.give();

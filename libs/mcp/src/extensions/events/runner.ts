@@ -4,7 +4,7 @@ import { EvictingQuota } from '../../core/limits/evicting-quota.js';
 import type { Holder } from '../../core/limits/quota.js';
 import { tryLater } from '../../core/protocol/errors.js';
 import type { Queue, QueueOwner, RunJob } from '../queue/queue.js';
-import { groupOf } from './audience.js';
+import { groupOf } from './event-entry.js';
 
 /** Keeps a server's events and runs its deliveries: what `bullmqEvents()` returns. */
 export interface McpEventRunner {

@@ -7,16 +7,11 @@ import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/er
 import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
-import { recipientOf } from './audience.js';
+import { recipientOf } from './event-entry.js';
 import { cursorOf, type EventUse, filterFor, rangeOf } from './feed.js';
 import type { Destination, WebhookSender } from './webhook-sender.js';
-import {
-  holderOf,
-  watermarkOf,
-  type Webhook,
-  type WebhookKey,
-  type WebhookStore,
-} from './webhook-store.js';
+import { holderOf, watermarkOf } from './webhook-store.js';
+import type { Webhook, WebhookKey, WebhookStore } from './webhook-store.js';
 import { dialectOf, EventErrorCode, forbidden, unsupportedMode } from './wire.js';
 
 const MIN_TTL_MS = 1000;

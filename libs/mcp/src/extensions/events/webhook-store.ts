@@ -6,7 +6,7 @@ import type { Runtime } from '../../core/methods/runtime.js';
 import { type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { digest, randomId, type Seal } from '../../core/protocol/seal.js';
-import { groupOf, type Recipient, topicOf, topicsFor } from './audience.js';
+import { groupOf, type Recipient, topicOf, topicsFor } from './event-entry.js';
 import { unavailable } from './runner.js';
 import type { EventWork, LogPage, LogRange, StartedRunner, WebhookJob } from './runner.js';
 import type { Destination, FailureCategory } from './webhook-sender.js';
@@ -146,11 +146,7 @@ export class WebhookStore {
   }
 
   /** Creates or refreshes a subscription, and has it look at the log. */
-  async save(
-    key: WebhookKey,
-    ttlMs: number,
-    make: (stored: Webhook | undefined) => Webhook,
-  ): Promise<Webhook> {
+  async save(key: WebhookKey, ttlMs: number, make: (old?: Webhook) => Webhook): Promise<Webhook> {
     // The index comes first, so that no stored subscription is out of reach of a revocation.
     await this.runner.log.addMember(indexedUnder(key), key.id, ttlMs);
     const saved = await this.#records.update(key.id, (stored) => make(unlessExpired(stored)));

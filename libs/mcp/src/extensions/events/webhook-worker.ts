@@ -13,8 +13,7 @@ import { ErrorCode, McpProtocolError, Refusal } from '../../core/protocol/errors
 import { quote } from '../../core/protocol/json.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import type { JobEnd } from '../queue/queue.js';
-import { groupOf, topicsFor } from './audience.js';
-import type { EventEntry } from './event-entry.js';
+import { type EventEntry, groupOf, topicsFor } from './event-entry.js';
 import { cursorOf, filterFor, LogReader } from './feed.js';
 import type { EnvelopeJob, LogEntry, WebhookJob } from './runner.js';
 import { bodyOf, messageOf, SEND_TIMEOUT_MS } from './webhook-sender.js';
@@ -36,9 +35,9 @@ const MAX_RETRIES = 100;
 /** What a delivery holds beside its event: a call of the method, a request and a TLS connection. */
 const DELIVERY_BYTES = 16 * 1024;
 
-const NO_VERDICT = { code: ErrorCode.InternalError, message: 'The method gave no verdict.' };
 /** The subscription's other events wait for the method, so by default it gets less than a call. */
 const VERDICT_MS = 10_000;
+const NO_VERDICT = { code: ErrorCode.InternalError, message: 'The method gave no verdict.' };
 
 /** Under this topic, the index has the names and revisions of the events that replicas offer. */
 export const OFFERED = JSON.stringify({ events: 'offered' });
@@ -273,9 +272,8 @@ class Batch {
     const { runtime, webhooks, server } = this.worker;
     const message = { method: DELIVER_METHOD, params: { name: event.key, arguments: args } };
     const original = webhooks.requesters.get(this.webhook.id);
-    const accepted = new Set<Delivery>();
     let ending: McpProtocolError | undefined;
-    const judgeOne = async (delivery: Delivery): Promise<void> => {
+    const judgeOne = (delivery: Delivery): Promise<McpOutcome> => {
       const call = new BackgroundCall(message, requester, server.hooks, original);
       const plan = planFor(event, { body: args }, async (invocation) => {
         await checkAccess(call, runtime);
@@ -284,10 +282,7 @@ class Batch {
         return (await filter(delivery.entry)) ? EMPTY : undefined;
       });
       const timed = { ...plan, timeoutMs: event.timeoutMs ?? VERDICT_MS };
-      const succeeded = (verdict: MethodResult | undefined): McpOutcome => {
-        if (verdict) accepted.add(delivery);
-        return {};
-      };
+      const succeeded = (verdict: MethodResult | undefined): McpOutcome => verdict ?? {};
       const failed = (error: unknown): McpOutcome => {
         if (error instanceof Interruption)
           call.report(`${event.declaredAt} gave no verdict`, error);
@@ -296,11 +291,11 @@ class Batch {
         else this.#retry(delivery, 'its method failed');
         return { error: known ?? NO_VERDICT };
       };
-      await server.dispatcher.runInBackground(call, timed, { succeeded, failed }, {});
-      call.finish({ status: 200 });
+      const outcome = server.dispatcher.runInBackground(call, timed, { succeeded, failed }, {});
+      return outcome.finally(() => call.finish({ status: 200 }));
     };
-    await inScope(original?.scope, () => Promise.all(this.#deliveries.map(judgeOne)));
-    this.#deliveries = this.#deliveries.filter((delivery) => accepted.has(delivery));
+    const all = await inScope(original?.scope, () => Promise.all(this.#deliveries.map(judgeOne)));
+    this.#deliveries = this.#deliveries.filter((_delivery, index) => all[index]?.result);
     return ending;
   }
 

@@ -1,5 +1,4 @@
 import { isUtf8 } from 'node:buffer';
-import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, extname, isAbsolute, join, relative, resolve, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -74,7 +73,7 @@ function readSkills(directory: string, mistakes: Mistakes): SkillFolder[] {
   if (skills.length === 0) mistakes.fail(directory, `no folder in it has a ${MANIFEST}.`);
   for (const skill of skills) {
     const files = filesIn(skill);
-    const bytes = files.reduce((sum, { size }) => sum + size, 0);
+    const bytes = files.reduce((sum, { content }) => sum + Buffer.byteLength(content), 0);
     if (files.length <= MAX_FILES && bytes <= MAX_BYTES) continue;
     const limits = `A skill may have ${MAX_FILES} files and 16 MiB.`;
     mistakes.fail(skill.path, `it has ${files.length} files and ${bytes} bytes. ${limits}`);
@@ -112,14 +111,8 @@ function readFile({ path, segments }: Node): SkillFile {
   const bytes = readFileSync(path);
   const isText = isUtf8(bytes) && !bytes.includes(0);
   const usual = isText ? 'text/plain' : 'application/octet-stream';
-  return {
-    path,
-    segments,
-    mimeType: MIME_TYPES.get(extname(path).toLowerCase()) ?? usual,
-    content: isText ? bytes.toString() : bytes,
-    digest: `sha256:${createHash('sha256').update(bytes).digest('hex')}`,
-    size: bytes.length,
-  };
+  const mimeType = MIME_TYPES.get(extname(path).toLowerCase()) ?? usual;
+  return { path, segments, mimeType, content: isText ? bytes.toString() : bytes };
 }
 
 /** A link is followed only to what would be served anyway. */

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import type { Binding } from '../../core/call/binding.js';
 import { SetMap } from '../../core/call/set-map.js';
 import { Listing } from '../../core/catalog/entry-list.js';
@@ -38,8 +39,6 @@ export interface SkillFile {
   readonly mimeType: string;
   /** Text where the bytes are UTF-8, so that a client gets the same bytes back from it. */
   readonly content: string | Buffer;
-  readonly digest: string;
-  readonly size: number;
 }
 
 /** A skill's folder, or a folder inside one. */
@@ -92,7 +91,7 @@ export function skillsExtension(runtime: Runtime, sources: readonly McpSkills[])
         { kind: 'resource', options: { ...options, ...info, uri: uriOf(file.segments) } },
         { declaredAt: file.path, binding, schemaOptions, partOf: skill },
       );
-      addLine(file.segments, { ...info, size: file.size }, skill);
+      addLine(file.segments, { ...info, size: Buffer.byteLength(file.content) }, skill);
     }
     for (const inner of folder.folders) addFolder(inner, options, skill);
   }
@@ -147,10 +146,10 @@ export function skillsExtension(runtime: Runtime, sources: readonly McpSkills[])
 function skillEntry(options: SkillOptions, origin: Origin): Entry {
   const { folder } = options;
   const uri = uriOf([...folder.segments, MANIFEST]);
-  const resources = filesIn(folder).map(({ segments, digest, size }) => ({
+  const resources = filesIn(folder).map(({ segments, content }) => ({
     uri: uriOf(segments),
-    digest,
-    size,
+    digest: `sha256:${createHash('sha256').update(content).digest('hex')}`,
+    size: Buffer.byteLength(content),
   }));
   const { _meta } = baseDescription(options);
   return {

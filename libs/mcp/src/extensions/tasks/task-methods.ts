@@ -11,7 +11,7 @@ import { supports } from '../../core/protocol/client.js';
 import { invalidParams } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
-import type { RoundQueue } from './runner.js';
+import type { RoundQueue } from './tasks.extension.js';
 import type { TaskStore } from './task-store.js';
 import { answered, ended, isLive, summaryOf, type Task, timeLeft, wireKey } from './task.js';
 import { TASKS } from './wire.js';

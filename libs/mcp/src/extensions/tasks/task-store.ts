@@ -176,15 +176,16 @@ export class TaskStore {
     const task = await update.catch(async (error: unknown) => {
       // A change that may yet reach the store must keep its parts.
       const isVoid = !before || (error instanceof Refusal && error.details.limit);
-      if (resized && isVoid) await this.#undo(resized, partIds);
+      if (resized && isVoid) await this.#count(resized, partIds).catch(() => {});
       throw error;
     });
-    if (resized && !task) await this.#undo(resized, partIds);
-    if (!task || !before) return task;
+    // A new task is counted as it was stored.
+    if (task && !before) return task;
+    if (resized) await this.#count(resized, partIds, task).catch(() => {});
+    if (!task) return undefined;
     if (!isLive(task)) this.requesters.forget(id);
-    if (resized) await this.#count(task, task, partIds);
     // A claim or a renewal changes nothing that a client sees.
-    if (resized || task.report !== before.report) bus.announce('task-changed', { task: id });
+    if (resized || task.report !== before?.report) bus.announce('task-changed', { task: id });
     return task;
   }
 
@@ -197,17 +198,12 @@ export class TaskStore {
     await this.#sizes.acquireSize(holder, task.id, bytes, storageTime(task), !before);
   }
 
-  /** Cleans up after a write that did not happen, or may not have. */
-  #undo(task: Task, partIds: readonly string[]): Promise<void> {
-    const count = (stored: Task | undefined): Promise<void> => this.#count(task, stored, partIds);
-    return this.#records.read(task.id).then(count, () => {});
-  }
-
   /**
    * Brings the quotas in line with what is stored of a task, and deletes those of the parts that it
-   * does not point at. Whatever stays behind expires.
+   * does not point at. Whatever stays behind expires. Unless it was just `written`, the task is read.
    */
-  async #count(task: Task, stored: Task | undefined, partIds: readonly string[]): Promise<void> {
+  async #count(task: Task, partIds: readonly string[], written?: Task): Promise<void> {
+    const stored = written ?? (await this.#records.read(task.id));
     const { store } = this.runtime;
     const holder = this.#holderOf(task);
     const bytes = stored ? bytesOf(stored) : 0;

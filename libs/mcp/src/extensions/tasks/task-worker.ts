@@ -8,7 +8,7 @@ import {
 } from '../../core/call/interruption.js';
 import { warnOnce } from '../../core/call/log.js';
 import { growthOf } from '../../core/call/parsed-size.js';
-import { type MethodResult, type Plan } from '../../core/call/plan.js';
+import type { MethodResult } from '../../core/call/plan.js';
 import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
@@ -73,7 +73,7 @@ export class TaskWorker {
   }
 
   async #play(offered: LiveTask, memory: ByteAccount): Promise<JobEnd> {
-    const { catalog, log } = this.runtime;
+    const { catalog, log, usage } = this.runtime;
     const provider = catalog.providers.find(({ declaredAt }) => declaredAt === offered.provider);
     const declared = offered.provider === undefined ? catalog.tools.get(offered.tool) : undefined;
     if (!provider && !declared) {
@@ -81,11 +81,13 @@ export class TaskWorker {
       warnOnce(log, `Tasks of ${quote(offered.tool)} wait for a worker that has that tool.`);
       return 'later';
     }
-    const textBytes = bytesOfParts(offered);
-    if (!memory.setSize(textBytes)) return this.#waitForRoom();
     // The input is fetched before the claim, so that a failure to fetch it costs no attempt.
-    const input = await this.tasks.inputOf(offered);
-    if (!memory.setSize(textBytes + growthOf(input))) return this.#waitForRoom();
+    const textBytes = bytesOfParts(offered);
+    const input = memory.setSize(textBytes) && (await this.tasks.inputOf(offered));
+    if (!input || !memory.setSize(textBytes + growthOf(input))) {
+      usage.refused('heldBytes', 'A task waits until there is memory for its input.');
+      return 'later';
+    }
     const tool = provider ? await this.#ask(provider, offered, input.requester) : declared;
     if (!tool) return this.#fail(offered, 'The tool was removed before the task could run.');
     const task = await this.#claim(offered);
@@ -142,11 +144,6 @@ export class TaskWorker {
     }
     return undefined;
   }
-
-  #waitForRoom(): JobEnd {
-    this.runtime.usage.refused('heldBytes', 'A task waits until there is memory for its input.');
-    return 'later';
-  }
 }
 
 /** One claimed round of a task: a call whose progress and outcome go to the store. */
@@ -169,14 +166,20 @@ export class TaskRound extends BackgroundCall {
 
   /** Resolves when the outcome is stored, or the closing app has no more time. Never rejects. */
   async play(): Promise<void> {
-    const renewal = every(this.worker.runtime.limits.leaseMs / 3, () => void this.renew());
-    const traced = { meta: this.given.requester.trace ?? {}, inTask: true };
+    const { task, tool, given, worker } = this;
+    const renewal = every(worker.runtime.limits.leaseMs / 3, () => void this.renew());
+    const body = ownArguments(tool, given.args);
+    const plan = planFor(tool, { body }, (invocation) => this.#run(invocation));
+    const timedOut = (): Interruption => timeout(task.ttlMs, 'limits.taskMs');
+    const hasOwnTimeout = (tool.timeoutMs ?? Infinity) < timeLeft(task);
+    const timed = hasOwnTimeout ? plan : { ...plan, timeoutMs: timeLeft(task), timedOut };
+    const traced = { meta: given.requester.trace ?? {}, inTask: true };
     const conclusion: Conclusion<RoundEnd & McpOutcome> = {
-      succeeded: (given) => this.#succeeded(given),
+      succeeded: (result) => this.#succeeded(result),
       failed: (error) => this.#failed(error),
     };
     const end = await inScope(this.original?.scope, () =>
-      this.worker.server.dispatcher.runInBackground(this, this.#plan(), conclusion, traced),
+      worker.server.dispatcher.runInBackground(this, timed, conclusion, traced),
     );
     this.finish({ status: 200 });
     await this.#save(end);
@@ -205,16 +208,6 @@ export class TaskRound extends BackgroundCall {
       await sleep(WRITE_INTERVAL_MS, undefined, { ref: false });
     }
     this.#renewing = false;
-  }
-
-  #plan(): Plan {
-    const { task, tool } = this;
-    const leftMs = timeLeft(task);
-    const plan = planFor(tool, { body: ownArguments(tool, this.given.args) }, (invocation) =>
-      this.#run(invocation),
-    );
-    if (tool.timeoutMs !== undefined && tool.timeoutMs < leftMs) return plan;
-    return { ...plan, timeoutMs: leftMs, timedOut: () => timeout(task.ttlMs, 'limits.taskMs') };
   }
 
   /** Gives nothing if the handler waits for input. */

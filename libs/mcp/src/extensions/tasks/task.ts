@@ -118,10 +118,8 @@ export function ended(task: LiveTask, ending: Ending): Task {
 export function renewed(task: LiveTask, leaseMs: number, latest?: McpProgress): LiveTask {
   const now = Date.now();
   const lease = task.lease && { ...task.lease, until: now + leaseMs };
-  const report = latest && {
-    ...latest,
-    message: latest.message && asStatusMessage(latest.message),
-  };
+  const message = latest?.message && asStatusMessage(latest.message);
+  const report = latest && { ...latest, message };
   const isNew = report && JSON.stringify(report) !== JSON.stringify(task.report);
   return isNew ? { ...task, lease, report, updatedAt: now } : { ...task, lease };
 }

@@ -3,7 +3,7 @@ import ioredis from 'ioredis/package.json' with { type: 'json' };
 import { checkPeer } from '../../core/protocol/optional-peers.js';
 import * as is from '../../core/protocol/rules.js';
 import { CONCURRENCY, type McpEventRunner } from '../../extensions/events/runner.js';
-import { type McpTaskRunner, queueOfRounds } from '../../extensions/tasks/runner.js';
+import { type McpTaskRunner, queueOfRounds } from '../../extensions/tasks/tasks.extension.js';
 import { RedisBackplane } from '../redis/redis-backplane.js';
 import { EVENT_LOG_NEEDS, RedisEventLog } from '../redis/redis-event-log.js';
 import { BACKPLANE_RULES, settingsOf, TARGET_RULE } from '../redis/target.js';

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { digest } from '../../core/protocol/seal.js';
-import { groupOf } from '../../extensions/events/audience.js';
+import { groupOf } from '../../extensions/events/event-entry.js';
 import {
   type EventLog,
   type EventWork,

@@ -7,7 +7,7 @@ import type { MaybePromise } from '../../core/protocol/json.js';
 import type { Extension } from '../../core/server/extension.js';
 import type { McpEventsOptions } from '../../extensions/events/events.extension.js';
 import type { McpSkills } from '../../extensions/skills/skills.extension.js';
-import type { McpTaskRunner } from '../../extensions/tasks/runner.js';
+import type { McpTaskRunner } from '../../extensions/tasks/tasks.extension.js';
 import type { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
 import type { McpTelemetry } from './telemetry.js';
