@@ -1,5 +1,6 @@
 import { clientFailure } from '../core/call/failure.js';
 import { withTimeout } from '../core/call/timers.js';
+import { tokenIn } from '../core/call/credentials.js';
 import { type Log, logError } from '../core/call/log.js';
 import { refusalByApp } from '../core/call/guards.js';
 import type { Runtime } from '../core/methods/runtime.js';
@@ -93,7 +94,7 @@ export class BearerGuard {
 
 /** The status is 503, because on a 401 the client would throw away a token that may be good. */
 function unchecked(log: Log, error: unknown, request?: McpRequest): Refusal {
-  logError(log, 'A token could not be checked', error, request?.headers);
+  logError(log, 'A token could not be checked', error, tokenIn(request));
   return tryLater(503, 'The token could not be checked. Try again with the same token.');
 }
 

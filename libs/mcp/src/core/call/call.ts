@@ -13,7 +13,7 @@ import type { AsyncScope, Binding, Invocation, Invoker, Permit, RequestFields } 
 import type { CallerOption } from './caller.js';
 import { CallContext } from './call-context.js';
 import type { McpContext } from './context.js';
-import { Credentials, type McpCredentials, withoutSecrets } from './credentials.js';
+import { Credentials, type McpCredentials, tokenIn, withoutSecrets } from './credentials.js';
 import type { InputStrategy } from './questions.js';
 import {
   standInRequest,
@@ -226,6 +226,11 @@ export class Call implements Invoker {
     return this.#stream ? { ...reply, eventId: this.#stream.finish(reply.text) } : reply;
   }
 
+  /** What no log and no store may get: the caller's token, and the app's credential. */
+  get secrets(): string[] {
+    return [...tokenIn(this.exchange.request), ...(this.credentials?.secrets ?? [])];
+  }
+
   /** Takes the app's credential out of a text for the client or a log. */
   redact(text: string): string {
     return withoutSecrets(text, this.credentials?.secrets);
@@ -252,13 +257,11 @@ export class Call implements Invoker {
     if (this.reason) throw this.reason;
     const error = withoutProxy(thrown);
     if (error instanceof McpProtocolError) throw error;
-    const { hooks, exchange, credentials } = this;
-    return explain(error, label, hooks.log, exchange.request?.headers, credentials?.secrets);
+    return explain(error, label, this.hooks.log, this.secrets);
   }
 
   report(summary: string, error: unknown): void {
-    const { hooks, exchange, credentials } = this;
-    logError(hooks.log, summary, error, exchange.request?.headers, credentials?.secrets);
+    logError(this.hooks.log, summary, error, this.secrets);
   }
 
   /** Whether a notification sent now would belong to a call that is still running. */

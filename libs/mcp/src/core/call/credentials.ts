@@ -1,6 +1,6 @@
 import { unescape } from 'node:querystring';
 import { isObject, type MaybePromise } from '../protocol/json.js';
-import type { Headers } from '../protocol/mirrored-headers.js';
+import { headerOf, type Headers } from '../protocol/mirrored-headers.js';
 import type { McpPrincipal } from '../protocol/principal.js';
 
 /** Gives the headers by which the app knows a verified caller, such as `{ authorization }`. */
@@ -57,6 +57,11 @@ export function cookiesIn(header: string): [name: string, value: string][] {
   ]);
 }
 
+/** The token in a request's `Authorization` header, as a list of secrets. */
+export function tokenIn(request: { headers: Headers } | undefined): string[] {
+  return secretsIn('authorization', headerOf(request?.headers, 'authorization') ?? '');
+}
+
 export function withoutSecrets(text: string, secrets: readonly string[] = []): string {
   return secrets.reduce((rest, secret) => rest.replaceAll(secret, '[token]'), text);
 }
@@ -64,9 +69,8 @@ export function withoutSecrets(text: string, secrets: readonly string[] = []): s
 function secretsIn(name: string, value: string): string[] {
   if (name === 'cookie') return cookiesIn(value).flatMap(([, each]) => [each, unescape(each)]);
   // Any other header, such as a tenant's id, holds what a result may rightly show.
-  return SECRET_NAME.test(name) || /sess|\bsid\b|sign/.test(name)
-    ? value.trim().split(/\s+/).slice(-1)
-    : [];
+  const isSecret = SECRET_NAME.test(name) || /sess|\bsid\b|sign/.test(name);
+  return isSecret ? (value.match(/\S+/g) ?? []).slice(-1) : [];
 }
 
 function mistake(given: string): Error {

@@ -1,7 +1,7 @@
 import { isProxy } from 'node:util/types';
 import { ErrorCode, McpProtocolError, McpToolError } from '../protocol/errors.js';
 import { isObject, isStringArray } from '../protocol/json.js';
-import type { Headers } from '../protocol/mirrored-headers.js';
+import { orUndefined } from '../protocol/rules.js';
 import { randomId } from '../protocol/seal.js';
 import { toJson } from '../schema/output/to-json.js';
 import { type Log, logError } from './log.js';
@@ -22,21 +22,17 @@ export class FailedAfterChange extends Error {
 }
 
 /** Shows what was written for the client; logs anything else, and gives a reference to the log. */
-export function explain(
-  error: unknown,
-  label: string,
-  log: Log,
-  headers?: Headers,
-  secrets?: readonly string[],
-): Failure {
+export function explain(error: unknown, label: string, log: Log, secrets: string[]): Failure {
   if (error instanceof FailedAfterChange) {
-    const { message } = explain(error.cause, label, log, headers, secrets);
+    const { message } = explain(error.cause, label, log, secrets);
     return { message: `${message} ${error.message}` };
   }
-  const shown = clientFailure(error) ?? toolErrorFailure(error);
+  const shown = clientFailure(error);
   if (shown) return shown;
+  const message: unknown = orUndefined(() => error instanceof McpToolError && error.message);
+  if (typeof message === 'string') return { message };
   const reference = randomId().slice(0, 12);
-  logError(log, `${label} failed (reference ${reference})`, error, headers, secrets);
+  logError(log, `${label} failed (reference ${reference})`, error, secrets);
   return { message: `The request failed on the server. Reference: ${reference}.` };
 }
 
@@ -52,27 +48,16 @@ export function withoutProxy(thrown: unknown): unknown {
 
 /** Reads a 4xx `HttpException` by its shape, since the core doesn't import Nest. Never throws. */
 export function clientFailure(error: unknown): Required<Failure> | undefined {
-  try {
+  return orUndefined(() => {
     if (!isHttpException(error)) return undefined;
     const status = error.getStatus();
     if (!Number.isInteger(status) || status < 400 || status > 499) return undefined;
     return { status, message: describeBody(error.getResponse(), status, error.message) };
-  } catch {
-    return undefined;
-  }
+  });
 }
 
 function isHttpException(error: unknown): error is HttpException {
   return error instanceof Error && 'getStatus' in error && 'getResponse' in error;
-}
-
-function toolErrorFailure(error: unknown): Failure | undefined {
-  try {
-    const message: unknown = error instanceof McpToolError && error.message;
-    return typeof message === 'string' ? { message } : undefined;
-  } catch {
-    return undefined;
-  }
 }
 
 /** The members of an error's body that only repeat the request or the status. */
@@ -101,9 +86,5 @@ export function describeBody(body: unknown, status: number, fallback?: string): 
 
 /** Details that are no JSON, such as an error with a cycle, must not cost the client the message. */
 function jsonOf(value: unknown): string {
-  try {
-    return JSON.stringify(toJson(value) ?? undefined) ?? '';
-  } catch {
-    return '';
-  }
+  return orUndefined(() => JSON.stringify(toJson(value) ?? undefined)) ?? '';
 }

@@ -1,9 +1,10 @@
-import { inspect } from 'node:util';
-import type { Headers } from '../protocol/mirrored-headers.js';
+import { inspect, types } from 'node:util';
+import { orUndefined } from '../protocol/rules.js';
 import { withoutSecrets } from './credentials.js';
 
 const MAX_LINE_LENGTH = 2000;
 const MAX_FRAMES = 50;
+const INDESCRIBABLE = { text: 'something that cannot be described', frames: undefined };
 
 export interface Log {
   error(message: string, stack?: string): void;
@@ -21,31 +22,14 @@ export function warnOnce(log: Log, message: string, key: unknown = message): voi
   log.warn(message);
 }
 
-/** The credentials in an `Authorization` header, without their scheme. */
-export function credentialsIn(headers: Headers | undefined): string | undefined {
-  const header = headers?.authorization;
-  return typeof header === 'string' ? header.trim().split(/\s+/).at(-1) || undefined : undefined;
-}
-
-export function withoutToken(text: string, headers: Headers | undefined): string {
-  const token = credentialsIn(headers);
-  return token ? text.replaceAll(token, '[token]') : text;
-}
-
 /**
  * Logs anything that was thrown. Its text may repeat what a client sent, so it stays on one line
- * and loses the request's token and the `secrets`.
+ * and loses the `secrets`, such as the request's token.
  */
-export function logError(
-  log: Log,
-  summary: string,
-  error: unknown,
-  headers?: Headers,
-  secrets?: readonly string[],
-): void {
-  const { text, frames } = describe(error);
+export function logError(log: Log, summary: string, error: unknown, secrets?: string[]): void {
+  const { text, frames } = orUndefined(() => describe(error)) ?? INDESCRIBABLE;
   const line = (raw: string): string =>
-    oneLine(withoutSecrets(withoutToken(raw, headers), secrets).slice(0, MAX_LINE_LENGTH));
+    oneLine(withoutSecrets(raw, secrets).slice(0, MAX_LINE_LENGTH));
   log.error(`${summary}: ${line(text)}`, frames?.map(line).join('\n'));
 }
 
@@ -57,25 +41,15 @@ export function oneLine(text: string): string {
 }
 
 function describe(error: unknown): { text: string; frames?: string[] } {
-  try {
-    if (!isError(error)) return { text: inspect(error, { depth: 1, breakLength: Infinity }) };
-    const stack = error.stack ?? '';
-    const frames = stack.slice(stack.indexOf(error.message) + error.message.length).split('\n');
-    const cause = isError(error.cause) ? ` (caused by ${String(error.cause)})` : '';
-    return {
-      text: `${error.name}: ${error.message}${cause}`,
-      frames: [`${error.name}`, ...frames.filter(isFrame).slice(0, MAX_FRAMES)],
-    };
-  } catch {
-    return { text: 'something that cannot be described' };
-  }
+  if (!isError(error)) return { text: inspect(error, { depth: 1, breakLength: Infinity }) };
+  const stack = error.stack ?? '';
+  const lines = stack.slice(stack.indexOf(error.message) + error.message.length).split('\n');
+  const frames = lines.filter((line) => line.startsWith('    at ')).slice(0, MAX_FRAMES);
+  const cause = isError(error.cause) ? ` (caused by ${String(error.cause)})` : '';
+  return { text: `${error.name}: ${error.message}${cause}`, frames: [`${error.name}`, ...frames] };
 }
 
-function isFrame(line: string): boolean {
-  return line.startsWith('    at ');
-}
-
-/** Not `instanceof`: errors of Node's own come from another realm under jest. */
+/** Not `instanceof` alone: errors of Node's own come from another realm under jest. */
 function isError(value: unknown): value is Error {
-  return value instanceof Error || Object.prototype.toString.call(value) === '[object Error]';
+  return value instanceof Error || types.isNativeError(value);
 }

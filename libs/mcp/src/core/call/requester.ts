@@ -8,9 +8,8 @@ import { MODERN } from '../protocol/versions.js';
 import { type AsyncScope, type Binding, currentScope } from './binding.js';
 import { type AppHooks, type AsyncStore, Call, type EraHooks } from './call.js';
 import type { McpContext } from './context.js';
-import { DISTINCTIVE_LENGTH, SECRET_NAME } from './credentials.js';
+import { DISTINCTIVE_LENGTH, SECRET_NAME, tokenIn } from './credentials.js';
 import { NO_CHANNEL, standInRequest, userOf } from './exchange.js';
-import { credentialsIn } from './log.js';
 import { type Mark, restore, Snapshot } from './snapshot.js';
 import { after } from './timers.js';
 
@@ -68,10 +67,8 @@ export interface AccessCheck {
 export function requesterOf(call: Call, stores: string[], trace?: Requester['trace']): Requester {
   const { principal } = call.exchange;
   const { headers } = call.request;
-  const token = credentialsIn(headers);
-  const secrets = [token ?? '', ...(call.credentials?.secrets ?? [])].filter(
-    ({ length }) => length >= DISTINCTIVE_LENGTH,
-  );
+  const [token] = tokenIn(call.request);
+  const secrets = call.secrets.filter(({ length }) => length >= DISTINCTIVE_LENGTH);
   // A short token could be a name or a role, so the field's name decides.
   const isSecret = (text: string, key: string): boolean =>
     (text === token && SECRET_NAME.test(key)) || secrets.some((secret) => text.includes(secret));

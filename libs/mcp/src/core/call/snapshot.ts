@@ -1,5 +1,6 @@
 import { isDate, isMap, isPromise, isSet } from 'node:util/types';
 import { isObject } from '../protocol/json.js';
+import { orUndefined } from '../protocol/rules.js';
 
 /** Names that begin so are a library's own state, such as Mongoose's `$__`. `_id` is an id. */
 const INTERNAL_NAME = /^(?!_id$)[_$]/;
@@ -111,11 +112,9 @@ function gettersOf(value: object): string[] {
 
 /** A getter may lead to a whole connection, so only ids, flags and lists of them are taken. */
 function readData(holder: object, key: string): { value: unknown } | undefined {
-  try {
+  const isScalar = (each: unknown): boolean => !isObject(each) || !isObject(jsonOf(each));
+  return orUndefined(() => {
     const value: unknown = Reflect.get(holder, key);
-    const isScalar = (each: unknown): boolean => !isObject(each) || !isObject(jsonOf(each));
     return [value].flat().every(isScalar) ? { value } : undefined;
-  } catch {
-    return undefined;
-  }
+  });
 }

@@ -13,12 +13,8 @@ export class MemoryQuota extends LocalQuota {
   }
 
   /** Small amounts always fit, so that a few huge bodies can't shut out ordinary calls. */
-  isSmall(bytes: number): boolean {
+  override isSmall(bytes: number): boolean {
     return bytes <= SMALL_BYTES && bytes <= this.max / 4096;
-  }
-
-  protected override isNegligible(bytes: number): boolean {
-    return this.isSmall(bytes);
   }
 }
 
@@ -32,13 +28,9 @@ export class ByteAccount {
     private holder = NOBODY,
   ) {}
 
-  isSmall(bytes: number): boolean {
-    return this.quota.isSmall(bytes);
-  }
-
   /** `alreadyHeld` is what was taken before for the same purpose. */
   take(bytes: number, alreadyHeld = 0): boolean {
-    if (this.isSmall(alreadyHeld + bytes)) {
+    if (this.quota.isSmall(alreadyHeld + bytes)) {
       this.give(-bytes);
       return true;
     }
@@ -82,7 +74,7 @@ export class ByteAccount {
   assignTo(holder: Holder): void {
     if (this.holder !== NOBODY && this.holder !== UNKNOWN_CALLERS) return;
     const held = this.#held;
-    if (!this.isSmall(held)) this.quota.move(held, this.holder, holder);
+    if (!this.quota.isSmall(held)) this.quota.move(held, this.holder, holder);
     else if (held > 0) {
       this.quota.count(-held, this.holder);
       this.quota.count(held, holder);

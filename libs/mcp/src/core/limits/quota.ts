@@ -69,7 +69,7 @@ export abstract class Quota {
 }
 
 /** An amount for each key, such as a caller's calls. It keeps no key whose amount is zero. */
-export class Tally {
+class Tally {
   readonly #amounts = new Map<string, number>();
 
   get largest(): number {
@@ -111,7 +111,7 @@ export class LocalQuota extends Quota {
     for (const level of ['caller', 'tenant'] as const) {
       const held = this.#tallies[level].of(holder[level]);
       // A holder's only request, which holds `own`, may take all that is free.
-      if (this.isNegligible(held - own)) continue;
+      if (this.isSmall(held - own)) continue;
       if (held + amount > this.shareOf(level, held + free)) return level;
     }
     this.count(amount, holder);
@@ -134,7 +134,7 @@ export class LocalQuota extends Quota {
     throw this.refusal(level, to);
   }
 
-  protected isNegligible(amount: number): boolean {
+  isSmall(amount: number): boolean {
     return amount <= 0;
   }
 }

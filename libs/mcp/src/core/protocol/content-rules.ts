@@ -6,7 +6,11 @@ import * as is from './rules.js';
 const TIME =
   /^(\d{4}-\d\d-\d\d)T([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$/;
 
-const base64 = is.rule('Base64 text, with no "data:" in front', isBase64);
+/** The official clients test Base64 with `atob` too, so they accept exactly what passes here. */
+const base64 = is.rule(
+  'Base64 text, with no "data:" in front',
+  (value) => typeof value === 'string' && is.orUndefined(() => atob(value)) !== undefined,
+);
 
 export const ICONS_RULE = is.listOf(
   is.fitting<McpIcon>('an icon: { src, mimeType?, sizes?, theme? }', {
@@ -64,17 +68,6 @@ export function checkAndDropNulls(part: object, label: string, rules = FIELD_RUL
 export function checkContent(content: McpContent): void {
   checkAndDropNulls(content, 'a content block');
   if (content.type === 'resource') checkAndDropNulls(content.resource, 'an embedded resource');
-}
-
-/** The official clients test Base64 with `atob` too, so they accept exactly what passes here. */
-function isBase64(value: unknown): boolean {
-  if (typeof value !== 'string') return false;
-  try {
-    atob(value);
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function isTime(value: unknown): boolean {

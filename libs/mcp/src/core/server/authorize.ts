@@ -4,7 +4,7 @@ import { NO_CHANNEL, userOf, type Exchange } from '../call/exchange.js';
 import { runGuards } from '../call/guards.js';
 import { Revocation } from '../call/interruption.js';
 import type { Access, Plan } from '../call/plan.js';
-import { after } from '../call/timers.js';
+import { every } from '../call/timers.js';
 import type { CatalogView } from '../catalog/view.js';
 import type { Runtime } from '../methods/runtime.js';
 import { McpProtocolError } from '../protocol/errors.js';
@@ -124,20 +124,16 @@ async function checkUses(
  * function that stops the checks.
  */
 export function keepChecking(stream: Call, access: Access, runtime: Runtime): () => void {
-  const stopFullChecks = recheckEvery(runtime.limits.recheckMs, stream, async (again) => {
+  const fullChecks = recheckEvery(runtime.limits.recheckMs, stream, async (again) => {
     await authorizeEndpoint(again, access, runtime);
     await authorizeEntries(again, access, runtime);
     await inScope(again.scope, () => access.recheck?.(again));
   });
   const { reverifyMs } = stream.exchange;
-  if (reverifyMs === undefined) return stopFullChecks;
-  const stopTokenChecks = recheckEvery(reverifyMs, stream, async ({ exchange }) =>
-    runtime.scopes.check(exchange, neededScopes(access)),
-  );
-  return () => {
-    stopFullChecks();
-    stopTokenChecks();
-  };
+  const checkToken = async ({ exchange }: Call): Promise<void> =>
+    runtime.scopes.check(exchange, neededScopes(access));
+  const tokenChecks = reverifyMs && recheckEvery(reverifyMs, stream, checkToken);
+  return () => [fullChecks, tokenChecks].forEach(clearInterval);
 }
 
 /**
@@ -148,8 +144,7 @@ function recheckEvery(
   intervalMs: number,
   stream: Call,
   authorize: (again: Call) => Promise<void>,
-): () => void {
-  let timer: NodeJS.Timeout | undefined;
+): NodeJS.Timeout {
   let isPending = false;
   const end = (): void => stream.stop(new Revocation('The caller is no longer authorized.'));
 
@@ -160,19 +155,16 @@ function recheckEvery(
     if (again.caller !== stream.caller) end();
     isPending = false;
   };
-  const tick = (): void => {
+  return every(intervalMs, () => {
     // A guard that never answers must not keep the stream open.
     if (isPending) return end();
     isPending = true;
-    timer = after(intervalMs, tick);
     check().catch((error: unknown) => {
       if (!(error instanceof McpProtocolError))
         stream.report('A stream could not be checked', error);
       end();
     });
-  };
-  timer = after(intervalMs, tick);
-  return () => clearTimeout(timer);
+  });
 }
 
 /** The same request, with what the verifier says of its token by now. */

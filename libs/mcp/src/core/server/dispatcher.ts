@@ -1,9 +1,10 @@
 import { inScope, type Invocation } from '../call/binding.js';
 import { Call } from '../call/call.js';
+import { tokenIn, withoutSecrets } from '../call/credentials.js';
 import type { Exchange, Reply } from '../call/exchange.js';
 import { explain } from '../call/failure.js';
 import { cancellation, Interruption, Revocation } from '../call/interruption.js';
-import { oneLine, withoutToken, type Log } from '../call/log.js';
+import { oneLine, type Log } from '../call/log.js';
 import type { Execution, MethodResult, Plan } from '../call/plan.js';
 import { operationOf, type McpOutcome, type Operation } from '../call/telemetry.js';
 import { CatalogView, type ViewAdjuster } from '../catalog/view.js';
@@ -223,7 +224,7 @@ export function errorReply(
   log: Log,
 ): Reply {
   const mask = (cause: unknown, status: number): Refusal =>
-    new Refusal(status, explain(cause, 'An MCP request', log, request?.headers).message, {
+    new Refusal(status, explain(cause, 'An MCP request', log, tokenIn(request)).message, {
       code: ErrorCode.InternalError,
     });
   let error = thrown instanceof McpProtocolError ? thrown : mask(thrown, 500);
@@ -237,7 +238,7 @@ export function errorReply(
   }
   const status = statusOf(error);
   const subject = about.method ? quote(about.method) : 'a request';
-  const reason = quote(withoutToken(String(error.message), request?.headers));
+  const reason = quote(withoutSecrets(String(error.message), tokenIn(request)));
   log.debug(oneLine(`Refused ${subject} (${status}, ${error.code}): ${reason}`));
   // An error with the status 200 is a JSON-RPC response, which only a request may get.
   return isOneWay(about) && status === 200 ? { status: 202, error } : { status, text, error };

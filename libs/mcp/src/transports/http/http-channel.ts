@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { finished } from 'node:stream';
 import type { Channel, Reply, StreamEvent } from '../../core/call/exchange.js';
+import { tokenIn } from '../../core/call/credentials.js';
 import { logError } from '../../core/call/log.js';
 import { after, every } from '../../core/call/timers.js';
 import type { ByteAccount } from '../../core/limits/byte-account.js';
@@ -90,7 +91,7 @@ export class HttpChannel implements Channel {
   reserve(bytes: number): boolean {
     const waiting = this.#state === 'new' ? 0 : unsentBytes(this.response);
     const total = waiting + bytes;
-    if (this.account.isSmall(total)) return true;
+    if (this.account.quota.isSmall(total)) return true;
     if (waiting === 0) this.#releaseBacklog();
     const counted = this.#backlog?.bytes ?? 0;
     if (total <= counted) return true;
@@ -171,8 +172,8 @@ export class HttpChannel implements Channel {
    * timeout, has responded in the meantime or has set an invalid header.
    */
   fail(error: unknown): void {
-    const { headers } = this.response.req;
-    logError(this.runtime.log, 'An MCP response could not be sent', error, headers);
+    const { log } = this.runtime;
+    logError(log, 'An MCP response could not be sent', error, tokenIn(this.response.req));
     this.#cut();
   }
 
