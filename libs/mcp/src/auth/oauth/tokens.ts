@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Records } from '../../core/backplane/store.js';
+import { callerOfToken } from '../../core/call/caller.js';
 import { SingleFlight } from '../../core/call/single-flight.js';
 import { type CappedPrincipal, SCOPE_CAP } from '../../core/catalog/scope-policy.js';
 import { andThen, type MaybePromise } from '../../core/protocol/json.js';
@@ -119,11 +120,13 @@ export class AccessTokens {
   /** Whether a stored principal's grant lasts, and its user still has that tenant and those scopes. */
   async stillHasAccess(principal: McpPrincipal): Promise<boolean> {
     const { grants, accounts, options } = this.server;
-    const { subject, tenant, scopes } = principal;
+    const { subject, scopes } = principal;
     const id = this.#grantIdOf(principal);
     if (id === undefined) return options.verifier !== undefined;
     const account = (await grants.read(id)) && (await accounts.find(subject));
-    if (!account || account.tenant !== tenant) return false;
+    if (!account) return false;
+    const now = callerOfToken({ ...principal, user: account.user, tenant: account.tenant });
+    if (now.tenant !== callerOfToken(principal).tenant) return false;
     const left = accounts.cap(scopes, account.scopes);
     return scopes.every((scope) => left.includes(scope));
   }
