@@ -18,7 +18,7 @@ import type { Entry, Origin, PromptEntry, ResourceEntry } from './entry.js';
 import { withFieldChoice } from './field-choice.js';
 import { ProviderCache } from './provider-cache.js';
 import { type ToolEntry, toolEntry } from './tool-entry.js';
-import { heapBytesOf, type ProviderSource, ToolProvider } from './tool-provider.js';
+import { heapBytesOf, type ToolProvider } from './tool-provider.js';
 
 /** The providers' tools may fill a sixth of the heap, for all tenants and callers together. */
 const PROVIDED_BYTES = Math.floor(getHeapStatistics().heap_size_limit / 6);
@@ -35,7 +35,7 @@ type RuleSet = Readonly<Record<string, OptionRule>>;
 
 /** Options that an extension adds to one of the core's kinds of entry. */
 export interface ExtraOptions<E extends Entry> {
-  readonly rules: RuleSet;
+  readonly rules?: RuleSet;
   /** Gets each new entry. It throws for a mistake, and gives the entry to serve. */
   readonly adapt?: (entry: E) => E;
 }
@@ -74,8 +74,8 @@ export class Catalog {
   /** What the providers have given, for all tenants and callers. */
   readonly provided = new ProviderCache(PROVIDED_BYTES, heapBytesOf);
   readonly #index = new TemplateIndex<ResourceEntry>();
-  readonly #extensions: CatalogExtension[] = [];
-  readonly #rules = { tool: { ...TOOL_RULES }, resource: { ...RESOURCE_RULES } };
+  readonly #toolOptions: ExtraOptions<ToolEntry>[] = [{ adapt: withFieldChoice }];
+  readonly #resourceOptions: ExtraOptions<ResourceEntry>[] = [];
 
   constructor(
     private readonly serverName: string,
@@ -101,11 +101,10 @@ export class Catalog {
   }
 
   /** Call it before any entry is added. */
-  extend(extension: CatalogExtension): void {
-    this.#extensions.push(extension);
-    Object.assign(this.#rules.tool, extension.toolOptions?.rules);
-    Object.assign(this.#rules.resource, extension.resourceOptions?.rules);
-    this.extraKinds.push(...(extension.entryKinds ?? []));
+  extend({ toolOptions, resourceOptions, entryKinds = [] }: CatalogExtension): void {
+    if (toolOptions) this.#toolOptions.push(toolOptions);
+    if (resourceOptions) this.#resourceOptions.push(resourceOptions);
+    this.extraKinds.push(...entryKinds);
   }
 
   /** Gives a function that removes the entry, and says whether it was still there. */
@@ -131,19 +130,15 @@ export class Catalog {
 
   /** Checks and builds a tool, without adding it. */
   buildTool(options: ToolOptions & { name: string }, origin: Origin): ToolEntry {
-    this.#check(options, this.#rules.tool);
-    const tool = toolEntry(options, origin, this.serverName);
-    return this.#extensions.reduce(
-      (entry, { toolOptions }) => toolOptions?.adapt?.(entry) ?? entry,
-      options.fields ? withFieldChoice(tool) : tool,
-    );
+    this.#check(options, TOOL_RULES, this.#toolOptions);
+    return adapted(toolEntry(options, origin, this.serverName), this.#toolOptions);
   }
 
-  addProvider(source: ProviderSource): void {
-    if (this.providers.some(({ declaredAt }) => declaredAt === source.declaredAt)) {
+  addProvider(provider: ToolProvider): void {
+    if (this.providers.some(({ declaredAt }) => declaredAt === provider.declaredAt)) {
       throw new Error('it provides tools twice. Rename one, or provide its class in one module.');
     }
-    this.providers.push(new ToolProvider(source, this));
+    this.providers.push(provider);
   }
 
   /** Finds an exact URI first, and then the most specific template, among those that pass `sees`. */
@@ -167,17 +162,18 @@ export class Catalog {
     return this.prompts.has(hasCompleters) || this.templates.has(hasCompleters);
   }
 
-  #check(options: McpEntryOptions, rules: RuleSet): void {
+  #check(
+    options: McpEntryOptions,
+    own: RuleSet,
+    extras: readonly { rules?: RuleSet }[] = [],
+  ): void {
     this.checkEntry?.(options);
-    checkOptions(options, rules);
+    checkOptions(options, Object.assign({}, own, ...extras.map(({ rules }) => rules)));
   }
 
-  #addResource(options: ResourceOptions, origin: Origin): () => boolean {
-    this.#check(options, this.#rules.resource);
-    const entry = this.#extensions.reduce(
-      (each, { resourceOptions }) => resourceOptions?.adapt?.(each) ?? each,
-      resourceEntry(options, origin),
-    );
+  #addResource(options: ResourceOptions & { name: string }, origin: Origin): () => boolean {
+    this.#check(options, RESOURCE_RULES, this.#resourceOptions);
+    const entry = adapted(resourceEntry(options, origin), this.#resourceOptions);
     const { template, label: uri } = entry;
     if (!template) return this.resources.add(entry, `the resource ${uri}`);
     const remove = this.templates.add(entry, `a template that matches what ${uri} does`);
@@ -188,4 +184,8 @@ export class Catalog {
       return wasThere;
     };
   }
+}
+
+function adapted<E extends Entry>(built: E, extras: readonly ExtraOptions<E>[]): E {
+  return extras.reduce((entry, { adapt }) => adapt?.(entry) ?? entry, built);
 }

@@ -5,8 +5,6 @@ import type { Entry } from './entry.js';
 
 /** Descriptions in JSON that follow each other in a list. */
 export class Listing {
-  /** The pages of a list that has nothing else, by their offset. */
-  readonly pages = new Map<number, string>();
   #joined: string | undefined;
 
   constructor(readonly descriptions: readonly string[]) {}
@@ -109,21 +107,15 @@ export class EntryList<E extends Entry> {
   /** The JSON of a list result, with a page of the listings. Its cursor ends in `cursorSuffix`. */
   pageOf(listings: readonly Listing[], offset: number, cursorSuffix = ''): string {
     const end = offset + this.pageSize;
-    const build = (): string => {
-      const parts: string[] = [];
-      let passed = 0;
-      for (const listing of listings) {
-        const part = listing.join(offset - passed, end - passed);
-        if (part !== '') parts.push(part);
-        passed += listing.descriptions.length;
-      }
-      const next = end < passed ? `,"nextCursor":"${cursorAt(end)}${cursorSuffix}"` : '';
-      return `{"${this.field}":[${parts.join(',')}]${next}}`;
-    };
-    // Only pages that a cursor of ours leads to are kept, so that no client can fill the cache.
-    const isOurs = offset % this.pageSize === 0 && offset <= this.size;
-    const only = listings.length === 1 && listings[0];
-    return only && isOurs ? cached(only.pages, offset, build) : build();
+    const parts: string[] = [];
+    let passed = 0;
+    for (const listing of listings) {
+      const part = listing.join(offset - passed, end - passed);
+      if (part !== '') parts.push(part);
+      passed += listing.descriptions.length;
+    }
+    const next = end < passed ? `,"nextCursor":"${cursorAt(end)}${cursorSuffix}"` : '';
+    return `{"${this.field}":[${parts.join(',')}]${next}}`;
   }
 
   #forget(): void {
@@ -134,7 +126,8 @@ export class EntryList<E extends Entry> {
   }
 }
 
-function cached<Key, Value>(
+/** Gives what the cache has, or makes and stores it. With no key, nothing is stored. */
+export function cached<Key, Value>(
   cache: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
   key: Key | undefined,
   make: () => Value,

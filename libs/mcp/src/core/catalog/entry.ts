@@ -54,12 +54,20 @@ export interface ResourceEntry extends Entry {
 }
 
 export function baseEntry(
-  options: McpEntryOptions,
+  options: McpEntryOptions & { name: string },
   origin: Origin,
-): Omit<Entry, 'kind' | 'key' | 'label' | 'describe'> {
-  const { scopes = [], toolset, timeoutMs } = options;
+): Omit<Entry, 'kind' | 'describe'> {
+  const { name, scopes = [], toolset, timeoutMs } = options;
   const input = options.input && compileInput(options.input, origin.schemaOptions);
-  return { options, scopes, toolset, timeoutMs, input, ...origin };
+  return { key: name, label: name, options, scopes, toolset, timeoutMs, input, ...origin };
+}
+
+/** The same entry, with a change to what lists say of it. */
+export function redescribed<E extends Entry>(
+  entry: E,
+  change: (json: JsonObject) => JsonObject,
+): E {
+  return { ...entry, describe: (wrapsOutput) => change(entry.describe(wrapsOutput)) };
 }
 
 export function baseDescription(options: McpEntryOptions): JsonObject {
@@ -88,10 +96,13 @@ export function promptEntry(
     return { name, title, description, required: requiredProperties(base.input).includes(name) };
   });
   const describe = (): JsonObject => ({ ...baseDescription(options), arguments: promptArguments });
-  return { ...base, kind: 'prompt', key: options.name, label: options.name, describe };
+  return { ...base, kind: 'prompt', describe };
 }
 
-export function resourceEntry(options: ResourceOptions, origin: Origin): ResourceEntry {
+export function resourceEntry(
+  options: ResourceOptions & { name: string },
+  origin: Origin,
+): ResourceEntry {
   const { uri, mimeType, annotations } = options;
   const base = baseEntry(options, origin);
   const takesPairs = (name: string): boolean =>

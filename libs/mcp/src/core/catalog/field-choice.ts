@@ -16,7 +16,7 @@ import {
 } from '../schema/json-schema/selection.js';
 import { memoize } from '../schema/memoize.js';
 import type { InputSchema, OutputSchema } from '../schema/schema.js';
-import { inputProperties } from './entry.js';
+import { inputProperties, redescribed } from './entry.js';
 import type { ToolEntry } from './tool-entry.js';
 
 const MAX_NAMED = 100;
@@ -25,8 +25,9 @@ const pathsOf = memoize((output: OutputSchema) => fieldPathsOf(output.json));
 
 /** Gives a tool with `fields: true` the argument `fields`, which its handler never sees. */
 export function withFieldChoice(tool: ToolEntry): ToolEntry {
-  const { input, output } = tool;
-  if ('fields' in { ...inputProperties(input), ...tool.options.args }) {
+  const { input, output, options } = tool;
+  if (!options.fields) return tool;
+  if ('fields' in { ...inputProperties(input), ...options.args }) {
     throw new Error('its input has "fields" already. Give it the option "fields: false".');
   }
   const names = output && [...pathsOf(output).keys()];
@@ -42,19 +43,13 @@ export function withFieldChoice(tool: ToolEntry): ToolEntry {
     return { ...rest, properties: { ...Object(properties), fields } };
   };
   const choice = compileInput(withFields({ type: 'object' }));
-
-  return {
-    ...tool,
-    input: { ...withChoice(input, choice), json: withFields(input?.json ?? choice.json) },
-    describe(wrapsOutput) {
-      const { inputSchema, outputSchema, ...rest } = tool.describe(wrapsOutput);
-      return {
-        ...rest,
-        inputSchema: withFields(inputSchema),
-        outputSchema: isObject(outputSchema) ? admittingSelections(outputSchema) : outputSchema,
-      };
-    },
-  };
+  const json = withFields(input?.json ?? choice.json);
+  const choosing = { ...tool, input: { ...withChoice(input, choice), json } };
+  return redescribed(choosing, ({ inputSchema, outputSchema, ...rest }) => ({
+    ...rest,
+    inputSchema: withFields(inputSchema),
+    outputSchema: isObject(outputSchema) ? admittingSelections(outputSchema) : outputSchema,
+  }));
 }
 
 /** The arguments that the app's guards and pipes see. */

@@ -3,6 +3,7 @@ import { embedded } from '../schema/json-schema/references.js';
 import { memberOf } from '../schema/json-schema/subschemas.js';
 import { arrayOrEmpty } from '../schema/json-types.js';
 import type { CatalogExtension } from './catalog.js';
+import { redescribed } from './entry.js';
 import { isOfObject, type ToolEntry } from './tool-entry.js';
 
 const KEY = 'resultLeftOut';
@@ -49,18 +50,11 @@ export function admittingLeftOutResults(defaultChars: number | undefined): Catal
     const { annotations, maxResultChars = defaultChars } = tool.options;
     const mayExceed = !annotations?.readOnlyHint && maxResultChars !== undefined;
     if (!tool.output || !(mayExceed || saysItWrites(tool))) return tool;
-    return {
-      ...tool,
-      describe(wrapsOutput) {
-        const description = tool.describe(wrapsOutput);
-        const { outputSchema } = description;
-        return isObject(outputSchema)
-          ? { ...description, outputSchema: orLeftOut(outputSchema) }
-          : description;
-      },
-    };
+    return redescribed(tool, (json) =>
+      isObject(json.outputSchema) ? { ...json, outputSchema: orLeftOut(json.outputSchema) } : json,
+    );
   }
-  return { toolOptions: { rules: {}, adapt } };
+  return { toolOptions: { adapt } };
 }
 
 /** A plain object keeps its properties at the root, where hosts and generators look for them. */

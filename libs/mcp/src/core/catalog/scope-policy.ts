@@ -3,7 +3,7 @@ import { Refusal } from '../protocol/errors.js';
 import { isObject } from '../protocol/json.js';
 import type { McpPrincipal } from '../protocol/principal.js';
 import * as is from '../protocol/rules.js';
-import type { Entry } from './entry.js';
+import { type Entry, redescribed } from './entry.js';
 import type { Catalog, CatalogExtension } from './catalog.js';
 import type { ToolEntry } from './tool-entry.js';
 
@@ -17,7 +17,7 @@ export interface McpScopeOptions {
   anonymous?: boolean;
 }
 
-type Credentials = Pick<Exchange, 'principal' | 'transport'>;
+type Credentials = Pick<Exchange, 'transport'> & { readonly principal?: CappedPrincipal };
 
 /** The key of the most that a principal's account may ever be granted, where that is known. */
 export const SCOPE_CAP = Symbol.for('nest-mcp-server:scope-cap');
@@ -25,8 +25,6 @@ export const SCOPE_CAP = Symbol.for('nest-mcp-server:scope-cap');
 export interface CappedPrincipal extends McpPrincipal {
   readonly [SCOPE_CAP]?: readonly string[];
 }
-
-const NONE: readonly string[] = [];
 
 const hasScopes = (entry: Entry): boolean => entry.scopes.length > 0;
 
@@ -41,8 +39,7 @@ export class ScopePolicy {
   /** Hears of each caller who is told to come back with further scopes. */
   onStepUp: ((principal: McpPrincipal, scopes: readonly string[]) => void) | undefined;
   readonly #base: readonly string[];
-  /** Each scope that implies others, with all that it grants. */
-  readonly #grants = new Map<string, ReadonlySet<string>>();
+  readonly #implies: ReadonlyMap<string, readonly string[]>;
 
   constructor(
     private readonly auth: McpScopeOptions | false | undefined,
@@ -50,13 +47,7 @@ export class ScopePolicy {
   ) {
     const { scopes = [], implies = {} } = auth || {};
     this.#base = scopes;
-    const direct = new Map(Object.entries(implies));
-    for (const [scope, implied] of direct) {
-      const all = new Set(implied);
-      // A set's iteration also visits what is added during it.
-      for (const each of all) for (const further of direct.get(each) ?? []) all.add(further);
-      this.#grants.set(scope, all);
-    }
+    this.#implies = new Map(Object.entries(implies));
   }
 
   /** Every scope that the endpoint or an entry asks for. */
@@ -68,22 +59,42 @@ export class ScopePolicy {
 
   /** These scopes, and all that they imply. */
   withImplied(scopes: readonly string[]): string[] {
-    return [...new Set(scopes.flatMap((scope) => [scope, ...(this.#grants.get(scope) ?? [])]))];
+    const all = new Set(scopes);
+    // A set's iteration also visits what is added during it.
+    for (const scope of all) for (const implied of this.#implies.get(scope) ?? []) all.add(implied);
+    return [...all];
   }
 
   /** Why the caller may not use something that needs these scopes, if it may not. */
   refusal(caller: Credentials, scopes: readonly string[]): Refusal | undefined {
-    const { principal } = caller;
+    const { principal, transport } = caller;
     const refusal = this.#unidentified(caller, scopes);
     if (refusal || !principal || this.auth === false) return refusal;
-    const isEnough = this.#hasAll(principal, this.#base) && this.#hasAll(principal, scopes);
-    return isEnough ? undefined : this.#tooFew(principal, scopes, caller);
+    const needed = [...this.#base, ...scopes];
+    const missing = this.#lacking(principal.scopes, needed);
+    if (missing.length === 0) return undefined;
+    const cap = principal[SCOPE_CAP];
+    const barred = cap ? this.#lacking(cap, missing) : [];
+    // A challenge would send the user through a login that can't help.
+    if (barred.length > 0) {
+      return new Refusal(403, `This account can't grant the scope ${barred.join(', ')}.`);
+    }
+    // A client asks for exactly what the challenge lists, and would lose what it has otherwise.
+    const ours = new Set([...this.supported, ...this.#implies.keys()]);
+    // The scopes of providers' tools are in no list, since each tenant's are its own.
+    const isOurs = (scope: string): boolean =>
+      ours.has(scope) || (this.catalog.providers.length > 0 && is.scopes.test([scope]));
+    const kept = principal.scopes.filter(isOurs);
+    const holder = transport === 'stdio' ? 'The "principal" of serveStdio()' : 'The token';
+    return new Refusal(403, `${holder} lacks the scope ${missing.join(', ')}.`, {
+      challenge: { error: 'insufficient_scope', scopes: [...new Set([...needed, ...kept])] },
+    });
   }
 
   check(caller: Credentials, scopes: readonly string[]): void {
     const refusal = this.refusal(caller, scopes);
     if (!refusal) return;
-    const { error, scopes: asked = NONE } = refusal.details.challenge ?? {};
+    const { error, scopes: asked = [] } = refusal.details.challenge ?? {};
     if (caller.principal && error === 'insufficient_scope')
       this.onStepUp?.(caller.principal, asked);
     throw refusal;
@@ -91,7 +102,7 @@ export class ScopePolicy {
 
   /** Refuses a missing or expired token, before it is known what the request asks for. */
   checkToken(caller: Credentials): void {
-    const refusal = this.#unidentified(caller, NONE);
+    const refusal = this.#unidentified(caller, []);
     if (refusal) throw refusal;
   }
 
@@ -99,7 +110,8 @@ export class ScopePolicy {
   checkEndpoint(caller: Credentials, next: readonly string[]): void {
     this.checkToken(caller);
     const { principal } = caller;
-    if (principal && !this.#hasAll(principal, this.#base)) this.check(caller, next);
+    if (principal && this.#lacking(principal.scopes, this.#base).length > 0)
+      this.check(caller, next);
   }
 
   invalidToken(message: string): Refusal {
@@ -123,38 +135,12 @@ export class ScopePolicy {
     return new Refusal(401, `This request needs ${credential}.`, { challenge });
   }
 
-  #hasAll(principal: McpPrincipal, needed: readonly string[]): boolean {
-    return needed.every((scope) => this.#has(principal, scope));
-  }
-
-  #has({ scopes }: McpPrincipal, needed: string): boolean {
-    if (!isResourceScope(needed)) return true;
-    return scopes.some((held) => held === needed || this.#grants.get(held)?.has(needed));
-  }
-
-  #tooFew(
-    principal: CappedPrincipal,
-    scopes: readonly string[],
-    { transport }: Credentials,
-  ): Refusal {
-    const needed = [...new Set([...this.#base, ...scopes])];
-    const missing = needed.filter((scope) => !this.#has(principal, scope));
-    const cap = principal[SCOPE_CAP];
-    const barred = cap ? missing.filter((scope) => !this.withImplied(cap).includes(scope)) : NONE;
-    // A challenge would send the user through a login that can't help.
-    if (barred.length > 0) {
-      return new Refusal(403, `This account can't grant the scope ${barred.join(', ')}.`);
-    }
-    // A client asks for exactly what the challenge lists, and would lose what it has otherwise.
-    const ours = new Set([...this.supported, ...this.#grants.keys()]);
-    // The scopes of providers' tools are in no list, since each tenant's are its own.
-    const isOurs = (scope: string): boolean =>
-      ours.has(scope) || (this.catalog.providers.length > 0 && is.scopes.test([scope]));
-    const kept = principal.scopes.filter(isOurs);
-    const holder = transport === 'stdio' ? 'The "principal" of serveStdio()' : 'The token';
-    return new Refusal(403, `${holder} lacks the scope ${missing.join(', ')}.`, {
-      challenge: { error: 'insufficient_scope', scopes: [...new Set([...needed, ...kept])] },
-    });
+  /** The scopes of `needed` that are neither held nor implied. */
+  #lacking(held: readonly string[], needed: readonly string[]): string[] {
+    const missing = needed.filter((scope) => isResourceScope(scope) && !held.includes(scope));
+    if (missing.length === 0) return missing;
+    const granted = this.withImplied(held);
+    return [...new Set(missing)].filter((scope) => !granted.includes(scope));
   }
 }
 
@@ -165,17 +151,14 @@ export function withSecuritySchemes(
   const { scopes = [], anonymous, authorizationServers = [] } = auth;
   // With API keys alone, there is nowhere to log in.
   if (authorizationServers.length === 0) return {};
-  const adapt = (tool: ToolEntry): ToolEntry => ({
-    ...tool,
-    describe(wrapsOutput) {
-      const description = tool.describe(wrapsOutput);
+  const adapt = (tool: ToolEntry): ToolEntry =>
+    redescribed(tool, (description) => {
       const meta = isObject(description._meta) ? description._meta : {};
       const needed = [...new Set([...scopes, ...tool.scopes])].filter(isResourceScope);
       const open = anonymous && !hasScopes(tool) ? [{ type: 'noauth' }] : [];
       const { securitySchemes = [...open, { type: 'oauth2', scopes: needed }] } = meta;
       // The copy in `_meta` is for hosts whose SDK drops a field that it doesn't know.
       return { ...description, securitySchemes, _meta: { ...meta, securitySchemes } };
-    },
-  });
-  return { toolOptions: { rules: {}, adapt } };
+    });
+  return { toolOptions: { adapt } };
 }

@@ -5,7 +5,7 @@ import { embedded } from '../schema/json-schema/references.js';
 import type { OutputSchema } from '../schema/schema.js';
 import { type ArgumentShaping, shapeArguments } from './argument-options.js';
 import type { McpToolAnnotations, ToolOptions } from './entry-options.js';
-import { baseDescription, baseEntry, type Entry, type Origin } from './entry.js';
+import { baseDescription, baseEntry, type Entry, inputProperties, type Origin } from './entry.js';
 
 const NO_ARGUMENTS = { type: 'object', properties: {} };
 
@@ -38,8 +38,6 @@ export function toolEntry(
 
   return {
     kind: 'tool',
-    key: options.name,
-    label: options.name,
     output,
     shaping,
     findings,
@@ -114,8 +112,7 @@ export function descriptionOf({ key, options }: ToolEntry): 'missing' | 'generat
 }
 
 export function undescribedArguments({ input }: ToolEntry): string[] {
-  const properties = input?.json.properties;
-  return Object.entries(isObject(properties) ? properties : {}).flatMap(([name, schema]) =>
+  return Object.entries(inputProperties(input)).flatMap(([name, schema]) =>
     isObject(schema) && schema.description ? [] : name,
   );
 }

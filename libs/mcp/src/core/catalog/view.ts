@@ -1,7 +1,7 @@
 import type { Call } from '../call/call.js';
 import { tryGuards } from '../call/guards.js';
 import type { CacheHint } from '../call/plan.js';
-import type { JsonObject, MaybePromise } from '../protocol/json.js';
+import type { JsonObject } from '../protocol/json.js';
 import type { AnyList, Catalog } from './catalog.js';
 import type { EntryList, Listing } from './entry-list.js';
 import type { ResourceOptions } from './entry-options.js';
@@ -53,7 +53,7 @@ export class CatalogView {
     private readonly adjusters: readonly ViewAdjuster[],
     private readonly call: Call,
   ) {
-    if (catalog.providers.length > 0) this.provided = new ProvidedTools(catalog.providers, call);
+    if (catalog.providers.length > 0) this.provided = new ProvidedTools(catalog, call);
     for (const adjust of adjusters) {
       const adjustment = adjust(call);
       if (typeof adjustment === 'function') (this.#pending ??= []).push(adjustment);
@@ -118,9 +118,19 @@ export class CatalogView {
   }
 
   /** What the request sees of a list: the declared entries, and then those of each provider. */
-  listingsOf<E extends Entry>(list: EntryList<E>): MaybePromise<Listing[]> {
-    const isPlain = !list.has(hasListGuards) && !this.#isProvidedFor(list);
-    return isPlain ? [this.#listingOf(list, '')] : this.#listingsForCaller(list);
+  async listingsOf<E extends Entry>(list: EntryList<E>): Promise<Listing[]> {
+    const provided = (this.#isProvidedFor(list) && (await this.provided?.loadAll())) || [];
+    const guarded = list.where(hasListGuards).filter((entry) => this.sees(entry));
+    const unlisted = await this.unlistedAmong(guarded);
+    const key = unlisted.size > 0 ? undefined : '';
+    const declared = this.#listingOf(list, key, (entry) => unlisted.has(entry));
+    const others = provided.map((tools, at) => {
+      // A name goes to the declared tool, or else to the first provider that has it.
+      const ahead = [list, ...provided.slice(0, at)];
+      const isTaken = (tool: Entry): boolean => ahead.some((each) => each.get(tool.key));
+      return this.#listingOf(tools, ahead.map(({ revision }) => revision).join(), isTaken);
+    });
+    return [declared, ...others];
   }
 
   /** How a result that is made of these lists may be cached. What varies is never `public`. */
@@ -143,26 +153,11 @@ export class CatalogView {
     return this.provided !== undefined && list === this.catalog.tools;
   }
 
-  async #listingsForCaller<E extends Entry>(list: EntryList<E>): Promise<Listing[]> {
-    const provided = (this.#isProvidedFor(list) && (await this.provided?.loadAll())) || [];
-    const guarded = list.where(hasListGuards).filter((entry) => this.sees(entry));
-    const unlisted = await this.unlistedAmong(guarded);
-    const key = unlisted.size > 0 ? undefined : '';
-    const declared = this.#listingOf(list, key, (entry) => unlisted.has(entry));
-    const others = provided.map((tools, at) => {
-      // A name goes to the declared tool, or else to the first provider that has it.
-      const ahead = [list, ...provided.slice(0, at)];
-      const isTaken = (tool: Entry): boolean => ahead.some((each) => each.get(tool.key));
-      return this.#listingOf(tools, ahead.map(({ revision }) => revision).join(), isTaken);
-    });
-    return [declared, ...others];
-  }
-
   /** `key` is the same for all whose `isLeftOut` says the same. With none, nothing is shared. */
   #listingOf<E extends Entry>(
     list: EntryList<E>,
     key: string | undefined,
-    isLeftOut?: (entry: Entry) => boolean,
+    isLeftOut: (entry: Entry) => boolean,
   ): Listing {
     const wrapsOutput = this.call.negotiated.version.wrapsOutput === true;
     const relevant = this.#adjustments.filter(({ affects }) => list.has(affects));
@@ -179,7 +174,7 @@ export class CatalogView {
       const all = list.listing(keyOf([wrapsOutput], describing), () =>
         entries.map((entry) => JSON.stringify(describe(entry))),
       );
-      const isShown = entries.map((entry) => !isLeftOut?.(entry) && this.sees(entry));
+      const isShown = entries.map((entry) => !isLeftOut(entry) && this.sees(entry));
       return all.descriptions.filter((_json, at) => isShown[at]);
     });
   }

@@ -4,7 +4,6 @@ import type { Entry } from '../catalog/entry.js';
 import type { EntryList } from '../catalog/entry-list.js';
 import type { CatalogView } from '../catalog/view.js';
 import { offsetOf } from '../protocol/cursor.js';
-import { andThen } from '../protocol/json.js';
 
 /** Reads a request's params, finds its entries in the view, and says what to do. */
 export type Method = (call: Call, view: CatalogView) => Plan;
@@ -15,12 +14,10 @@ export type MethodTable = Readonly<Record<string, Method>>;
 /** A method that gives a page of one list, as the request's view has it. */
 export function listEntries<E extends Entry>(list: EntryList<E>): Method {
   return (call, view) => ({
-    run() {
+    async run() {
       const offset = offsetOf(call.message.params.cursor);
-      return andThen(view.listingsOf(list), (listings) => ({
-        result: list.pageOf(listings, offset),
-        cache: view.hintForLists(list),
-      }));
+      const listings = await view.listingsOf(list);
+      return { result: list.pageOf(listings, offset), cache: view.hintForLists(list) };
     },
   });
 }

@@ -1,6 +1,6 @@
 import type { Catalog } from '../../core/catalog/catalog.js';
 import type { McpEntryOptions } from '../../core/catalog/entry-options.js';
-import type { Entry, ResourceEntry } from '../../core/catalog/entry.js';
+import { type Entry, redescribed, type ResourceEntry } from '../../core/catalog/entry.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import type { ViewAdjustment } from '../../core/catalog/view.js';
 import { type Capability, supports } from '../../core/protocol/client.js';
@@ -136,16 +136,10 @@ function withUiSettings(resource: ResourceEntry): ResourceEntry {
     return resource;
   }
   const mimeType = resource.mimeType ?? MIME_TYPE;
-  return {
-    ...resource,
-    mimeType,
-    contentsMeta: ui && { ui },
-    describe(wrapsOutput) {
-      const description = resource.describe(wrapsOutput);
-      const _meta = ui ? { ...Object(description._meta), ui } : description._meta;
-      return { ...description, mimeType, _meta };
-    },
-  };
+  return redescribed({ ...resource, mimeType, contentsMeta: ui && { ui } }, (description) => {
+    const _meta = ui ? { ...Object(description._meta), ui } : description._meta;
+    return { ...description, mimeType, _meta };
+  });
 }
 
 function checkInterfaces(catalog: Catalog): void {

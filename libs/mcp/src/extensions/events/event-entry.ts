@@ -88,8 +88,6 @@ export function eventKind(list: EntryList<EventEntry>, runtime: Runtime): EntryK
     return {
       ...base,
       kind: 'event',
-      key: options.name,
-      label: options.name,
       methodName: options[METHOD_NAME],
       revision: digest(JSON.stringify([options.name, inputSchema])),
       payload,

@@ -14,7 +14,7 @@ import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
 import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
-import type { ToolProvider } from '../../core/catalog/tool-provider.js';
+import { ProvidedTools, type ToolProvider } from '../../core/catalog/tool-provider.js';
 import { Replay } from '../../core/eras/modern/rounds.js';
 import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { planFor } from '../../core/methods/run-handler.js';
@@ -113,8 +113,9 @@ export class TaskWorker {
     const message = { method: 'tools/call', params: { name: task.tool } };
     const original = this.tasks.requesters.get(task.id);
     const call = new BackgroundCall(message, by, this.server.hooks, original);
+    const provided = new ProvidedTools(this.runtime.catalog, call);
     return this.runtime.calls.run(call, { inBackground: true }, () =>
-      inScope(original?.scope, () => provider.findInBackground(call, task.tool)),
+      inScope(original?.scope, () => provided.findInBackground(provider, task.tool)),
     );
   }
 

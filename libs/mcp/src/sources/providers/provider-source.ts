@@ -2,7 +2,7 @@
 // and the endpoint itself.
 import type { Type } from '@nestjs/common';
 import type { Declaration } from '../../core/catalog/entry-options.js';
-import type { McpToolProviderOptions, ProviderSource } from '../../core/catalog/tool-provider.js';
+import type { McpToolProviderOptions, ToolProvider } from '../../core/catalog/tool-provider.js';
 import { withLostMetadata } from '../../nest/decorators/method-history.js';
 import type { BoundEntry, Candidate, Host } from '../../nest/discovery/source.js';
 import { hostRef } from '../../nest/internals/container.js';
@@ -72,7 +72,7 @@ export function toolProvider(
   { by, ttlMs }: McpToolProviderOptions,
   binding: NestBinding,
   { wrapper }: Host,
-): ProviderSource {
+): ToolProvider {
   const isPerRequest = !wrapper.isDependencyTreeStatic() && !wrapper.isDependencyTreeDurable();
   if (isPerRequest && by === 'tenant') {
     throw new Error(
