@@ -5,6 +5,7 @@ import { McpContext, McpEvent, McpProtocolError, McpTool, McpToolProvider } from
 import { bullmqEvents, bullmqTasks } from 'nest-mcp-server/bullmq';
 import { ClsModule, ClsService, ClsServiceManager } from 'nestjs-cls';
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { MemoryBackplane } from '../../../libs/mcp/src/core/backplane/memory-backplane.js';
 import { Seal } from '../../../libs/mcp/src/core/protocol/seal.js';
 import { ADAPTERS, type RunningApp, startApp } from '../../support/app.js';
 import { eventually } from '../../support/eventually.js';
@@ -143,6 +144,29 @@ it("a task's error and questions lack the app's credential, as a call's do", asy
   const { inputRequests } = await ann.until(await ann.start('ask'), 'input_required');
   expect(inputRequests['sure.1'].params.message).toBe('Send Bearer [token]?');
 });
+
+it.each(['auto', 'manual'] as const)(
+  "a memo is stored without the app's credential, with detach: %s",
+  async (detach) => {
+    const seen: unknown[] = [];
+    class Careless {
+      @McpTool({ task: 'required', detach }) async ask(ctx: McpContext) {
+        seen.push(await ctx.memo('sent', () => ctx.request?.headers.authorization));
+        await ctx.detach();
+        await ctx.elicit('sure', { message: 'Sure?', schema: { type: 'object', properties: {} } });
+      }
+    }
+    const backplane = new MemoryBackplane(2 ** 20);
+    const swap = jest.spyOn(backplane, 'swap');
+    const credentials = () => ({ authorization: `Bearer ${CREDENTIAL}` });
+    const ann = await start({ backplane, auth: { ...AUTH, credentials } }, undefined, [Careless]);
+    await ann.until(await ann.start('ask'), 'input_required');
+    expect(new Set(seen)).toEqual(new Set(['Bearer [token]']));
+    const stored = JSON.stringify(swap.mock.calls);
+    expect(stored).toContain('Bearer [token]');
+    expect(stored).not.toContain(CREDENTIAL);
+  },
+);
 
 it.each(['guard', 'interceptor'])(
   'the %s of nestjs-cls keeps what its middleware set, in a call and in a task',

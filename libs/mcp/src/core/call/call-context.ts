@@ -115,7 +115,7 @@ export class CallContext extends McpContext {
   memo<T>(key: string, work: () => T | Promise<T>): Promise<T> {
     return this.#withInput((input) => {
       if (this.#call.reason) throw this.#call.reason;
-      return input.memo(key, work);
+      return input.memo(key, work, this.#call);
     });
   }
 

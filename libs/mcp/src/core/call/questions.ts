@@ -10,6 +10,7 @@ import { isObject, type JsonObject, type MaybePromise, quote } from '../protocol
 import { compileForm } from '../schema/compile/form.js';
 import { listProblems } from '../schema/problems.js';
 import type { InputSchema, McpSchema, Problem, SchemaOptions, Verdict } from '../schema/schema.js';
+import type { Call } from './call.js';
 
 /** A form is flat, so JSON in a string can be no more than a list of choices. */
 const FORM_DEPTH = 2;
@@ -33,9 +34,10 @@ export abstract class InputStrategy {
   abstract ask<T>(key: string, question: Question<T>): Promise<T>;
 
   /** Gives a copy through JSON in every round and era, so that the first round is like the rest. */
-  async memo<T>(key: string, work: () => T | Promise<T>): Promise<T> {
+  async memo<T>(key: string, work: () => T | Promise<T>, call: Pick<Call, 'redact'>): Promise<T> {
     const memos = (this.memos ??= new Map<string, Promise<string>>());
-    const run = async (): Promise<string> => JSON.stringify({ value: await work() });
+    // A memo may be stored with a task, where the app's credential must not be.
+    const run = async (): Promise<string> => call.redact(JSON.stringify({ value: await work() }));
     const json = memos.get(key) ?? run();
     memos.set(key, json);
     json.catch(() => memos.delete(key));
