@@ -36,7 +36,7 @@ export abstract class InputStrategy {
   /** Gives a copy through JSON in every round and era, so that the first round is like the rest. */
   async memo<T>(key: string, work: () => T | Promise<T>, call: Pick<Call, 'redact'>): Promise<T> {
     const memos = (this.memos ??= new Map<string, Promise<string>>());
-    // A memo may be stored with a task, where the app's credential must not be.
+    // A memo may be stored for a later round, and no store may hold the app's credential.
     const run = async (): Promise<string> => call.redact(JSON.stringify({ value: await work() }));
     const json = memos.get(key) ?? run();
     memos.set(key, json);
