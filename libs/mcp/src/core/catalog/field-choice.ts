@@ -82,7 +82,7 @@ function withNamedFields(fields: readonly string[], result: McpToolResult): McpT
   const { content: blocks, structuredContent: structured } = result;
   const [first, ...rest] = blocks;
   const isText = first?.type === 'text';
-  const data = structured ?? (isText && parseLossless(first.text, Infinity, { values: Infinity }));
+  const data = structured ?? (isText && parseLossless(first.text));
   if (typeof data !== 'object' || data === null) {
     const ignored = text('"fields" was ignored: it cannot be applied to this result.');
     return { ...result, content: [...blocks, ignored] };

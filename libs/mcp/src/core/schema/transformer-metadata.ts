@@ -8,7 +8,7 @@ import {
 import { defaultMetadataStorage as storage } from 'class-transformer/cjs/storage.js';
 import { memoize } from './memoize.js';
 import type { DtoClass } from './schema.js';
-import { isClass, lineageOf, type Direction } from './dto-class.js';
+import { isClass, lineageOf } from './dto-class.js';
 
 /** The function of a `@Transform()`. A subclass or a mapped type has the very same one. */
 export type TransformFn = TransformMetadata['transformFn'];
@@ -20,27 +20,7 @@ export type Transformer = (value: unknown, owner: object) => unknown;
 export type NamedType = DtoClass | { classFor(value: object): DtoClass | undefined };
 
 /** What class-transformer's decorators say of a class, in one direction and with no groups. */
-export interface TransformerMetadata {
-  readonly isDecorated: boolean;
-  /** The properties that have `@Expose()`. */
-  readonly exposed: readonly string[];
-  /** The properties that have `@Transform()`. */
-  readonly transformed: readonly string[];
-  shows(key: string): boolean;
-  /** The properties that have a decorator of their own. */
-  readonly decorated: ReadonlySet<string>;
-  /** The properties that are hidden only because we serialize with no groups. */
-  readonly grouped: ReadonlySet<string>;
-  /** The name of a property in JSON. */
-  nameOf(key: string): string;
-  /** The property that has this name in JSON. */
-  keyOf(name: string): string;
-  /** With `isOneWay`, only those for this direction alone, as with `toPlainOnly`. */
-  transformsOf(key: string, isOneWay?: boolean): readonly TransformFn[];
-  transformerOf(key: string): Transformer | undefined;
-  /** Each gives what `@Type()` says of a property of `owner`. It has no parameter if that is fixed. */
-  readonly types: ReadonlyMap<string, (owner: object) => NamedType | undefined>;
-}
+export type TransformerMetadata = Readonly<ReturnType<typeof readMetadata>>;
 
 /** What `@Type()` says of a property. */
 export interface Typed {
@@ -48,9 +28,7 @@ export interface Typed {
   readonly options: TypeOptions;
 }
 
-export const transformerMetadataOf: Readonly<
-  Record<Direction, (type: DtoClass) => TransformerMetadata>
-> = {
+export const transformerMetadataOf = {
   input: memoize((type: DtoClass) => readMetadata(type, TransformationType.PLAIN_TO_CLASS)),
   output: memoize((type: DtoClass) => readMetadata(type, TransformationType.CLASS_TO_PLAIN)),
 };
@@ -65,23 +43,15 @@ export function chained(
     transforms.reduce<unknown>((value, run) => run({ value, key, obj, type, options: {} }), start);
 }
 
-export function typedProperties(type: DtoClass): Map<string, Typed> {
-  return new Map(
-    keysIn('_typeMetadatas', type).map((key) => [
-      key,
-      { type: typeOf(type, key, {}), options: storage.findTypeMetadata(type, key).options },
-    ]),
-  );
-}
-
 /** The classes that have an `@Expose()` or a `@Type()`. */
 export function transformedClasses(): DtoClass[] {
   return ['_exposeMetadatas', '_typeMetadatas'].flatMap((name) => [...tableOf(name).keys()]);
 }
 
-function typeOf(type: DtoClass, property: string, object: object): unknown {
-  const { typeFunction, reflectedType } = storage.findTypeMetadata(type, property);
-  return typeFunction ? typeFunction({ newObject: {}, object, property }) : reflectedType;
+export function typedOf(type: DtoClass, property: string, object: object = {}): Typed {
+  const { typeFunction, reflectedType, options } = storage.findTypeMetadata(type, property);
+  const found = typeFunction ? typeFunction({ newObject: {}, object, property }) : reflectedType;
+  return { type: found, options };
 }
 
 function typeReader(type: DtoClass, key: string): (owner: object) => NamedType | undefined {
@@ -92,18 +62,17 @@ function typeReader(type: DtoClass, key: string): (owner: object) => NamedType |
 }
 
 function namedTypeOf(type: DtoClass, property: string, owner: object): NamedType | undefined {
-  const found = typeOf(type, property, owner);
+  const { type: found, options } = typedOf(type, property, owner);
   const named = isClass(found) ? found : undefined;
-  const { discriminator } = storage.findTypeMetadata(type, property).options;
-  if (!discriminator) return named;
-  const { property: tag, subTypes } = discriminator;
+  if (!options.discriminator) return named;
+  const { property: tag, subTypes } = options.discriminator;
   return {
     classFor: (value) =>
       subTypes.find(({ name }) => name === Reflect.get(value, tag))?.value ?? named,
   };
 }
 
-function readMetadata(type: DtoClass, way: TransformationType): TransformerMetadata {
+function readMetadata(type: DtoClass, way: TransformationType) {
   if (!isStorageShared()) {
     throw new Error(
       'Two builds of class-transformer are loaded, so @Exclude() cannot be honoured. Keep it out of your bundle, or alias it to "class-transformer/cjs".',
@@ -142,14 +111,21 @@ function readMetadata(type: DtoClass, way: TransformationType): TransformerMetad
     isDecorated: isClosed || exposed.length + hidden.size + grouped.size + transformed.length > 0,
     exposed,
     transformed,
-    shows: (key) => !hidden.has(key) && !grouped.has(key) && (!isClosed || exposed.includes(key)),
+    shows: (key: string) =>
+      !hidden.has(key) && !grouped.has(key) && (!isClosed || exposed.includes(key)),
+    /** The properties that have a decorator of their own. */
     decorated: new Set([...hidden, ...grouped, ...transformed, ...exposed, ...typed]),
+    /** The properties that are hidden only because we serialize with no groups. */
     grouped,
-    nameOf: (key) => names.get(key) ?? key,
-    keyOf: (name) => keys.get(name) ?? name,
+    /** The name of a property in JSON. */
+    nameOf: (key: string) => names.get(key) ?? key,
+    /** The property that has this name in JSON. */
+    keyOf: (name: string) => keys.get(name) ?? name,
+    /** With `isOneWay`, only those for this direction alone, as with `toPlainOnly`. */
     transformsOf,
+    transformerOf: (key: string) => transformers.get(key),
+    /** Each gives what `@Type()` says of a property of `owner`. It has no parameter if that is fixed. */
     types: new Map(typed.map((key) => [key, typeReader(type, key)])),
-    transformerOf: (key) => transformers.get(key),
   };
 }
 

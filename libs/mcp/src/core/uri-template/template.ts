@@ -15,33 +15,12 @@ type TakesPairs = (name: string) => boolean;
 export type UriVariables = Record<string, UriValue>;
 
 /** An RFC 6570 template, read backwards: from a URI to its variables. */
-export interface UriTemplate {
-  readonly text: string;
-  readonly parts: readonly TemplatePart[];
-  /** The variables' names, each once, in order. */
-  readonly variables: readonly string[];
-  /**
-   * Equal for templates that no URI tells apart: those that differ only in their variables' names,
-   * or in which query variables they take.
-   */
-  readonly shape: string;
-  /**
-   * The decoded variables, or `undefined` if the URI doesn't match. Takes time linear in the URI.
-   *
-   * `{id}` and `{+path}` need at least one character; any other expression may be absent, and is
-   * then left out. Pairs come in any order, and undeclared ones are dropped, unless a
-   * variable such as `{?filters*}` takes them.
-   *
-   * @throws URIError if the URI matches but a value has a broken percent escape.
-   */
-  match(uri: string): UriVariables | undefined;
-}
+export type UriTemplate = Readonly<ReturnType<typeof parseTemplate>>;
 
 /** Throws an error that says what to change if the template is malformed. */
-export function parseTemplate(text: string, takesPairs: TakesPairs = () => true): UriTemplate {
+export function parseTemplate(text: string, takesPairs: TakesPairs = () => true) {
   const parts = parseParts(text);
   const variables = parts.flatMap((part) => (typeof part === 'string' ? [] : part.variables));
-  const prefix = typeof parts[0] === 'string' ? parts[0] : '';
   const matchers = parts.reduceRight(
     (next, part, index) => {
       if (typeof part === 'string') return literalMatchers(part, next);
@@ -55,11 +34,24 @@ export function parseTemplate(text: string, takesPairs: TakesPairs = () => true)
   return {
     text,
     parts,
+    /** The variables' names, each once, in order. */
     variables: [...new Set(variables.map(({ name }) => name))],
+    /**
+     * Equal for templates that no URI tells apart: those that differ only in their variables' names,
+     * or in which query variables they take.
+     */
     shape: parts.map(shapeOf).join(''),
-    match(uri) {
+    /**
+     * The decoded variables, or `undefined` if the URI doesn't match. Takes time linear in the URI.
+     *
+     * `{id}` and `{+path}` need at least one character; any other expression may be absent, and is
+     * then left out. Pairs come in any order, and undeclared ones are dropped, unless a
+     * variable such as `{?filters*}` takes them.
+     *
+     * @throws URIError if the URI matches but a value has a broken percent escape.
+     */
+    match(uri: string): UriVariables | undefined {
       const normal = normalize(uri);
-      if (!normal.startsWith(prefix)) return undefined;
       // The strict scan runs first, so that leniency never changes how a properly expanded URI is
       // read.
       const found = scan(normal, matchers, 'strict') ?? scan(normal, matchers, 'lenient');

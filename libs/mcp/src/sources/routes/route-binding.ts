@@ -213,8 +213,7 @@ function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unkn
   const isScalar = ['number', 'boolean'].includes(typeof returned);
   if (text === '') return returned === null || returned === '' ? returned : undefined;
   if (!answer.isJson) return isScalar && text === String(returned) ? returned : text;
-  const data =
-    text === body.text ? body.value : parseLossless(text, Infinity, { values: Infinity });
+  const data = text === body.text ? body.value : parseLossless(text);
   traceCopy(data, body.value);
   // What a route returns is data, even if it has the shape of a protocol result.
   return isToolResult(data) ? { content: [], structuredContent: data } : data;

@@ -9,7 +9,7 @@ import { memoize } from '../memoize.js';
 import type { Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import type { DtoClass } from '../schema.js';
-import { transformerMetadataOf, typedProperties } from '../transformer-metadata.js';
+import { transformerMetadataOf, typedOf } from '../transformer-metadata.js';
 import type { Transformer, Typed } from '../transformer-metadata.js';
 import { isHiddenProperty } from './hidden.js';
 import { unguardedKeywords } from './keywords.js';
@@ -32,20 +32,17 @@ export interface Property extends Validation {
   readonly design?: unknown;
 }
 
-interface Presence {
-  readonly isOptional: boolean;
-  readonly isNullable: boolean;
-  /** Whether a `@ValidateIf()` may turn the validators off for a value that is present. */
-  readonly isConditional: boolean;
-}
-
 /** A property of a DTO as it appears in JSON. */
-export interface Field extends Presence {
+export interface Field {
   readonly name: string;
   readonly property: Property;
   readonly value: ValueType;
   readonly direction: Direction;
   readonly transform: Transformer | undefined;
+  readonly isOptional: boolean;
+  readonly isNullable: boolean;
+  /** Whether a `@ValidateIf()` may turn the validators off for a value that is present. */
+  readonly isConditional: boolean;
   /** The JSON of its initializer, if that is the same every time. */
   readonly default?: unknown;
   /** Of a handler's input: checks the published keywords that no validator does. */
@@ -62,9 +59,8 @@ const SOME_VALUES: readonly unknown[] = ['', 0, false, 'text', {}];
 export const propertiesOf = memoize((type: DtoClass): readonly Property[] => {
   const validations = validationsOf(type);
   const documented = documentedProperties(type);
-  const typed = typedProperties(type);
-  const { exposed } = transformerMetadataOf.input(type);
-  const decorated = [...validations.keys(), ...documented.keys(), ...typed.keys()];
+  const { exposed, types } = transformerMetadataOf.input(type);
+  const decorated = [...validations.keys(), ...documented.keys(), ...types.keys()];
   const keys = new Set([...decorated, ...exposed, ...transformerMetadataOf.output(type).exposed]);
   return [...keys].map((key) => {
     const design: unknown = Reflect.getMetadata('design:type', type.prototype, key);
@@ -72,7 +68,7 @@ export const propertiesOf = memoize((type: DtoClass): readonly Property[] => {
     return Object.assign(undecoratedProperty(type, key), validations.get(key), {
       documented: documented.get(key) ?? UNDOCUMENTED,
       isExposed: exposed.includes(key),
-      typed: typed.get(key),
+      typed: types.has(key) ? typedOf(type, key) : undefined,
       design: isMethod ? Reflect.getMetadata('design:returntype', type.prototype, key) : design,
     });
   });
@@ -136,7 +132,7 @@ function toField(type: DtoClass, property: Property, way: Direction, valueOf = v
  * Whether a property may be left out, or be null. Conditions are opaque functions, `@IsOptional()`
  * among them, so they are tried on a few values to tell the common idioms apart.
  */
-function presenceOf(property: Property, direction: Direction): Presence {
+function presenceOf(property: Property, direction: Direction) {
   const { key, conditions, validators, documented, written } = property;
   const holdsFor = (value: unknown): boolean | undefined => {
     try {

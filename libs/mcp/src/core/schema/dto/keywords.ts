@@ -85,9 +85,7 @@ export function mergeKeywords(schemas: readonly JsonObject[]): JsonObject {
 }
 
 export function filterKeywords(schema: JsonObject, keep: (keyword: string) => boolean): JsonObject {
-  const kept: JsonObject = {};
-  for (const keyword of Object.keys(schema)) if (keep(keyword)) kept[keyword] = schema[keyword];
-  return kept;
+  return Object.fromEntries(Object.entries(schema).filter(([keyword]) => keep(keyword)));
 }
 
 function addKeyword(schema: JsonObject, keyword: string, value: unknown): void {

@@ -15,7 +15,6 @@ type Storage = ReturnType<typeof getMetadataStorage>;
 type ValidationMetadata = ReturnType<Storage['getTargetValidationMetadatas']>[number];
 type Condition = (owner: object, value: unknown) => unknown;
 
-/** One validator on one property. */
 export interface PropertyValidator {
   readonly name: string | undefined;
   readonly args: unknown[];
@@ -203,10 +202,7 @@ class IndexedArray extends Array<unknown> {
   private positions?: Map<unknown, number>;
 
   override indexOf(item: unknown): number {
-    if (!this.positions) {
-      this.positions = new Map();
-      for (let at = this.length - 1; at >= 0; at--) this.positions.set(this[at], at);
-    }
+    this.positions ??= new Map(Array.from(this, (each, at) => [each, at] as const).reverse());
     return Number.isNaN(item) ? -1 : (this.positions.get(item) ?? -1);
   }
 }

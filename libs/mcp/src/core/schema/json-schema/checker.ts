@@ -1,4 +1,4 @@
-import type { Ajv, ErrorObject, Format, KeywordDefinition, Options, ValidateFunction } from 'ajv';
+import type { Ajv, ErrorObject, Format, Options, ValidateFunction } from 'ajv';
 import { fullFormats } from 'ajv-formats/dist/formats.js';
 import type { Ajv2020 } from 'ajv/dist/2020.js';
 import { canonicalJson, isObject, type JsonObject } from '../../protocol/json.js';
@@ -8,7 +8,7 @@ import { inWords, isLarge, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems
 import type { Problem } from '../schema.js';
 import { loadAjv2020, loadAjvDraft7 } from './load-ajv.cjs';
 import { resolveFrom, withoutScopes } from './references.js';
-import { hasPart, mapSubschemas, memberOf, partsOf, pointerKeys, pointerTo } from './subschemas.js';
+import { mapSubschemas, memberOf, partsOf, pointerKeys, pointerTo } from './subschemas.js';
 
 /** How far from a whole number a quotient may be, so that `0.1 + 0.2` is a multiple of 0.1. */
 const TOLERANCE = 1e-9;
@@ -57,20 +57,6 @@ const OPTIONS: Options = {
   ownProperties: true,
   formats: FORMATS,
   code: { regExp: Object.assign((source: string) => compilePattern(source), { code: 'RegExp' }) },
-};
-
-/** From this length on, Ajv calls a function to compare a value with each of an enum's choices. */
-const LONG_ENUM = 200;
-const ENUM_BY_LOOKUP: KeywordDefinition = {
-  keyword: 'enum',
-  before: 'not',
-  errors: false,
-  error: { message: ({ schema }) => mustBeOneOf(schema) },
-  compile(choices: unknown[]) {
-    const [scalars, objects] = [new Set(choices), new Set(choices.map(canonicalJson))];
-    return (value) =>
-      typeof value === 'object' ? objects.has(canonicalJson(value)) : scalars.has(value);
-  },
 };
 
 const metaCheckerOf = memoize((dialect: Dialect) => new dialect({ strict: false, logger: false }));
@@ -159,9 +145,6 @@ function compile(schema: JsonObject, dialect: Dialect, allErrors: boolean): Vali
     error: { message: ({ schema: divisor }) => `must be multiple of ${String(divisor)}` },
     validate: isMultipleOf,
   });
-  if (hasPart(schema, (part) => arrayOrEmpty(part.enum).length >= LONG_ENUM)) {
-    ajv.removeKeyword('enum').addKeyword(ENUM_BY_LOOKUP);
-  }
   // Ajv throws on an `$id` that comes twice, and follows only some kinds of `$dynamicRef`.
   return ajv.compile(withoutIdleNullable(withoutScopes(schema)));
 }

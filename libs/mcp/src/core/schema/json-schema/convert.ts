@@ -29,11 +29,6 @@ const UNITS_PER_CHARACTER = 3;
 
 const MAX_NUMBER_LENGTH = 64;
 
-/** How many more items and members may be parsed. */
-interface ParseBudget {
-  values: number;
-}
-
 /** The texts for `false` and `true`. Under implicit conversion, only `''` becomes `false`. */
 export const SPELLINGS = [
   ['false', 'true'],
@@ -62,7 +57,7 @@ export function pruned(json: unknown, shape: SchemaShape): unknown {
   return new Conversion({ keepsText: true, dropsUndeclared: true }).value(json, shape, 0);
 }
 
-class Conversion implements ParseBudget {
+class Conversion {
   private failedParses = 0;
   /** The way to the value that is being converted. */
   private readonly keys: (string | number)[] = [];
@@ -182,7 +177,11 @@ function excessOf(value: unknown, max: SchemaShape['maxSize']): string | false {
  * Parses JSON text. Gives `undefined` if the text is not JSON, nests deeper than `maxDepth`, uses
  * up the budget, or holds a number that would lose precision as a double.
  */
-export function parseLossless(text: string, maxDepth: number, budget: ParseBudget): unknown {
+export function parseLossless(
+  text: string,
+  maxDepth = Infinity,
+  budget = { values: Infinity },
+): unknown {
   let depth = 0;
   let inString = false;
   for (const [token] of text.matchAll(/\\.|["[\]{},]|\d[\d.eE+-]*/g)) {

@@ -57,7 +57,7 @@ export class SchemaShape {
   private readonly narrowed = new Map<string, SchemaShape>();
   private readonly others = new Map<string, SchemaShape | false>();
   private bestFit?: (value: JsonObject) => number[];
-  private members?: ReadonlyMap<string, Member>;
+  private members?: Map<string, Member>;
   private items?: readonly SchemaShape[];
   private canBeEmpty?: boolean;
 
@@ -112,7 +112,15 @@ export class SchemaShape {
 
   /** The property that the schema names `key`. */
   member(key: string): Member | undefined {
-    return (this.members ??= this.findMembers()).get(key);
+    if (this.members === undefined) {
+      const required = new Set(this.objects.flatMap(requiredBy));
+      this.members = new Map();
+      for (const name of this.names) {
+        const shape = this.shapeAt(name) || ANYTHING;
+        this.members.set(name, { shape, required: required.has(name) });
+      }
+    }
+    return this.members.get(key);
   }
 
   /** The shape of a property that the schema does not name, or `undefined` if it allows none. */
@@ -138,15 +146,6 @@ export class SchemaShape {
       );
     }
     return this.items[Math.min(index, this.items.length - 1)] ?? ANYTHING;
-  }
-
-  private findMembers(): Map<string, Member> {
-    const required = new Set(this.objects.flatMap(requiredBy));
-    const members = new Map<string, Member>();
-    for (const name of this.names) {
-      members.set(name, { shape: this.shapeAt(name) || ANYTHING, required: required.has(name) });
-    }
-    return members;
   }
 
   private ofType(type: JsonType): Branch[] {
@@ -272,41 +271,25 @@ function allowsKey(branch: Branch, key: string): boolean {
 
 /** Gives the indexes of the branches that an object fits best. */
 export function bestFitAmong(branches: readonly Branch[]): (value: JsonObject) => number[] {
-  const all = [...branches.keys()];
   const raters = branches.map(likenessTo);
-  // A tag that every branch has rules out most of them, which then need no rating.
-  const tags = branches.map((branch) => new Map(tagsOf(branch)));
-  const key = [...(tags[0]?.keys() ?? [])].find((name) => tags.every((own) => own.has(name)));
-  const byTag = new Map<unknown, number[]>();
-  for (const [at, own] of tags.entries()) {
-    for (const tag of (key && own.get(key)) || []) {
-      if (typeof tag !== 'object') byTag.set(tag, [...(byTag.get(tag) ?? []), at]);
-    }
-  }
   return (value) => {
-    const rated = (key && byTag.get(memberOf(value, key))) || all;
-    const ratings = rated.map((at) => raters[at]?.(value) ?? 0);
+    const ratings = raters.map((rate) => rate(value));
     const best = Math.max(...ratings);
-    return best === 0 ? all : rated.filter((_, at) => ratings[at] === best);
+    return [...ratings.keys()].filter((at) => ratings[at] === best);
   };
 }
 
-/** The properties with `const` or `enum`. A value has not been converted yet, so 1 may be "1". */
-function tagsOf(branch: Branch): (readonly [key: string, choices: ReadonlySet<unknown>])[] {
-  return branch
-    .flatMap((part) => Object.entries(part.properties ?? {}))
-    .flatMap(([key, schema]) => {
-      const choices = isObject(schema) && choicesOf(schema);
-      return choices ? [[key, new Set([...choices, ...choices.map(String)])] as const] : [];
-    });
-}
-
-/** Rates an object: 0 if it contradicts a tag, 2 if it has every required property, otherwise 1. */
+/** Rates an object: 0 if it contradicts a `const` or `enum`, 2 if it has all that is required, else 1. */
 function likenessTo(branch: Branch): (value: JsonObject) => 0 | 1 | 2 {
   const required = requiredBy(branch);
-  const tags = tagsOf(branch);
+  const properties = branch.flatMap((part) => Object.entries(part.properties ?? {}));
+  const tags = properties.flatMap(([key, schema]) => {
+    const choices = isObject(schema) && choicesOf(schema);
+    // A value has not been converted yet, so 1 may be "1".
+    return choices ? { key, choices: new Set([...choices, ...choices.map(String)]) } : [];
+  });
   return (value) => {
-    for (const [key, choices] of tags) {
+    for (const { key, choices } of tags) {
       const tag = memberOf(value, key);
       if (tag !== undefined && typeof tag !== 'object' && !choices.has(tag)) return 0;
     }
