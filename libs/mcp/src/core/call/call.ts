@@ -79,6 +79,8 @@ export class Call implements Invoker {
   listening = false;
   /** Drops progress and log messages, because the stream is for notices alone. */
   muted = false;
+  /** Its caller was disconnected while it ran, so it must leave nothing behind that lasts. */
+  isDisconnected = false;
   #over = false;
   #reason: Interruption | undefined;
   #stopped: Interruption | undefined;

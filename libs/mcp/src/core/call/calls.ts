@@ -105,12 +105,13 @@ export class Calls {
     }
   }
 
-  /** Ends the streams of the callers that are named. */
+  /** Marks the calls of the callers that are named, and ends their streams. */
   disconnect(named: NamedCaller): void {
     for (const { call, limits, holder } of this.#running) {
-      if (!limits.listens || !holder.caller) continue;
+      if (!holder.caller) continue;
       if (!matchesCaller(named, call.login.caller, call.exchange.principal)) continue;
-      call.stop(new Revocation('The caller was disconnected.'));
+      call.isDisconnected = true;
+      if (limits.listens) call.stop(new Revocation('The caller was disconnected.'));
     }
   }
 

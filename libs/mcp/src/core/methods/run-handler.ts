@@ -93,10 +93,14 @@ export function runHandler(
   invocation: Invocation,
   args: JsonObject,
 ): Promise<unknown> {
-  return call.run(async () => {
-    if (!entry.input) return invocation.invoke(args);
-    const verdict = await entry.input.validate(args);
-    if (verdict.ok) return invocation.invoke(verdict.value);
-    throw invalidParams(`Invalid arguments:\n${listProblems(verdict.problems, limits.problems)}`);
-  }, invocation.context);
+  const run = async (): Promise<unknown> => invocation.invoke(await validated(entry, args, limits));
+  return call.run(run, invocation.context);
+}
+
+/** The arguments as the entry's input makes them. Rejects with Invalid params. */
+export async function validated(entry: Entry, args: JsonObject, limits: Limits): Promise<unknown> {
+  if (!entry.input) return args;
+  const verdict = await entry.input.validate(args);
+  if (verdict.ok) return verdict.value;
+  throw invalidParams(`Invalid arguments:\n${listProblems(verdict.problems, limits.problems)}`);
 }

@@ -6,6 +6,7 @@ import { explain } from '../call/failure.js';
 import { cancellation, Interruption, Revocation } from '../call/interruption.js';
 import { oneLine, type Log } from '../call/log.js';
 import type { Execution, MethodResult, Plan } from '../call/plan.js';
+import type { BackgroundCall } from '../call/requester.js';
 import { operationOf, type McpOutcome, type Operation } from '../call/telemetry.js';
 import { CatalogView, type ViewAdjuster } from '../catalog/view.js';
 import type { Era } from '../eras/era.js';
@@ -70,13 +71,13 @@ export class Dispatcher {
 
   /**
    * Runs a plan that an earlier request was authorized for, with a call's clock, shutdown and
-   * telemetry. No guard runs. `traced` adds to what telemetry is told.
+   * telemetry, and in that request's async context. No guard runs. `traced` adds to the telemetry.
    */
   runInBackground<T extends McpOutcome>(
-    call: Call,
+    call: BackgroundCall,
     plan: Plan,
     conclusion: Conclusion<T>,
-    traced: Partial<Operation>,
+    traced?: Partial<Operation>,
   ): Promise<T> {
     const [use] = plan.uses ?? [];
     const work = async (): Promise<MethodResult | undefined> => {
@@ -88,7 +89,9 @@ export class Dispatcher {
     const run = (): Promise<T> =>
       this.#run(call, { ...plan, inBackground: true }, work, conclusion);
     const { telemetry } = this.runtime.options;
-    return telemetry?.observe({ ...operationOf(call, plan, true), ...traced }, run) ?? run();
+    const observed = (): Promise<T> =>
+      telemetry?.observe({ ...operationOf(call, plan, true), ...traced }, run) ?? run();
+    return inScope(call.original?.scope, observed).finally(() => call.finish({ status: 200 }));
   }
 
   /** Asking a provider for the tool runs the app's code, so that is counted and timed as well. */

@@ -10,13 +10,12 @@ import { after } from '../../core/call/timers.js';
 import { holdOpen, requireStream } from '../../core/eras/open-stream.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { UNKNOWN_CALLERS } from '../../core/limits/quota.js';
-import { orProtocolError } from '../../core/methods/run-handler.js';
+import { orProtocolError, validated } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Meta } from '../../core/protocol/client.js';
 import { invalidParams, McpProtocolError } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { notificationText } from '../../core/protocol/message.js';
-import { listProblems } from '../../core/schema/problems.js';
 import { type EventEntry, recipientOf, topicsFor } from './event-entry.js';
 import type { EventLog, LogEntry, LogPage, LogRange } from './runner.js';
 import { errorJson, EVENT_BYTES, forbidden, isForbidden, unsupportedMode } from './wire.js';
@@ -61,11 +60,7 @@ export async function filterFor(use: EventUse, { limits }: Runtime): Promise<Eve
     if (fault?.status === 401 || fault?.status === 403) throw forbidden(fault.message);
     throw toProtocolError(call.explain(error, event.declaredAt));
   };
-  const validate = async (): Promise<unknown> => {
-    const verdict = await event.input?.validate(args);
-    if (verdict?.ok !== false) return verdict?.value;
-    throw invalidParams(`Invalid arguments:\n${listProblems(verdict.problems, limits.problems)}`);
-  };
+  const validate = (): Promise<unknown> => validated(event, args, limits);
   const input = event.input ? await call.run(validate).catch(rethrow) : args;
   const isAccepted = (verdict: unknown): boolean => {
     // A method with an empty body would otherwise withhold every event in silence.

@@ -46,7 +46,6 @@ export interface EventLog {
   addMember(topics: readonly string[], member: string, ttlMs: number): Promise<void>;
   removeMember(topics: readonly string[], member: string): Promise<void>;
   members(topic: string): Promise<string[]>;
-  countMembers(topic: string): Promise<number>;
 }
 
 export interface LogRange {
@@ -155,7 +154,8 @@ export class MemoryLog implements EventLog {
     const floors = topics.map(({ floor }) => floor);
     const start = Math.min(Math.max(after, oldest, this.#since, ...floors), head);
     const found = topics.flatMap(({ entries }) => {
-      const first = firstAfter(entries, start);
+      // Most readers are near the end.
+      const first = entries.findLastIndex(({ position }) => position <= start) + 1;
       return entries.slice(first, first + events + 1);
     });
     let read = 0;
@@ -180,10 +180,6 @@ export class MemoryLog implements EventLog {
   async members(topic: string): Promise<string[]> {
     return this.#index.members(topic);
   }
-
-  async countMembers(topic: string): Promise<number> {
-    return this.#index.members(topic).length;
-  }
 }
 
 function dropOldestOf(topic: Topic): () => void {
@@ -194,14 +190,4 @@ function dropOldestOf(topic: Topic): () => void {
     topic.entries.splice(0, topic.dropped);
     topic.dropped = 0;
   };
-}
-
-function firstAfter(entries: readonly LogEntry[], position: number): number {
-  let [low, high] = [0, entries.length];
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if ((entries[middle]?.position ?? Infinity) > position) high = middle;
-    else low = middle + 1;
-  }
-  return low;
 }

@@ -4,7 +4,7 @@ import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { requesterOf, storesOf } from '../../core/call/requester.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
-import { canonicalJson, isObject, type JsonObject } from '../../core/protocol/json.js';
+import { canonicalJson, isObject } from '../../core/protocol/json.js';
 import { objectParam, stringParam } from '../../core/protocol/message.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { recipientOf } from './event-entry.js';
@@ -24,21 +24,12 @@ const MAX_CHOSEN_LENGTH = 4096;
 
 /** `events/subscribe` and `events/unsubscribe`. */
 export class WebhookMethods {
-  /** The requests that are subscribing, and whether their caller was disconnected meanwhile. */
-  readonly #subscribing = new Map<Call, boolean>();
-
   constructor(
     private readonly runtime: Runtime,
     private readonly webhooks: WebhookStore,
     private readonly sender: WebhookSender,
     private readonly maxTtlMs: number,
   ) {
-    runtime.bus.on('caller-disconnected', (named) => {
-      for (const call of this.#subscribing.keys()) {
-        if (matchesCaller(named, call.login.caller, call.exchange.principal))
-          this.#subscribing.set(call, true);
-      }
-    });
     runtime.bus.onOwn('caller-disconnected', async (named) => {
       for (const webhook of await webhooks.find({ subject: named.subject })) {
         const { principal } = webhooks.open(webhook)?.requester ?? {};
@@ -46,11 +37,6 @@ export class WebhookMethods {
         if (isNamed) await webhooks.end(webhook, forbidden());
       }
     });
-  }
-
-  async subscribe(use: EventUse): Promise<MethodResult> {
-    this.#subscribing.set(use.call, false);
-    return { result: await this.#save(use).finally(() => this.#subscribing.delete(use.call)) };
   }
 
   async unsubscribe(use: EventUse): Promise<MethodResult> {
@@ -81,7 +67,7 @@ export class WebhookMethods {
     for (const webhook of refused) if (webhook) await webhooks.end(webhook, forbidden());
   }
 
-  async #save(use: EventUse): Promise<JsonObject> {
+  async subscribe(use: EventUse): Promise<MethodResult> {
     const { webhooks } = this;
     const { call, event, args } = use;
     const caller = this.#callerOf(use);
@@ -134,17 +120,18 @@ export class WebhookMethods {
       if (!(await webhooks.read(key.id))) await webhooks.release(key);
       throw error;
     }
-    if (this.#subscribing.get(call)) {
+    if (call.isDisconnected) {
       await webhooks.end(webhook);
       throw forbidden();
     }
-    return {
+    const result = {
       id: key.id,
       refreshBefore: new Date(webhook.expiresAt).toISOString(),
       cursor: cursorOf(watermarkOf(webhook.position, webhook.retries)),
       truncated: page.truncated || hadGap,
       deliveryStatus: live && { active: true, ...webhook.status },
     };
+    return { result };
   }
 
   #callerOf({ call: { login }, event }: EventUse): Caller {

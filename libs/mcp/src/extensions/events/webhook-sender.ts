@@ -51,10 +51,8 @@ const MAX_ANSWER_BYTES = 4096;
 const HEADER_SAFE = /^[\x21-\x7e]+$/;
 const ALLOW_PRIVATE = 'To allow it, list its origin in "events.privateCallbacks".';
 
-const CATEGORIES: Readonly<Record<FetchError['failure'], FailureCategory>> = {
-  url: 'connection_refused',
-  address: 'connection_refused',
-  connection: 'connection_refused',
+/** Any other failure, such as a private address, looks like a refused connection. */
+const CATEGORIES: Partial<Record<FetchError['failure'], FailureCategory>> = {
   tls: 'tls_error',
   timeout: 'timeout',
   size: 'challenge_failed',
@@ -190,7 +188,7 @@ export class WebhookSender {
       this.runtime.log.debug(
         `The webhook of ${message.subscriptionId} failed: ${error.message}.${remedy}`,
       );
-      return { failure: CATEGORIES[error.failure], mayRetry: true };
+      return { failure: CATEGORIES[error.failure] ?? 'connection_refused', mayRetry: true };
     }
   }
 }

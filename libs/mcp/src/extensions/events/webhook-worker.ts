@@ -1,4 +1,3 @@
-import { inScope } from '../../core/call/binding.js';
 import { Interruption } from '../../core/call/interruption.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { BackgroundCall, STILL_HAS_ACCESS } from '../../core/call/requester.js';
@@ -13,7 +12,7 @@ import { ErrorCode, McpProtocolError, Refusal } from '../../core/protocol/errors
 import { quote } from '../../core/protocol/json.js';
 import type { StartedServer } from '../../core/server/extension.js';
 import type { JobEnd } from '../queue/queue.js';
-import { type EventEntry, groupOf, topicsFor } from './event-entry.js';
+import { type EventEntry, groupOf, topicOf, topicsFor } from './event-entry.js';
 import { cursorOf, filterFor, LogReader } from './feed.js';
 import type { EnvelopeJob, LogEntry, WebhookJob } from './runner.js';
 import { bodyOf, messageOf, SEND_TIMEOUT_MS } from './webhook-sender.js';
@@ -40,7 +39,11 @@ const VERDICT_MS = 10_000;
 const NO_VERDICT = { code: ErrorCode.InternalError, message: 'The method gave no verdict.' };
 
 /** Under this topic, the index has the names and revisions of the events that replicas offer. */
-export const OFFERED = JSON.stringify({ events: 'offered' });
+const OFFERED = JSON.stringify({ events: 'offered' });
+/** Under this topic, the index has the events that were offered while a webhook can last. */
+const KNOWN = JSON.stringify({ events: 'known' });
+/** An event that no replica has offered for this many leases is gone, and not just restarting. */
+const GRACE_LEASES = 10;
 
 /**
  * Runs the jobs of webhooks. A `deliver` job holds no event: it tells its subscription to look at
@@ -73,6 +76,29 @@ export class WebhookWorker {
     } catch (error) {
       this.webhooks.work.report(error);
       return 'later';
+    }
+  }
+
+  /**
+   * Tells the other replicas which events this one offers. A replica that lacks an event, or a revision
+   * of one, can't tell by itself whether a deploy has removed it or is adding it.
+   */
+  async announce(): Promise<void> {
+    const { log } = this.webhooks.runner;
+    const graceMs = GRACE_LEASES * this.runtime.limits.leaseMs;
+    const announcing = this.events.values().flatMap(({ key, revision }) => [
+      log.addMember([OFFERED], key, graceMs),
+      log.addMember([OFFERED], revision, graceMs),
+      // A name stays known for as long as a webhook to it can last.
+      log.addMember([KNOWN], key, graceMs + this.webhooks.work.retainMs),
+    ]);
+    await Promise.all(announcing);
+    // Nothing emits an event that is gone, so its webhooks are woken here, and their jobs end them.
+    const known = await log.members(KNOWN);
+    const offered = await log.members(OFFERED);
+    for (const name of known.filter((each) => !offered.includes(each))) {
+      await this.#fanOut(topicOf(name, {}));
+      await log.removeMember([KNOWN], name);
     }
   }
 
@@ -291,10 +317,9 @@ class Batch {
         else this.#retry(delivery, 'its method failed');
         return { error: known ?? NO_VERDICT };
       };
-      const outcome = server.dispatcher.runInBackground(call, timed, { succeeded, failed }, {});
-      return outcome.finally(() => call.finish({ status: 200 }));
+      return server.dispatcher.runInBackground(call, timed, { succeeded, failed });
     };
-    const all = await inScope(original?.scope, () => Promise.all(this.#deliveries.map(judgeOne)));
+    const all = await Promise.all(this.#deliveries.map(judgeOne));
     this.#deliveries = this.#deliveries.filter((_delivery, index) => all[index]?.result);
     return ending;
   }

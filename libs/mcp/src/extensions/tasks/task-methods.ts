@@ -84,8 +84,7 @@ export class TaskMethods {
         const { questions, result, error } = task.parts ?? {};
         const shown = task.status === 'input_required' ? questions : (result ?? error);
         if (!memory.setSize(shown?.bytes ?? 0)) continue;
-        const given = await this.#detailOf(task).finally(() => memory.give());
-        const detail = typeof given === 'string' ? JSON.parse(given) : given;
+        const detail = await this.#detailOf(task).finally(() => memory.give());
         for (const each of notices.byTopic.of(topic)) {
           if (!subscriber || each === subscriber) each.deliver('notifications/tasks', detail);
         }
@@ -97,17 +96,15 @@ export class TaskMethods {
   }
 
   /** A task as its client sees it. A large value is fetched on the account of `call`. */
-  async #detailOf(task: Task, call?: Call): Promise<JsonObject | string> {
+  async #detailOf(task: Task, call?: Call): Promise<JsonObject> {
     if (task.status === 'input_required') {
       const questions = await this.tasks.value(task, 'questions', call);
       const requests = questions.map(({ key, request }) => [wireKey(task, key), request]);
       return { ...summaryOf(task), inputRequests: Object.fromEntries(requests) };
     }
+    if (task.status === 'working' || task.status === 'cancelled') return summaryOf(task);
     const name = task.status === 'failed' ? 'error' : 'result';
-    if (!task.parts?.[name]) return { ...summaryOf(task), [name]: task[name] };
-    // A large value goes out as the text that was stored.
-    const text = await this.tasks.partOf(task, name, call);
-    return `${JSON.stringify(summaryOf(task)).slice(0, -1)},"${name}":${text}}`;
+    return { ...summaryOf(task), [name]: await this.tasks.value(task, name, call) };
   }
 
   #method(use: (task: Task, call: Call) => Promise<MethodResult>): Method {

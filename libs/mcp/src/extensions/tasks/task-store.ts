@@ -1,7 +1,6 @@
 import { PART_KIND, Records } from '../../core/backplane/store.js';
 import type { Call } from '../../core/call/call.js';
 import { LiveRequesters, type Requester } from '../../core/call/requester.js';
-import { SingleFlight } from '../../core/call/single-flight.js';
 import { ByteAccount } from '../../core/limits/byte-account.js';
 import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../core/limits/quota.js';
 import { SharedQuota } from '../../core/limits/shared-quota.js';
@@ -52,8 +51,6 @@ export class TaskStore {
   readonly #seal: Seal;
   readonly #slots: SharedQuota;
   readonly #sizes: SharedQuota;
-  /** A part never changes, so all who want it at the same time share one read. */
-  readonly #reads = new SingleFlight<string | undefined>();
   #leasesHoldUntil = 0;
 
   constructor(
@@ -101,23 +98,20 @@ export class TaskStore {
     return (await this.change(id, settle)) ?? this.#records.read(id);
   }
 
+  /** While a large value is fetched, it counts against the bytes of the `call` that wants it. */
   async value<N extends ValueName>(task: Task, name: N, call?: Call): Promise<TaskValues[N]> {
-    const inline: Partial<TaskValues> = task;
-    return inline[name] ?? JSON.parse(await this.partOf(task, name, call));
-  }
-
-  /** The JSON of a large value. It counts against the bytes of the `call` that wants it. */
-  async partOf(task: Task, name: ValueName, call?: Call): Promise<string> {
+    const { [name]: inline }: Partial<TaskValues> = task;
+    if (inline !== undefined) return inline;
     const part = task.parts?.[name];
     if (!part) throw new MissingPart();
     const { store } = this.runtime;
     const account = call?.exchange.account;
     account?.resize(0, part.bytes);
-    const text = await this.#reads
-      .run(part.id, () => store.attempt((each) => each.get(store.key(PART_KIND, part.id))))
+    const text = await store
+      .attempt((each) => each.get(store.key(PART_KIND, part.id)))
       .finally(() => account?.give(part.bytes));
     if (text === undefined) throw new MissingPart();
-    return text;
+    return JSON.parse(text);
   }
 
   async inputOf(task: LiveTask): Promise<RoundInput> {

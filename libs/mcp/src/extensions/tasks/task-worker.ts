@@ -167,8 +167,9 @@ export class TaskRound extends BackgroundCall {
 
   /** Resolves when the outcome is stored, or the closing app has no more time. Never rejects. */
   async play(): Promise<void> {
-    const { task, tool, given, worker } = this;
-    const renewal = every(worker.runtime.limits.leaseMs / 3, () => void this.renew());
+    const { task, tool, given } = this;
+    const { dispatcher } = this.worker.server;
+    const renewal = every(this.worker.runtime.limits.leaseMs / 3, () => void this.renew());
     const body = ownArguments(tool, given.args);
     const plan = planFor(tool, { body }, (invocation) => this.#run(invocation));
     const timedOut = (): Interruption => timeout(task.ttlMs, 'limits.taskMs');
@@ -179,11 +180,7 @@ export class TaskRound extends BackgroundCall {
       succeeded: (result) => this.#succeeded(result),
       failed: (error) => this.#failed(error),
     };
-    const end = await inScope(this.original?.scope, () =>
-      worker.server.dispatcher.runInBackground(this, timed, conclusion, traced),
-    );
-    this.finish({ status: 200 });
-    await this.#save(end);
+    await this.#save(await dispatcher.runInBackground(this, timed, conclusion, traced));
     this.#saved = true;
     clearInterval(renewal);
   }
@@ -225,8 +222,7 @@ export class TaskRound extends BackgroundCall {
     } catch (error) {
       if (!isInputRequired(error)) throw error;
       const transcript = await replay.transcript();
-      const questions = this.#redacted(replay.questions);
-      this.#asked = { status: 'input_required', transcript, questions };
+      this.#asked = { status: 'input_required', transcript, questions: replay.questions };
       return undefined;
     }
   }
@@ -234,24 +230,16 @@ export class TaskRound extends BackgroundCall {
   #succeeded(given: MethodResult | undefined): RoundEnd {
     if (!given) return this.#asked ?? OUTCOME_UNKNOWN;
     const fields = typeof given.result === 'string' ? JSON.parse(given.result) : given.result;
-    return { status: 'completed', result: { ...this.#redacted(fields), resultType: 'complete' } };
-  }
-
-  /** The app's credential must reach neither the store nor the client. */
-  #redacted<T>(value: T): T {
-    return this.credentials ? JSON.parse(this.redact(JSON.stringify(value))) : value;
+    return { status: 'completed', result: { ...fields, resultType: 'complete' } };
   }
 
   #failed(error: unknown): RoundEnd {
     if (error instanceof McpProtocolError) {
       const { code, message } = error;
       try {
-        return {
-          status: 'failed',
-          error: this.#redacted({ code, message, data: toJson(error.data) }),
-        };
+        return { status: 'failed', error: { code, message, data: toJson(error.data) } };
       } catch {
-        return { status: 'failed', error: this.#redacted({ code, message }) };
+        return { status: 'failed', error: { code, message } };
       }
     }
     if (error instanceof Interruption) {
@@ -265,20 +253,21 @@ export class TaskRound extends BackgroundCall {
 
   /** The work is done and can't be done again, so this outlasts an outage of the store. */
   async #save(outcome: RoundEnd): Promise<void> {
+    const { runtime, tasks, jobs } = this.worker;
     for (let end = outcome; ; await sleep(STORE_RETRY_MS)) {
       try {
-        await this.worker.tasks.changeIfHeld(this.task, (task) => afterRound(task, end));
+        // The app's credential must reach neither the store nor the client.
+        const safe = this.credentials ? JSON.parse(this.redact(JSON.stringify(end))) : end;
+        await tasks.changeIfHeld(this.task, (task) => afterRound(task, safe));
         return;
       } catch (error) {
-        if (this.worker.jobs.signal.aborted || timeLeft(this.task) <= 0) return;
+        if (jobs.signal.aborted || timeLeft(this.task) <= 0) return;
+        runtime.usage.count(error);
+        // A store in this process is never down, so it is full.
+        const isFull =
+          (error instanceof Refusal && error.details.limit) || !runtime.store.backplane.shared;
         if (!(error instanceof McpProtocolError)) end = this.#failed(error);
-        else if (error instanceof Refusal && error.details.limit) {
-          this.worker.runtime.usage.count(error);
-          end = failure(`The result did not fit the store. ${error.message}`);
-        } else if (!this.worker.runtime.store.backplane.shared) {
-          // A store in this process is never down, so it is full.
-          end = failure('The result did not fit the store (limits.heldBytes).');
-        }
+        else if (isFull) end = failure(`The result did not fit the store. ${error.message}`);
       }
     }
   }

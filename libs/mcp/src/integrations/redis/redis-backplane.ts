@@ -31,7 +31,7 @@ if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[3]) then redis.call('PEXPIRE', KE
 return 1`;
 
 /** Gives how many members of a pool have not expired. */
-export const COUNT = `${NOW} return redis.call('ZCOUNT', KEYS[1], now + 1, '+inf')`;
+const COUNT = `${NOW} return redis.call('ZCOUNT', KEYS[1], now + 1, '+inf')`;
 
 /**
  * A size index is a sorted set of members by expiry, and a hash of their bytes with the sum under

@@ -10,7 +10,7 @@ import {
   unavailable,
 } from '../../extensions/events/runner.js';
 import type { FailFastRedis, RedisNeeds } from './fail-fast-redis.js';
-import { COUNT, NOW } from './redis-backplane.js';
+import { NOW } from './redis-backplane.js';
 
 export const EVENT_LOG_NEEDS: RedisNeeds = {
   multiKey: true,
@@ -185,10 +185,6 @@ export class RedisEventLog implements EventLog {
   async members(topic: string): Promise<string[]> {
     const reply = await this.#run('send', MEMBERS, [this.#name('webhooks', topic)]);
     return Array.isArray(reply) ? reply.map(String) : [];
-  }
-
-  async countMembers(topic: string): Promise<number> {
-    return Number(await this.#run('send', COUNT, [this.#name('webhooks', topic)]));
   }
 
   get #clock(): string {
