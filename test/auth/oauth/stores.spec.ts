@@ -6,8 +6,8 @@ import { compileFunction } from 'node:vm';
 import initSqlJs from 'sql.js';
 import { Grants } from '../../../libs/mcp/src/auth/oauth/grants.js';
 import { PendingLogins } from '../../../libs/mcp/src/auth/oauth/login-flow.js';
-import { FolderStore } from '../../../libs/mcp/src/auth/oauth/folder-store.js';
-import { vaultIn } from '../../../libs/mcp/src/auth/oauth/vault.js';
+import { openFolder } from '../../../libs/mcp/src/auth/oauth/folder-store.js';
+import { type McpOAuthStore, vaultIn } from '../../../libs/mcp/src/auth/oauth/vault.js';
 import { Seal } from '../../../libs/mcp/src/core/protocol/seal.js';
 import { read } from '../../docs/pages.js';
 import { deferred } from '../../support/deferred.js';
@@ -200,11 +200,11 @@ describe('the records of a grant', () => {
 describe('a folder', () => {
   const log = { error: jest.fn(), warn() {}, debug() {} };
   let folder: string;
-  let store: FolderStore;
+  let store: McpOAuthStore;
   let server: any;
   beforeEach(async () => {
     folder = await mkdtemp(join(tmpdir(), 'oauth-'));
-    store = await FolderStore.open(folder, log);
+    store = await openFolder(folder, log);
     const runtime: any = {
       log,
       bus: { emit: async () => {} },
@@ -217,7 +217,7 @@ describe('a folder', () => {
 
   it('lets one of many swaps win, whichever store has opened it', async () => {
     const values = ['a', 'b', 'c', 'd'];
-    const stores = await Promise.all(values.map(() => FolderStore.open(folder, log)));
+    const stores = await Promise.all(values.map(() => openFolder(folder, log)));
     const wins = await Promise.all(
       values.map((value, at) => stores[at]!.swap('key', undefined, value, 60_000)),
     );

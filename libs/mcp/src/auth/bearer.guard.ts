@@ -50,6 +50,7 @@ export class BearerGuard {
         if (isThenable(verified)) {
           verified = await withTimeout(this.runtime.limits.transferMs, Promise.resolve(verified));
         }
+        if (verified) checkShape(verified);
       } catch (error) {
         throw this.#refusalFor(error, token, request, log);
       }
@@ -61,12 +62,6 @@ export class BearerGuard {
 
   #checked(principal: McpPrincipal | undefined | null, log: Log): McpPrincipal {
     if (!principal) throw this.#invalid(log, 'the verifier gave no principal');
-    if (!isWellFormed(principal)) {
-      const mistake = new Error(
-        'The verifier must give undefined, or a principal with a "subject", a list of "scopes", and a Date as "expiresAt".',
-      );
-      throw unchecked(log, mistake);
-    }
     const [ours, named] = [this.#audiences, principal.audience];
     if (!ours) return principal;
     const isOurs = (audience: unknown): boolean =>
@@ -83,7 +78,10 @@ export class BearerGuard {
     if (fault?.status === 401 || isTokenError(error)) {
       return this.#invalid(log, `the verifier threw: ${fault?.message ?? messageIn(error)}`, token);
     }
-    return fault ? refusalByApp(fault.status, fault.message) : unchecked(log, error, request);
+    if (fault) return refusalByApp(fault.status, fault.message);
+    logError(log, 'A token could not be checked', error, tokenIn(request));
+    // The status is 503, because on a 401 the client would throw away a token that may be good.
+    return tryLater(503, 'The token could not be checked. Try again with the same token.');
   }
 
   #invalid(log: Log, cause: string, token?: string): Refusal {
@@ -92,21 +90,18 @@ export class BearerGuard {
   }
 }
 
-/** The status is 503, because on a 401 the client would throw away a token that may be good. */
-function unchecked(log: Log, error: unknown, request?: McpRequest): Refusal {
-  logError(log, 'A token could not be checked', error, tokenIn(request));
-  return tryLater(503, 'The token could not be checked. Try again with the same token.');
-}
-
 /** Reads the `Authorization` header. A token in the URL, or under another scheme, is ignored. */
 function bearerToken({ headers }: McpRequest): string | undefined {
   const header = headerOf(headers, 'authorization');
   return header && /^bearer(\s|$)/i.test(header) ? header.slice('bearer'.length).trim() : undefined;
 }
 
-function isWellFormed({ subject, scopes, expiresAt }: McpPrincipal): boolean {
+function checkShape({ subject, scopes, expiresAt }: McpPrincipal): void {
   const hasExpiry = expiresAt === undefined || typeof expiresAt?.getTime === 'function';
-  return typeof subject === 'string' && subject !== '' && isStringArray(scopes) && hasExpiry;
+  if (typeof subject === 'string' && subject !== '' && isStringArray(scopes) && hasExpiry) return;
+  throw new Error(
+    'The verifier must give undefined, or a principal with a "subject", a list of "scopes", and a Date as "expiresAt".',
+  );
 }
 
 /** A client may name the URL that it was given as its `resource`, with its choice of tools. */

@@ -7,13 +7,10 @@ import { withTimeout } from '../core/call/timers.js';
 import { readBytes } from '../core/protocol/bytes.js';
 import { isPublicAddress } from './public-address.js';
 
-/** Why a fetch gave no answer. */
-export type FetchFailure = 'url' | 'address' | 'connection' | 'tls' | 'timeout' | 'size';
-
 /** Its message names no address and quotes no answer, so the URL's owner may be told it. */
 export class FetchError extends Error {
   constructor(
-    readonly failure: FetchFailure,
+    readonly failure: 'url' | 'address' | 'connection' | 'tls' | 'timeout' | 'size',
     message: string,
   ) {
     super(message);
@@ -58,15 +55,12 @@ export function connectionPool(): Agent {
  * Fetches a URL that a stranger chose. It must be HTTPS, and the connection goes only to an address
  * that was found to be public. A redirect is returned like any other status, and never followed.
  */
-export async function guardedFetch(url: string, init: GuardedRequest): Promise<GuardedResponse> {
-  return fetchOnce(checkUrl(url, init.privateOrigins), init, performance.now() + init.timeoutMs);
-}
-
-async function fetchOnce(
-  target: URL,
+export async function guardedFetch(
+  url: string,
   init: GuardedRequest,
-  deadline: number,
+  deadline = performance.now() + init.timeoutMs,
 ): Promise<GuardedResponse> {
+  const target = checkUrl(url, init.privateOrigins);
   init.signal?.throwIfAborted();
   const outgoing = request(target, {
     method: init.method,
@@ -102,7 +96,7 @@ async function fetchOnce(
   } catch (error) {
     init.signal?.throwIfAborted();
     if (error instanceof FetchError) throw error;
-    if (mayBeStale) return fetchOnce(target, { ...init, pool: undefined }, deadline);
+    if (mayBeStale) return guardedFetch(url, { ...init, pool: undefined }, deadline);
     const { code = 'no code' } = Object(error);
     if (isInHandshake) throw new FetchError('tls', `the TLS handshake failed (${code})`);
     throw new FetchError('connection', `the connection failed (${code})`);
@@ -113,7 +107,7 @@ async function fetchOnce(
 
 /** Throws for a URL that can be refused by its text alone. */
 export function checkUrl(url: string, privateOrigins?: readonly string[]): URL {
-  const target = URL.canParse(url) ? new URL(url) : undefined;
+  const target = URL.parse(url);
   if (target?.protocol !== 'https:') throw new FetchError('url', 'it is not an https:// URL');
   if (target.username || target.password) {
     throw new FetchError('url', 'it has a user name or a password');

@@ -1,6 +1,5 @@
 import { ExpiringCache } from './expiring-cache.js';
 
-const forever = { size: 10, expiryOf: () => Infinity };
 const find = async (key: string) => ({ key });
 
 afterEach(() => jest.restoreAllMocks());
@@ -8,7 +7,7 @@ afterEach(() => jest.restoreAllMocks());
 describe('an expiring cache', () => {
   it('lets no caller join a load that is older than shareMs', async () => {
     const now = jest.spyOn(Date, 'now');
-    const cache = new ExpiringCache({ ...forever, shareMs: 250 });
+    const cache = new ExpiringCache(10, () => Infinity, 250);
     const load = jest.fn(find);
     const answers = [1000, 1249, 1250].map(async (time) => {
       now.mockReturnValue(time);

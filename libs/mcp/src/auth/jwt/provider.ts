@@ -16,7 +16,7 @@ export const requiredText = is.required(
 
 /** Requires HTTPS, because whoever can alter the responses from such a URL can forge any caller. */
 export function requireSecureUrl(name: string, value: unknown, allowHttp?: boolean): URL {
-  const url = typeof value === 'string' && URL.canParse(value) ? new URL(value) : undefined;
+  const url = typeof value === 'string' ? URL.parse(value) : null;
   if (url?.protocol !== 'https:' && url?.protocol !== 'http:') {
     throw new Error(`${name} must be a URL that starts with https://.`);
   }
@@ -62,12 +62,8 @@ export function reasonOf(error: unknown): string {
 
 /** The parser's error is dropped, because its message quotes the text, which may hold a token. */
 export function parseObject(bytes: Uint8Array): JsonObject | undefined {
-  try {
-    const value: unknown = JSON.parse(new TextDecoder().decode(bytes));
-    return isObject(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
+  const value = is.orUndefined((): unknown => JSON.parse(new TextDecoder().decode(bytes)));
+  return isObject(value) ? value : undefined;
 }
 
 /** The claims of a JWT, which may only choose what it is then verified against. */

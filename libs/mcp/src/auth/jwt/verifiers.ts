@@ -254,9 +254,9 @@ function cachingVerifier(
   options: SharedOptions & { clockSkewMs?: number },
   authenticate: (token: string) => Promise<Authentic | string>,
 ): McpVerifier {
-  const { toPrincipal, cacheSize: size = 10_000, clockSkewMs = CLOCK_SKEW_MS } = options;
+  const { toPrincipal, cacheSize = 10_000, clockSkewMs = CLOCK_SKEW_MS } = options;
   const expiryOf = ({ expiry, proof }: Verified): number => Math.min(expiry, proof.trustedUntil);
-  const cache = new ExpiringCache({ size, expiryOf });
+  const cache = new ExpiringCache(cacheSize, expiryOf);
 
   async function verify(token: string): Promise<Verified | undefined> {
     const found = await authenticate(token);

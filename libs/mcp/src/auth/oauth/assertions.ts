@@ -1,14 +1,12 @@
 import { hash } from 'node:crypto';
 import type { JWTPayload } from 'jose';
 import { LRUCache } from 'lru-cache';
-import type { Records } from '../../core/backplane/store.js';
 import * as is from '../../core/protocol/rules.js';
 import { IssuerKeys, type KeyOptions, type Signed } from '../jwt/issuer-keys.js';
 import { parseObject, requireSecureUrl, unverifiedClaims } from '../jwt/provider.js';
 import type { Client } from './clients.js';
 import { invalidClient, invalidGrant, type OAuthError } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
-import type { Expiring } from './vault.js';
 
 const CLOCK_SKEW_MS = 15_000;
 /** A used assertion is remembered while it could be used again, so that time must be bounded. */
@@ -17,41 +15,36 @@ const ID_JAG = 'oauth-id-jag+jwt';
 
 /** An identity provider's word that a client may act for a user, with `scope` at most. */
 type Identity = JWTPayload & { readonly iss: string; readonly scope?: string };
+export type Assertions = ReturnType<typeof assertionsOf>;
 type Refuse = (why: string) => OAuthError;
 
 const refuseClient: Refuse = (why) => invalidClient(`The client_assertion is refused: ${why}.`);
 const refuseGrant: Refuse = (why) => invalidGrant(`The assertion is refused: ${why}.`);
 
 /** Verifies the JWTs of RFC 7523: those that authenticate a client, and those that are a grant. */
-export class Assertions {
-  readonly #used: Records<Expiring>;
-  readonly #keys = new LRUCache<string, IssuerKeys>({ max: 1000 });
+export function assertionsOf({ options, site, vault, accounts, clients }: OAuthServer) {
+  const usedIds = vault('assertion');
+  const keysById = new LRUCache<string, IssuerKeys>({ max: 1000 });
 
-  constructor(private readonly server: OAuthServer) {
-    this.#used = server.vault('assertion');
-  }
-
-  async checkClient(client: Client, assertion: string): Promise<void> {
-    const { site } = this.server;
+  async function checkClient(client: Client, assertion: string): Promise<void> {
     if (!client.methods.includes('private_key_jwt')) throw refuseClient('the client has no keys');
-    const verifying = this.#keysOfClient(client).verify(assertion);
+    const verifying = keysOfClient(client).verify(assertion);
     const signed = await verifying.catch(() => "the client's keys are unusable");
-    const claims = this.#checked(signed, refuseClient, [site.url('token'), site.url('revoke')]);
+    const claims = checked(signed, refuseClient, [site.url('token'), site.url('revoke')]);
     if (claims.iss !== client.clientId || claims.sub !== client.clientId) {
       throw refuseClient('its iss and sub must be the client_id');
     }
-    await this.#useOnce(client.clientId, claims, refuseClient);
+    await useOnce(client.clientId, claims, refuseClient);
   }
 
   /** Reads an Identity Assertion JWT Authorization Grant. */
-  async readIdentity(assertion: string, clientId: string): Promise<Identity> {
-    const { site } = this.server;
+  async function readIdentity(assertion: string, clientId: string): Promise<Identity> {
     const { iss } = unverifiedClaims(assertion);
-    if (typeof iss !== 'string' || !(await this.#accepts(iss))) {
+    if (typeof iss !== 'string' || !(await accepts(iss))) {
       throw refuseGrant('it is no JWT of an issuer that this server accepts');
     }
     requireSecureUrl('An issuer that "enterprise.issuers" accepts', iss);
-    const claims = this.#checked(await this.#keysOf(iss).verify(assertion, ID_JAG), refuseGrant);
+    const claims = checked(await keysOf(iss).verify(assertion, ID_JAG), refuseGrant);
     const { aud, sub, iat, resource = site.resource, scope } = claims;
     if ([aud].flat().length > 1) throw refuseGrant('its aud must have one item');
     if (![resource].flat().some((each) => typeof each === 'string' && site.isResource(each))) {
@@ -70,16 +63,15 @@ export class Assertions {
   }
 
   /** Gives the app's id of the user. Throws if the assertion was used before. */
-  async useIdentity(claims: Identity): Promise<string> {
-    const { accounts, options } = this.server;
-    await this.#useOnce(`identity ${claims.iss} `, claims, refuseGrant);
+  async function useIdentity(claims: Identity): Promise<string> {
+    await useOnce(`identity ${claims.iss} `, claims, refuseGrant);
     const subject = await accounts.subjectFrom(() => options.enterprise?.subject(claims));
     if (subject === undefined) throw refuseGrant('its user has no access to this server');
     return subject;
   }
 
   /** What both kinds of assertion need. `signed` is a string if the signature's check has failed. */
-  #checked(signed: Signed | string, refuse: Refuse, endpoints: string[] = []): JWTPayload {
+  function checked(signed: Signed | string, refuse: Refuse, endpoints: string[] = []): JWTPayload {
     if (typeof signed === 'string') throw refuse(signed);
     const { jti, aud } = signed.payload;
     if (typeof jti !== 'string' || !jti) throw refuse('its jti is missing');
@@ -87,7 +79,7 @@ export class Assertions {
     if (leftMs < -CLOCK_SKEW_MS || leftMs > MAX_LIFE_MS + CLOCK_SKEW_MS) {
       throw refuse('it must be used within an hour of its iat, or with none, of its exp');
     }
-    const { issuer } = this.server.site;
+    const { issuer } = site;
     const [named, ours] = [[aud].flat(), [issuer, `${issuer}/`, ...endpoints]];
     // Any other party that it names could present it here.
     const isOursAlone = named.length > 0 && named.every((each) => each && ours.includes(each));
@@ -95,34 +87,36 @@ export class Assertions {
     return signed.payload;
   }
 
-  async #useOnce(issuer: string, claims: JWTPayload, refuse: Refuse): Promise<void> {
+  async function useOnce(issuer: string, claims: JWTPayload, refuse: Refuse): Promise<void> {
     const id = hash('sha256', `${issuer}${claims.jti}`, 'base64url');
     // The record outlasts the assertion on a replica whose clock is behind, too.
     const record = { expiresAt: endOf(claims) + 2 * CLOCK_SKEW_MS };
-    if (await this.#used.update(id, (used) => (used ? undefined : record))) return;
+    if (await usedIds.update(id, (used) => (used ? undefined : record))) return;
     throw refuse('it was already used');
   }
 
-  async #accepts(issuer: string): Promise<boolean> {
-    const { issuers = [] } = this.server.options.enterprise ?? {};
+  async function accepts(issuer: string): Promise<boolean> {
+    const { issuers = [] } = options.enterprise ?? {};
     if (typeof issuers !== 'function') return issuers.includes(issuer);
-    return (await this.server.accounts.ask('issuers', () => issuers(issuer))) === true;
+    return (await accounts.ask('issuers', () => issuers(issuer))) === true;
   }
 
   /** A stranger chose the URL of a client's keys, so they are fetched as its document is. */
-  #keysOfClient({ jwksUri, keys }: Client): IssuerKeys {
-    return this.#keysOf(JSON.stringify([jwksUri, keys]), async () => {
+  function keysOfClient({ jwksUri, keys }: Client): IssuerKeys {
+    return keysOf(JSON.stringify([jwksUri, keys]), async () => {
       if (jwksUri === undefined) return { keys };
-      const { status, body } = await this.server.clients.fetchPublished(jwksUri);
+      const { status, body } = await clients.fetchPublished(jwksUri);
       return status === 200 ? parseObject(body) : undefined;
     });
   }
 
-  #keysOf(id: string, download?: KeyOptions['download']): IssuerKeys {
-    const keys = this.#keys.get(id) ?? new IssuerKeys(id, { clockSkewMs: CLOCK_SKEW_MS, download });
-    this.#keys.set(id, keys);
+  function keysOf(id: string, download?: KeyOptions['download']): IssuerKeys {
+    const keys = keysById.get(id) ?? new IssuerKeys(id, { clockSkewMs: CLOCK_SKEW_MS, download });
+    keysById.set(id, keys);
     return keys;
   }
+
+  return { checkClient, readIdentity, useIdentity };
 }
 
 /** Until when an assertion is accepted. RFC 7523, 3 lets a server refuse an old one. */

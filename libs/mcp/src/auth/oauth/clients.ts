@@ -89,10 +89,7 @@ export class Clients {
   readonly known: ReadonlyMap<string, Client>;
   readonly #seal: Seal;
   readonly #kept: Records<Copy>;
-  readonly #documents = new ExpiringCache<Copy>({
-    size: CACHE_SIZE,
-    expiryOf: ({ expiresAt }) => expiresAt,
-  });
+  readonly #documents = new ExpiringCache<Copy>(CACHE_SIZE, ({ expiresAt }) => expiresAt);
 
   constructor(private readonly server: OAuthServer) {
     const { options, runtime, vault } = server;
@@ -170,7 +167,7 @@ export class Clients {
   }
 
   async #fetchDocument(url: string): Promise<Copy> {
-    const parsed = URL.canParse(url) && url.length <= MAX_URL_LENGTH ? new URL(url) : undefined;
+    const parsed = url.length <= MAX_URL_LENGTH ? URL.parse(url) : null;
     if (parsed?.href !== url || parsed.pathname === '/' || url.includes('#')) {
       throw unusable(
         `its URL must have a path, no dot segment or fragment, and at most ${MAX_URL_LENGTH} characters`,

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { type FileHandle, mkdir, open, readdir, readFile } from 'node:fs/promises';
 import { rename, rm, stat, writeFile } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
 import type { KeyValueStore } from '../../core/backplane/store.js';
@@ -18,68 +18,47 @@ type Change = (value: string | undefined) => string | null | undefined;
 /**
  * The store of one machine: a file for each key. A file is written aside and then renamed, so a
  * process that is killed leaves the old value or the new one. Only one process can create the file
- * that is written aside, so that file is also the key's lock.
+ * that is written aside, so that file is also the key's lock. Rejects if the folder can't be written.
  */
-export class FolderStore implements KeyValueStore {
+export async function openFolder(folder: string, log: Log): Promise<KeyValueStore> {
   /** This process's writers of one file queue up, so that only one of them polls for its lock. */
-  readonly #writers = new KeyedMutex();
-  #nextSweep = 0;
-
-  private constructor(
-    private readonly folder: string,
-    private readonly log: Log,
-  ) {}
-
-  /** Rejects if the folder can't be written. */
-  static async open(folder: string, log: Log): Promise<FolderStore> {
-    const isNew = (await mkdir(folder, { recursive: true, mode: 0o700 })) !== undefined;
-    if (isNew) await writeFile(join(folder, '.gitignore'), '*\n');
-    const store = new FolderStore(folder, log);
-    await changeFile(store.#fileOf('probe'), () => null);
-    return store;
-  }
-
-  get(key: string): Promise<string | undefined> {
-    return readValue(this.#fileOf(key));
-  }
-
-  async set(key: string, value: string, ttlMs: number): Promise<void> {
-    await this.#change(key, () => textOf(value, ttlMs));
-  }
-
-  swap(key: string, expected: string | undefined, value: string, ttlMs: number): Promise<boolean> {
-    return this.#change(key, (stored) => (stored === expected ? textOf(value, ttlMs) : undefined));
-  }
-
-  async delete(key: string): Promise<void> {
-    await this.#change(key, () => null);
-  }
-
-  #change(key: string, change: Change): Promise<boolean> {
-    void this.#sweepIfDue();
-    return this.#writers.run(key, () => changeFile(this.#fileOf(key), change));
-  }
-
+  const writers = new KeyedMutex();
+  let nextSweep = 0;
   /** Names are in hex, since some file systems ignore letter case. */
-  #fileOf(key: string): string {
-    return join(this.folder, `${hash('sha256', key)}.record`);
+  const fileOf = (key: string): string => join(folder, `${hash('sha256', key)}.record`);
+
+  function write(key: string, change: Change): Promise<boolean> {
+    void sweepIfDue();
+    return writers.run(key, () => changeFile(fileOf(key), change));
   }
 
   /** The store has no timer: now and then, a write starts a sweep of what has expired. */
-  async #sweepIfDue(): Promise<void> {
-    if (Date.now() < this.#nextSweep) return;
-    this.#nextSweep = Date.now() + SWEEP_INTERVAL_MS;
+  async function sweepIfDue(): Promise<void> {
+    if (Date.now() < nextSweep) return;
+    nextSweep = Date.now() + SWEEP_INTERVAL_MS;
     const report = (error: unknown): void =>
-      logError(this.log, 'Expired OAuth records could not be removed', error);
-    const names = (await readdir(this.folder).catch(report)) ?? [];
-    for (const name of names) await sweepFile(join(this.folder, name)).catch(report);
+      logError(log, 'Expired OAuth records could not be removed', error);
+    const names = (await readdir(folder).catch(report)) ?? [];
+    // The folder may hold other files, which are left alone.
+    const ours = names.filter((name) => /^[\da-f]{64}\.record(?:\.new)?$/.test(name));
+    for (const name of ours) await sweepFile(join(folder, name)).catch(report);
   }
+
+  const isNew = (await mkdir(folder, { recursive: true, mode: 0o700 })) !== undefined;
+  if (isNew) await writeFile(join(folder, '.gitignore'), '*\n');
+  await changeFile(fileOf('probe'), () => null);
+  return {
+    get: (key) => readValue(fileOf(key)),
+    set: (key, value, ttlMs) => write(key, () => textOf(value, ttlMs)).then(() => {}),
+    swap: (key, expected, value, ttlMs) =>
+      write(key, (stored) => (stored === expected ? textOf(value, ttlMs) : undefined)),
+    delete: (key) => write(key, () => null).then(() => {}),
+  };
 }
 
-/** The folder may hold other files, which are left alone. */
 async function sweepFile(file: string): Promise<void> {
-  if (/^[\da-f]{64}\.record\.new$/.test(basename(file))) return removeIfStale(file);
-  if (!/^[\da-f]{64}\.record$/.test(basename(file)) || (await readValue(file))) return;
+  if (file.endsWith('.new')) return removeIfStale(file);
+  if (await readValue(file)) return;
   await changeFile(file, (value) => (value === undefined ? null : undefined));
 }
 

@@ -43,11 +43,6 @@ export interface Answer {
   readonly body?: string;
 }
 
-/** The status is 303, so that a browser never repeats the consent form's fields to a client. */
-export function redirect(url: string, headers: Answer['headers'] = {}): Answer {
-  return { status: 303, headers: { Location: url, 'Referrer-Policy': 'no-referrer', ...headers } };
-}
-
 /** Adds parameters to a URL, and leaves the query that it has as it was written. */
 export function withQuery(base: string, params: Record<string, string | undefined>): string {
   const url = new URL(base);
@@ -78,44 +73,35 @@ type Route = 'authorize' | 'consent' | 'callback' | 'register' | 'token' | 'revo
 
 const withoutFinalSlash = (path: string): string => path.replace(/\/$/, '');
 
+export type Site = ReturnType<typeof siteOf>;
+
 /** The server's public URLs. They come from `resource`, and never from the `Host` header. */
-export class Site {
-  readonly issuer: string;
-  readonly resourcePath: string;
+export function siteOf(resource: string, path = '/oauth') {
+  const { origin: issuer, pathname } = new URL(resource);
+  const resourcePath = withoutFinalSlash(pathname);
   /** The path that the routes are under, with no final slash. */
-  readonly base: string;
-
-  constructor(
-    readonly resource: string,
-    path = '/oauth',
-  ) {
-    const { origin, pathname } = new URL(resource);
-    this.issuer = origin;
-    this.resourcePath = withoutFinalSlash(pathname);
-    this.base = ['', ...path.split('/').filter(Boolean)].join('/');
-  }
-
-  url(route: Route): string {
-    return `${this.issuer}${this.base}/${route}`;
-  }
+  const base = ['', ...path.split('/').filter(Boolean)].join('/');
+  const url = (route: Route): string => `${issuer}${base}/${route}`;
 
   /** A page of the app's for one login. With a route such as `/#/connect`, the query is in the fragment. */
-  appPage(page: string, loginId: string): string {
-    const { href, hash } = new URL(page, this.issuer);
+  function appPage(page: string, loginId: string): string {
+    const { href, hash } = new URL(page, issuer);
     if (!/^#!?\//.test(hash)) return withQuery(href, { request: loginId });
     return `${href}${hash.includes('?') ? '&' : '?'}request=${loginId}`;
   }
 
   /** A host may name the bare origin, or the URL with a final slash or a query such as `?toolsets=…`. */
-  isResource(named: string): boolean {
-    const url = URL.canParse(named) ? new URL(named) : undefined;
-    if (url?.origin !== this.issuer || url.hash) return false;
-    return ['', this.resourcePath].includes(withoutFinalSlash(url.pathname));
+  function isResource(text: string): boolean {
+    const named = URL.parse(text);
+    if (named?.origin !== issuer || named.hash) return false;
+    return ['', resourcePath].includes(withoutFinalSlash(named.pathname));
   }
 
   /** Refuses a request for a token that is meant for another server. A host may name no resource. */
-  checkResource(params: URLSearchParams): void {
-    if (params.getAll('resource').every((named) => !named || this.isResource(named))) return;
-    throw new OAuthError('invalid_target', `The resource must be ${this.resource}.`);
+  function checkResource(params: URLSearchParams): void {
+    if (params.getAll('resource').every((named) => !named || isResource(named))) return;
+    throw new OAuthError('invalid_target', `The resource must be ${resource}.`);
   }
+
+  return { resource, issuer, resourcePath, base, url, appPage, isResource, checkResource };
 }

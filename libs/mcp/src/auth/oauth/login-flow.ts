@@ -7,14 +7,7 @@ import { digest, randomId } from '../../core/protocol/seal.js';
 import { scopesIn } from '../jwt/provider.js';
 import { type Client, isRegistered, redirectHost } from './clients.js';
 import type { UpstreamTokens } from './grants.js';
-import {
-  type Answer,
-  invalidRequest,
-  OAuthError,
-  type Params,
-  redirect,
-  withQuery,
-} from './http.js';
+import { type Answer, invalidRequest, OAuthError, type Params, withQuery } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
 import { accountRefusedPage, consentPage, consentView, type Ending, endingPage } from './pages.js';
 import type { Upstream, UpstreamAttempt } from './upstream.js';
@@ -71,6 +64,11 @@ const loginGone = (): OAuthError =>
 const accountRefused = (): OAuthError =>
   new OAuthError('access_denied', 'This account may not connect to this server.', 403);
 
+/** The status is 303, so that a browser never repeats the consent form's fields to a client. */
+function redirect(url: string, headers: Answer['headers'] = {}): Answer {
+  return { status: 303, headers: { Location: url, 'Referrer-Policy': 'no-referrer', ...headers } };
+}
+
 /** Leads a browser from a host's request, through the login and the consent, back to the host. */
 export function loginFlow(server: OAuthServer) {
   const { options, site, accounts, clients, grants, tokens } = server;
@@ -107,8 +105,7 @@ export function loginFlow(server: OAuthServer) {
 
   async function showConsent(query: Params, request: IncomingMessage): Promise<Answer> {
     const ticket = query.required('ticket');
-    const [id, subject] = openTicket(ticket);
-    const login = await logins.find(id, cookieOf(request));
+    const { login, subject } = await openTicket(ticket, request);
     if (!isOpen(login)) return showEnding(login);
     const account = subject ? await accounts.find(subject) : undefined;
     const scopes = subject ? accounts.grantable(account, login.scopes) : login.scopes;
@@ -122,8 +119,7 @@ export function loginFlow(server: OAuthServer) {
    * So it gets a code of its own for the same grant, unless the host has its tokens by then.
    */
   async function decide(form: Params, request: IncomingMessage): Promise<Answer> {
-    const [id, subject] = openTicket(form.required('ticket'));
-    let login = await logins.find(id, cookieOf(request));
+    let { login, subject } = await openTicket(form.required('ticket'), request);
     const { origin = site.issuer } = request.headers;
     if (origin !== site.issuer || digest(form.single('csrf') ?? '') !== digest(login.csrf)) {
       throw invalidRequest('The form was not sent from the consent page.', 403);
@@ -134,7 +130,7 @@ export function loginFlow(server: OAuthServer) {
       const grantId = isAllowed && subject ? await createGrant(login, subject) : undefined;
       const outcome = { isAllowed: grantId !== undefined, grantId };
       // The first decision stands. The grant of a later one gets no code, and ends in a minute.
-      login = await logins.update(id, (now) => ({ outcome, ...now }));
+      login = await logins.update(login.id, (now) => ({ outcome, ...now }));
     }
     const { outcome } = login;
     if (!isAllowed && outcome?.isAllowed === false) {
@@ -252,10 +248,11 @@ export function loginFlow(server: OAuthServer) {
     return withQuery(site.url('consent'), { ticket: tickets.seal(JSON.stringify(ticket)) });
   }
 
-  function openTicket(ticket: string): Ticket {
+  async function openTicket(ticket: string, request: IncomingMessage) {
     const text = tickets.open(ticket);
     if (text === undefined) throw loginGone();
-    return JSON.parse(text);
+    const [id, subject]: Ticket = JSON.parse(text);
+    return { login: await logins.find(id, cookieOf(request)), subject };
   }
 
   function cookieOf({ headers: { cookie = '' } }: IncomingMessage): string | undefined {

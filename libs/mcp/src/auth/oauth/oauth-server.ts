@@ -10,15 +10,15 @@ import { withErrorPrefix } from '../../core/protocol/rules.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import { parseObject } from '../jwt/provider.js';
 import { type AuthorizationServer, type SelfIssuingAuth, START_AUTH_SERVER } from '../mcp-oauth.js';
-import { Accounts } from './accounts.js';
+import { accountsOf } from './accounts.js';
 import { AUTH_METHODS, Clients } from './clients.js';
 import { Grants } from './grants.js';
-import { type Answer, invalidRequest, OAuthError, Params, Site, unavailable } from './http.js';
+import { type Answer, invalidRequest, OAuthError, Params, siteOf, unavailable } from './http.js';
 import { loginFlow } from './login-flow.js';
 import { type OAuthServerOptions, type Settings, settingsOf, SHARED_OPTIONS } from './options.js';
 import { errorPage } from './pages.js';
 import { tokenEndpoints } from './token-endpoints.js';
-import { AccessTokens, Tokens } from './tokens.js';
+import { accessTokensOf, Tokens } from './tokens.js';
 import { keptTokens } from './upstream.js';
 import { openStore, type Vault, vaultIn } from './vault.js';
 
@@ -28,7 +28,7 @@ import { openStore, type Vault, vaultIn } from './vault.js';
  */
 export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
   const settings = withErrorPrefix('oauthServer', () => settingsOf(options));
-  let accessTokens: AccessTokens | undefined;
+  let accessTokens: ReturnType<typeof accessTokensOf> | undefined;
   const auth: SelfIssuingAuth = {
     ...pick({ ...options }, SHARED_OPTIONS),
     resource: options.resource,
@@ -47,7 +47,7 @@ export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
       }
       const vault = vaultIn(await openStore(options.store, runtime), runtime);
       const server = new OAuthServer(settings, runtime, vault);
-      accessTokens = new AccessTokens(server);
+      accessTokens = accessTokensOf(server);
       const login = loginFlow(server);
       const [serve, upstreamToken] = [routerOf(server, login), keptTokens(server)];
       return { serve, upstreamToken, signIn: login.signIn, grants: server.grants };
@@ -58,8 +58,8 @@ export function oauthServer(options: OAuthServerOptions): McpAuthOptions {
 
 /** @internal What the routes of a running authorization server share. */
 export class OAuthServer {
-  readonly site: Site;
-  readonly accounts: Accounts;
+  readonly site;
+  readonly accounts;
   readonly clients: Clients;
   readonly grants: Grants;
   readonly tokens: Tokens;
@@ -69,8 +69,8 @@ export class OAuthServer {
     readonly runtime: Runtime,
     readonly vault: Vault,
   ) {
-    this.site = new Site(options.resource, options.path);
-    this.accounts = new Accounts(this);
+    this.site = siteOf(options.resource, options.path);
+    this.accounts = accountsOf(options, runtime, this.site);
     this.clients = new Clients(this);
     this.grants = new Grants(this);
     this.tokens = new Tokens(this);
@@ -213,7 +213,7 @@ async function readBody(
 
 /** RFC 8414: tells hosts where the routes are, and what they take. */
 function metadataOf({ site, options, accounts }: OAuthServer): JsonObject {
-  const scopes = accounts.offeredScopes;
+  const scopes = accounts.offeredScopes();
   return {
     issuer: site.issuer,
     authorization_endpoint: site.url('authorize'),

@@ -1,4 +1,5 @@
-import { isObject, type MaybePromise } from '../../core/protocol/json.js';
+import { KEY_METHODS } from '../../core/backplane/store.js';
+import type { MaybePromise } from '../../core/protocol/json.js';
 import type { McpUser } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
 import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-options.js';
@@ -116,10 +117,7 @@ const { authorizationServers: _servers, audience: _audience, ...SHARED_RULES } =
 /** The options that `auth` has too. */
 export const SHARED_OPTIONS = Object.keys(SHARED_RULES);
 
-const PAGE_RULE = is.rule(
-  'a path or a URL',
-  (value) => typeof value === 'string' && /^(?:\/|https?:)/.test(value),
-);
+const PAGE_RULE = is.matching('a path or a URL', /^(?:\/|https?:)/);
 
 const RULES: is.OptionRules<OAuthServerOptions> = {
   ...SHARED_RULES,
@@ -149,17 +147,11 @@ const RULES: is.OptionRules<OAuthServerOptions> = {
   }),
   store: is.either(
     is.rule("a folder's path", is.name.test),
-    is.rule(
-      'an object with get, set, swap and delete',
-      (value) =>
-        isObject(value) &&
-        ['get', 'set', 'swap', 'delete'].every((name) => is.callback.test(value[name])),
+    is.rule('an object with get, set, swap and delete', (value) =>
+      KEY_METHODS.every((name) => is.callback.test(Object(value)[name])),
     ),
   ),
-  path: is.rule(
-    'a path such as /oauth',
-    (value) => typeof value === 'string' && /^[\w/-]+$/.test(value),
-  ),
+  path: is.matching('a path such as /oauth', /^[\w/-]+$/),
   accessTokenMs: is.integerFrom(1000),
   idleMs: is.integerFrom(1000),
   grantMs: is.integerFrom(1000),
@@ -173,10 +165,10 @@ export function settingsOf(options: OAuthServerOptions) {
   const { accessTokenMs = 60 * MINUTE, reuseMs = 2 * MINUTE } = options;
   const { idleMs = 30 * DAY, grantMs = 365 * DAY } = options;
   requireSecureUrl('"resource"', resource);
-  const checkPage = (name: string, page: string): URL =>
-    requireSecureUrl(name, URL.canParse(page, resource) && new URL(page, resource).href);
-  if (typeof login === 'string') checkPage('"login"', login);
-  if (consent.switchAccount) checkPage('"consent.switchAccount"', consent.switchAccount);
+  if (typeof login === 'string') requireSecureUrl('"login"', URL.parse(login, resource)?.href);
+  if (consent.switchAccount) {
+    requireSecureUrl('"consent.switchAccount"', URL.parse(consent.switchAccount, resource)?.href);
+  }
   if (consent.switchAccount && typeof login !== 'string') {
     throw new Error('"consent.switchAccount" is for your own login. upstream() has consent first.');
   }

@@ -23,8 +23,6 @@ interface Credentials {
   readonly assertion?: string;
 }
 
-type Endpoint = (form: Params, headers: Headers) => Promise<JsonObject>;
-
 const grantEnded = (): OAuthError => invalidGrant('The grant has expired, or is revoked.');
 const notIssuedToClient = (): OAuthError => invalidGrant('It was issued to another client.');
 const noAccess = (): OAuthError => invalidGrant('The account has no access to this server.');
@@ -32,12 +30,12 @@ const refreshNotFound = (): OAuthError =>
   invalidGrant('The refresh token was not found, or has expired.');
 
 /** The token endpoint (RFC 6749) and the revocation endpoint (RFC 7009). */
-export function tokenEndpoints(server: OAuthServer): Record<'token' | 'revoke', Endpoint> {
+export function tokenEndpoints(server: OAuthServer) {
   const { options, site, accounts, clients, grants, tokens } = server;
   let loading: Promise<Assertions> | undefined;
   // jose is ESM only, so an app's CommonJS tests could not load it with the subpath.
   const loadAssertions = (): Promise<Assertions> =>
-    (loading ??= import('./assertions.js').then(({ Assertions }) => new Assertions(server)));
+    (loading ??= import('./assertions.js').then(({ assertionsOf }) => assertionsOf(server)));
 
   async function token(form: Params, { authorization }: Headers): Promise<JsonObject> {
     const credentials = readCredentials(form, authorization, clients.known);

@@ -96,32 +96,25 @@ interface Cached extends McpPrincipal {
 }
 
 const newCache = (): ExpiringCache<Cached> =>
-  new ExpiringCache({ size: 10_000, expiryOf: ({ until }) => until, shareMs: GRANT_CACHE_MS });
+  new ExpiringCache(10_000, ({ until }) => until, GRANT_CACHE_MS);
 
 /** Turns a bearer token into its principal. */
-export class AccessTokens {
-  #cache = newCache();
+export function accessTokensOf({ options, runtime, site, accounts, grants, tokens }: OAuthServer) {
+  let cache = newCache();
   /** The grants whose step-up is being stored. A flood of refused calls queues no writes. */
-  readonly #steppingUp = new SingleFlight<unknown>();
+  const steppingUp = new SingleFlight<unknown>();
+  runtime.bus.on('caller-disconnected', () => void (cache = newCache()));
+  runtime.scopes.onStepUp = noteStepUp;
 
-  constructor(private readonly server: OAuthServer) {
-    const { bus, scopes } = server.runtime;
-    bus.on('caller-disconnected', () => void (this.#cache = newCache()));
-    scopes.onStepUp = (principal, asked) => this.#noteStepUp(principal, asked);
-  }
-
-  verify(token: string, request: McpRequest): MaybePromise<McpPrincipal | undefined> {
-    const found = this.#cache.get(token, () => this.#read(token));
-    return andThen(found, (cached) =>
-      cached ? this.#withUser(cached) : this.#askApp(token, request),
-    );
+  function verify(token: string, request: McpRequest): MaybePromise<McpPrincipal | undefined> {
+    const found = cache.get(token, load);
+    return andThen(found, (cached) => (cached ? withUser(cached) : askApp(token, request)));
   }
 
   /** Whether a stored principal's grant lasts, and its user still has that tenant and those scopes. */
-  async stillHasAccess(principal: McpPrincipal): Promise<boolean> {
-    const { grants, accounts, options } = this.server;
+  async function stillHasAccess(principal: McpPrincipal): Promise<boolean> {
     const { subject, scopes } = principal;
-    const id = this.#grantIdOf(principal);
+    const id = grantIdOf(principal);
     if (id === undefined) return options.verifier !== undefined;
     const account = (await grants.read(id)) && (await accounts.find(subject));
     if (!account) return false;
@@ -132,24 +125,23 @@ export class AccessTokens {
   }
 
   /** Tells the next refresh that the host has been asked to get these scopes. */
-  #noteStepUp(principal: McpPrincipal, asked: readonly string[]): void {
-    const id = this.#grantIdOf(principal);
+  function noteStepUp(principal: McpPrincipal, asked: readonly string[]): void {
+    const id = grantIdOf(principal);
     if (id === undefined) return;
     const noted = (grant: Grant): Grant | undefined =>
       asked.every((scope) => grant.scopes.includes(scope))
         ? undefined
         : { ...grant, stepUpAt: Date.now() };
     // The store logs its own failures.
-    this.#steppingUp.run(id, () => this.server.grants.update(id, noted)).catch(() => {});
+    steppingUp.run(id, () => grants.update(id, noted)).catch(() => {});
   }
 
-  #grantIdOf({ issuer, claims }: McpPrincipal): string | undefined {
+  function grantIdOf({ issuer, claims }: McpPrincipal): string | undefined {
     const id = claims?.grant_id;
-    return issuer === this.server.site.issuer && typeof id === 'string' ? id : undefined;
+    return issuer === site.issuer && typeof id === 'string' ? id : undefined;
   }
 
-  async #read(token: string): Promise<Cached | undefined> {
-    const { tokens, grants } = this.server;
+  async function load(token: string): Promise<Cached | undefined> {
     const until = Date.now() + GRANT_CACHE_MS;
     const access = await tokens.read('access', token);
     const grant = access && (await grants.read(access.grantId));
@@ -164,16 +156,14 @@ export class AccessTokens {
     };
   }
 
-  async #askApp(token: string, request: McpRequest): Promise<McpPrincipal | undefined> {
-    const { site, tokens, options } = this.server;
+  async function askApp(token: string, request: McpRequest): Promise<McpPrincipal | undefined> {
     if (!options.verifier || tokens.isSealed(token)) return undefined;
     const principal = await options.verifier(token, request);
     // An API key names no audience. A JWT that lacks one has `audience: undefined`, and is refused.
     return principal && { audience: site.resource, ...principal };
   }
 
-  #withUser(cached: Cached): MaybePromise<CappedPrincipal | undefined> {
-    const { site, accounts } = this.server;
+  function withUser(cached: Cached): MaybePromise<CappedPrincipal | undefined> {
     return andThen(accounts.find(cached.subject), (account) => {
       if (!account) return undefined;
       const principal: CappedPrincipal = {
@@ -192,4 +182,6 @@ export class AccessTokens {
       return principal;
     });
   }
+
+  return { verify, stillHasAccess };
 }

@@ -11,12 +11,7 @@ import {
 } from '../jwt/provider.js';
 import type { UpstreamTokens } from './grants.js';
 import { withQuery } from './http.js';
-import {
-  type Upstream,
-  UPSTREAM_TIMEOUT_MS,
-  type UpstreamAttempt,
-  type UpstreamOptions,
-} from './upstream.js';
+import { type Upstream, UPSTREAM_TIMEOUT_MS, type UpstreamAttempt } from './upstream.js';
 
 /** The errors by which providers say that only a new login will do. */
 const REFUSAL = /^(?:invalid_grant|bad_refresh_token|(?:interaction|consent|login|mfa)_required)$/;
@@ -25,9 +20,10 @@ const REFUSAL = /^(?:invalid_grant|bad_refresh_token|(?:interaction|consent|logi
 export type UpstreamClient = Awaited<ReturnType<typeof connect>>;
 
 /** Discovers the provider's endpoints, unless they are given. */
-export async function connect({ options, host, scopes }: Upstream) {
+export async function connect(provider: Upstream) {
+  const { options, scopes } = provider;
   const { issuer, clientId, clientSecret, authMethod, endpoints } = options;
-  const server = await metadataOf(options);
+  const server = await metadataOf(provider);
   const client: oauth.Client = { client_id: clientId };
   // The body is preferred, because providers disagree on how a Basic header is encoded.
   const methods = authMethod ? [authMethod] : server.token_endpoint_auth_methods_supported;
@@ -38,7 +34,7 @@ export async function connect({ options, host, scopes }: Upstream) {
 
   async function loginUrl(attempt: UpstreamAttempt, callback: string): Promise<string> {
     return withQuery(server.authorization_endpoint ?? '', {
-      ...paramsFor(host, options),
+      ...paramsFor(provider),
       response_type: 'code',
       client_id: clientId,
       redirect_uri: callback,
@@ -122,10 +118,8 @@ export async function connect({ options, host, scopes }: Upstream) {
   return { loginUrl, redeem, refresh };
 }
 
-async function metadataOf({
-  issuer = '',
-  endpoints,
-}: UpstreamOptions): Promise<oauth.AuthorizationServer> {
+async function metadataOf({ options }: Upstream): Promise<oauth.AuthorizationServer> {
+  const { issuer = '', endpoints } = options;
   if (endpoints) {
     return {
       issuer: issuer || endpoints.authorization,
@@ -142,7 +136,7 @@ async function metadataOf({
 }
 
 /** Google gives a refresh token only for `offline`, and a second one only with `prompt=consent`. */
-function paramsFor(host: string, { keepTokens, params = {} }: UpstreamOptions): typeof params {
+function paramsFor({ host, options: { keepTokens, params = {} } }: Upstream): typeof params {
   const { access_type = host === 'accounts.google.com' ? 'offline' : '' } = params;
   if (!keepTokens || access_type !== 'offline') return params;
   const prompts = new Set([...scopesIn(params.prompt), 'consent']);

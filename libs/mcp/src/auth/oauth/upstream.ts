@@ -71,7 +71,7 @@ export class Upstream {
   readonly host: string;
   /** @internal */
   readonly scopes: string[];
-  #client: Promise<UpstreamClient> | undefined;
+  #client: UpstreamClient | undefined;
 
   constructor(readonly options: UpstreamOptions) {
     const { issuer = '', endpoints, scopes } = options;
@@ -81,18 +81,15 @@ export class Upstream {
 
   /** @internal Runs a step with the app's client there. No error quotes an answer, which may hold a token. */
   async use<T>(step: (client: UpstreamClient) => Promise<T>): Promise<T> {
-    // oauth4webapi is ESM only, so an app's CommonJS tests could not load it with the subpath.
-    this.#client ??= import('./upstream-client.js')
-      .then(({ connect }) => connect(this))
-      .catch((error: unknown) => {
-        this.#client = undefined;
-        throw error;
-      });
-    return this.#client.then(step).catch((error: unknown) => {
+    try {
+      // oauth4webapi is ESM only, so an app's CommonJS tests could not load it with the subpath.
+      const { connect } = await import('./upstream-client.js');
+      return await step((this.#client ??= await connect(this)));
+    } catch (error) {
       // The library's errors keep whole responses as their cause. Only those of `fetch` are safe.
       const { name, message } = Object(error);
       throw new Error(`${this.host}: ${name === 'TypeError' ? reasonOf(error) : String(message)}`);
-    });
+    }
   }
 }
 

@@ -5,7 +5,7 @@ import { Records, type RecordSpace } from '../../core/backplane/store.js';
 import { throttledLog } from '../../core/call/throttled-log.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { OAuthError, unavailable } from './http.js';
-import { FolderStore } from './folder-store.js';
+import { openFolder } from './folder-store.js';
 
 /** Where grants are kept. Its keys are hashes, and its values are encrypted. */
 export type McpOAuthStore = Pick<McpBackplane, 'get' | 'set' | 'swap' | 'delete'>;
@@ -80,7 +80,7 @@ export async function openStore(
     );
   }
   const folder = resolve(given ?? DEFAULT_FOLDER);
-  return FolderStore.open(folder, runtime.log).catch((cause: unknown) => {
+  return openFolder(folder, runtime.log).catch((cause: unknown) => {
     const remedy = 'Give "store" another folder or your own store, or McpModule a Redis backplane.';
     throw new Error(`oauthServer: ${folder} can't be written. ${remedy}`, { cause });
   });

@@ -15,7 +15,7 @@ const COUNTER_VERSION = 1;
 /** The kind of key that holds a large value of a record. Its owner bounds these with a quota. */
 export const PART_KIND = 'part';
 
-const KEY_METHODS = ['get', 'set', 'swap', 'delete'] as const;
+export const KEY_METHODS = ['get', 'set', 'swap', 'delete'] as const;
 const COUNTER_METHODS = ['acquireSlot', 'releaseSlot', 'countSlots', 'setSize'] as const;
 const METHODS = ['publish', 'subscribe', ...KEY_METHODS, ...COUNTER_METHODS, 'close'] as const;
 

@@ -50,6 +50,6 @@ function describe(error: unknown): { text: string; frames?: string[] } {
 }
 
 /** Not `instanceof` alone: errors of Node's own come from another realm under jest. */
-function isError(value: unknown): value is Error {
+export function isError(value: unknown): value is Error {
   return value instanceof Error || types.isNativeError(value);
 }

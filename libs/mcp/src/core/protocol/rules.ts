@@ -22,6 +22,8 @@ export const oneOf = (...values: unknown[]): OptionRule =>
   rule(values.map((value) => JSON.stringify(value)).join(' or '), (value) =>
     values.includes(value),
   );
+export const matching = (expected: string, pattern: RegExp): OptionRule =>
+  rule(expected, (value) => typeof value === 'string' && pattern.test(value));
 export const listOf = (item: OptionRule): OptionRule =>
   rule(`a list, each ${item.expected}`, (value) => Array.isArray(value) && value.every(item.test));
 export const recordOf = (item: OptionRule): OptionRule =>

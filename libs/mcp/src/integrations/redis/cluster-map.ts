@@ -52,7 +52,7 @@ export class ClusterMap {
     const isOneRedis = !this.#isCluster && (await this.#takesAnyKeys(client));
     const ranges = isOneRedis ? undefined : await unlessRefused(client.cluster('SLOTS'));
     const nodes = ranges?.flatMap(([, , ...owners]) =>
-      owners.map(([host, port]) => this.addressOf(client, host, port)),
+      owners.map(([host, port]) => this.reachable(client, { host, port })),
     );
     this.#isCluster ??= Boolean(nodes?.length);
     if (!nodes?.length) return;
@@ -73,9 +73,9 @@ export class ClusterMap {
 
   /** If the error names another node as the slot's owner, sends every client there. */
   follow(sender: Redis, { message }: Error): boolean {
-    const [, host, port] = MOVED.exec(message) ?? [];
+    const [, host = '', port] = MOVED.exec(message) ?? [];
     if (!this.isCluster || port === undefined) return false;
-    const owner = this.addressOf(sender, host, Number(port));
+    const owner = this.reachable(sender, { host, port: Number(port) });
     for (const client of this.#clients) {
       if (textOf(addressIn(client.options)) === textOf(owner)) continue;
       this.#aim(client, owner);
@@ -108,7 +108,7 @@ export class ClusterMap {
   }
 
   /** A node that gives no host means the one that the client has reached it at. */
-  addressOf(client: Redis, host: string | undefined, port: number): NodeAddress {
+  reachable(client: Redis, { host, port }: NodeAddress): NodeAddress {
     const address = { host: host || addressIn(client.options).host, port };
     const { natMap } = this.options;
     const text = textOf(address);

@@ -1,6 +1,7 @@
 import type { Redis, RedisValue } from 'ioredis';
 import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { isError } from '../../core/call/log.js';
 import { withTimeout } from '../../core/call/timers.js';
 import { createClient, type RedisSettings, socketTimeoutOf } from './target.js';
 import { Sentinels } from './sentinels.js';
@@ -246,9 +247,4 @@ function remedyFor(message: string, redis: FailFastRedis): string | undefined {
 
 export function isSetupError(error: unknown): error is Error {
   return isError(error) && SETUP_ERRORS.test(error.message);
-}
-
-/** Under jest, Node's own errors come from another realm and fail `instanceof`. */
-function isError(value: unknown): value is Error {
-  return typeof value === 'object' && value !== null && 'message' in value;
 }

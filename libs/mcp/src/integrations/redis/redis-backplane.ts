@@ -1,14 +1,6 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
-import { withErrorPrefix, checkOptions } from '../../core/protocol/rules.js';
 import { FailFastRedis, isSetupError, type RedisNeeds } from './fail-fast-redis.js';
-import {
-  BACKPLANE_RULES,
-  type RedisBackplaneOptions,
-  type RedisTarget,
-  type RedisSettings,
-  settingsOf,
-  TARGET_RULE,
-} from './target.js';
+import type { RedisSettings } from './target.js';
 
 /** Arguments: value, ttl, and the expected value unless the key must be absent. */
 const SWAP = `
@@ -72,21 +64,6 @@ interface Subscription {
   readonly channel: string;
   readonly onMessage: (message: string) => void;
   readonly onGap: () => void;
-}
-
-/**
- * Lets any replica serve any request: `McpModule.forRoot({ secret, backplane: redisBackplane(url) })`.
- * It opens two connections of its own when the app boots, and closes them with the app.
- */
-export function redisBackplane(
-  connection: RedisTarget,
-  options: RedisBackplaneOptions = {},
-): McpBackplane {
-  withErrorPrefix('redisBackplane', () => {
-    checkOptions({ connection }, { connection: TARGET_RULE });
-    checkOptions(options, BACKPLANE_RULES);
-  });
-  return new RedisBackplane(settingsOf(connection, options));
 }
 
 /**

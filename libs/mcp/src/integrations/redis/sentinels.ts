@@ -86,7 +86,9 @@ export class Sentinels {
     const others = reports.flatMap((report) =>
       report.sentinels.filter(({ flags }) => !flags?.includes('s_down')),
     );
-    this.#discovered = others.map((each) => this.#reachable(addressOf(each)));
+    this.#discovered = others.map((each) =>
+      this.settings.cluster.reachable(this.client, addressOf(each)),
+    );
     return [...reports, ...(await askNew(this.#discovered))];
   }
 
@@ -122,14 +124,10 @@ export class Sentinels {
   }
 
   async #isConnectedTo(announced: NodeAddress): Promise<boolean> {
-    const { host, port } = this.#reachable(announced);
+    const { host, port } = this.settings.cluster.reachable(this.client, announced);
     const { remoteAddress, remotePort } = this.client.stream;
     const found = await lookup(host, { all: true });
     return Number(port) === remotePort && found.some(({ address }) => address === remoteAddress);
-  }
-
-  #reachable({ host, port }: NodeAddress): NodeAddress {
-    return this.settings.cluster.addressOf(this.client, host, port);
   }
 }
 

@@ -100,18 +100,6 @@ function startupNodesOf(cluster: Cluster): ClusterNode[] {
   return Array.isArray(nodes) ? nodes : [];
 }
 
-/** The options that all our Redis clients have, whatever the app's own options say. */
-const RECONNECTING = {
-  lazyConnect: true,
-  retryStrategy: (tries) => Math.min(tries * 50, 500) + Math.random() * 100,
-  // Without it, a client stays on the old primary, whose writes are thrown away after a failover.
-  failoverDetector: true,
-  enableAutoPipelining: false,
-  stringNumbers: false,
-  commandTimeout: undefined,
-  disconnectTimeout: 100,
-} satisfies RedisOptions;
-
 /** After a failover the old primary is still reachable, but rejects every write. */
 const WRONG_NODE = /READONLY|^CLUSTERDOWN/;
 /** What `reconnectOnError` returns to have the command sent again on the new connection. */
@@ -127,7 +115,14 @@ export function createClient(settings: RedisSettings, overrides: RedisOptions): 
     ...redis,
     // A Sentinel that has gone silent would otherwise keep the client from asking the next.
     sentinelCommandTimeout: redis.sentinelCommandTimeout ?? Math.min(timeoutMs, MAX_DELAY_MS),
-    ...RECONNECTING,
+    lazyConnect: true,
+    retryStrategy: (tries) => Math.min(tries * 50, 500) + Math.random() * 100,
+    // Without it, a client stays on the old primary, whose writes are thrown away after a failover.
+    failoverDetector: true,
+    enableAutoPipelining: false,
+    stringNumbers: false,
+    commandTimeout: undefined,
+    disconnectTimeout: 100,
     ...overrides,
     replyMapping: 'legacy',
     reconnectOnError(error) {
@@ -136,25 +131,19 @@ export function createClient(settings: RedisSettings, overrides: RedisOptions): 
     },
   });
   cluster.guide(client);
-  client.on('close', () => clearSocketTimeout(client));
+  // ioredis 5 leaves the timer of `socketTimeout` running when a connection closes. It would keep
+  // the process alive after shutdown, or cut the next connection.
+  client.on('close', () => {
+    clearTimeout(Reflect.get(client, 'socketTimeoutTimer'));
+    Reflect.set(client, 'socketTimeoutTimer', undefined);
+  });
   // After a failed SELECT, ioredis would go on in database 0, which may be another environment's.
-  return client.on('error', (error) => isFailedSelect(error) && client.disconnect(true));
+  return client.on('error', (error: Error & { command?: { name: string } }) => {
+    if (error.command?.name === 'select') client.disconnect(true);
+  });
 }
 
 /** The silence after which a connection that is still in its handshake counts as dead. */
 export function socketTimeoutOf({ timeoutMs }: RedisSettings): number {
   return Math.min(5 * timeoutMs, 2 ** 30);
-}
-
-/**
- * ioredis 5 leaves the timer of `socketTimeout` running when a connection closes. It would keep the
- * process alive after shutdown, or cut the next connection.
- */
-function clearSocketTimeout(client: Redis): void {
-  clearTimeout(Reflect.get(client, 'socketTimeoutTimer'));
-  Reflect.set(client, 'socketTimeoutTimer', undefined);
-}
-
-function isFailedSelect(error: Error): boolean {
-  return 'command' in error && isObject(error.command) && error.command.name === 'select';
 }

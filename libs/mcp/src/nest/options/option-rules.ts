@@ -7,8 +7,6 @@ import { TASK_LIMITS } from '../../extensions/tasks/task.js';
 import type { McpAuthOptions } from './auth-options.js';
 import type { McpModuleAsyncOptions, McpModuleOptions } from './module-options.js';
 
-const matching = (expected: string, pattern: RegExp): is.OptionRule =>
-  is.rule(expected, (value) => typeof value === 'string' && pattern.test(value));
 const having = (method: string, expected: string): is.OptionRule =>
   is.rule(expected, (value) => is.callback.test(Object(value)[method]));
 const filled = (list: is.OptionRule): is.OptionRule =>
@@ -19,12 +17,12 @@ const url = is.rule(
   (value) =>
     typeof value === 'string' && /^https?:\/\/[^\s"\\#]+$/.test(value) && URL.canParse(value),
 );
-const origin = matching(
+const origin = is.matching(
   '"*" or an origin such as https://app.example.com, with no path',
   /^(\*|[a-z][a-z\d+.-]*:\/\/[^\s/*]+\/?)$/i,
 );
-const host = matching('a host such as api.example.com, with no scheme', /^[^\s/*]+$/);
-const secret = matching('a string of at least 32 characters', /^.{32}/s);
+const host = is.matching('a host such as api.example.com, with no scheme', /^[^\s/*]+$/);
+const secret = is.matching('a string of at least 32 characters', /^.{32}/s);
 const aClass = is.rule('a class', is.callback.test);
 const list = is.rule('a list', Array.isArray);
 const token = is.rule('a token', (value) => ['string', 'symbol'].includes(typeof value));
@@ -32,7 +30,7 @@ const flagOrHook = is.either(is.flag, is.callback);
 const skills = having('read', 'what skillsFrom(directory) returns');
 const graphql = is.rule('what graphqlTools() returns', (value) => 'internals' in Object(value));
 
-export const PATH_RULE = matching(
+export const PATH_RULE = is.matching(
   'a path such as /mcp, with no wildcard or query',
   /^[\w.~:@/-]+$/,
 );
