@@ -1,11 +1,11 @@
-import type { McpContext } from 'nest-mcp-server';
+import { type McpContext, McpToolProvider } from 'nest-mcp-server';
 import { createTestClient, type McpTestClient } from 'nest-mcp-server/testing';
 import { setImmediate as turn } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { NEVER } from 'rxjs';
 import { MemoryBackplane } from '../../../libs/mcp/src/core/backplane/memory-backplane.js';
-import { ADAPTERS, type Era, ERAS, type RunningApp } from '../../support/app.js';
+import { ADAPTERS, type Era, ERAS, type RunningApp, startApp } from '../../support/app.js';
 import { aborted } from '../../support/deferred.js';
 import { eventually } from '../../support/eventually.js';
 import { Wire } from '../../support/wire.js';
@@ -124,4 +124,32 @@ it('keeps nothing of a session’s stream that could not open because the store 
     expect(requests.map((request) => request.deref() !== undefined)).toEqual([false, false]);
   });
   await app.close();
+});
+
+it('keeps a provider’s tools without the request that first asked for them', async () => {
+  const handler = () => 'found';
+  class Own {
+    @McpToolProvider({ by: 'caller' }) tools() {
+      return [{ name: 'search', handler }];
+    }
+  }
+  let request: WeakRef<object>;
+  const watch = (each: object, _response: unknown, next: () => void) => {
+    request = new WeakRef(each);
+    next();
+  };
+  const app = await startApp({
+    providers: [Own],
+    options: { auth: AUTH },
+    configure: (nest) => nest.use(watch),
+  });
+  const wire = new Wire(app.url, 'modern', bearer('ada'));
+  expect((await wire.request('tools/list')).result.tools).toHaveLength(1);
+  const first = request!;
+  await wire.request('tools/list');
+  await eventually(async () => {
+    await turn();
+    collectGarbage();
+    expect(first.deref() === undefined).toBe(true);
+  }).finally(() => app.close());
 });

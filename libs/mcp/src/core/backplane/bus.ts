@@ -23,7 +23,7 @@ export interface BusEvents {
   cancelled: { peer: string; id: RequestId };
   answered: { session: string; response: JsonObject };
   'session-ended': { session: string };
-  'session-stream-opened': { session: string; stream: string };
+  'session-stream-opened': { session: string };
   'subscription-changed': { session: string; uri: string; subscribed: boolean; tenant?: string };
   'stream-resumed': { stream: string; reader: string; after: number };
   'stream-event': { stream: string; event: StreamEvent };

@@ -13,7 +13,7 @@ export const listTopic = (kind: McpListKind): string => `list ${kind}`;
 export const resourceTopic = (uri: string): string => `resource ${uri}`;
 
 /** The URIs or ids in those of the topics that `topicOf` makes. */
-function subjectsIn(topics: Iterable<string>, topicOf: (id: string) => string): string[] {
+export function subjectsIn(topics: Iterable<string>, topicOf: (id: string) => string): string[] {
   const prefix = topicOf('');
   const own = [...topics].filter((topic) => topic.startsWith(prefix));
   return own.map((topic) => topic.slice(prefix.length));
@@ -47,10 +47,6 @@ export class Subscriber {
     }
   }
 
-  subjectsOf(topicOf: (id: string) => string): string[] {
-    return subjectsIn(this.topics, topicOf);
-  }
-
   /** A stream that a request opened, as in the modern era, names that request in each notice. */
   deliver(method: string, params: JsonObject = {}): void {
     const { message, exchange } = this.call;
@@ -71,13 +67,8 @@ export class Notices {
     bus.on('resource-updated', ({ uri, tenant }) => this.#resourceUpdated(uri, tenant));
     bus.on('gap', () => {
       for (const kind of LIST_KINDS) this.listChanged(kind);
-      for (const uri of this.watched(resourceTopic)) this.#resourceUpdated(uri);
+      for (const uri of subjectsIn(this.byTopic.keys(), resourceTopic)) this.#resourceUpdated(uri);
     });
-  }
-
-  /** The URIs or ids that someone here listens for. */
-  watched(topicOf: (subject: string) => string): string[] {
-    return subjectsIn(this.byTopic.keys(), topicOf);
   }
 
   listChanged(kind: McpListKind, tenant?: string): void {

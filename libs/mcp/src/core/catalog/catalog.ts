@@ -56,18 +56,15 @@ export interface CatalogExtension {
   readonly entryKinds?: readonly EntryKind[];
 }
 
-/** What can be asked of a list, whatever its kind of entry. */
-export type AnyList = Pick<EntryList<Entry>, 'where' | 'has' | 'toolsets'>;
-
 const hasCompleters = ({ options }: PromptEntry | ResourceEntry): boolean =>
   Object.keys(options.complete ?? {}).length > 0;
 
 /** All that is declared. A request sees it through a `CatalogView`. */
 export class Catalog {
-  readonly tools: EntryList<ToolEntry>;
-  readonly prompts: EntryList<PromptEntry>;
-  readonly resources: EntryList<ResourceEntry>;
-  readonly templates: EntryList<ResourceEntry>;
+  readonly tools = new EntryList<ToolEntry>('tools');
+  readonly prompts = new EntryList<PromptEntry>('prompts');
+  readonly resources = new EntryList<ResourceEntry>('resources');
+  readonly templates = new EntryList<ResourceEntry>('resourceTemplates');
   /** The kinds of entry that extensions have added. */
   readonly extraKinds: EntryKind[] = [];
   readonly providers: ToolProvider[] = [];
@@ -79,25 +76,15 @@ export class Catalog {
 
   constructor(
     private readonly serverName: string,
-    private readonly pageSize: number,
+    readonly pageSize: number,
     private readonly warn: (message: string) => void,
     /** Throws for an entry that this server can't serve as it is declared. */
     private readonly checkEntry?: (options: McpEntryOptions) => void,
-  ) {
-    this.tools = this.newList('tools');
-    this.prompts = this.newList('prompts');
-    this.resources = this.newList('resources');
-    this.templates = this.newList('resourceTemplates');
-  }
+  ) {}
 
-  get lists(): readonly AnyList[] {
+  get lists(): readonly EntryList[] {
     const extra = this.extraKinds.map(({ list }) => list);
     return [this.tools, this.prompts, this.resources, this.templates, ...extra];
-  }
-
-  /** `field` is the field of a list result that holds the entries. */
-  newList<E extends Entry>(field: string, maxListings?: number): EntryList<E> {
-    return new EntryList(field, this.pageSize, maxListings);
   }
 
   /** Call it before any entry is added. */

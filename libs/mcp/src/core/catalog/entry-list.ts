@@ -1,27 +1,19 @@
 import { LRUCache } from 'lru-cache';
 import { cursorAt } from '../protocol/cursor.js';
 import { quote } from '../protocol/json.js';
+import { memoize } from '../schema/memoize.js';
 import type { Entry } from './entry.js';
 
 /** Descriptions in JSON that follow each other in a list. */
-export class Listing {
-  #joined: string | undefined;
+export type Listing = readonly string[];
 
-  constructor(readonly descriptions: readonly string[]) {}
-
-  /** The descriptions in a range, which may reach beyond either end, with commas between them. */
-  join(start: number, end: number): string {
-    const { descriptions } = this;
-    // One string is read much faster than many that lie scattered among other tenants' tools.
-    if (start <= 0 && end >= descriptions.length) return (this.#joined ??= descriptions.join(','));
-    return descriptions.slice(Math.max(start, 0), Math.max(end, 0)).join(',');
-  }
-}
+/** One string is read much faster than many that lie scattered among other tenants' tools. */
+const joined = memoize((listing: Listing) => listing.join(','));
 
 let revisions = 0;
 
 /** The entries of one list, in the order of their adding. Serializes them once for each change. */
-export class EntryList<E extends Entry> {
+export class EntryList<E extends Entry = Entry> {
   /** Names this list as it is. No other list has the same, and each change gives a new one. */
   revision = ++revisions;
   readonly #entries = new Set<E>();
@@ -35,7 +27,6 @@ export class EntryList<E extends Entry> {
   constructor(
     /** The result's field that holds the list. */
     private readonly field: string,
-    readonly pageSize: number,
     maxListings = 64,
   ) {
     // With `max` in place of `maxSize`, every slot would be allocated at once.
@@ -100,19 +91,21 @@ export class EntryList<E extends Entry> {
   }
 
   /** One way to present the list, which is kept until the next change if it has a key. */
-  listing(key: string | undefined, describe: () => readonly string[]): Listing {
-    return cached<string, Listing>(this.#listings, key, () => new Listing(describe()));
+  listing(key: string | undefined, describe: () => Listing): Listing {
+    return cached<string, Listing>(this.#listings, key, describe);
   }
 
   /** The JSON of a list result, with a page of the listings. Its cursor ends in `cursorSuffix`. */
-  pageOf(listings: readonly Listing[], offset: number, cursorSuffix = ''): string {
-    const end = offset + this.pageSize;
+  pageOf(listings: readonly Listing[], offset: number, size: number, cursorSuffix = ''): string {
+    const end = offset + size;
     const parts: string[] = [];
     let passed = 0;
     for (const listing of listings) {
-      const part = listing.join(offset - passed, end - passed);
+      const [from, to] = [Math.max(offset - passed, 0), Math.max(end - passed, 0)];
+      const isWhole = from === 0 && to >= listing.length;
+      const part = isWhole ? joined(listing) : listing.slice(from, to).join(',');
       if (part !== '') parts.push(part);
-      passed += listing.descriptions.length;
+      passed += listing.length;
     }
     const next = end < passed ? `,"nextCursor":"${cursorAt(end)}${cursorSuffix}"` : '';
     return `{"${this.field}":[${parts.join(',')}]${next}}`;

@@ -108,10 +108,7 @@ export class ScopePolicy {
 
   /** Checks what every request needs. A 403 also asks for `next`, which would be refused next. */
   checkEndpoint(caller: Credentials, next: readonly string[]): void {
-    this.checkToken(caller);
-    const { principal } = caller;
-    if (principal && this.#lacking(principal.scopes, this.#base).length > 0)
-      this.check(caller, next);
+    if (this.refusal(caller, [])) this.check(caller, caller.principal ? next : []);
   }
 
   invalidToken(message: string): Refusal {

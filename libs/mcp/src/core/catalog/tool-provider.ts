@@ -8,7 +8,7 @@ import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import { isStandardSchema } from '../schema/dto-class.js';
 import type { SchemaOptions } from '../schema/schema.js';
 import type { Catalog } from './catalog.js';
-import { cached, type EntryList } from './entry-list.js';
+import { cached, EntryList } from './entry-list.js';
 import type { ToolEntry } from './tool-entry.js';
 
 const DEFAULT_TTL_MS = 60_000;
@@ -156,7 +156,7 @@ export class ProvidedTools {
     const { context } = invocation;
     const { by, methodName, declaredAt } = provider;
     // There is a list for each of many tenants, so it keeps its descriptions and one listing more.
-    const list = this.catalog.newList<ToolEntry>('tools', 2);
+    const list = new EntryList<ToolEntry>('tools', 2);
     let hasReturned = false;
     const checkUse = (key: PropertyKey): void => {
       if (!hasReturned || SHARED_BY_TENANT.has(key)) return;

@@ -2,7 +2,8 @@ import type { Call } from '../call/call.js';
 import { Refusal } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
 import type { McpRequest } from '../protocol/principal.js';
-import type { AnyList, Catalog } from './catalog.js';
+import type { Catalog } from './catalog.js';
+import type { EntryList } from './entry-list.js';
 import { ALL_TOOLSETS, type ToolOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
 import type { CatalogView, ViewAdjuster, ViewAdjustment } from './view.js';
@@ -84,7 +85,7 @@ async function checkChoice(choice: Choice, view: CatalogView, own: ViewAdjustmen
   const { catalog, provided } = view;
   const chosen = choice.toolsets.flat().filter((name) => name !== ALL_TOOLSETS);
   const isSeen = (entry: Entry): boolean => view.sees(entry, own);
-  const unknownIn = (lists: readonly AnyList[]): string | undefined =>
+  const unknownIn = (lists: readonly EntryList[]): string | undefined =>
     chosen.find((name) => !lists.some((list) => list.toolsets.get(name)?.some(isSeen)));
   if (!unknownIn(catalog.lists.concat(provided?.found ?? []))) return;
 

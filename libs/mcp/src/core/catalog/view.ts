@@ -2,7 +2,7 @@ import type { Call } from '../call/call.js';
 import { tryGuards } from '../call/guards.js';
 import type { CacheHint } from '../call/plan.js';
 import type { JsonObject } from '../protocol/json.js';
-import type { AnyList, Catalog } from './catalog.js';
+import type { Catalog } from './catalog.js';
 import type { EntryList, Listing } from './entry-list.js';
 import type { ResourceOptions } from './entry-options.js';
 import type { Entry } from './entry.js';
@@ -66,7 +66,6 @@ export class CatalogView {
     return this.#pending !== undefined || this.provided?.doubt !== undefined;
   }
 
-  /** Finds the pending adjustments. */
   async settle(): Promise<void> {
     for (const find of this.#pending ?? []) this.#adjustments.push(await find());
     this.#pending = undefined;
@@ -118,7 +117,7 @@ export class CatalogView {
   }
 
   /** What the request sees of a list: the declared entries, and then those of each provider. */
-  async listingsOf<E extends Entry>(list: EntryList<E>): Promise<Listing[]> {
+  async listingsOf(list: EntryList): Promise<Listing[]> {
     const provided = (this.#isProvidedFor(list) && (await this.provided?.loadAll())) || [];
     const guarded = list.where(hasListGuards).filter((entry) => this.sees(entry));
     const unlisted = await this.unlistedAmong(guarded);
@@ -134,8 +133,8 @@ export class CatalogView {
   }
 
   /** How a result that is made of these lists may be cached. What varies is never `public`. */
-  hintForLists(...lists: AnyList[]): CacheHint {
-    const varies = (list: AnyList): boolean =>
+  hintForLists(...lists: EntryList[]): CacheHint {
+    const varies = (list: EntryList): boolean =>
       list.has(isGuarded) ||
       this.#isProvidedFor(list) ||
       this.#adjustments.some(({ affects }) => list.has(affects));
@@ -149,13 +148,13 @@ export class CatalogView {
     return mayHide || isGuarded(entry) ? { ...cache, scope: 'private' } : cache;
   }
 
-  #isProvidedFor(list: AnyList): boolean {
+  #isProvidedFor(list: EntryList): boolean {
     return this.provided !== undefined && list === this.catalog.tools;
   }
 
   /** `key` is the same for all whose `isLeftOut` says the same. With none, nothing is shared. */
-  #listingOf<E extends Entry>(
-    list: EntryList<E>,
+  #listingOf(
+    list: EntryList,
     key: string | undefined,
     isLeftOut: (entry: Entry) => boolean,
   ): Listing {
@@ -164,7 +163,7 @@ export class CatalogView {
     return list.listing(keyOf([key, wrapsOutput], relevant), () => {
       const entries = list.values();
       const describing = relevant.filter((each) => each.describe !== undefined);
-      const describe = (entry: E): JsonObject =>
+      const describe = (entry: Entry): JsonObject =>
         describing.reduce(
           (description, each) =>
             each.describe && each.affects(entry) ? each.describe(entry, description) : description,
@@ -175,7 +174,7 @@ export class CatalogView {
         entries.map((entry) => JSON.stringify(describe(entry))),
       );
       const isShown = entries.map((entry) => !isLeftOut(entry) && this.sees(entry));
-      return all.descriptions.filter((_json, at) => isShown[at]);
+      return all.filter((_json, at) => isShown[at]);
     });
   }
 }

@@ -67,11 +67,19 @@ export function methodsOf(
   { runtime, runTool, extensions }: EraParts,
   withInput: WithInput,
   own: MethodTable,
-): Map<string, Method> {
+): Pick<Era, 'methods' | 'unknownMethod'> {
   const { catalog, limits, options } = runtime;
+  const unknownMethod: Method = ({ message }) => {
+    const text = `Method not found: ${quote(message.method)}.`;
+    throw new Refusal(era === 'modern' ? 404 : 200, text, { code: ErrorCode.MethodNotFound });
+  };
+  /** A method is unknown for as long as the server has nothing for it to serve. */
+  function offeredIf(isOffered: () => boolean, method: Method): Method {
+    return (call, view) => (isOffered() ? method : unknownMethod)(call, view);
+  }
   // Legacy clients probe every list, whatever was advertised.
   const offering = (capability: Offer, method: Method): Method =>
-    era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method, era);
+    era === 'legacy' ? method : offeredIf(() => catalog.offers(capability), method);
   const asking =
     (method: Method): Method =>
     (call, view) => {
@@ -96,28 +104,15 @@ export function methodsOf(
   for (const { methods: tables, offersMethods } of [...core, ...extensions]) {
     for (const [name, method] of Object.entries(tables?.[era] ?? {})) {
       if (methods.has(name)) throw new Error(`The method "${name}" is defined twice.`);
-      methods.set(name, offersMethods ? offeredIf(offersMethods, method, era) : method);
+      methods.set(name, offersMethods ? offeredIf(offersMethods, method) : method);
     }
   }
-  return methods;
+  return { methods, unknownMethod };
 }
 
 /** A method that uses no entry, and whose result is empty. */
 export function action(act: (call: Call) => unknown): Method {
   return (call) => ({ run: () => Promise.resolve(act(call)).then(() => EMPTY) });
-}
-
-export function methodNotFound(status: number): Method {
-  return ({ message }) => {
-    const code = ErrorCode.MethodNotFound;
-    throw new Refusal(status, `Method not found: ${quote(message.method)}.`, { code });
-  };
-}
-
-/** A method is unknown for as long as the server has nothing for it to serve. */
-function offeredIf(isOffered: () => boolean, method: Method, era: McpEra): Method {
-  const unknown = methodNotFound(era === 'modern' ? 404 : 200);
-  return (call, view) => (isOffered() ? method : unknown)(call, view);
 }
 
 /** `notifications/cancelled`: stops one request of the same session or connection, on any replica. */

@@ -4,7 +4,7 @@ import type { Call } from '../call/call.js';
 import { clientFailure } from '../call/failure.js';
 import { tryGuards } from '../call/guards.js';
 import type { Limits } from '../call/limits.js';
-import { Listing } from '../catalog/entry-list.js';
+import type { Listing } from '../catalog/entry-list.js';
 import type { ResourceEntry } from '../catalog/entry.js';
 import type { ScopePolicy } from '../catalog/scope-policy.js';
 import type { CatalogView } from '../catalog/view.js';
@@ -136,12 +136,12 @@ export function listResources({ scopes, limits }: Runtime): Method {
     ttl: KEPT_MS,
     ttlAutopurge: true,
     maxSize: Math.ceil(limits.heldBytes / 16),
-    sizeCalculation: ({ descriptions }) => descriptions.reduce((sum, json) => sum + json.length, 0),
+    sizeCalculation: (listing) => listing.reduce((sum, json) => sum + json.length, 0),
   });
 
   return (call, view) => ({
     async run() {
-      const { resources, templates } = view.catalog;
+      const { resources, templates, pageSize } = view.catalog;
       const { cursor } = call.message.params;
       const parts = typeof cursor === 'string' ? KEPT_CURSOR.exec(cursor) : null;
       const [, position = cursor, id = randomId()] = parts ?? [];
@@ -160,12 +160,12 @@ export function listResources({ scopes, limits }: Runtime): Method {
         const listing =
           known ?? (await (permit.scope ?? scope)(() => runList(call, entry, permit)));
         listings.push(listing);
-        if (listing.descriptions.length <= Math.max(resources.pageSize, MIN_KEPT_ITEMS)) continue;
+        if (listing.length <= Math.max(pageSize, MIN_KEPT_ITEMS)) continue;
         if (!known) kept.set(key, listing);
         cursorSuffix = `.${id}`;
       }
       return {
-        result: resources.pageOf(listings, offset, cursorSuffix),
+        result: resources.pageOf(listings, offset, pageSize, cursorSuffix),
         cache: templates.has(hasList) ? { scope: 'private' } : view.hintForLists(resources),
       };
     },
@@ -177,7 +177,7 @@ function runList(call: Call, entry: ResourceEntry, { invocation }: Permit): Prom
   return orProtocolError(call, `The "list" of ${entry.declaredAt}`, async () => {
     const items = toJson(await runCallback(call, invocation, list, [invocation.context]));
     if (!Array.isArray(items)) throw new Error('It must return a list.');
-    return new Listing(items.map((item) => JSON.stringify(describeItem(item, entry.mimeType))));
+    return items.map((item) => JSON.stringify(describeItem(item, entry.mimeType)));
   });
 }
 

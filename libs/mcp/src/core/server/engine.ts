@@ -6,7 +6,7 @@ import { byFilter, byVisibleOption } from '../catalog/filter.js';
 import { byReceivedHeaders } from '../catalog/header-arguments.js';
 import { byToolsets, checkDefaultToolsets } from '../catalog/toolsets.js';
 import type { Era } from '../eras/era.js';
-import { legacyEra, notAllowed, type LegacyEra } from '../eras/legacy/legacy.js';
+import { legacyEra, type LegacyEra } from '../eras/legacy/legacy.js';
 import { isModern, modernEra, namesVersion } from '../eras/modern/modern.js';
 import type { Method } from '../methods/method.js';
 import type { ServerOptions } from '../methods/options.js';
@@ -22,7 +22,6 @@ import { Dispatcher, errorReply } from './dispatcher.js';
 import type { Extension, StartedServer } from './extension.js';
 
 const ignore: Method = () => ({ run: () => EMPTY });
-const noSessions: Method = () => ({ run: () => Promise.reject(notAllowed()) });
 
 /** The protocol's side of a server, as transports see it: a message in, a reply out. Never rejects. */
 export class Engine {
@@ -150,9 +149,9 @@ export class Engine {
   async #forSession(verb: string, method: Method, exchange: Exchange): Promise<Reply> {
     const message: Message = { kind: 'transport', method: verb, params: {} };
     try {
-      return await (this.#isLegacy(message, exchange)
-        ? this.#dispatcher.dispatch(this.#legacy, method, message, exchange)
-        : this.#dispatcher.dispatch(this.#modern, noSessions, message, exchange));
+      // A modern request has no session, which is what the method then tells it.
+      const era = this.#isLegacy(message, exchange) ? this.#legacy : this.#modern;
+      return await this.#dispatcher.dispatch(era, method, message, exchange);
     } catch (error) {
       return this.errorReply(error, exchange);
     }

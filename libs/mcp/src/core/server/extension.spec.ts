@@ -1,7 +1,8 @@
 import type { Binding } from '../call/binding.js';
 import { NO_CHANNEL } from '../call/exchange.js';
+import { EntryList } from '../catalog/entry-list.js';
 import { ENTRY_RULES } from '../catalog/entry-options.js';
-import { baseDescription, baseEntry, type Entry } from '../catalog/entry.js';
+import { baseDescription, baseEntry } from '../catalog/entry.js';
 import { listEntries } from '../methods/method.js';
 import { planFor } from '../methods/run-handler.js';
 import type { Runtime } from '../methods/runtime.js';
@@ -54,8 +55,8 @@ const deny = () => {
   throw new Refusal(403, 'No.');
 };
 
-function recipes({ catalog }: Runtime): Extension {
-  const list = catalog.newList<Entry>('recipes');
+function recipes(): Extension {
+  const list = new EntryList('recipes');
   const build = (options, origin) => ({
     ...baseEntry(options, origin),
     kind: 'recipe',

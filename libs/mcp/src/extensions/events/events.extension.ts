@@ -1,7 +1,7 @@
 import type { Call } from '../../core/call/call.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
-import type { EntryList } from '../../core/catalog/entry-list.js';
+import { EntryList } from '../../core/catalog/entry-list.js';
 import { listEntries, type Method, type MethodTable } from '../../core/methods/method.js';
 import { checkParamHeaders, convertedArguments, planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
@@ -47,7 +47,7 @@ export interface EventsExtension extends Extension {
 
 /** Events: the app emits, and subscribers poll, hold a stream open, or get signed webhooks. */
 export function eventsExtension(runtime: Runtime, events: McpEventsOptions = {}): EventsExtension {
-  const list = runtime.catalog.newList<EventEntry>('events');
+  const list = new EntryList<EventEntry>('events');
   let started: EventService | undefined;
   const service = (): EventService => {
     if (!started) throw tryLater(503, 'The server is starting.');

@@ -126,7 +126,6 @@ export class MemoryQueue<Data> implements Queue<Data> {
   }
 }
 
-/** The jobs that this process is running. */
 export class RunningJobs {
   isOpen = true;
   readonly #jobs = new Set<Promise<unknown>>();

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Binding } from '../../core/call/binding.js';
 import { SetMap } from '../../core/call/set-map.js';
-import { Listing } from '../../core/catalog/entry-list.js';
+import { EntryList } from '../../core/catalog/entry-list.js';
 import { ENTRY_RULES, type McpEntryOptions } from '../../core/catalog/entry-options.js';
 import { baseDescription, baseEntry, type Entry, type Origin } from '../../core/catalog/entry.js';
 import { listEntries, type Method } from '../../core/methods/method.js';
@@ -55,7 +55,7 @@ type SkillOptions = McpEntryOptions & { name: string; folder: SkillFolder };
 export function skillsExtension(runtime: Runtime, sources: readonly McpSkills[]): Extension {
   if (sources.length === 0) return {};
   const { catalog, fallback, schemaOptions } = runtime;
-  const list = catalog.newList<Entry>('skills');
+  const list = new EntryList('skills');
   /** The outermost skill of each directory. A folder that only groups skills has none. */
   const owners = new Map<string, Entry>();
   /** The lines of each directory's listing. A line shows to whoever sees its skill. */
@@ -114,11 +114,11 @@ export function skillsExtension(runtime: Runtime, sources: readonly McpSkills[])
       throw invalidParams(`Unknown directory: ${quote(uri)}.`, { uri });
     }
     // A folder that groups several skills has a line for each of them.
-    const listing = new Listing([...new Set(seen.map(({ json }) => json))]);
+    const listing = [...new Set(seen.map(({ json }) => json))];
     return {
       uses: skill && [{ entry: skill, body: {} }],
       run: () => ({
-        result: catalog.resources.pageOf([listing], offsetOf(params.cursor)),
+        result: catalog.resources.pageOf([listing], offsetOf(params.cursor), catalog.pageSize),
         cache: skill ? view.hintForRead(skill) : view.hintForLists(list),
       }),
     };

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KeyedMutex } from '../../core/backplane/keyed-mutex.js';
-import type { Subscriber } from '../../core/backplane/notices.js';
+import { subjectsIn, type Subscriber } from '../../core/backplane/notices.js';
 import type { Call } from '../../core/call/call.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { after } from '../../core/call/timers.js';
@@ -34,7 +34,9 @@ export class TaskMethods {
   ) {
     const { notices, bus } = runtime;
     bus.on('task-changed', ({ task }) => notices.byTopic.has(taskTopic(task)) && this.tell(task));
-    bus.on('gap', () => notices.watched(taskTopic).forEach((id) => this.tell(id)));
+    bus.on('gap', () =>
+      subjectsIn(notices.byTopic.keys(), taskTopic).forEach((id) => this.tell(id)),
+    );
   }
 
   readonly table: MethodTable = {

@@ -8,7 +8,6 @@ import {
 } from '../../core/call/interruption.js';
 import { warnOnce } from '../../core/call/log.js';
 import { growthOf } from '../../core/call/parsed-size.js';
-import type { MethodResult } from '../../core/call/plan.js';
 import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
@@ -150,7 +149,8 @@ export class TaskWorker {
 /** One claimed round of a task: a call whose progress and outcome go to the store. */
 export class TaskRound extends BackgroundCall {
   #report: McpProgress | undefined;
-  #asked: RoundEnd | undefined;
+  /** How the handler has left the round, unless it threw. */
+  #end: RoundEnd = OUTCOME_UNKNOWN;
   #renewing = false;
   #renewAgain = false;
   #saved = false;
@@ -177,7 +177,7 @@ export class TaskRound extends BackgroundCall {
     const timed = hasOwnTimeout ? plan : { ...plan, timeoutMs: timeLeft(task), timedOut };
     const traced = { meta: given.requester.trace ?? {}, inTask: true };
     const conclusion: Conclusion<RoundEnd & McpOutcome> = {
-      succeeded: (result) => this.#succeeded(result),
+      succeeded: () => this.#end,
       failed: (error) => this.#failed(error),
     };
     await this.#save(await dispatcher.runInBackground(this, timed, conclusion, traced));
@@ -208,29 +208,22 @@ export class TaskRound extends BackgroundCall {
     this.#renewing = false;
   }
 
-  /** Gives nothing if the handler waits for input. */
-  async #run(invocation: Invocation): Promise<MethodResult | undefined> {
-    const { task, tool } = this;
+  async #run(invocation: Invocation): Promise<undefined> {
+    const { args, transcript } = this.given;
     // The request that brought a bad answer has long ended, so the question is only asked again.
-    const replay = new Replay(this, this.given.transcript, () => {});
+    const replay = new Replay(this, transcript, () => {});
     this.input = replay;
     try {
-      const [{ args }, { note }] = [this.given, task];
-      const result = await this.worker.server.runTool({ call: this, tool, invocation, args, note });
+      const use = { call: this, tool: this.tool, invocation, args, note: this.task.note };
+      const { result } = await this.worker.server.runTool(use);
       await replay.unfinished;
-      return result;
+      const fields = typeof result === 'string' ? JSON.parse(result) : result;
+      this.#end = { status: 'completed', result: { ...fields, resultType: 'complete' } };
     } catch (error) {
       if (!isInputRequired(error)) throw error;
-      const transcript = await replay.transcript();
-      this.#asked = { status: 'input_required', transcript, questions: replay.questions };
-      return undefined;
+      const { questions } = replay;
+      this.#end = { status: 'input_required', transcript: await replay.transcript(), questions };
     }
-  }
-
-  #succeeded(given: MethodResult | undefined): RoundEnd {
-    if (!given) return this.#asked ?? OUTCOME_UNKNOWN;
-    const fields = typeof given.result === 'string' ? JSON.parse(given.result) : given.result;
-    return { status: 'completed', result: { ...fields, resultType: 'complete' } };
   }
 
   #failed(error: unknown): RoundEnd {

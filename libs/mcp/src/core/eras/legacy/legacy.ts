@@ -2,7 +2,7 @@ import type { Call, Negotiated } from '../../call/call.js';
 import type { Exchange } from '../../call/exchange.js';
 import { EMPTY, resultJson } from '../../call/plan.js';
 import { runHook } from '../../methods/run-handler.js';
-import { action, type Era, type EraParts, methodNotFound, methodsOf } from '../era.js';
+import { action, type Era, type EraParts, methodsOf } from '../era.js';
 import { capabilities, isServerless, serverInfo, unsupportedVersion } from '../handshake.js';
 import { liveQuestions } from './live-questions.js';
 import type { Method } from '../../methods/method.js';
@@ -54,14 +54,13 @@ export function legacyEra(parts: EraParts): LegacyEra {
       streamFor: (call) => resumption.streamFor(call),
       lacks: ({ name }) => new McpToolError(`This needs a client that supports ${name}${since}.`),
     },
-    methods: methodsOf('legacy', parts, withInput, {
+    ...methodsOf('legacy', parts, withInput, {
       initialize: initialize(parts, ids),
       ping: () => ({ run: () => EMPTY }),
       ...subscriptionMethods(runtime, sessions),
       'logging/setLevel': setLogLevel(options, sessions),
       'notifications/progress': action((call) => takeProgress(call, options)),
     }),
-    unknownMethod: methodNotFound(200),
     takeResponse,
     read: (message, exchange) => negotiate(message, exchange, options, ids),
     admit: (call) => call.negotiated.session && sessions.admit(call, call.negotiated.session),

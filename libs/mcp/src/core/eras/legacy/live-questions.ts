@@ -79,7 +79,7 @@ export function liveQuestions(
 
 class LiveInput extends InputStrategy {
   /** For each open question, how to give up on it. */
-  #open: Set<(reason: Error) => void> | undefined;
+  #open: Set<() => void> | undefined;
 
   constructor(
     private readonly call: Call,
@@ -109,7 +109,7 @@ class LiveInput extends InputStrategy {
   }
 
   override end(): void {
-    this.#open?.forEach((giveUp) => giveUp(this.call.reason ?? CALL_ENDED));
+    this.#open?.forEach((giveUp) => giveUp());
   }
 
   #request(question: Question<unknown>): Promise<JsonObject> {
@@ -133,18 +133,17 @@ class LiveInput extends InputStrategy {
       const close = (): void => {
         waiters.delete(key);
         open.delete(giveUp);
-        inputEnded?.removeEventListener('abort', onInputEnded);
+        inputEnded?.removeEventListener('abort', giveUp);
         stream.withdraw(event);
       };
-      const giveUp = (reason: Error): void => {
+      const giveUp = (): void => {
         close();
         // This notice makes the client take its form down.
         const cancelled = notificationText('notifications/cancelled', { requestId: id });
         stream.send({ kind: 'notice', text: cancelled });
-        reject(reason);
+        reject(inputEnded?.aborted ? new McpToolError(INPUT_ENDED) : (call.reason ?? CALL_ENDED));
       };
-      const onInputEnded = (): void => giveUp(new McpToolError(INPUT_ENDED));
-      inputEnded?.addEventListener('abort', onInputEnded);
+      inputEnded?.addEventListener('abort', giveUp);
       open.add(giveUp);
       waiters.set(key, (response) => {
         close();

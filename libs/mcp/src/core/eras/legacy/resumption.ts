@@ -3,8 +3,12 @@ import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
 import { isOwner, ownerOf } from '../../call/caller.js';
 import { holderOf } from '../../call/calls.js';
-import { directStream } from '../../call/exchange.js';
-import type { CallStream, Session, StreamEvent } from '../../call/exchange.js';
+import {
+  type CallStream,
+  directStream,
+  type Session,
+  type StreamEvent,
+} from '../../call/exchange.js';
 import { cancellation } from '../../call/interruption.js';
 import type { Plan } from '../../call/plan.js';
 import { every } from '../../call/timers.js';
@@ -13,6 +17,7 @@ import { EvictingQuota } from '../../limits/evicting-quota.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { ErrorCode, McpProtocolError, Refusal } from '../../protocol/errors.js';
 import { errorText, isRequestId, type RequestId } from '../../protocol/message.js';
+import { orUndefined } from '../../protocol/rules.js';
 import { randomId } from '../../protocol/seal.js';
 import { holdOpen } from '../open-stream.js';
 
@@ -101,32 +106,28 @@ export class Resumption {
     if (!last) throw new Refusal(400, 'Last-Event-ID is not the id of an event of this server.');
     const { position: after } = last;
     if (after === 'end') throw nothingToResume();
-    const key = `${session.id}.${last.stream}`;
+    const stream = `${session.id}.${last.stream}`;
 
     const run = async (): Promise<undefined> => {
-      const found = await this.records.read(key);
+      const found = await this.records.read(stream);
       const record = found?.owner && !isOwner(call.login.caller, found.owner) ? undefined : found;
       if (record?.state === 'ended' && record.text === undefined) throw nothingToResume();
       if (call.reason) throw call.reason;
-      const reader = new Reader(call, last, () => this.records.read(key));
+      const reader = new Reader(call, last, () => this.records.read(stream));
       const held = holdOpen(call);
       reader.endUnlessRunning(record);
       if (call.reason) return held;
       // The official clients forget an id with its connection. Were this one to end with no event,
       // they would come back with a plain GET, and never learn how the call ended.
       sendEmpty(call, { id: lastEventId });
-      this.#readers.get(key)?.end();
-      this.#readers.set(key, reader);
+      this.#readers.get(stream)?.end();
+      this.#readers.set(stream, reader);
       const poll = every(this.runtime.limits.leaseMs / 3, reader.check);
       call.onStop(() => {
         clearInterval(poll);
-        this.#readers.delete(key);
+        this.#readers.delete(stream);
       });
-      const told = this.runtime.bus.emit('stream-resumed', {
-        stream: key,
-        reader: reader.id,
-        after,
-      });
+      const told = this.runtime.bus.emit('stream-resumed', { stream, reader: reader.id, after });
       // The call may have ended since the record was read.
       await told.then(reader.check, () => reader.disconnect());
       return held;
@@ -300,11 +301,8 @@ export function formatEventId({ stream, position, requestId }: EventId): string 
 export function parseEventId(text: string): EventId | undefined {
   const [, stream, place, encoded] = EVENT_ID.exec(text) ?? [];
   if (!stream || !encoded) return undefined;
-  try {
-    const requestId: unknown = JSON.parse(Buffer.from(encoded, 'base64url').toString());
-    const position = place === 'end' ? place : Number(place);
-    return isRequestId(requestId) ? { stream, requestId, position } : undefined;
-  } catch {
-    return undefined;
-  }
+  const json = Buffer.from(encoded, 'base64url').toString();
+  const requestId: unknown = orUndefined(() => JSON.parse(json));
+  const position = place === 'end' ? place : Number(place);
+  return isRequestId(requestId) ? { stream, requestId, position } : undefined;
 }

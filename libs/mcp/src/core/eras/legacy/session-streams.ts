@@ -1,4 +1,4 @@
-import { listTopic, resourceTopic, Subscriber } from '../../backplane/notices.js';
+import { listTopic, resourceTopic, subjectsIn, Subscriber } from '../../backplane/notices.js';
 import { currentScope } from '../../call/binding.js';
 import type { Call } from '../../call/call.js';
 import type { Session } from '../../call/exchange.js';
@@ -12,7 +12,6 @@ import { notFound, permitFor, resourceUse } from '../../methods/resources.js';
 import { runHook } from '../../methods/run-handler.js';
 import type { Runtime } from '../../methods/runtime.js';
 import { stringParam } from '../../protocol/message.js';
-import { randomId } from '../../protocol/seal.js';
 import { holdOpen } from '../open-stream.js';
 import { findResources, readEach, subscriptionBytes } from '../subscriptions.js';
 import type { Sessions } from './sessions.js';
@@ -93,8 +92,7 @@ export function sessionStreams(
         stream = new SessionStream(runtime, sessions, call, view, session);
         const renewal = every(sessions.renewalMs, () => void sessions.touch(call, session));
         try {
-          const opened = { session: session.id, stream: randomId() };
-          const told = bus.emit('session-stream-opened', opened);
+          const told = bus.emit('session-stream-opened', { session: session.id });
           // Registered first, so that no change is missed while the record is being read.
           streams.set(session.id, stream);
           await told;
@@ -171,7 +169,7 @@ class SessionStream extends Subscriber {
   }
 
   get #uris(): string[] {
-    return this.subjectsOf(resourceTopic);
+    return subjectsIn(this.topics, resourceTopic);
   }
 
   /**

@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
-import { isOwner, ownerOf } from '../../call/caller.js';
+import { ownerOf } from '../../call/caller.js';
 import type { Session } from '../../call/exchange.js';
 import { type Holder, NOBODY, UNKNOWN_CALLERS } from '../../limits/quota.js';
 import { SharedQuota } from '../../limits/shared-quota.js';
@@ -32,8 +32,6 @@ export class Sessions {
   readonly #ttlMs: number;
   /** When each session is to be renewed next. Forgetting that costs only an early renewal. */
   readonly #renewAt = new LRUCache<string, number>({ max: 20_000 });
-  /** The caller that each open session's owner digest was last seen to stand for. */
-  readonly #callers = new WeakMap<Session, string>();
 
   constructor(private readonly runtime: Runtime) {
     const { store, limits, usage, bus, calls } = runtime;
@@ -72,13 +70,16 @@ export class Sessions {
 
   /** Checks that an authorized call may use its session, and brings in the session's log level. */
   async admit(call: Call, session: Session): Promise<void> {
-    const { caller } = call;
-    const isKnown = caller !== undefined && this.#callers.get(session) === caller;
-    if (session.owner && !isKnown) await this.#checkOwner(call, session, session.owner);
+    const { fallback, log, options } = this.runtime;
+    // The handshake named the owner after the global guards alone.
+    const guards = { binding: fallback, logsIn: true };
+    if (session.owner && !(await call.login.owns(session.owner, guards))) {
+      log.debug('A session was refused to another caller than its owner (see "callerOf").');
+      throw unknownSession();
+    }
     if (await this.hasEnded(session.id)) throw unknownSession();
-    const renewal = this.touch(call, session);
-    if (renewal) await renewal;
-    if (!this.runtime.options.onLogLevelSet) return;
+    if (options.onLogLevelSet || options.onSubscribe) await this.touch(call, session);
+    if (!options.onLogLevelSet) return;
     // While the store is down there is no level, so a call goes on and sends no log messages.
     call.logLevel = (await this.#level.records.read(session.id).catch(() => undefined))?.level;
   }
@@ -151,35 +152,25 @@ export class Sessions {
   }
 
   /** Notes that a session is in use, which keeps its records from expiring. Never rejects. */
-  touch(call: Call, session: Session): Promise<unknown> | undefined {
+  async touch(call: Call, session: Session): Promise<void> {
     const { onLogLevelSet, onSubscribe } = this.runtime.options;
-    if (!onLogLevelSet && !onSubscribe) return undefined;
-    if ((this.#renewAt.get(session.id) ?? 0) > Date.now()) return undefined;
+    if ((this.#renewAt.get(session.id) ?? 0) > Date.now()) return;
     this.#renewAt.set(session.id, Date.now() + this.renewalMs);
-    const renew = async (): Promise<void> => {
-      const level = onLogLevelSet && (await this.#level.records.update(session.id, (same) => same));
+    try {
       const holder = this.holderOf(call, session);
+      const level = onLogLevelSet && (await this.#level.records.update(session.id, (same) => same));
       const isSubscribed = onSubscribe && (await this.subscriptions.records.has(session.id));
       if (isSubscribed) await this.keepSubscriptions(call, session, () => true);
       if (level) await this.#level.slots.acquireSlot(holder, session.id, this.#ttlMs);
-    };
-    // After an outage the next request tries again. A full share is not helped by that.
-    return renew().catch((error) => isOverLimit(error) || this.#renewAt.delete(session.id));
+    } catch (error) {
+      // After an outage the next request tries again. A full share is not helped by that.
+      if (!isOverLimit(error)) this.#renewAt.delete(session.id);
+    }
   }
 
   holderOf({ caller, tenant }: Call, { owner = ownerOf(caller) }: Session): Holder {
     if (!owner) return this.runtime.isProtected() ? UNKNOWN_CALLERS : NOBODY;
     return { caller: `caller.${owner}`, tenant: tenant && digest(tenant) };
-  }
-
-  /** The handshake named the owner after the global guards alone. */
-  async #checkOwner(call: Call, session: Session, owner: string): Promise<void> {
-    const { fallback, log } = this.runtime;
-    if (call.caller && isOwner(call.login.caller, owner)) this.#callers.set(session, call.caller);
-    else if (!(await call.login.owns(owner, { binding: fallback, logsIn: true }))) {
-      log.debug('A session was refused to another caller than its owner (see "callerOf").');
-      throw unknownSession();
-    }
   }
 }
 

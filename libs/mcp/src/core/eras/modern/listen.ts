@@ -1,4 +1,4 @@
-import { listTopic, resourceTopic, Subscriber } from '../../backplane/notices.js';
+import { listTopic, resourceTopic, subjectsIn, Subscriber } from '../../backplane/notices.js';
 import type { Call } from '../../call/call.js';
 import { cancellation } from '../../call/interruption.js';
 import type { Limits } from '../../call/limits.js';
@@ -108,7 +108,7 @@ export function listen({ runtime, extensions }: EraParts): Method {
         const hidden = resources().uses.find(({ entry }) => !renewed.sees(entry));
         if (hidden) throw notFound(hidden.uri);
         for (const topics of extra) {
-          const ids = subscriber.subjectsOf(topics.topicOf);
+          const ids = subjectsIn(subscriber.topics, topics.topicOf);
           const allowed = new Set(await topics.allowed(ids, again, renewed));
           subscriber.unfollow(ids.filter((id) => !allowed.has(id)).map(topics.topicOf));
         }

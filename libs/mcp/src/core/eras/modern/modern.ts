@@ -15,7 +15,7 @@ import {
   NAME_PARAMS,
 } from '../../protocol/mirrored-headers.js';
 import { findVersion, MODERN, serves, supportedVersions } from '../../protocol/versions.js';
-import { type Era, type EraParts, methodNotFound, methodsOf } from '../era.js';
+import { type Era, type EraParts, methodsOf } from '../era.js';
 import { capabilities, isServerless, serverInfo, unsupportedVersion } from '../handshake.js';
 import { listen } from './listen.js';
 import { inRounds } from './rounds.js';
@@ -34,11 +34,10 @@ export function modernEra(parts: EraParts): Era {
           data: { requiredCapabilities: declared },
         }),
     },
-    methods: methodsOf('modern', parts, inRounds(runtime), {
+    ...methodsOf('modern', parts, inRounds(runtime), {
       'server/discover': discover(parts),
       'subscriptions/listen': listen(parts),
     }),
-    unknownMethod: methodNotFound(404),
     takeResponse() {
       const message = `In ${MODERN.id} a client sends no responses: it retries with answers.`;
       throw new Refusal(400, message);
