@@ -25,6 +25,7 @@ import {
 } from './exchange.js';
 import { withoutProxy, explain, type Failure } from './failure.js';
 import { safeController, type Interruption } from './interruption.js';
+import type { Limits } from './limits.js';
 import { type Log, logError } from './log.js';
 import { Login } from './login.js';
 
@@ -49,6 +50,7 @@ export interface AsyncStore {
 /** What a call needs from the app, in either era. */
 export interface AppHooks {
   readonly log: Log;
+  readonly limits: Limits;
   readonly schemaOptions: SchemaOptions;
   readonly around?: (ctx: McpContext, next: () => Promise<unknown>) => unknown;
   readonly asyncStores: readonly AsyncStore[];

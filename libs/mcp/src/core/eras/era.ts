@@ -68,7 +68,7 @@ export function methodsOf(
   withInput: WithInput,
   own: MethodTable,
 ): Pick<Era, 'methods' | 'unknownMethod'> {
-  const { catalog, limits, options } = runtime;
+  const { catalog, options } = runtime;
   const unknownMethod: Method = ({ message }) => {
     const text = `Method not found: ${quote(message.method)}.`;
     throw new Refusal(era === 'modern' ? 404 : 200, text, { code: ErrorCode.MethodNotFound });
@@ -89,13 +89,13 @@ export function methodsOf(
     };
   const shared: MethodTable = {
     'tools/list': offering('tools', listEntries(catalog.tools)),
-    'tools/call': asking(callTool(runTool, limits, options.ignoredArguments)),
+    'tools/call': asking(callTool(runTool, options)),
     'resources/list': offering('resources', listResources(runtime)),
     'resources/templates/list': offering('resources', listEntries(catalog.templates)),
-    'resources/read': asking(readResource(runtime)),
+    'resources/read': asking(readResource),
     'prompts/list': offering('prompts', listEntries(catalog.prompts)),
-    'prompts/get': asking(getPrompt(limits)),
-    'completion/complete': offering('completions', complete(limits)),
+    'prompts/get': asking(getPrompt),
+    'completion/complete': offering('completions', complete),
     'notifications/cancelled': cancel(runtime),
     ...(era === 'legacy' && { 'notifications/canceled': cancel(runtime) }),
   };

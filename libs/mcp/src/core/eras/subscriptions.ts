@@ -87,7 +87,7 @@ export function findResources(
 export async function readEach(
   subscriber: Call,
   uses: readonly ResourceUse[],
-  { scopes, limits }: Runtime,
+  { scopes }: Runtime,
 ): Promise<{ readable: string[]; refusal?: McpProtocolError }> {
   const call = silentCallFor(subscriber);
   const readable: string[] = [];
@@ -100,7 +100,7 @@ export async function readEach(
     await inScope(subscriber.scopeBeforeEntries, async () => {
       const permit = await permitFor(call, use, scopes);
       if (!permit) return (refusal = notFound(use.uri));
-      return inScope(permit.scope, () => readValue(call, limits, use, permit.invocation)).then(
+      return inScope(permit.scope, () => readValue(call, use, permit.invocation)).then(
         () => readable.push(use.uri),
         (error: unknown) => (refusal = refusalFor(error, call, use)),
       );

@@ -1,4 +1,3 @@
-import type { Limits } from '../call/limits.js';
 import { invalidParams } from '../protocol/errors.js';
 import { type JsonObject, quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
@@ -13,34 +12,32 @@ import type { CatalogView } from '../catalog/view.js';
 /** The specification's maximum. */
 const MAX_VALUES = 100;
 
-export function complete(limits: Limits): Method {
-  return (call, view) => {
-    const { params } = call.message;
-    const argument = objectParam(params, 'argument');
-    const name = stringParam(argument, 'name', 'argument');
-    const typed = stringParam(argument, 'value', 'argument');
-    const others = stringsOf(objectParam(objectParam(params, 'context'), 'arguments'));
-    const entry = findReferenced(view, objectParam(params, 'ref'));
-    const { complete = {} } = entry.options;
-    const completer = Object.hasOwn(complete, name) && complete[name];
-    const variables = ('template' in entry && entry.template?.variables) || [];
-    const fields = {
-      body: convertedArguments(entry, others, limits) ?? others,
-      params: Object.fromEntries(Object.entries(others).filter(([key]) => variables.includes(key))),
-    };
-
-    return planFor(entry, fields, (invocation) =>
-      orProtocolError(call, `The "complete" of ${entry.declaredAt}`, async () => {
-        const args: Parameters<McpCompleter> = [typed, { arguments: others }, call.context];
-        const all = completer ? await runCallback(call, invocation, completer, args) : [];
-        if (!Array.isArray(all)) throw new Error('It must return a list.');
-        const values = all.slice(0, MAX_VALUES).map(suggestionOf);
-        const completion = { values, total: all.length, hasMore: all.length > MAX_VALUES };
-        return { result: { completion } };
-      }),
-    );
+export const complete: Method = (call, view) => {
+  const { params } = call.message;
+  const argument = objectParam(params, 'argument');
+  const name = stringParam(argument, 'name', 'argument');
+  const typed = stringParam(argument, 'value', 'argument');
+  const others = stringsOf(objectParam(objectParam(params, 'context'), 'arguments'));
+  const entry = findReferenced(view, objectParam(params, 'ref'));
+  const { complete = {} } = entry.options;
+  const completer = Object.hasOwn(complete, name) && complete[name];
+  const variables = ('template' in entry && entry.template?.variables) || [];
+  const fields = {
+    body: convertedArguments(entry, others, call.hooks.limits) ?? others,
+    params: Object.fromEntries(Object.entries(others).filter(([key]) => variables.includes(key))),
   };
-}
+
+  return planFor(entry, fields, (invocation) =>
+    orProtocolError(call, `The "complete" of ${entry.declaredAt}`, async () => {
+      const args: Parameters<McpCompleter> = [typed, { arguments: others }, call.context];
+      const all = completer ? await runCallback(call, invocation, completer, args) : [];
+      if (!Array.isArray(all)) throw new Error('It must return a list.');
+      const values = all.slice(0, MAX_VALUES).map(suggestionOf);
+      const completion = { values, total: all.length, hasMore: all.length > MAX_VALUES };
+      return { result: { completion } };
+    }),
+  );
+};
 
 function suggestionOf(value: unknown): string {
   if (['string', 'number', 'bigint', 'boolean'].includes(typeof value)) return String(value);

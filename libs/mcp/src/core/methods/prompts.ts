@@ -5,31 +5,28 @@ import { quote } from '../protocol/json.js';
 import { objectParam, stringParam } from '../protocol/message.js';
 import { toJson } from '../schema/output/to-json.js';
 import { convertedArguments, orProtocolError, planFor, runHandler } from './run-handler.js';
-import type { Limits } from '../call/limits.js';
 import type { PromptEntry } from '../catalog/entry.js';
 import type { CatalogView } from '../catalog/view.js';
 import type { Method } from './method.js';
 import { textOf } from './tool-result.js';
 
-export function getPrompt(limits: Limits): Method {
-  return (call, view) => {
-    const name = stringParam(call.message.params, 'name');
-    const sent = objectParam(call.message.params, 'arguments');
-    const prompt = findPrompt(view, name);
-    const args = convertedArguments(prompt, sent, limits) ?? {};
+export const getPrompt: Method = (call, view) => {
+  const name = stringParam(call.message.params, 'name');
+  const sent = objectParam(call.message.params, 'arguments');
+  const prompt = findPrompt(view, name);
+  const args = convertedArguments(prompt, sent, call.hooks.limits) ?? {};
 
-    return planFor(prompt, { body: args }, (invocation) =>
-      orProtocolError(call, prompt.declaredAt, async () => {
-        const result = promptResult(await runHandler(call, limits, prompt, invocation, args));
-        const messages = result.messages.map(({ role, content }) => ({
-          role,
-          content: contentFor(call.negotiated.version, content),
-        }));
-        return { result: { description: prompt.options.description, ...result, messages } };
-      }),
-    );
-  };
-}
+  return planFor(prompt, { body: args }, (invocation) =>
+    orProtocolError(call, prompt.declaredAt, async () => {
+      const result = promptResult(await runHandler(call, prompt, invocation, args));
+      const messages = result.messages.map(({ role, content }) => ({
+        role,
+        content: contentFor(call.negotiated.version, content),
+      }));
+      return { result: { description: prompt.options.description, ...result, messages } };
+    }),
+  );
+};
 
 export function findPrompt(view: CatalogView, name: string): PromptEntry {
   const prompt = view.find(view.catalog.prompts, name);

@@ -44,29 +44,26 @@ export interface ResourceUse {
   isolation?: 'one-of-many';
 }
 
-export function readResource({ limits }: Runtime): Method {
-  return (call, view) => {
-    const uri = stringParam(call.message.params, 'uri');
-    const use = resourceUse(view, uri, limits);
-    if (!use) throw notFound(uri);
-    const { entry } = use;
-    return planFor(entry, use, (invocation) =>
-      orProtocolError(call, entry.declaredAt, async () => ({
-        result: resourceResult(entry, uri, await readValue(call, limits, use, invocation)),
-        cache: view.hintForRead(entry),
-      })),
-    );
-  };
-}
+export const readResource: Method = (call, view) => {
+  const uri = stringParam(call.message.params, 'uri');
+  const use = resourceUse(view, uri, call.hooks.limits);
+  if (!use) throw notFound(uri);
+  const { entry } = use;
+  return planFor(entry, use, (invocation) =>
+    orProtocolError(call, entry.declaredAt, async () => ({
+      result: resourceResult(entry, uri, await readValue(call, use, invocation)),
+      cache: view.hintForRead(entry),
+    })),
+  );
+};
 
 /** Runs a resource's handler. A 404, like no value, says that the resource is not found. */
 export async function readValue(
   call: Call,
-  limits: Limits,
   { uri, entry, body }: ResourceUse,
   invocation: Invocation,
 ): Promise<unknown> {
-  const value = await runHandler(call, limits, entry, invocation, body).catch((error: unknown) => {
+  const value = await runHandler(call, entry, invocation, body).catch((error: unknown) => {
     const fault = clientFailure(error);
     throw fault?.status === 404 ? notFound(uri, fault.message) : error;
   });

@@ -1,10 +1,9 @@
-import { warnOnce } from '../call/log.js';
+import { type Log, warnOnce } from '../call/log.js';
 import { inputProperties, requiredProperties } from '../catalog/entry.js';
 import { leftOutResult, saysItWrites } from '../catalog/left-out-result.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
 import type { McpToolResult } from '../protocol/content.js';
-import type { Runtime } from './runtime.js';
-import type { ToolOutcome } from './tool-result.js';
+import { toolFailure, type ToolOutcome } from './tool-result.js';
 
 /** About 25,000 tokens, beyond which hosts cut or refuse a result. */
 const LARGE_RESULT_CHARS = 100_000;
@@ -20,10 +19,11 @@ const KEEPS_THE_SIZE =
 export function fitToBudget(
   tool: ToolEntry,
   outcome: ToolOutcome,
-  { options, log }: Pick<Runtime, 'options' | 'log'>,
+  log: Log,
+  serverMax: number | undefined,
 ): ToolOutcome {
   const { result, structuredJson = '' } = outcome;
-  const max = tool.options.maxResultChars ?? options.maxResultChars;
+  const max = tool.options.maxResultChars ?? serverMax;
   const textChars = textsOf(result).reduce((sum, text) => sum + text.length, 0);
   if (max === undefined && textChars > LARGE_RESULT_CHARS) {
     warnOnce(
@@ -37,38 +37,25 @@ export function fitToBudget(
   const chars = Math.max(textChars, structuredJson.length);
   if (max === undefined || chars <= max) return outcome;
   const size = `${formatNumber(chars)} characters, and at most ${formatNumber(max)} fit`;
-  return { result: replacement(tool, result, size, Math.min(EXCERPT_CHARS, max)) };
-}
-
-function replacement(
-  tool: ToolEntry,
-  result: McpToolResult,
-  size: string,
-  excerptChars: number,
-): McpToolResult {
   if (result.isError) {
-    const [text = ''] = textsOf(result);
-    const excerpt = /^\s*[[{]/.test(text) ? '' : ` It begins: ${truncate(text, excerptChars)}`;
-    return failure(`The call failed. Its error has ${size}.${excerpt}`);
+    return toolFailure(`The call failed. Its error has ${size}.${excerptOf(result, max)}`);
   }
-  if (tool.options.annotations?.readOnlyHint) {
-    return failure(`The result has ${size}. ${adviceFor(tool, result)}`);
-  }
-  return leftOut(tool, `it has ${size}.`);
+  if (!tool.options.annotations?.readOnlyHint) return leftOut(tool, `it has ${size}.`);
+  return toolFailure(`The result has ${size}. ${adviceFor(tool, result)}`);
 }
 
 /** What stands for the result of a handler that has returned, if that result can't be sent. */
-export function lostResult(tool: ToolEntry, reason: string): McpToolResult {
+export function lostResult(tool: ToolEntry, reason: string): ToolOutcome {
   if (saysItWrites(tool)) return leftOut(tool, `it could not be sent. ${reason}`);
-  if (tool.options.annotations?.readOnlyHint) return failure(reason);
-  return failure(`${reason} The tool has run, so any change that it makes has been made.`);
+  if (tool.options.annotations?.readOnlyHint) return toolFailure(reason);
+  return toolFailure(`${reason} The tool has run, so any change that it makes has been made.`);
 }
 
-function leftOut(tool: ToolEntry, why: string): McpToolResult {
+function leftOut(tool: ToolEntry, why: string): ToolOutcome {
   const message = `The call succeeded, so do not call ${tool.key} again for this. Only its result is left out: ${why}`;
   // Some hosts show a model only the structured output, so that says it too.
   const structured = tool.output && { structuredContent: leftOutResult(message) };
-  return { content: [{ type: 'text', text: message }], ...structured };
+  return { result: { content: [{ type: 'text', text: message }], ...structured } };
 }
 
 /** A required argument usually names the subject, and an optional one filters it. */
@@ -98,13 +85,11 @@ function textsOf({ content }: McpToolResult): string[] {
   return texts;
 }
 
-function failure(text: string): McpToolResult {
-  return { content: [{ type: 'text', text }], isError: true };
-}
-
-/** Cuts the text without splitting a surrogate pair. */
-function truncate(text: string, chars: number): string {
-  return `${text.slice(0, chars).replace(/[\ud800-\udbff]$/, '')}…`;
+/** The start of an error's text, unless that is JSON. It splits no surrogate pair. */
+function excerptOf(result: McpToolResult, max: number): string {
+  const [text = ''] = textsOf(result);
+  const start = text.slice(0, Math.min(EXCERPT_CHARS, max)).replace(/[\ud800-\udbff]$/, '');
+  return /^\s*[[{]/.test(text) ? '' : ` It begins: ${start}…`;
 }
 
 function formatNumber(number: number): string {

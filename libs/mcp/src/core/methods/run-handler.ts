@@ -88,11 +88,11 @@ export function runCallback<Args extends unknown[]>(
 /** Validates a prompt's arguments or a template's variables, and runs the handler with them. */
 export function runHandler(
   call: Call,
-  limits: Limits,
   entry: Entry,
   invocation: Invocation,
   args: JsonObject,
 ): Promise<unknown> {
+  const { limits } = call.hooks;
   const run = async (): Promise<unknown> => invocation.invoke(await validated(entry, args, limits));
   return call.run(run, invocation.context);
 }

@@ -1,6 +1,5 @@
 // What becomes of an argument that a tool can't take as it was sent. This holds for every source.
 import type { Call } from '../call/call.js';
-import type { Limits } from '../call/limits.js';
 import { publishedPath } from '../catalog/argument-options.js';
 import { inputProperties } from '../catalog/entry.js';
 import type { ToolEntry } from '../catalog/tool-entry.js';
@@ -39,10 +38,10 @@ export function readArguments(
   call: Call,
   tool: ToolEntry,
   sent: JsonObject,
-  limits: Limits,
-  ignored: ServerOptions['ignoredArguments'],
+  { ignoredArguments: ignored }: ServerOptions,
 ): ToolArguments {
   const { input, shaping, options } = tool;
+  const { limits } = call.hooks;
   const losses: Loss[] = [];
   const convertOwn = input?.convert ?? takesNothing;
   const convert = shaping?.converter(convertOwn, call.context) ?? convertOwn;

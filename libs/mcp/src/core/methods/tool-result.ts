@@ -8,7 +8,7 @@ import { isObjectOutput, type ToolEntry } from '../catalog/tool-entry.js';
 import { type OutputSchema, WrittenJson } from '../schema/schema.js';
 import { toJson } from '../schema/output/to-json.js';
 
-export function toolFailure(text: string): MethodResult {
+export function toolFailure(text: string): ToolOutcome {
   return { result: { content: [{ type: 'text', text }], isError: true } };
 }
 

@@ -1,6 +1,5 @@
 import { type Invocation, UnusableResult } from '../call/binding.js';
 import type { Call } from '../call/call.js';
-import type { Limits } from '../call/limits.js';
 import type { MethodResult } from '../call/plan.js';
 import { publishedPath } from '../catalog/argument-options.js';
 import { ownArguments } from '../catalog/field-choice.js';
@@ -17,7 +16,6 @@ import type { Method } from './method.js';
 import type { ServerOptions } from './options.js';
 import { fitToBudget, lostResult } from './result-budget.js';
 import { checkParamHeaders, planFor } from './run-handler.js';
-import type { Runtime } from './runtime.js';
 import { readArguments, type ToolArguments } from './tool-arguments.js';
 import { toolFailure, toolResult } from './tool-result.js';
 
@@ -28,16 +26,14 @@ export interface ToolUse extends ToolArguments {
   readonly invocation: Invocation;
 }
 
+type ToolCall = Pick<ToolUse, 'call' | 'tool' | 'problems'>;
+
 export type ToolRunner = (use: ToolUse) => Promise<MethodResult>;
 
 /** Stands around every run of a tool. It may call `next`, or give a result of its own. */
 export type ToolRunWrapper = (use: ToolUse, next: ToolRunner) => Promise<MethodResult>;
 
-export function callTool(
-  run: ToolRunner,
-  limits: Limits,
-  ignored: ServerOptions['ignoredArguments'],
-): Method {
+export function callTool(run: ToolRunner, options: ServerOptions): Method {
   return (call, view) => {
     const name = stringParam(call.message.params, 'name');
     const sent = objectParam(call.message.params, 'arguments');
@@ -47,15 +43,14 @@ export function callTool(
     // A plan that refuses uses no entry, so the caller passes the global guards before it is told.
     let read: ToolArguments;
     try {
-      read = readArguments(call, tool, sent, limits, ignored);
+      read = readArguments(call, tool, sent, options);
     } catch (error) {
       return { run: () => failureOf({ call, tool }, error) };
     }
     const body = ownArguments(tool, read.args);
     const problem = tool.binding.problemWith?.(body);
-    if (problem) {
-      return { run: () => toolFailure(invalidArguments(tool, [problem], read.problems, limits)) };
-    }
+    if (problem)
+      return { run: () => toolFailure(invalidArguments({ ...read, call, tool }, [problem])) };
     const plan = planFor(tool, { body, isForModel: true }, (invocation) => {
       // The choice of fields is put back only here, since guards may have changed the body.
       const args = tool.options.fields ? { ...body, fields: read.args.fields } : body;
@@ -63,26 +58,26 @@ export function callTool(
       const { note, remark, problems } = read;
       return run({ call, tool, invocation, args, note, remark, problems });
     });
-    plan.interrupted = interruptedTool;
+    plan.interrupted = (reason) => toolFailure(reason.message);
     return plan;
   };
 }
 
-type ToolRuntime = Pick<Runtime, 'limits' | 'log' | 'options'>;
-
 /** Runs a tool inside the wrappers, of which the first is the outermost. */
-export function toolRunner(wrappers: readonly ToolRunWrapper[], runtime: ToolRuntime): ToolRunner {
+export function toolRunner(
+  wrappers: readonly ToolRunWrapper[],
+  options: ServerOptions,
+): ToolRunner {
   return wrappers.reduceRight<ToolRunner>(
     (next, wrap) => (use) => wrap(use, next),
-    (use) => runTool(use, runtime),
+    (use) => runTool(use, options),
   );
 }
 
 /** Validates the arguments, runs the handler, and shapes its result. */
-async function runTool(use: ToolUse, runtime: ToolRuntime): Promise<MethodResult> {
+async function runTool(use: ToolUse, options: ServerOptions): Promise<MethodResult> {
   const { call, tool, invocation, args } = use;
-  const run = (): unknown =>
-    andThen(validatedInput(use, runtime.limits), (input) => invocation.invoke(input));
+  const run = (): unknown => andThen(validatedInput(use), (input) => invocation.invoke(input));
   let value: unknown;
   try {
     value = await call.run(
@@ -95,53 +90,41 @@ async function runTool(use: ToolUse, runtime: ToolRuntime): Promise<MethodResult
   try {
     if (value instanceof UnusableResult) throw value.cause;
     const shaped = await toolResult(tool, value, call.negotiated.version, args.fields);
-    outcome = fitToBudget(tool, shaped, runtime);
+    outcome = fitToBudget(tool, shaped, call.hooks.log, options.maxResultChars);
   } catch (error) {
-    outcome = { result: lostResult(tool, call.explain(error, tool.declaredAt).message) };
+    outcome = lostResult(tool, call.explain(error, tool.declaredAt).message);
   }
   const noted = withNote(withNote(withNote(outcome, invocation.note), use.remark), use.note);
   if (!saysItWrites(tool) || Object(noted.result).isError) return noted;
-  return { ...noted, standIn: (reason) => ({ result: lostResult(tool, reason) }) };
+  return { ...noted, standIn: (reason) => lostResult(tool, reason) };
 }
 
-/** Runs work for a tool, whose failure is a result for the model to read. */
-export async function orToolFailure(
-  use: ToolUse,
-  work: () => Promise<MethodResult>,
-): Promise<MethodResult> {
-  try {
-    return await work();
-  } catch (error) {
-    return failureOf(use, error);
-  }
-}
-
-function failureOf({ call, tool }: Pick<ToolUse, 'call' | 'tool'>, error: unknown): MethodResult {
+/** What was thrown, as a result for the model to read. A protocol error is thrown again. */
+export function failureOf({ call, tool }: ToolCall, error: unknown): MethodResult {
   return toolFailure(call.explain(error, tool.declaredAt).message);
 }
 
 /** Validates the arguments. Call it inside `around`, since a custom validator may need the tenant's context too. */
-export function validatedInput({ tool, args, problems }: ToolUse, limits: Limits): unknown {
+export function validatedInput(use: ToolUse): unknown {
+  const { tool, args, problems } = use;
   const judged = tool.input?.validate(args) ?? ({ ok: true, value: args } as const);
   return andThen(judged, (verdict) => {
     if (verdict.ok && !problems?.length) return verdict.value;
-    const own = verdict.ok ? [] : verdict.problems;
-    throw new McpToolError(invalidArguments(tool, own, problems, limits));
+    throw new McpToolError(invalidArguments(use, verdict.ok ? [] : verdict.problems));
   });
 }
 
-/** `own` has the app's names of the arguments, and `read` has what `readArguments` found. */
+/** `own` has the app's names of the arguments, unlike what `readArguments` found. */
 function invalidArguments(
-  tool: ToolEntry,
+  { call, tool, problems = [] }: ToolCall,
   own: readonly Problem[],
-  read: readonly Problem[] = [],
-  limits: Limits,
 ): string {
-  const told = new Set(read.map(({ path }) => path));
+  const told = new Set(problems.map(({ path }) => path));
   const others = own
     .map((problem) => ({ ...problem, path: publishedPath(tool, problem.path) }))
     .filter(({ path }) => !told.has(path));
-  return `Invalid arguments for ${tool.key}:\n${listProblems([...read, ...others], limits.problems)}`;
+  const listed = listProblems([...problems, ...others], call.hooks.limits.problems);
+  return `Invalid arguments for ${tool.key}:\n${listed}`;
 }
 
 function withNote(outcome: MethodResult, note: string | undefined): MethodResult {
@@ -149,8 +132,4 @@ function withNote(outcome: MethodResult, note: string | undefined): MethodResult
   if (note === undefined || !isToolResult(result)) return outcome;
   const content = [...result.content, { type: 'text', text: note }];
   return { ...outcome, result: { ...result, content } };
-}
-
-function interruptedTool(reason: Error): MethodResult {
-  return toolFailure(reason.message);
 }

@@ -64,6 +64,7 @@ export function createRuntime(
     isProtected,
     appHooks: {
       log,
+      limits,
       schemaOptions,
       around: options.around,
       asyncStores: framework.asyncStores ?? [],

@@ -51,7 +51,7 @@ export class Engine {
 
     this.runtime = runtime;
     this.extensions = extensions;
-    this.#runTool = toolRunner(wrappers, runtime);
+    this.#runTool = toolRunner(wrappers, options);
     this.#dispatcher = new Dispatcher(runtime, [
       ...adjusters,
       byToolsets(options.defaultToolsets),

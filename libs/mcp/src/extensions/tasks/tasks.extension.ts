@@ -7,7 +7,7 @@ import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { Replay } from '../../core/eras/modern/rounds.js';
 import type { Runtime } from '../../core/methods/runtime.js';
-import { orToolFailure, validatedInput } from '../../core/methods/tools.js';
+import { failureOf, validatedInput } from '../../core/methods/tools.js';
 import type { ToolRunWrapper, ToolUse } from '../../core/methods/tools.js';
 import { supports } from '../../core/protocol/client.js';
 import { tryLater } from '../../core/protocol/errors.js';
@@ -185,16 +185,18 @@ function taskStarter(runtime: Runtime, tasks: TaskStore, queue: RoundQueue): Too
     const replay = call.input;
     if (!(replay instanceof Replay && supports(call.negotiated.client, TASKS))) {
       if (task === 'optional') return runNow(use);
-      return orToolFailure(use, () => Promise.reject(call.hooks.lacks(TASKS)));
+      return failureOf(use, call.hooks.lacks(TASKS));
     }
     // A tool that detaches by itself must be refused before it has done any work.
     call.login.requireOwner();
     const stores = await storesOf(call);
     if (detach !== 'manual') {
-      return orToolFailure(use, async () => {
-        await call.run(() => validatedInput(use, runtime.limits));
-        return create(use, replay, stores);
-      });
+      try {
+        await call.run(() => validatedInput(use));
+        return await create(use, replay, stores);
+      } catch (error) {
+        return failureOf(use, error);
+      }
     }
     replay.mayDetach = true;
     // The worker runs the handler from the top, and this run may change its arguments.

@@ -22,6 +22,7 @@ export interface McpTestContextOverrides extends Partial<Omit<McpContext, 'princ
 
 const HOOKS: EraHooks = {
   log: console,
+  limits: DEFAULT_LIMITS,
   schemaOptions: {},
   asyncStores: [],
   nameParams: new Map(),
