@@ -4,6 +4,7 @@ import { isObject, isStringArray } from '../protocol/json.js';
 import { orUndefined } from '../protocol/rules.js';
 import { randomId } from '../protocol/seal.js';
 import { toJson } from '../schema/output/to-json.js';
+import { Interruption } from './interruption.js';
 import { type Log, logError } from './log.js';
 
 /** What a client may know about a throw. `status` is that of a 4xx `HttpException`. */
@@ -19,6 +20,11 @@ export class FailedAfterChange extends Error {
   constructor(cause: unknown) {
     super('The change may have been made all the same, so check before you try again.', { cause });
   }
+}
+
+/** Our own errors already say what the client should get, so none of the app's filters sees them. */
+export function isOwnError(error: unknown): error is Error {
+  return [McpToolError, McpProtocolError, Interruption].some((type) => error instanceof type);
 }
 
 /** Shows what was written for the client; logs anything else, and gives a reference to the log. */

@@ -7,6 +7,7 @@ import {
 } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import { type AsyncScope, currentScope } from '../../core/call/binding.js';
+import { isOwnError } from '../../core/call/failure.js';
 import { ErrorCode, McpProtocolError } from '../../core/protocol/errors.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
@@ -21,7 +22,6 @@ import { rawOf } from '../../nest/internals/overlay.js';
 import { skippedMiddleware } from '../../nest/middleware/login-middleware.js';
 import { skipLogin } from '../providers/app-login.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
-import { isOwnError } from '../providers/filters.js';
 import { type AppAnswer, memoryRequest, memoryResponse } from './memory-http.js';
 import type { RequestInvocation, RequestPlan } from './request-invocation.js';
 

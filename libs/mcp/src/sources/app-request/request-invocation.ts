@@ -7,11 +7,10 @@ import {
 import { EMPTY, isObservable, tap } from 'rxjs';
 import type { AsyncScope, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
-import { clientFailure } from '../../core/call/failure.js';
+import { clientFailure, isOwnError } from '../../core/call/failure.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import type { HandlerCall, RunHandler } from '../../nest/internals/handler-hooks.js';
-import { isOwnError } from '../providers/filters.js';
 import { lastValue } from '../providers/nest-binding.js';
 import { RATE_LIMIT_HEADER } from '../providers/response-view.js';
 import { type AppRequest, type AppRouter, forFilters } from './app-request.js';

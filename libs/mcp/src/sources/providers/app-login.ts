@@ -79,21 +79,12 @@ export function replaceGuard(type: Function): void {
     }
     if (!own.includes('handleRequest')) return true;
     // Passport's guard shows this method the user that it has found, and keeps what it returns.
-    const request = Object(this).getRequest?.(context) ?? context.switchToHttp().getRequest();
-    const judged = Reflect.get(this, 'handleRequest').call(
-      this,
-      null,
-      request.user,
-      undefined,
-      context,
-    );
+    const guard = Object(this);
+    const request = guard.getRequest?.(context) ?? context.switchToHttp().getRequest();
+    const judged = guard.handleRequest(null, request.user, undefined, context);
     return Promise.resolve(judged).then((user) => Boolean((request.user = user)));
   }
-  Object.defineProperty(prototype, 'canActivate', {
-    value: canActivate,
-    writable: true,
-    configurable: true,
-  });
+  Object.assign(prototype, { canActivate });
 }
 
 /** The methods of `type` that the class of `guard` overrides. */

@@ -5,6 +5,7 @@ import type { McpContext } from '../../core/call/context.js';
 import type { McpAuthOptions } from '../../nest/options/auth-options.js';
 import type { McpEnhancerKind, McpModuleOptions } from '../../nest/options/module-options.js';
 import { pick } from '../../core/protocol/json.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import type { SchemaOptions } from '../../core/schema/schema.js';
 import {
   asyncStoresIn,
@@ -12,7 +13,6 @@ import {
   enhancerRef,
   type EnhancerTypes,
   globalsOf,
-  hostRef,
   importerOf,
   type InstanceRef,
   type Module,
@@ -75,12 +75,7 @@ export class Enhancers implements OnModuleInit {
 
   /** Takes a custom validator from the app's providers, so that it has its dependencies. */
   readonly schemaOptions: SchemaOptions = {
-    resolveValidator: (type) => {
-      const wrappers = [...this.modules.values()].map(({ providers }) => providers.get(type));
-      const wrapper = wrappers.find(Boolean);
-      const instance: unknown = wrapper && hostRef(wrapper).instance;
-      return typeof instance === 'object' && instance ? instance : undefined;
-    },
+    resolveValidator: (type) => orUndefined(() => this.moduleRef.get(type, { strict: false })),
   };
 
   /**

@@ -2,6 +2,7 @@
 // inside the envelope that REST clients get.
 import { ClassSerializerInterceptor, type NestInterceptor } from '@nestjs/common';
 import { isObservable, map, Observable } from 'rxjs';
+import { isOwnError } from '../../core/call/failure.js';
 import { isPromptResult, isResourceResult, isToolResult } from '../../core/protocol/content.js';
 import { isObject, pick } from '../../core/protocol/json.js';
 import { APP_COPIES, keyIn } from '../../core/schema/output/copies.js';
@@ -12,7 +13,6 @@ import {
 } from '../../core/schema/output/serialized.js';
 import { holdsNoMask, Snapshot } from '../../core/schema/output/snapshot.js';
 import { traceCopy, traceWrites } from '../../core/schema/output/trace.js';
-import { isOwnError } from './filters.js';
 
 const MAX_ENVELOPE_DEPTH = 3;
 
@@ -44,13 +44,10 @@ export class Interception {
   /** Takes what the interceptors gave out of its envelopes. */
   unwrap(value: unknown): unknown {
     if (this.ownError) throw this.ownError;
-    const result = this.#paths
-      .flat()
-      .reduce<unknown>(
-        (outer, key) =>
-          isObject(outer) && keyIn(outer, key) in outer ? outer[keyIn(outer, key)] : outer,
-        value,
-      );
+    let result = value;
+    for (const key of this.#paths.flat()) {
+      if (isObject(result) && keyIn(result, key) in result) result = result[keyIn(result, key)];
+    }
     const given = this.#given;
     if (given === undefined && result === null && value !== null) return undefined;
     // A serializer makes an object of the bytes in an envelope.

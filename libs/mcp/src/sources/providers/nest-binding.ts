@@ -2,6 +2,7 @@ import { type CanActivate, type ExecutionContext, ForbiddenException } from '@ne
 import { isObservable, lastValueFrom, Observable, takeUntil } from 'rxjs';
 import type { Binding, RequestFields, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
+import { clientFailure, isOwnError } from '../../core/call/failure.js';
 import { isThenable } from '../../core/protocol/json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
 import { TransformerWatch } from '../../core/schema/output/serialized.js';
@@ -12,11 +13,11 @@ import {
   runInterceptors,
   type Target,
 } from '../../nest/internals/execution.js';
+import { FILTER_CATCH_EXCEPTIONS } from '../../nest/internals/metadata.js';
 import { withFields } from '../../nest/internals/overlay.js';
 import { InvocationScope } from '../../nest/internals/request-scope.js';
 import { showCredentials, skipLogin } from './app-login.js';
 import { type Enhancers, isThrottler, NO_ENHANCERS, type Pipeline } from './enhancers.service.js';
-import { applyFilters } from './filters.js';
 import { Interception } from './interception.js';
 import type { HandlerParameter, ParameterSources } from './parameters.js';
 import { pipeInput } from './pipes.js';
@@ -131,8 +132,7 @@ class NestInvocation implements Invocation, ParameterSources {
     const { handler, isPlain } = this.binding;
     const { host, methodName, parameters } = handler;
     if (!isPlain || host.wrapper) return this.#invokeEnhanced(input);
-    const args: unknown[] = [];
-    for (const parameter of parameters) args.push(parameter.extract(input, this));
+    const args = parameters.map(({ extract }) => extract(input, this));
     const returned = callOn(host.instance, methodName, args);
     return isThenable(returned) || isObservable(returned)
       ? lastValue(returned, this.invoker)
@@ -193,30 +193,45 @@ class NestInvocation implements Invocation, ParameterSources {
     for (const { kind, metadata, pipes, extract } of handler.parameters) {
       // The response is a thenable, so it must not be awaited.
       let value = kind === 'other' ? await extract(input, this) : extract(input, this);
-      if (!metadata) {
-        args.push(value);
-        continue;
-      }
-      for (const pipe of await this.#resolveAll([...pipeline.pipes, ...pipes])) {
-        value = await (kind === 'input' && !metadata.data
-          ? pipeInput(pipe, value, this.fields.body, metadata)
-          : pipe.transform(value, metadata));
+      if (metadata) {
+        for (const pipe of await this.#resolveAll([...pipeline.pipes, ...pipes])) {
+          value = await (kind === 'input'
+            ? pipeInput(pipe, value, extract(this.fields.body, this), metadata)
+            : pipe.transform(value, metadata));
+        }
       }
       args.push(value);
     }
     return args;
   }
 
+  /**
+   * Gives an error to the innermost filter that catches it. A 4xx that the filter writes becomes the
+   * failure, and a 5xx hides the error. A value that it returns, or writes with a 2xx, becomes the
+   * result, unless the filter is global: those word errors for REST clients.
+   */
   async #filter(error: unknown): Promise<unknown> {
-    const { filters, globals } = this.binding.pipeline;
-    const all = await this.#resolveAll(filters);
-    return applyFilters(
-      error,
-      all,
-      globals?.filters.length ?? 0,
-      this.executionContext,
-      this.#responseView,
-    );
+    if (isOwnError(error)) throw error;
+    const { pipeline } = this.binding;
+    const filters = await this.#resolveAll(pipeline.filters);
+    const at = filters.findLastIndex((each) => catches(each, error));
+    const filter = filters[at];
+    if (!filter) throw error;
+
+    const returned: unknown = await filter.catch(error, this.executionContext);
+    const written = this.#responseView.takeWritten();
+    const isGlobal = at < (pipeline.globals?.filters.length ?? 0);
+    if (written) {
+      if (written.status < 300 && !isGlobal) return written.body;
+      const fault = clientFailure(error);
+      // Some apps answer every error with a 200, and say in the body what went wrong.
+      const status = written.status < 300 && fault ? fault.status : written.status;
+      const hidden = new Error(`A filter answered with ${written.status}.`, { cause: error });
+      throw asClientFault({ ...written, status }) ?? (fault ? hidden : error);
+    }
+    if (returned instanceof Error) throw returned;
+    if (isGlobal || returned === undefined || returned === this.#responseView.facade) throw error;
+    return isObservable(returned) ? lastValueFrom(returned) : returned;
   }
 
   /**
@@ -229,12 +244,7 @@ class NestInvocation implements Invocation, ParameterSources {
   }
 
   get #responseView(): ResponseView {
-    const { exchange, credentials } = this.invoker;
-    return (this.#response ??= new ResponseView(
-      exchange.response,
-      exchange.channel,
-      credentials !== undefined,
-    ));
+    return (this.#response ??= new ResponseView(this.invoker));
   }
 
   async #resolve<T>(ref: InstanceRef<T>): Promise<T> {
@@ -267,6 +277,11 @@ export async function lastValue(
     invoker.onAbort(() => subscriber.error(invoker.context.signal.reason)),
   );
   return lastValueFrom(value.pipe(takeUntil(aborted)), { defaultValue: ifEmpty });
+}
+
+function catches({ constructor }: object, error: unknown): boolean {
+  const types: Function[] = Reflect.getMetadata(FILTER_CATCH_EXCEPTIONS, constructor) ?? [];
+  return types.length === 0 || types.some((type) => error instanceof type);
 }
 
 /** Looks the method up on each call, so that a test's spy on it is used. */

@@ -1,9 +1,11 @@
 import { type ArgumentMetadata, type PipeTransform, ValidationPipe } from '@nestjs/common';
 import { McpToolError } from '../../core/protocol/errors.js';
+import { isDtoClass } from '../../core/schema/dto-class.js';
+import { isContainer } from '../../core/schema/output/built-ins.js';
 import { pathTo } from '../../core/schema/problems.js';
 
 /**
- * Runs a pipe on a handler's whole input. That is validated and transformed already, and a second
+ * Runs a pipe on a handler's input. That is validated and transformed already, and a second
  * `@Transform()` would corrupt it, so a pipe that validates gets the arguments as they were sent.
  */
 export async function pipeInput(
@@ -14,7 +16,11 @@ export async function pipeInput(
 ): Promise<unknown> {
   const name = pipe.constructor.name;
   const validates = pipe instanceof ValidationPipe || name.endsWith('ZodValidationPipe');
-  if (!validates) return pipe.transform(input, metadata);
+  const { data, metatype } = metadata;
+  // One named argument is left to the pipe, unless a DTO has made an instance of it already.
+  const isTransformed =
+    !data || (isContainer(sent) && isDtoClass(metatype) && input instanceof metatype);
+  if (!validates || !isTransformed) return pipe.transform(input, metadata);
   keepVerdict(input, sent, await pipe.transform(structuredClone(sent), metadata), '');
   return input;
 }
@@ -32,8 +38,4 @@ function keepVerdict(input: unknown, sent: unknown, piped: unknown, path: string
     if (isCleaned && input[key] === given) input[key] = piped[key];
     else keepVerdict(input[key], given, piped[key], at);
   }
-}
-
-function isContainer(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null;
 }

@@ -1,6 +1,6 @@
 import { HttpException } from '@nestjs/common';
 import { type OutgoingMessage, validateHeaderName, validateHeaderValue } from 'node:http';
-import type { Channel } from '../../core/call/exchange.js';
+import type { Invoker } from '../../core/call/binding.js';
 import { describeBody } from '../../core/call/failure.js';
 import { isObject } from '../../core/protocol/json.js';
 import { rawOf, withFields } from '../../nest/internals/overlay.js';
@@ -18,8 +18,8 @@ export class ResponseView {
   readonly facade: { statusCode: number };
   #written: WrittenResponse | undefined;
 
-  /** With `isPrivate`, enhancers hold the app's credential, and may set a cookie that renews it. */
-  constructor(real: object | undefined, channel: Channel, isPrivate: boolean) {
+  constructor({ exchange, credentials }: Invoker) {
+    const { response: real, channel } = exchange;
     const headers = new Map<string, unknown>();
     const inner = real && rawOf(real);
     const raw = inner && hasHeaders(inner) ? inner : undefined;
@@ -28,7 +28,8 @@ export class ResponseView {
       // Here a bad header is the enhancer's failure; later it would be the whole response's.
       validateHeaderName(name);
       validateHeaderValue(name, text);
-      if (isPrivate && !RATE_LIMIT_HEADER.test(name)) return;
+      // Enhancers that hold the app's credential may set a cookie that renews it.
+      if (credentials && !RATE_LIMIT_HEADER.test(name)) return;
       if (raw && name.toLowerCase() === 'set-cookie') return addCookies(raw, value);
       headers.set(name.toLowerCase(), value);
       if (!FRAMING.test(name)) channel.setHeader(name, text);

@@ -88,15 +88,8 @@ function maskedRecord(source: JsonObject, named: Named, walk: Walk): JsonObject 
   const plan = planOf(source, ANY_SHAPE, named, origin, 'sent');
   if (origin && isLiteral(source)) {
     // An interceptor's copy has no class to keep, and class-transformer finds no transform on it.
-    const typed = new Map<string, Rule>();
-    const view = plan.viewOf(source, origin, typed);
-    for (const key in view)
-      view[key] = maskedCopy(
-        view[key],
-        namedBy(typed.get(key), origin.source ?? source),
-        walk,
-        key,
-      );
+    const [view, namedFor] = plan.viewOf(source, origin);
+    for (const key in view) view[key] = maskedCopy(view[key], namedFor(key), walk, key);
     return view;
   }
   const copy: JsonObject = {};

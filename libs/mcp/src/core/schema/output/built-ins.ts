@@ -1,5 +1,6 @@
 // Values of the language that have no members of their own to show.
 import { types } from 'node:util';
+import type { JsonObject } from '../../protocol/json.js';
 
 /** The Base64 of `value`, if it is bytes. */
 export function base64Of(value: unknown): string | undefined {
@@ -33,6 +34,6 @@ export function hasToJson(value: object & { toJSON?: unknown }): value is { toJS
   return typeof value.toJSON === 'function' && !types.isUint8Array(value);
 }
 
-export function isContainer(value: unknown): value is object {
+export function isContainer(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !(value instanceof Date);
 }

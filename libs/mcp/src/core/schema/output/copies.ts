@@ -69,6 +69,25 @@ export function eitherChange(held: unknown, a: unknown, b: unknown, fault: () =>
   throw fault();
 }
 
+/**
+ * Runs a transform on the stored value. If a `toJSON` or an interceptor has made another change to
+ * that value, it may be a mask or the same conversion, so neither result is safe to send.
+ */
+export function runOnce(
+  run: (value: unknown) => unknown,
+  shown: unknown,
+  held: unknown,
+  label: string,
+): unknown {
+  if (held === null || held === undefined) return run(shown);
+  const converted = run(held);
+  if (hasSameContent(held, shown) || hasSameContent(converted, shown)) return converted;
+  if (isSameData(held, converted)) return run(shown);
+  throw new Error(
+    `${label} has a @Transform(), and a toJSON() or an interceptor changes it in another way. Make the change in one place, or serialize the value first.`,
+  );
+}
+
 export function isSameData(a: unknown, b: unknown): boolean {
   return isDeepStrictEqual(a, b) || (types.isDate(a) && a.toJSON() === b);
 }

@@ -9,14 +9,7 @@ import {
 } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
-import {
-  eitherChange,
-  hasSameContent,
-  isSameData,
-  keyIn,
-  type Origin,
-  spelling,
-} from './copies.js';
+import { eitherChange, keyIn, type Origin, runOnce, spelling } from './copies.js';
 import type { OutputShape } from './shape.js';
 
 /**
@@ -73,14 +66,10 @@ const MAX_RULES = 500;
 
 class PlanCache {
   plan: Plan | undefined;
-  readonly next = memoize((_type: object) => new PlanCache());
+  readonly next = memoize((_key: object) => new PlanCache());
 }
 
-const cachesOf = memoize((_shape: OutputShape): Record<State, PlanCache> => ({
-  instance: new PlanCache(),
-  sent: new PlanCache(),
-  serialized: new PlanCache(),
-}));
+const caches = { instance: new PlanCache(), sent: new PlanCache(), serialized: new PlanCache() };
 
 export function planOf(
   value: object,
@@ -97,7 +86,7 @@ export function planOf(
     copied,
     named: allNamed.length === 0 ? NONE : allNamed.flatMap((each) => classFor(each, value)),
   };
-  let cache = cachesOf(shape)[classes.state].next(classes.own);
+  let cache = caches[classes.state].next(shape).next(classes.own);
   for (const type of classes.copied) cache = cache.next(type.prototype);
   for (const type of classes.named) cache = cache.next(type);
   return (cache.plan ??= new Plan(shape, classes));
@@ -177,8 +166,8 @@ export class Plan {
     return !rule || rule.onlyIfAdded || rule.steps.length > 0;
   }
 
-  /** One level of `value` under its masks. `rules` gets the rule of each name that has `@Type()`. */
-  viewOf(value: JsonObject, origin: Origin | undefined, rules: Map<string, Rule>): JsonObject {
+  /** One level of `value` under its masks, and what `@Type()` names for each of its members. */
+  viewOf(value: JsonObject, origin?: Origin): [view: JsonObject, (name: string) => Named] {
     const { source = value, madeBy } = origin ?? {};
     const owner = this.adopt(value);
     const keys = Object.keys(value);
@@ -187,6 +176,7 @@ export class Plan {
     if (madeBy !== 'toJSON' && this.added.length > 0)
       keys.push(...this.added.filter((key) => !keys.includes(key)));
     const view: JsonObject = {};
+    const typed = new Map<string, Rule>();
     keys.forEach((key, index) => {
       const rule = this.ruleIn(value, key, origin);
       if (!rule) return;
@@ -200,9 +190,9 @@ export class Plan {
           : shown;
       for (const step of steps) shown = step(shown, held, owner, source);
       view[name] = shown;
-      if (rule.types.length > 0) rules.set(name, rule);
+      if (rule.types.length > 0) typed.set(name, rule);
     });
-    return view;
+    return [view, (name) => namedBy(typed.get(name), source)];
   }
 
   /** A plain object as an instance of the output's DTO. Any other value stays as it is. */
@@ -302,25 +292,6 @@ function serializedAs(metadata: TransformerMetadata, name: string): string {
 function respelled(metadata: TransformerMetadata, name: string): string | undefined {
   return [...metadata.decorated].find((key) =>
     [key, metadata.nameOf(key)].map(spelling).includes(spelling(name)),
-  );
-}
-
-/**
- * Runs a transform on the stored value. If a `toJSON` or an interceptor has made another change to
- * that value, it may be a mask or the same conversion, so neither result is safe to send.
- */
-function runOnce(
-  run: (value: unknown) => unknown,
-  shown: unknown,
-  held: unknown,
-  label: string,
-): unknown {
-  if (held === null || held === undefined) return run(shown);
-  const converted = run(held);
-  if (hasSameContent(held, shown) || hasSameContent(converted, shown)) return converted;
-  if (isSameData(held, converted)) return run(shown);
-  throw new Error(
-    `${label} has a @Transform(), and a toJSON() or an interceptor changes it in another way. Make the change in one place, or serialize the value first.`,
   );
 }
 

@@ -5,14 +5,10 @@ import { memoize } from '../memoize.js';
 import { hasToJson } from './built-ins.js';
 import { type Named, namedBy, type Plan, type Rule } from './plan.js';
 import type { Member, OutputShape } from './shape.js';
-
-/** Gives the JSON of a member that is no string and no finite number. */
-export interface MemberWalk {
-  json(value: unknown, shape: OutputShape, named: Named, key: string, position: Position): unknown;
-}
+import type { Walk } from './to-json.js';
 
 /** Gives `undefined`, and has run none of the app's code, if the row is of another kind. */
-export type RowCopier = (row: object, walk: MemberWalk) => JsonObject | undefined;
+export type RowCopier = (row: object, walk: Walk) => JsonObject | undefined;
 
 /** A position in the rows of a list, which remembers what served there last. */
 export interface Position {

@@ -1,5 +1,6 @@
 // What a value held before the app's code could copy or change it, and which masks lay on it.
-import { isObject, type JsonObject } from '../../protocol/json.js';
+import type { JsonObject } from '../../protocol/json.js';
+import { orUndefined } from '../../protocol/rules.js';
 import { classOf, isLiteral } from '../dto-class.js';
 import type { DtoClass } from '../schema.js';
 import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
@@ -174,8 +175,7 @@ export function holdsNoMask(
     if (!isContainer(value)) return typeof value !== 'function' && typeof value !== 'bigint';
     if (depth > MAX_PLAIN_DEPTH || maxObjects-- === 0 || copies.originOf(value)) return false;
     if (value !== root && hasToJson(value)) return false;
-    if (!isObject(value))
-      return Array.isArray(value) && value.every((item) => isData(item, depth + 1));
+    if (Array.isArray(value)) return value.every((item) => isData(item, depth + 1));
     if (!isLiteral(value)) {
       const plan = planOf(value, ANY_SHAPE, NONE);
       if (!(plan.isPlain || skipsDecorators) || plan.extendsBuiltIn || pendingKindOf(value))
@@ -187,12 +187,8 @@ export function holdsNoMask(
     }
     return true;
   };
-  try {
-    return isData(root, 0);
-  } catch {
-    // The getter of a relation that isn't loaded may throw.
-    return false;
-  }
+  // The getter of a relation that isn't loaded may throw.
+  return orUndefined(() => isData(root, 0)) ?? false;
 }
 
 /** One level of what `holder` now holds. A set's members are a list, and a map's a record. */

@@ -7,7 +7,7 @@ import { pathTo } from '../problems.js';
 import { builtInView, hasToJson, pendingKindOf } from './built-ins.js';
 import { Copies } from './copies.js';
 import { isoDate } from './iso-date.js';
-import { type Named, namedBy, NONE, planOf, type Rule } from './plan.js';
+import { type Named, NONE, planOf } from './plan.js';
 import { copierFor, type Position } from './row-copier.js';
 import { ANY_SHAPE, type Member, OutputShape } from './shape.js';
 import { tracedToJson } from './trace.js';
@@ -116,13 +116,9 @@ export class Walk {
     if (builtIn !== undefined) return this.json(builtIn, shape, named);
     this.#checked(value);
 
-    const data =
-      origin?.source && isLiteral(value)
-        ? underToJson(value, origin, this.#copies, this.state)
-        : value;
-    if (data !== value && !(isObject(data) && isLiteral(data)))
+    const data = origin ? underToJson(value, this.#copies, this.state) : value;
+    if (!isObject(data) || (data !== value && !isLiteral(data)))
       return this.json(data, shape, named);
-    if (!isObject(data)) return undefined;
     if (origin?.source instanceof Map) return this.#record(data, shape, () => named);
     if (plan.isPlain) return this.#record(data, shape);
     if (plan.adopter && hasToJson(plan.adopter.prototype) && origin?.madeBy !== 'toJSON') {
@@ -130,9 +126,8 @@ export class Walk {
       if (origin) this.#copies.note(adopted, origin);
       return this.#object(adopted, shape, named);
     }
-    const typed = new Map<string, Rule>();
-    const view = plan.viewOf(data, origin, typed);
-    return this.#record(view, shape, (name) => namedBy(typed.get(name), origin?.source ?? value));
+    const [view, namedFor] = plan.viewOf(data, origin);
+    return this.#record(view, shape, namedFor);
   }
 
   /** `position` is that of a list within a row. A long list starts one of its own. */

@@ -2,23 +2,19 @@
 // or changed a property, and both hold.
 import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { classOf } from '../dto-class.js';
+import { classOf, isLiteral } from '../dto-class.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
-import { type Copies, eitherChange, hasSameContent, keyIn, type Origin } from './copies.js';
+import { type Copies, eitherChange, hasSameContent, keyIn } from './copies.js';
 import type { State } from './plan.js';
 import type { Serialized } from './serialized.js';
 import { tracedToJson } from './trace.js';
 
 /** What is left of a copy under the `toJSON` of its source, with what that adds. */
-export function underToJson(
-  copy: JsonObject,
-  origin: Origin,
-  copies: Copies,
-  state: State,
-): unknown {
+export function underToJson(copy: JsonObject, copies: Copies, state: State): unknown {
+  const origin = copies.originOf(copy) ?? {};
   const { source, applied, madeBy, isComplete } = origin;
-  if (!source || madeBy === 'toJSON') return copy;
+  if (!source || madeBy === 'toJSON' || !isLiteral(copy)) return copy;
   const serialized: Serialized = new Map();
   let { shown = source } = origin;
   if (isContainer(shown) && hasToJson(shown)) shown = tracedToJson(shown, copies, true, serialized);
