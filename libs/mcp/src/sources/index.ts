@@ -57,7 +57,7 @@ export async function addDeclared(
   const providers: EntrySource = {
     takes: () => true,
     bind: async (candidate, host) => {
-      await routes.checkNoMiddleware(host, middleware);
+      if (middleware) await routes.checkNoMiddleware(host, middleware);
       const { declaration } = candidate;
       const binding = await bindHandler(candidate, host, enhancers);
       if (!isToolProvider(declaration)) return providerEntry(declaration, binding, host);

@@ -6,7 +6,7 @@ import { GuardsConsumer } from '@nestjs/core/guards/guards-consumer.js';
 import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 
 /** A request on its way to a controller's or a resolver's method, at its guards or interceptors. */
-export interface HandlerCall<Enhancer> {
+export interface HandlerCall<Enhancer = NestInterceptor> {
   /** The type of its execution context. */
   readonly type: string | undefined;
   /** The arguments of its execution context. */
@@ -25,7 +25,7 @@ export type RunHandler = () => Promise<unknown>;
 export interface HandlerHooks {
   guard(call: HandlerCall<CanActivate>): Promise<boolean>;
   /** Called once the guards have passed, even if the handler has no interceptor. */
-  intercept(call: HandlerCall<NestInterceptor>, handler: RunHandler): Promise<unknown>;
+  intercept(call: HandlerCall, handler: RunHandler): Promise<unknown>;
 }
 
 // No client can set a symbol. A WeakMap's entries would keep each request until a full collection.
@@ -61,7 +61,7 @@ function install(): void {
   InterceptorsConsumer.prototype.intercept = function (all, args, instance, method, handler, type) {
     const hooks = hooksFor(args, type);
     if (!hooks) return intercept.call(this, all, args, instance, method, handler, type);
-    const run: HandlerCall<NestInterceptor>['run'] = (interceptors, given, next) =>
+    const run: HandlerCall['run'] = (interceptors, given, next) =>
       intercept.call(this, interceptors, given, instance, method, next, type);
     return hooks.intercept({ type, args, instance, method, enhancers: all, run }, handler);
   };

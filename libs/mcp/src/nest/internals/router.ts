@@ -77,27 +77,24 @@ export async function loadRouter(
   config: ApplicationConfig,
 ): Promise<NestRouter> {
   // Each specifier is a literal, so that a bundler can follow it.
-  const pathFactory = (): Promise<{ RoutePathFactory: Type<RoutePathFactory> }> =>
-    import('@nestjs/core/router/route-path-factory.js');
-  const pathPattern = async (): Promise<NestRouter['pathPattern']> => {
-    const { mapToExcludeRoute } = await import('@nestjs/core/middleware/utils.js');
-    return (path) => mapToExcludeRoute([path])[0]?.pathRegex;
-  };
+  const paths = () => import('@nestjs/core/router/route-path-factory.js');
+  const patterns = () => import('@nestjs/core/middleware/utils.js');
   await checkInternals('Nest', {
     async RoutePathFactory() {
-      const sample = new (await pathFactory()).RoutePathFactory(new ApplicationConfig());
+      const sample = new (await paths()).RoutePathFactory(new ApplicationConfig());
       const metadata = { globalPrefix: 'a', ctrlPath: 'b', methodPath: 'c', methodVersion: '1' };
       const [path] = sample.create(metadata, RequestMethod.GET);
       return path === '/a/b/c' && sample.getVersion(metadata) === '1';
     },
     async mapToExcludeRoute() {
-      const sample = (await pathPattern())('/a/:b');
+      const sample = (await patterns()).mapToExcludeRoute(['/a/:b'])[0]?.pathRegex;
       return sample?.exec('/A/1')?.[1] === '1' && !sample.test('/a/1/c');
     },
     RouterExecutionContext: routerCallsHooks,
   });
-  const { RoutePathFactory } = await pathFactory();
-  return new NestRouter(modules, config, new RoutePathFactory(config), await pathPattern());
+  const [{ RoutePathFactory }, { mapToExcludeRoute }] = [await paths(), await patterns()];
+  const pathPattern = (path: string) => mapToExcludeRoute([path])[0]?.pathRegex;
+  return new NestRouter(modules, config, new RoutePathFactory(config), pathPattern);
 }
 
 export function controllersOf({ controllers }: Module): Type[] {

@@ -1,10 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import {
-  BadRequestException,
-  type CanActivate,
-  ForbiddenException,
-  type NestInterceptor,
-} from '@nestjs/common';
+import { BadRequestException, type CanActivate, ForbiddenException } from '@nestjs/common';
 import type { HttpAdapterHost } from '@nestjs/core';
 import { type AsyncScope, currentScope } from '../../core/call/binding.js';
 import { isOwnError } from '../../core/call/failure.js';
@@ -27,7 +22,7 @@ import type { RequestInvocation, RequestPlan } from './request-invocation.js';
 
 /** A request that has passed its guards, and waits for its call to be run. */
 interface HeldRequest {
-  readonly call: HandlerCall<NestInterceptor> | undefined;
+  readonly call: HandlerCall | undefined;
   readonly handler: RunHandler;
   /** The async context that the app's middleware and guards have left. */
   readonly scope: AsyncScope;
@@ -156,8 +151,10 @@ export class AppRequest implements HandlerHooks {
     const guards = caller.exchange.principal
       ? skipLogin(call.enhancers, binding.router.app.replacedGuards)
       : call.enhancers;
+    // A resolver's arguments are told apart by their number, so only a route's get one more.
+    const args = call.type === 'http' ? [...call.args, caller.context] : call.args;
     try {
-      if (await call.run(guards, invocation.argsOf(call))) return true;
+      if (await call.run(guards, args)) return true;
       this.refusal = new ForbiddenException('Forbidden resource');
       return false;
     } catch (error) {
@@ -165,7 +162,7 @@ export class AppRequest implements HandlerHooks {
     }
   }
 
-  intercept(call: HandlerCall<NestInterceptor>, handler: RunHandler): Promise<unknown> {
+  intercept(call: HandlerCall, handler: RunHandler): Promise<unknown> {
     const pass = (): Promise<unknown> =>
       this.raw.socket.destroyed || this.isDismissed
         ? Promise.reject(notRun())
@@ -177,7 +174,7 @@ export class AppRequest implements HandlerHooks {
   }
 
   /** Stops the request until its call is run. `call` has the interceptors around `handler`. */
-  hold(handler: RunHandler, call?: HandlerCall<NestInterceptor>): Promise<unknown> {
+  hold(handler: RunHandler, call?: HandlerCall): Promise<unknown> {
     if (this.raw.socket.destroyed) return Promise.reject(notRun());
     this.#released = new Promise((resolve) => (this.#release = resolve));
     return new Promise((resolve, reject) => {

@@ -5,6 +5,7 @@ import { IncomingMessage, type OutgoingHttpHeaders, ServerResponse, STATUS_CODES
 import type { Socket } from 'node:net';
 import type { TLSSocket } from 'node:tls';
 import { describeBody } from '../../core/call/failure.js';
+import { decodeText } from '../../core/protocol/bytes.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import { orUndefined } from '../../core/protocol/rules.js';
 import { asClientFault } from '../providers/response-view.js';
@@ -21,6 +22,8 @@ export class AppAnswer {
   /** The media type, without its parameters. */
   readonly mediaType: string | undefined;
   readonly isJson: boolean;
+  /** The body as text, if it is valid in the charset that the answer names. */
+  readonly text: string | undefined;
 
   constructor(
     response: ServerResponse,
@@ -31,7 +34,10 @@ export class AppAnswer {
   ) {
     this.status = response.statusCode;
     this.headers = response.getHeaders();
-    this.mediaType = this.headers['content-type']?.toString().split(';')[0]?.trim().toLowerCase();
+    const type = this.headers['content-type']?.toString();
+    const charset = type?.match(/charset="?([^\s";]+)/i)?.[1];
+    this.text = typeof body === 'string' ? body.replace(/^\uFEFF/, '') : decodeText(body, charset);
+    this.mediaType = type?.split(';')[0]?.trim().toLowerCase();
     this.isJson = JSON_TYPE.test(this.mediaType ?? '');
   }
 
@@ -44,7 +50,7 @@ export class AppAnswer {
 
   /** The body's value, if the body is the JSON that its type says. */
   json(): unknown {
-    return this.isJson ? orUndefined(() => JSON.parse(this.body.toString())) : undefined;
+    return this.isJson ? orUndefined(() => JSON.parse(this.text ?? '')) : undefined;
   }
 
   /** The exception that stands for a 4xx answer, with all that a REST client would be told. */

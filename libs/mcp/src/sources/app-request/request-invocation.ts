@@ -1,9 +1,4 @@
-import {
-  BadRequestException,
-  ForbiddenException,
-  type NestInterceptor,
-  UnauthorizedException,
-} from '@nestjs/common';
+import { BadRequestException, ForbiddenException, UnauthorizedException } from '@nestjs/common';
 import { EMPTY, isObservable, tap } from 'rxjs';
 import type { AsyncScope, Invocation, Invoker } from '../../core/call/binding.js';
 import type { McpContext } from '../../core/call/context.js';
@@ -127,7 +122,7 @@ export abstract class RequestInvocation<
   }
 
   /** Runs the interceptors around `handler`. */
-  protected run(call: HandlerCall<NestInterceptor>, handler: RunHandler): Promise<unknown> {
+  protected run(call: HandlerCall, handler: RunHandler): Promise<unknown> {
     return call.run(call.enhancers, call.args, handler);
   }
 
@@ -137,11 +132,6 @@ export abstract class RequestInvocation<
 
   close(): void {
     this.sent?.dismiss();
-  }
-
-  /** A resolver's arguments are told apart by their number, so only a route's get one more. */
-  argsOf({ type, args }: HandlerCall<unknown>): unknown[] {
-    return type === 'http' ? [...args, this.context] : args;
   }
 
   /** Why a request has ended before its handler. */

@@ -1,4 +1,3 @@
-import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { assertSchema, type GraphQLSchema, isAbstractType } from 'graphql';
 import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';
@@ -21,6 +20,7 @@ import {
   graphqlEndpoints,
   hookDrivers,
   isResolver,
+  type RootField,
   rootFieldsOf,
 } from '../../nest/internals/graphql.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
@@ -30,14 +30,13 @@ import { bindHandler } from '../providers/provider-source.js';
 import { declareContextParameters } from '../routes/route-tools.js';
 import { contextFor, MCP_CONTEXT, OperationBinding } from './operation-binding.js';
 import {
-  descriptionOf,
   operationFor,
   operationsIn,
   type ToolOperation,
   Unsupported,
   validated,
 } from './operations.js';
-import { type FieldChoice, fieldChoiceOf, inputSchemaOf, outputSchemaOf } from './schemas.js';
+import { fieldChoiceOf, inputSchemaOf, outputSchemaOf } from './schemas.js';
 
 /** Options of `graphqlTools`. `scopes` and `toolset` hold for each of `operations`. */
 export interface GraphqlToolsOptions extends Pick<McpEntryOptions, 'scopes' | 'toolset'> {
@@ -62,11 +61,13 @@ const RULES: is.OptionRules<GraphqlToolsOptions> = {
   toolset: ENTRY_RULES.toolset,
 };
 
+/** What one `graphqlTools()` was given. */
+type Given = { readonly options: GraphqlToolsOptions };
+
 /** Lets resolvers be tools, for the option `graphql`. A call executes an operation in the app. */
 export function graphqlTools(options: GraphqlToolsOptions = {}): McpGraphql {
   is.withErrorPrefix('graphqlTools', () => is.checkOptions(options, RULES));
-  const source = (...args: ConstructorParameters<typeof GraphqlSource>): GraphqlSource =>
-    new GraphqlSource(...args);
+  const source = (all: Given[], router: AppRouter): EntrySource => new GraphqlSource(all, router);
   const made = { options, internals: { prepare, source } };
   return made;
 }
@@ -77,22 +78,17 @@ function prepare(modules: ModulesContainer): void {
     declareContextParameters(host.type, methodName, CONTEXT_PARAMTYPE, MCP_CONTEXT);
 }
 
-/** A method that resolves a root field, such as `query books`. */
-type Resolver = { readonly field: string; readonly methodName: string; readonly host: Host };
+type NamedTool = McpToolOptions & { name: string };
+type Resolver = RootField & { readonly host: Host };
 
 function resolversIn(modules: ModulesContainer): Resolver[] {
-  return hostsIn(modules.values()).flatMap((host) =>
-    rootFieldsOf(host.type).map((root) => ({
-      ...root,
-      field: `${root.operation} ${root.name}`,
-      host,
-    })),
-  );
+  const hosts = hostsIn(modules.values());
+  return hosts.flatMap((host) => rootFieldsOf(host.type).map((root) => ({ ...root, host })));
 }
 
 /** One `graphqlTools()`, with an endpoint that it names. */
-interface Endpoint extends GraphqlEndpoint {
-  readonly options: GraphqlToolsOptions;
+interface Endpoint extends Given, GraphqlEndpoint {
+  readonly resolvers: readonly Resolver[];
   readonly schema: GraphQLSchema;
   /** The types that `errorTypes` names, with their members. */
   readonly errorTypes: ReadonlySet<string>;
@@ -101,15 +97,12 @@ interface Endpoint extends GraphqlEndpoint {
 /** Makes tools of resolvers, and of the documents in `operations`. */
 class GraphqlSource implements EntrySource {
   readonly #endpoints: Endpoint[];
-  readonly #resolvers: Resolver[];
 
   constructor(
-    all: readonly { options: GraphqlToolsOptions }[],
+    all: readonly Given[],
     private readonly router: AppRouter,
   ) {
-    const found = graphqlEndpoints(router.app.modules);
-    this.#endpoints = all.flatMap(({ options }) => endpointsFor(options, found));
-    this.#resolvers = resolversIn(router.app.modules);
+    this.#endpoints = all.flatMap(({ options }) => endpointsFor(options, router.app.modules));
   }
 
   takes(method: object): boolean {
@@ -131,7 +124,7 @@ class GraphqlSource implements EntrySource {
     if (!root || declaration.kind !== 'tool') {
       throw new Error('of resolvers, only a query or a mutation can be an entry, and only a tool.');
     }
-    const declared: McpToolOptions & { name: string } = declaration.options;
+    const declared: NamedTool = declaration.options;
     const { select, fields, ...options } = declared;
     const refused = (['input', 'output', 'task'] as const).find((name) => options[name]);
     if (refused) {
@@ -140,15 +133,15 @@ class GraphqlSource implements EntrySource {
           'whose schemas you shape with "args" and "select".',
       );
     }
-    const endpoint = this.#endpointOf(host.type);
+    const endpoint = this.#endpointOf(host);
     const operation = operationFor(endpoint.schema, root, select);
     const choice = fields ? fieldChoiceOf(operation) : undefined;
     // Under `@McpTools()` the option is for those of its tools that can have it.
     if (fields && !choice && summary === undefined) {
       throw new Error('"fields" needs a result with fields, and no argument of that name.');
     }
-    const description = options.description ?? descriptionOf(operation) ?? summary;
-    return this.#tool({ ...options, description }, operation, endpoint, choice);
+    const description = options.description ?? operation.description ?? summary;
+    return this.#tool({ ...options, description }, { ...operation, choice }, endpoint);
   }
 
   async declare(report: BootReport): Promise<SourcedEntry[]> {
@@ -159,7 +152,7 @@ class GraphqlSource implements EntrySource {
         const declaredAt = `The operation ${name}`;
         try {
           const operation = validated(endpoint.schema, document);
-          const description = descriptionOf(operation) ?? snakeCase(name).replaceAll('_', ' ');
+          const description = operation.description ?? snakeCase(name).replaceAll('_', ' ');
           const options = { name: toolName('', name), description, scopes, toolset };
           entries.push({ ...(await this.#tool(options, operation, endpoint)), declaredAt });
         } catch (error) {
@@ -173,33 +166,29 @@ class GraphqlSource implements EntrySource {
   }
 
   async #tool(
-    options: McpToolOptions & { name: string },
+    options: NamedTool,
     operation: ToolOperation,
     endpoint: Endpoint,
-    choice?: FieldChoice,
   ): Promise<BoundEntry> {
     const kind = operation.definition.operation;
     const tool = {
       ...options,
-      input: inputSchemaOf(operation, choice),
-      output: outputSchemaOf(operation, choice),
+      input: inputSchemaOf(operation),
+      output: outputSchemaOf(operation),
       annotations: annotationsOf(kind === 'query', options.annotations),
     };
     const served = operation.rootFields.map(({ name }) =>
-      this.#resolvers.findLast(
-        ({ field, host }) => field === `${kind} ${name}` && endpoint.providers.includes(host.type),
-      ),
+      endpoint.resolvers.findLast((each) => each.operation === kind && each.name === name),
     );
     const [only] = served.length === 1 ? served : [];
     const declared = only && (await bindHandler(only, only.host, this.router.app, true));
     const hasResolvers = served.length > 0 && served.every(Boolean);
-    const bound = { ...operation, choice, hasResolvers };
-    const binding = new OperationBinding(declared, this.router, endpoint, bound);
+    const binding = new OperationBinding(declared, this.router, endpoint, operation, hasResolvers);
     return { declaration: { kind: 'tool', options: tool }, binding };
   }
 
-  #endpointOf(type: Type): Endpoint {
-    const serving = this.#endpoints.filter(({ providers }) => providers.includes(type));
+  #endpointOf({ type }: Host): Endpoint {
+    const serving = this.#endpoints.filter((each) => each.providers.includes(type));
     const paths = [...new Set(serving.map(({ path }) => path))];
     if (serving[0] && paths.length === 1) return serving[0];
     throw new Error(
@@ -210,7 +199,8 @@ class GraphqlSource implements EntrySource {
   }
 }
 
-function endpointsFor(options: GraphqlToolsOptions, all: GraphqlEndpoint[]): Endpoint[] {
+function endpointsFor(options: GraphqlToolsOptions, modules: ModulesContainer): Endpoint[] {
+  const all = graphqlEndpoints(modules);
   if (all.length === 0) throw new Error('graphqlTools: the app imports no GraphQLModule.');
   const wanted = options.path?.replace(/^\/?/, '/');
   const named = all.filter(({ path }) => wanted === undefined || path === wanted);
@@ -218,6 +208,7 @@ function endpointsFor(options: GraphqlToolsOptions, all: GraphqlEndpoint[]): End
     const paths = all.map(({ path }) => path).join(', ');
     throw new Error(`graphqlTools: give "path" as one of the app's endpoints: ${paths}.`);
   }
+  const declared = resolversIn(modules);
   return named.map((endpoint) => {
     const schema = assertSchema(endpoint.schema);
     const errorTypes = (options.errorTypes ?? []).flatMap((name) => {
@@ -225,6 +216,7 @@ function endpointsFor(options: GraphqlToolsOptions, all: GraphqlEndpoint[]): End
       if (!type) throw new Error(`graphqlTools: "errorTypes" names ${name}, which is no type.`);
       return [name, ...(isAbstractType(type) ? schema.getPossibleTypes(type).map(String) : [])];
     });
-    return { ...endpoint, options, schema, errorTypes: new Set(errorTypes) };
+    const resolvers = declared.filter(({ host }) => endpoint.providers.includes(host.type));
+    return { ...endpoint, options, schema, resolvers, errorTypes: new Set(errorTypes) };
   });
 }

@@ -18,7 +18,6 @@ import type { AppAnswer } from '../app-request/memory-http.js';
 import { type Outcome, RequestInvocation } from '../app-request/request-invocation.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import { narrowed, type ToolOperation } from './operations.js';
-import type { FieldChoice } from './schemas.js';
 
 /** Where the GraphQL context of a call has what a resolver's `McpContext` parameter gets. */
 export const MCP_CONTEXT = Symbol('McpContext');
@@ -36,7 +35,7 @@ const STATUS_OF_CODE = new Map<unknown, number>([
 const BAD_VALUE =
   /^(\w+|Enum "\w+") cannot represent|^Expected (Iterable|value of type|`)|^(Abstract|Runtime Object) type/;
 /** A line's end would break a stream's framing, and an escaped surrogate may be half of a pair. */
-const NOT_SENT_AS_IS = /[\n\r]|\\u[dD]/;
+const NOT_SENT_AS_IS = ['\n', '\r', '\\ud', '\\uD'];
 /** A list of a thousand items may have a thousand errors. */
 const MAX_ERRORS = 20;
 
@@ -61,8 +60,9 @@ export class OperationBinding implements Binding {
     readonly declared: NestBinding | undefined,
     readonly router: AppRouter,
     readonly endpoint: { readonly path: string; readonly errorTypes: ReadonlySet<string> },
-    /** With `hasResolvers`, Nest resolves each root field, so a request can wait after its guards. */
-    readonly operation: ToolOperation & { choice?: FieldChoice; hasResolvers: boolean },
+    readonly operation: ToolOperation,
+    /** Whether Nest resolves each root field, so that a request can wait after its guards. */
+    readonly hasResolvers: boolean,
   ) {
     this.#query = print(operation.definition);
   }
@@ -83,7 +83,8 @@ export class OperationBinding implements Binding {
     const names = choice && isStringArray(fields) ? [...new Set(fields)] : [];
     const paths = names.map((name) => choice?.get(name)).filter((path) => path !== undefined);
     if (paths.length === 0) return this.#query;
-    return print(narrowed(definition, paths, this.endpoint.errorTypes));
+    const selectionSet = narrowed(definition.selectionSet, paths, this.endpoint.errorTypes);
+    return print({ ...definition, selectionSet });
   }
 }
 
@@ -110,7 +111,7 @@ class OperationInvocation extends RequestInvocation<OperationBinding> {
       hookRequest(context, sent);
       this.#hasContext = true;
       // No guard stands before a field that Nest doesn't resolve, so this is the last point to wait.
-      if (!this.binding.operation.hasResolvers) await sent.hold(async () => null);
+      if (!this.binding.hasResolvers) await sent.hold(async () => null);
       return context;
     } catch (error) {
       this.#thrown.push(error);
@@ -150,9 +151,9 @@ class OperationInvocation extends RequestInvocation<OperationBinding> {
         endpoint.errorTypes.has(Object(value).__typename);
       if (values.length > 0 && values.every(isError)) throw new McpToolError(JSON.stringify(data));
       // Any other member, such as a plugin's trace, is not for the model.
-      const text = answer.body.toString().trimEnd();
-      const isAsSent = Object.keys(body).length === 1 && !NOT_SENT_AS_IS.test(text);
-      return isAsSent ? new WrittenJson(body, text) : { data };
+      const text = String(answer.text).trimEnd();
+      const isUnfit = NOT_SENT_AS_IS.some((part) => text.includes(part));
+      return isUnfit || Object.keys(body).length > 1 ? { data } : new WrittenJson(body, text);
     }
     if (values.some((value) => value !== null)) return { data, errors };
     const cause =

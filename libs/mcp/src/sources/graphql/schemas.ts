@@ -1,28 +1,7 @@
-import {
-  assertInputType,
-  astFromValue,
-  getNamedType,
-  getNullableType,
-  type GraphQLInputObjectType,
-  type GraphQLLeafType,
-  type GraphQLType,
-  isEnumType,
-  isInputObjectType,
-  isLeafType,
-  isListType,
-  isNonNullType,
-  isRequiredInputField,
-  typeFromAST,
-  type ValueNode,
-  valueFromASTUntyped,
-} from 'graphql';
+import * as gql from 'graphql';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { orUndefined } from '../../core/protocol/rules.js';
-import {
-  admittingSelections,
-  type FieldPath,
-  fieldPathsOf,
-} from '../../core/schema/json-schema/selection.js';
+import { admittingSelections, fieldPathsOf } from '../../core/schema/json-schema/selection.js';
 import { memoize } from '../../core/schema/memoize.js';
 import {
   descriptionOrComment,
@@ -31,9 +10,6 @@ import {
   type ToolOperation,
   Unsupported,
 } from './operations.js';
-
-/** The names that a model may give as `fields`, each with its path from the operation's root. */
-export type FieldChoice = ReadonlyMap<string, FieldPath>;
 
 const BUILT_IN = new Map([
   ['String', 'string'],
@@ -65,15 +41,12 @@ const ERRORS = {
 };
 
 /** The schema of an operation's variables. */
-export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): JsonObject {
+export function inputSchemaOf(operation: ToolOperation): JsonObject {
   const $defs: JsonObject = {};
-  const objectSchema = (type: GraphQLInputObjectType): JsonObject => {
+  const objectSchema = (type: gql.GraphQLInputObjectType): JsonObject => {
     const members = Object.values(type.getFields()).map((field): Member => {
-      const schema = {
-        ...typeSchema(field.type, reference, type.isOneOf),
-        ...annotationsOf(field),
-      };
-      return [field.name, schema, isRequiredInputField(field)];
+      const schema = typeSchema(field.type, reference, type.isOneOf);
+      return [field.name, { ...schema, ...annotationsOf(field) }, gql.isRequiredInputField(field)];
     });
     return {
       ...objectOf(members),
@@ -82,9 +55,9 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
       ...(type.isOneOf && { minProperties: 1, maxProperties: 1 }),
     };
   };
-  const reference = (type: GraphQLType): JsonObject => {
+  const reference = (type: gql.GraphQLType): JsonObject => {
     // Some hosts can't follow a reference, so only a type that holds itself gets one.
-    if (!isInputObjectType(type) || !heldTypes(type).has(type)) return inline(type);
+    if (!gql.isInputObjectType(type) || !heldTypes(type).has(type)) return inline(type);
     if (!Object.hasOwn($defs, type.name)) {
       // The name is taken first, since the type may refer to itself.
       $defs[type.name] = {};
@@ -92,24 +65,24 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
     }
     return { $ref: `#/$defs/${type.name}` };
   };
-  const inline = (type: GraphQLType): JsonObject =>
-    isInputObjectType(type) ? objectSchema(type) : isLeafType(type) ? leafInput(type) : {};
+  const inline = (type: gql.GraphQLType): JsonObject =>
+    gql.isInputObjectType(type) ? objectSchema(type) : gql.isLeafType(type) ? leafInput(type) : {};
 
   const members = (operation.definition.variableDefinitions ?? []).map((node): Member => {
     const { value: name } = node.variable.name;
-    const type = assertInputType(typeFromAST(operation.schema, node.type));
+    const type = gql.assertInputType(gql.typeFromAST(operation.schema, node.type));
     const used = operation.uses.get(name) ?? [];
-    const refusesNull = used.some((each) => isNonNullType(each.type));
+    const refusesNull = used.some((each) => gql.isNonNullType(each.type));
     const schema = {
       ...typeSchema(type, inline, refusesNull),
       ...(used[0] && annotationsOf(used[0])),
       ...described(descriptionOrComment(node)),
       ...defaultKeyword(node.defaultValue),
     };
-    return [name, schema, isNonNullType(type) && !node.defaultValue];
+    return [name, schema, gql.isNonNullType(type) && !node.defaultValue];
   });
-  if (choice) {
-    const items = { type: 'string', enum: [...choice.keys()] };
+  if (operation.choice) {
+    const items = { type: 'string', enum: [...operation.choice.keys()] };
     const description = 'The fields to return. Default: all.';
     members.push(['fields', { type: 'array', description, items }, false]);
   }
@@ -117,8 +90,8 @@ export function inputSchemaOf(operation: ToolOperation, choice?: FieldChoice): J
 }
 
 /** The schema of `{ data, errors }`. With a `choice`, a call may leave any field out. */
-export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): JsonObject {
-  const data = dataSchema(operation.selection);
+export function outputSchemaOf({ selection, choice }: ToolOperation): JsonObject {
+  const data = dataSchema(selection);
   return objectOf([
     ['data', choice ? admittingSelections(data) : data, true],
     ['errors', ERRORS, false],
@@ -126,7 +99,7 @@ export function outputSchemaOf(operation: ToolOperation, choice?: FieldChoice): 
 }
 
 /** What a model can choose from the result of an operation with one field, if anything. */
-export function fieldChoiceOf(operation: ToolOperation): FieldChoice | undefined {
+export function fieldChoiceOf(operation: ToolOperation): ToolOperation['choice'] {
   const [[key, result] = []] = Object.entries(Object(dataSchema(operation.selection).properties));
   if (!key || !isObject(result) || operation.uses.has('fields')) return undefined;
   const paths = [...fieldPathsOf(result)].filter(([, path]) => path.at(-1) !== '__typename');
@@ -137,8 +110,8 @@ export function fieldChoiceOf(operation: ToolOperation): FieldChoice | undefined
 /** The members of a union share one object, since GraphQL gives a name one shape in all of them. */
 function dataSchema(selection: Selection): JsonObject {
   const members = [...selection].map(([key, { field, isSure, below }]): Member => {
-    const named = (type: GraphQLType): JsonObject =>
-      isLeafType(type) ? leafOutput(type) : dataSchema(below);
+    const named = (type: gql.GraphQLType): JsonObject =>
+      gql.isLeafType(type) ? leafOutput(type) : dataSchema(below);
     const description = field.name === '__typename' ? undefined : field.description;
     return [key, { ...typeSchema(field.type, named), ...described(description) }, isSure];
   });
@@ -147,15 +120,15 @@ function dataSchema(selection: Selection): JsonObject {
 
 /** Puts a type's lists and nulls around the schema that `named` gives for what is inside them. */
 function typeSchema(
-  type: GraphQLType,
-  named: (type: GraphQLType) => JsonObject,
+  type: gql.GraphQLType,
+  named: (type: gql.GraphQLType) => JsonObject,
   refusesNull = false,
 ): JsonObject {
-  const inner = getNullableType(type);
-  const schema = isListType(inner)
+  const inner = gql.getNullableType(type);
+  const schema = gql.isListType(inner)
     ? { type: 'array', items: typeSchema(inner.ofType, named) }
     : named(inner);
-  if (refusesNull || isNonNullType(type)) return schema;
+  if (refusesNull || gql.isNonNullType(type)) return schema;
   if ('$ref' in schema) return { anyOf: [schema, { type: 'null' }] };
   if (!schema.type) return schema;
   const values = 'enum' in schema && Array.isArray(schema.enum) && { enum: [...schema.enum, null] };
@@ -163,18 +136,18 @@ function typeSchema(
 }
 
 /** The input types that a type holds at any depth. A generated schema has thousands of them. */
-const heldTypes = memoize((type: GraphQLInputObjectType) => {
-  const heldBy = (holder: GraphQLInputObjectType): GraphQLInputObjectType[] =>
+const heldTypes = memoize((type: gql.GraphQLInputObjectType) => {
+  const heldBy = (holder: gql.GraphQLInputObjectType): gql.GraphQLInputObjectType[] =>
     Object.values(holder.getFields())
-      .map((field) => getNamedType(field.type))
-      .filter(isInputObjectType);
+      .map((field) => gql.getNamedType(field.type))
+      .filter(gql.isInputObjectType);
   const held = new Set(heldBy(type));
   for (const each of held) for (const inner of heldBy(each)) held.add(inner);
   return held;
 });
 
-function leafInput(type: GraphQLLeafType): JsonObject {
-  if (isEnumType(type)) {
+function leafInput(type: gql.GraphQLLeafType): JsonObject {
+  if (gql.isEnumType(type)) {
     const values = type.getValues();
     const meanings = values.flatMap((each) =>
       each.description ? `${each.name}: ${each.description}` : [],
@@ -192,8 +165,8 @@ function leafInput(type: GraphQLLeafType): JsonObject {
 }
 
 /** A custom scalar may serialize to anything, and a wrong guess would lose a result. */
-function leafOutput(type: GraphQLLeafType): JsonObject {
-  if (!isEnumType(type)) {
+function leafOutput(type: gql.GraphQLLeafType): JsonObject {
+  if (!gql.isEnumType(type)) {
     return BUILT_IN.has(type.name) ? { type: BUILT_IN.get(type.name) } : { title: type.name };
   }
   const names = type.getValues().map(({ name }) => name);
@@ -203,7 +176,7 @@ function leafOutput(type: GraphQLLeafType): JsonObject {
 function annotationsOf(value: InputValue): JsonObject {
   const { description, deprecationReason, astNode, defaultValue, type } = value;
   // An object can be a custom scalar's default, and has no literal. The default still applies.
-  const literal = astNode?.defaultValue ?? orUndefined(() => astFromValue(defaultValue, type));
+  const literal = astNode?.defaultValue ?? orUndefined(() => gql.astFromValue(defaultValue, type));
   return {
     ...described(description),
     ...defaultKeyword(literal),
@@ -223,6 +196,6 @@ function described(description: string | null | undefined): JsonObject {
   return description ? { description } : {};
 }
 
-function defaultKeyword(literal: ValueNode | null | undefined): JsonObject {
-  return literal ? { default: structuredClone(valueFromASTUntyped(literal)) } : {};
+function defaultKeyword(literal: gql.ValueNode | null | undefined): JsonObject {
+  return literal ? { default: structuredClone(gql.valueFromASTUntyped(literal)) } : {};
 }

@@ -3,6 +3,7 @@ import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { lineageOf } from '../../core/schema/dto-class.js';
 import { pluginMetadataOf } from '../../core/schema/dto/swagger.js';
 import type { Target } from '../../nest/internals/execution.js';
+import type { Handler } from '../providers/nest-binding.js';
 
 /** Headers that prove who the caller is, or hold what a gateway says of the caller. */
 const CREDENTIAL =
@@ -12,10 +13,7 @@ const OF_THE_TRANSPORT =
   /^(content-|mcp-|proxy-|sec-|cf-|x-(forwarded|real|original|client-ip|(http-)?method)|(forwarded|via|host|origin|referer|accept|accept-encoding|range|te|trailer|transfer-encoding|connection|keep-alive|expect|upgrade)$)/i;
 
 /** The summary and the description of `@ApiOperation()`, or those that the plugin read in comments. */
-export function documentedPurpose(
-  { type, method }: Target,
-  methodName: string,
-): string | undefined {
+export function documentedPurpose({ type, method, methodName }: Handler): string | undefined {
   const operation: unknown = Reflect.getMetadata('swagger/apiOperation', method);
   // With SWC, `loadPluginMetadata()` leaves them here, until `createDocument()` applies them.
   const loaded = lineageOf(type).map((owner) => pluginMetadataOf(owner)[methodName]);

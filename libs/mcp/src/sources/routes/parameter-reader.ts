@@ -1,15 +1,5 @@
 // What a route makes of a parameter's value: which schema it has, and as which text it is sent.
-import {
-  DefaultValuePipe,
-  ParseArrayPipe,
-  ParseBoolPipe,
-  ParseDatePipe,
-  ParseEnumPipe,
-  ParseFloatPipe,
-  ParseIntPipe,
-  ParseUUIDPipe,
-  ValidationPipe,
-} from '@nestjs/common';
+import * as nest from '@nestjs/common';
 import { plainToInstance } from 'class-transformer';
 import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
@@ -19,6 +9,7 @@ import { enumValues } from '../../core/schema/dto/built-ins.js';
 import { describeDto, type Gaps, type PipeOptions } from '../../core/schema/dto/lenient.js';
 import { propertiesOf } from '../../core/schema/dto/fields.js';
 import { carriedSchema } from '../../core/schema/dto/property-validators.js';
+import { isSelfContained, unwrap } from '../../core/schema/dto/swagger.js';
 import { enforce } from '../../core/schema/json-schema/enforced.js';
 import { makePortable } from '../../core/schema/hosts/fit-for-hosts.js';
 import { SCALAR_TYPES, statedTypes } from '../../core/schema/json-types.js';
@@ -59,15 +50,15 @@ type Takes = (value: unknown, sample: unknown) => boolean;
 const TEXTS = ['1', '2'];
 
 const PARSERS: [Function, (pipe: object, gaps: Gaps) => JsonObject][] = [
-  [ParseIntPipe, () => ({ type: 'integer' })],
-  [ParseFloatPipe, () => ({ type: 'number' })],
-  [ParseBoolPipe, () => ({ type: 'boolean' })],
-  [ParseUUIDPipe, () => ({ type: 'string', format: 'uuid' })],
+  [nest.ParseIntPipe, () => ({ type: 'integer' })],
+  [nest.ParseFloatPipe, () => ({ type: 'number' })],
+  [nest.ParseBoolPipe, () => ({ type: 'boolean' })],
+  [nest.ParseUUIDPipe, () => ({ type: 'string', format: 'uuid' })],
   // This pipe takes a date with or without a time, and no one format allows both.
-  [ParseDatePipe, () => ({ type: 'string', description: 'An ISO 8601 date or time' })],
-  [ParseEnumPipe, (pipe) => choiceOf(enumValues(pipeField(pipe, 'enumType')))],
+  [nest.ParseDatePipe, () => ({ type: 'string', description: 'An ISO 8601 date or time' })],
+  [nest.ParseEnumPipe, (pipe) => choiceOf(enumValues(pipeField(pipe, 'enumType')))],
   [
-    ParseArrayPipe,
+    nest.ParseArrayPipe,
     (pipe, gaps) => listOf(schemaOfType(optionsOf(pipe).items, gaps, [optionsOf(pipe)])),
   ],
 ];
@@ -96,13 +87,13 @@ export class ParameterReader {
   ) {
     const { metadata: { metatype: declared, schema } = {}, pipes: own } = parameter;
     const all = [...outer, ...own].map(({ instance }) => instance);
-    const validating = all.filter((pipe) => pipe instanceof ValidationPipe);
+    const validating = all.filter((pipe) => pipe instanceof nest.ValidationPipe);
     const typeOf = (pipe: object): unknown => pipeField(pipe, 'expectedType') ?? declared;
     this.#type = validating.map(typeOf).findLast((type) => type !== declared) ?? declared;
     this.#validation = validating.filter((pipe) => typeOf(pipe) === this.#type).map(validationOf);
     this.#hasPipe = all.length > 0;
     const keepsText = ({ instance }: Parameter['pipes'][number]): boolean =>
-      instance instanceof DefaultValuePipe || instance instanceof ValidationPipe;
+      instance instanceof nest.DefaultValuePipe || instance instanceof nest.ValidationPipe;
     this.#hasOwnParser = Boolean(schema) || !own.every(keepsText);
   }
 
@@ -117,7 +108,7 @@ export class ParameterReader {
     const pipes = own.flatMap(({ instance }) => instance ?? []);
     const parser = pipes.find((pipe) => PARSERS.some(([type]) => pipe instanceof type));
     const parsed = parser && PARSERS.find(([type]) => parser instanceof type)?.[1](parser, gaps);
-    const fallback = pipes.find((pipe) => pipe instanceof DefaultValuePipe);
+    const fallback = pipes.find((pipe) => pipe instanceof nest.DefaultValuePipe);
     const isText = metadata?.type !== 'body' && metadata?.data !== undefined;
     const schema =
       (isStandardSchema(standard) ? standardSchemaOf(standard, 'A parameter', gaps) : parsed) ??
@@ -137,7 +128,7 @@ export class ParameterReader {
         default: fallback && toJson(pipeField(fallback, 'defaultValue')),
       }),
       isRequired,
-      separator: parser instanceof ParseArrayPipe ? splitsAt : undefined,
+      separator: parser instanceof nest.ParseArrayPipe ? splitsAt : undefined,
       needsFalse: metadata && !this.#hasOwnParser && type !== String,
     };
   }
@@ -195,19 +186,17 @@ export class ParameterReader {
 /** Reads the options of `@ApiQuery()` and its like. */
 export function documentedSchema(documented: JsonObject, gaps: Gaps): JsonObject | undefined {
   const { schema, type, isArray } = documented;
-  // A `$ref` points into the OpenAPI document, which a client of ours does not have.
-  if (isObject(schema) && !JSON.stringify(schema).includes('"$ref"')) return schema;
+  if (isObject(schema) && isSelfContained(schema)) return schema;
   // A type may be given lazily, and as `[Type]`.
-  const isLazy = typeof type === 'function' && (!type.prototype || type.name === 'type');
-  const given: unknown = isLazy ? Reflect.apply(type, undefined, []) : type;
+  const given = unwrap(type);
   const [itemType] = [given].flat();
   // `@ApiBody()` says `String` when it is given no type.
   const isUntyped = documented.in === 'body' && itemType === String;
-  const item = isUntyped ? undefined : schemaOfType(itemType, gaps);
+  const item = isUntyped ? undefined : schemaOfType(itemType, gaps, []);
   return isArray === true || Array.isArray(given) ? listOf(item) : item;
 }
 
-function validationOf(pipe: ValidationPipe): PipeOptions {
+function validationOf(pipe: nest.ValidationPipe): PipeOptions {
   const options: PipeOptions = Object(pipeField(pipe, 'validatorOptions'));
   // A pipe that was given any option of the validator hands on what it has converted, too.
   const transform =
@@ -220,11 +209,7 @@ function optionsOf(pipe: object | undefined): JsonObject {
   return Object(pipe && pipeField(pipe, 'options'));
 }
 
-function schemaOfType(
-  type: unknown,
-  gaps: Gaps,
-  pipes: PipeOptions[] = [],
-): JsonObject | undefined {
+function schemaOfType(type: unknown, gaps: Gaps, pipes: PipeOptions[]): JsonObject | undefined {
   if (!isDtoClass(type)) return PRIMITIVES.get(type);
   const carried = carriedSchema(type);
   return isStandardSchema(carried)

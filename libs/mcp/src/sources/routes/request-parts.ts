@@ -222,7 +222,7 @@ function searchOf(texts: readonly Given[], path: string, binding: RouteBinding):
   // Only `tags[]=a` tells a list of one from a text, and only to a parser that reads brackets.
   for (const marksLists of [true, false]) {
     const pairs = texts.flatMap(([{ key }, text]) => pairsOf(key, text, marksLists));
-    const search = pairs.map((pair) => pair.map(encoded).join('=')).join('&');
+    const search = new URLSearchParams(pairs).toString();
     // A parser that refuses the query reads nothing from it.
     const read: JsonObject = Object(orUndefined(() => parseQuery(search, path, binding)));
     lost = texts.find(([{ key }, text]) => !isCarried(text, read[key]));
@@ -271,11 +271,6 @@ function pairsOf(name: string, value: unknown, marksLists: boolean): [string, st
   return Object.entries(value).flatMap(([key, member]) =>
     pairsOf(`${name}[${key}]`, member, marksLists),
   );
-}
-
-/** Half of a surrogate pair can't be in a URL, and becomes the replacement character. */
-function encoded(text: string): string {
-  return encodeURIComponent(text.toWellFormed());
 }
 
 function textOf(value: unknown): string {

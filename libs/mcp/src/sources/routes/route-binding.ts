@@ -1,4 +1,4 @@
-import { type NestInterceptor, StreamableFile } from '@nestjs/common';
+import { StreamableFile } from '@nestjs/common';
 import {
   type Binding,
   inScope,
@@ -7,7 +7,6 @@ import {
   UnusableResult,
 } from '../../core/call/binding.js';
 import { clientFailure, FailedAfterChange } from '../../core/call/failure.js';
-import { decodeText } from '../../core/protocol/bytes.js';
 import { isToolResult, type McpContent } from '../../core/protocol/content.js';
 import { McpToolError } from '../../core/protocol/errors.js';
 import { type JsonObject, wellFormed } from '../../core/protocol/json.js';
@@ -16,6 +15,7 @@ import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import { traceCopy } from '../../core/schema/output/trace.js';
 import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall, RunHandler } from '../../nest/internals/handler-hooks.js';
+import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import { type Outcome, RequestInvocation } from '../app-request/request-invocation.js';
@@ -23,20 +23,11 @@ import { Interception } from '../providers/interception.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import { CONTEXT_HOST_PARAM } from '../providers/parameters.js';
 import type { Arguments } from './arguments.js';
+import { documentedResponseHeaders } from './documentation.js';
 import { type MaskedBody, maskResponse } from './masks.js';
 import { type RequestParts, requestPartsOf } from './request-parts.js';
 import { type Route, Unsendable } from './route.js';
 import { download } from './uploads.js';
-
-/** How a route's answer becomes its tool's result. */
-interface AnswerRules {
-  readonly hasOutput: boolean;
-  /** An empty answer becomes a sentence, since a model may take an empty result for a failure. */
-  readonly confirmsEmpty: boolean;
-  readonly isWrite: boolean;
-  /** The documented headers of the answer, which follow the result. */
-  readonly headers: readonly string[];
-}
 
 const TEXT_TYPE = /^text\/|[/+](json|x-ndjson|xml|yaml|javascript)$/;
 /** Model APIs refuse any other image, and with it the whole conversation. */
@@ -50,6 +41,8 @@ const FOLLOWS_RESULT =
 export class RouteBinding implements Binding {
   /** Only the app's router knows what stands before a handler. */
   readonly guarded = true;
+  /** The documented headers of the answer, which follow the result. */
+  readonly responseHeaders: readonly string[];
   /** What `problemWith` has built last, which `begin` usually asks for next. */
   #checked: { args: JsonObject; parts: RequestParts } | undefined;
 
@@ -59,8 +52,12 @@ export class RouteBinding implements Binding {
     readonly router: AppRouter,
     readonly route: Route,
     readonly args: Arguments,
-    readonly rules: AnswerRules,
-  ) {}
+    readonly tool: McpToolOptions,
+    /** An empty answer becomes a sentence, since a model may take an empty result for a failure. */
+    readonly confirmsEmpty: boolean,
+  ) {
+    this.responseHeaders = documentedResponseHeaders(declared.handler);
+  }
 
   get headerArguments(): [name: string, header: string][] {
     const headers = this.args.list.filter(({ location }) => location === 'headers');
@@ -94,7 +91,7 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
     const { headers = {}, redirect } = this.sent?.answer ?? {};
     let lines = '';
     for (const name in headers) {
-      if (!FOLLOWS_RESULT.test(name) && !this.binding.rules.headers.includes(name)) continue;
+      if (!FOLLOWS_RESULT.test(name) && !this.binding.responseHeaders.includes(name)) continue;
       // The result of a redirect names its target already.
       if (name !== 'location' || !redirect)
         lines += `\n${name}: ${[headers[name]].flat().join(', ')}`;
@@ -134,19 +131,16 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
     return method === declared || isNamed ? 'handler' : undefined;
   }
 
-  protected override run(
-    call: HandlerCall<NestInterceptor>,
-    handler: RunHandler,
-  ): Promise<unknown> {
+  protected override run(call: HandlerCall, handler: RunHandler): Promise<unknown> {
     const [request, response] = call.args.map(Object);
-    const { declared, rules } = this.binding;
+    const { declared, tool } = this.binding;
     if (declared.handler.parameters.some(({ kind }) => kind === 'context')) {
       const value = this.context;
       request.hosts = Object.defineProperty({ ...request.hosts }, CONTEXT_HOST_PARAM, { value });
     }
-    this.#masked = maskResponse(response, this.#watch, rules.hasOutput);
-    const all = new Interception(call.enhancers, this.#watch, 0, rules.hasOutput).interceptors;
-    return call.run(all, this.argsOf(call), () => {
+    this.#masked = maskResponse(response, this.#watch, !!tool.output);
+    const all = new Interception(call.enhancers, this.#watch, 0, !!tool.output).interceptors;
+    return call.run(all, [...call.args, this.context], () => {
       // This comes after the interceptors, since one of them may parse a form.
       restoreValues(request, this.plan);
       return handler();
@@ -154,9 +148,9 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
   }
 
   protected resultOf(answer: AppAnswer, { value, error, hasReturned }: Outcome): unknown {
-    const { rules, router } = this.binding;
+    const { tool, router, confirmsEmpty } = this.binding;
     const { method: verb, path } = this.plan;
-    const { status, cutShort, redirect, isJson } = answer;
+    const { status, cutShort, redirect, isJson, text } = answer;
     const isDownload = value instanceof StreamableFile;
     const unsent = this.#masked.error ?? (isDownload && value.getStream().errored);
     if (unsent && (error ?? unsent) === unsent) return new UnusableResult(unsent);
@@ -170,13 +164,13 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
         fault ??
         (isLogged ? error : new Error(`The route answered with ${status}.`, { cause: error }));
       // A 4xx that the handler has written itself is its verdict.
-      const isLate = rules.isWrite && hasReturned && (!fault || error !== undefined);
+      const isLate =
+        !tool.annotations?.readOnlyHint && hasReturned && (!fault || error !== undefined);
       throw isLate ? new FailedAfterChange(cause) : cause;
     }
     if (cutShort === 'closed')
       return new UnusableResult(new Error("The route's answer broke off."));
     const isText = typeof value === 'string' || PLAIN_TYPES.includes(answer.mediaType);
-    const text = textIn(answer);
     const isData = !isDownload && (isJson || isText) && text !== undefined;
     if (cutShort || (!isData && Buffer.byteLength(answer.body) > router.maxBytes)) {
       const limit = `The answer is larger than ${router.maxBytes} bytes (limits.bodyBytes).`;
@@ -184,12 +178,12 @@ class RouteInvocation extends RequestInvocation<RouteBinding, RequestParts> {
     }
     if (redirect) {
       const message = `${verb} ${path} answered with ${redirect}.`;
-      return rules.hasOutput ? new UnusableResult(new McpToolError(message)) : message;
+      return tool.output ? new UnusableResult(new McpToolError(message)) : message;
     }
-    if (!isData && answer.body.length > 0) return { content: [fileContent(answer, text, path)] };
-    if (rules.hasOutput) return forOutput(answer, value, this.#masked);
+    if (!isData && answer.body.length > 0) return { content: [fileContent(answer, path)] };
+    if (tool.output) return forOutput(answer, value, this.#masked);
     if (text) return isJson ? wellFormed(text) : text;
-    return rules.confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
+    return confirmsEmpty ? `${verb} ${path} succeeded, and returned nothing.` : undefined;
   }
 }
 
@@ -208,30 +202,22 @@ function restoreValues(request: object, { ambiguous }: RequestParts): void {
  * What `output` is to shape. That is the route's own value, with its classes and dates, unless the
  * app has sent something else.
  */
-function forOutput(answer: AppAnswer, returned: unknown, body: MaskedBody): unknown {
-  const text = answer.body.toString();
+function forOutput({ text, isJson }: AppAnswer, returned: unknown, body: MaskedBody): unknown {
   const isScalar = ['number', 'boolean'].includes(typeof returned);
-  if (text === '') return returned === null || returned === '' ? returned : undefined;
-  if (!answer.isJson) return isScalar && text === String(returned) ? returned : text;
+  if (!text) return returned === null || returned === '' ? returned : undefined;
+  if (!isJson) return isScalar && text === String(returned) ? returned : text;
   const data = text === body.text ? body.value : parseLossless(text);
   traceCopy(data, body.value);
   // What a route returns is data, even if it has the shape of a protocol result.
   return isToolResult(data) ? { content: [], structuredContent: data } : data;
 }
 
-/** The body as text, if it is valid in the charset that the answer names. */
-function textIn({ body, headers }: AppAnswer): string | undefined {
-  if (typeof body === 'string') return body.replace(/^\uFEFF/, '');
-  return decodeText(body, /charset="?([^\s";]+)/i.exec(String(headers['content-type']))?.[1]);
-}
-
-function fileContent(answer: AppAnswer, text: string | undefined, path: string): McpContent {
-  const mimeType =
-    answer.mediaType?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
+function fileContent({ mediaType, text, body }: AppAnswer, path: string): McpContent {
+  const mimeType = mediaType?.replace(/^image\/jpg$/, 'image/jpeg') ?? 'application/octet-stream';
   const resource = { uri: `route://${path}`, mimeType };
   if (TEXT_TYPE.test(mimeType) && text !== undefined)
     return { type: 'resource', resource: { ...resource, text } };
-  const data = Buffer.from(answer.body).toString('base64');
+  const data = Buffer.from(body).toString('base64');
   if (IMAGE_TYPE.test(mimeType)) return { type: 'image', data, mimeType };
   if (mimeType.startsWith('audio/')) return { type: 'audio', data, mimeType };
   return { type: 'resource', resource: { ...resource, blob: data } };

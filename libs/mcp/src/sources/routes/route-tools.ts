@@ -6,6 +6,7 @@ import { TOOL_RULES } from '../../core/catalog/entry-options.js';
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import { pick } from '../../core/protocol/json.js';
 import { checkOptions } from '../../core/protocol/rules.js';
+import { memoize } from '../../core/schema/memoize.js';
 import { markedParameters } from '../../nest/decorators/parameter.decorator.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
 import {
@@ -24,27 +25,20 @@ import {
   routeMethodsOf,
   RouteParamtypes,
 } from '../../nest/internals/metadata.js';
-import {
-  controllersOf,
-  loadRouter,
-  type NestRouter,
-  pathsOn,
-} from '../../nest/internals/router.js';
+import { controllersOf, loadRouter, pathsOn } from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
 import type { McpToolOptions } from '../../nest/options/entry-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
+import type { Enhancers } from '../providers/enhancers.service.js';
 import type { Handler } from '../providers/nest-binding.js';
 import { CONTEXT_HOST_PARAM, ownerOf } from '../providers/parameters.js';
 import { bindHandler } from '../providers/provider-source.js';
 import { Arguments } from './arguments.js';
-import {
-  documentedParameters,
-  documentedPurpose,
-  documentedResponseHeaders,
-  isExcluded,
-} from './documentation.js';
+import { documentedParameters, documentedPurpose, isExcluded } from './documentation.js';
 import { RouteBinding } from './route-binding.js';
 import { Route } from './route.js';
+
+const nestRouterOf = memoize(({ modules, config }: Enhancers) => loadRouter(modules, config));
 
 /** Call it before Nest registers the app's routes. */
 export function prepareRoutes(modules: ModulesContainer): void {
@@ -55,8 +49,6 @@ export function prepareRoutes(modules: ModulesContainer): void {
 
 /** Makes tools of routes. */
 export class RouteTools implements EntrySource {
-  #nest: Promise<NestRouter> | undefined;
-
   constructor(private readonly router: AppRouter) {}
 
   takes(method: object): boolean {
@@ -74,14 +66,11 @@ export class RouteTools implements EntrySource {
   }
 
   /** Middleware runs only for a request to a route, so a controller's other entries would skip it. */
-  async checkNoMiddleware(
-    { type, module }: Host,
-    middleware: AppMiddleware | undefined,
-  ): Promise<void> {
-    if (!middleware || !module.controllers.has(type)) return;
+  async checkNoMiddleware({ type, module }: Host, middleware: AppMiddleware): Promise<void> {
+    if (!module.controllers.has(type)) return;
     const mounted = middleware.routePaths;
     if (mounted.length === 0 && !middleware.controllers.has(type)) return;
-    const nest = await this.#loadRouter();
+    const nest = await nestRouterOf(this.router.app);
     const own = nest.routesOf(module, type).flatMap(({ paths }) => paths);
     const paths = own.length > 0 ? own : nest.addressOf(module, type).paths;
     const isCovered = (path: string): boolean => mounted.some((each) => covers(each, path));
@@ -93,15 +82,11 @@ export class RouteTools implements EntrySource {
     );
   }
 
-  #loadRouter(): Promise<NestRouter> {
-    return (this.#nest ??= loadRouter(this.router.app.modules, this.router.app.config));
-  }
-
   async bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry> {
     const { declaration, summary, methodName } = candidate;
     const { kind, options } = declaration;
     const { module, prototype, type } = host;
-    const nest = await this.#loadRouter();
+    const nest = await nestRouterOf(this.router.app);
     const declared = await bindHandler(candidate, host, this.router.app, true);
     const { handler } = declared;
     if (kind !== 'tool') {
@@ -111,8 +96,7 @@ export class RouteTools implements EntrySource {
     }
     // These options are read below. The catalogue checks the rest.
     checkOptions(pick({ ...options }, Object.keys(TOOL_RULES)), TOOL_RULES);
-    const obstacle = obstacleTo(handler, host, options);
-    if (obstacle) throw new CannotBeTool(obstacle);
+    checkCanBeTool(handler, host, options);
     const isOfController = summary !== undefined;
     // Beside a lone `@McpTool()`, a parameter with no decorator was probably meant for the input.
     const bare = handler.parameters.findIndex(
@@ -137,7 +121,7 @@ export class RouteTools implements EntrySource {
       ...options,
       description:
         options.description ??
-        documentedPurpose(handler, methodName) ??
+        documentedPurpose(handler) ??
         (isOfController ? `${summary} (${line})` : line),
       input: args.input,
       args: args.options,
@@ -149,31 +133,20 @@ export class RouteTools implements EntrySource {
         ['PUT', 'DELETE'].includes(route.verb),
       ),
     };
-    const rules = {
-      hasOutput: options.output !== undefined,
-      isWrite: !tool.annotations.readOnlyHint,
-      confirmsEmpty: isOfController,
-      headers: documentedResponseHeaders(handler),
-    };
     report.warn('open', args.gaps);
-    const binding = new RouteBinding(declared, this.router, route, args, rules);
+    const binding = new RouteBinding(declared, this.router, route, args, tool, isOfController);
     return { declaration: { kind, options: tool }, binding };
   }
 }
 
-function obstacleTo(
-  handler: Handler,
-  { module }: Host,
-  options: McpToolOptions,
-): string | undefined {
-  const { type, method } = handler;
+function checkCanBeTool({ type, method }: Handler, { module }: Host, tool: McpToolOptions): void {
   const has = (key: string): boolean => [method, type].some((at) => Reflect.hasMetadata(key, at));
-  if (options.task)
-    return 'a task runs apart from the request that its guards and middleware shaped';
+  if (tool.task)
+    throw new CannotBeTool('a task runs apart from the request that guards and middleware shaped');
   if (!module.controllers.has(type))
-    return `${type.name} is not among the controllers of ${module.name}`;
-  if (has(ROUTE_EXTRAS.render)) return 'it answers with a rendered page';
-  return has(ROUTE_EXTRAS.sse) ? 'it answers with a stream of events' : undefined;
+    throw new CannotBeTool(`${type.name} is not among the controllers of ${module.name}`);
+  if (has(ROUTE_EXTRAS.render)) throw new CannotBeTool('it answers with a rendered page');
+  if (has(ROUTE_EXTRAS.sse)) throw new CannotBeTool('it answers with a stream of events');
 }
 
 /** Whether a route takes its body or query whole, and nothing else says what that holds. */
@@ -206,13 +179,11 @@ export function declareContextParameters(
   const owner = ownerOf(type.prototype, methodName);
   const types: unknown[] = Reflect.getOwnMetadata('design:paramtypes', owner, methodName) ?? [];
   const marked = markedParameters(owner, methodName);
+  const recorded = { ...Reflect.getMetadata(ROUTE_ARGS_METADATA, type, methodName) };
   for (let index = 0; index < Math.max(types.length, marked.length); index++) {
     if (types[index] !== McpContext && marked[index]?.kind !== 'context') continue;
-    const recorded: Record<string, { index: number }> =
-      Reflect.getMetadata(ROUTE_ARGS_METADATA, type, methodName) ?? {};
-    if (Object.values(recorded).some((each) => each.index === index)) continue;
-    const parameter = { index, data, pipes: [] };
-    const all = { ...recorded, [`${paramtype}:${index}`]: parameter };
-    Reflect.defineMetadata(ROUTE_ARGS_METADATA, all, type, methodName);
+    if (Object.values<{ index: number }>(recorded).some((each) => each.index === index)) continue;
+    recorded[`${paramtype}:${index}`] = { index, data, pipes: [] };
+    Reflect.defineMetadata(ROUTE_ARGS_METADATA, recorded, type, methodName);
   }
 }

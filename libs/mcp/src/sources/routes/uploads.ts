@@ -84,23 +84,19 @@ export function fileFieldsOf(handler: Handler, options: McpToolOptions['args'] =
   });
 }
 
-/** Runs Nest's interceptor on a stand-in for multer, which stops it before it reads a request. */
+/** Runs Nest's interceptor on a stand-in for multer. It names its fields, and fails for want of a request. */
 function multerFieldsOf({ type, method }: Handler): FileField[] | 'any' | undefined {
   const intercept = enhancersOn<unknown>([type, method], 'interceptors')
     .map((each) => Object(typeof each === 'function' ? each.prototype : each).intercept)
     .find((each) => CALLS_MULTER.test(String(each)));
   let found: ReturnType<typeof multerFieldsOf>;
-  const stop = (fields: typeof found): never => {
-    found = fields;
-    throw new Error('The fields are known.');
-  };
   const multer = {
-    single: (name: string) => stop([{ name, isList: false }]),
-    array: (name: string, maxCount?: number) => stop([{ name, maxCount, isList: true }]),
+    single: (name: string) => (found = [{ name, isList: false }]),
+    array: (name: string, maxCount?: number) => (found = [{ name, maxCount, isList: true }]),
     fields: (all: FileField[]) =>
-      stop(all.map(({ name, maxCount }) => ({ name, maxCount, isList: maxCount !== 1 }))),
-    any: () => stop('any'),
-    none: () => stop([]),
+      (found = all.map(({ name, maxCount }) => ({ name, maxCount, isList: maxCount !== 1 }))),
+    any: () => (found = 'any'),
+    none: () => (found = []),
   };
   intercept?.call({ multer }, { switchToHttp() {} }).catch(() => {});
   return found;
@@ -124,13 +120,13 @@ function documentedFilesOf(handler: Handler): FileField[] {
   });
 }
 
-/** A file argument. `bytes` gives nothing while the content is still at `url`. */
+/** A file argument. `bytes` is empty while the content is still at `url`. */
 export interface Upload {
   readonly field: string;
   readonly name: string;
   readonly type: string;
   readonly url: string | undefined;
-  bytes(): Buffer;
+  bytes: Buffer;
 }
 
 export interface RequestBody {
@@ -162,8 +158,7 @@ export function uploadOf({ name: path, key: field }: Argument, value: unknown): 
   const digits = base64?.replaceAll(/\s/g, '').replace(/==?$/, '');
   if (digits !== undefined && (/[^\w+/-]/.test(digits) || digits.length % 4 === 1))
     refuse('"base64" is not Base64. Give only the encoded bytes, or give plain text as "text"');
-  const bytes = (): Buffer =>
-    digits === undefined ? Buffer.from(text ?? '') : Buffer.from(digits, 'base64');
+  const bytes = digits === undefined ? Buffer.from(text ?? '') : Buffer.from(digits, 'base64');
   return { field, name, type, url, bytes };
 }
 
@@ -173,14 +168,11 @@ export function rawBody(file: Upload, consumed: readonly string[]): RequestBody 
     (each) => each === file.type || each === file.type.replace(/\/.*/, '/*'),
   );
   const type = isListed ? file.type : (consumed.find((each) => !each.includes('*')) ?? BINARY);
-  return { type, write: () => file.bytes() };
+  return { type, write: () => file.bytes };
 }
 
 /** The fields come first, since a parser that streams shows a handler only those before a file. */
-export function formBody(
-  fields: readonly [string, string][],
-  files: readonly Upload[],
-): RequestBody {
+export function formBody(fields: [string, string][], files: Upload[]): RequestBody {
   const boundary = randomUUID();
   const part = (name: string, rest: string, content: Buffer): Buffer[] => {
     const disposition = `form-data; name="${name.replaceAll(/["\\\r\n]/g, percent)}"${rest}`;
@@ -188,7 +180,7 @@ export function formBody(
     return [Buffer.from(head), content, Buffer.from('\r\n')];
   };
   const filePart = (file: Upload): Buffer[] =>
-    part(file.field, `; ${nameParameter(file.name)}\r\nContent-Type: ${file.type}`, file.bytes());
+    part(file.field, `; ${nameParameter(file.name)}\r\nContent-Type: ${file.type}`, file.bytes);
   const write = (): Buffer =>
     Buffer.concat([
       ...fields.flatMap(([name, text]) => part(name, '', Buffer.from(text))),
@@ -219,7 +211,7 @@ export async function download(
     });
     if (status !== 200) throw failure(`it answered with ${status}`);
     if ((room -= body.length) < 0) throw failure(tooLarge);
-    file.bytes = () => body;
+    file.bytes = body;
   }
 }
 

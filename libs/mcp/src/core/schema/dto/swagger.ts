@@ -138,13 +138,13 @@ function keywordOf(name: string, options: JsonObject): unknown {
 
 // A lazy type or enum is an arrow function, or a plain one that takes its name from the option's key,
 // which a bundler keeps.
-function unwrap(value: unknown): unknown {
+export function unwrap(value: unknown): unknown {
   if (typeof value !== 'function' || (isClass(value) && value.name !== 'type')) return value;
   return Reflect.apply(value, undefined, []);
 }
 
 // A schema with a `$ref` is unusable: it points into the OpenAPI document, which MCP clients lack.
-function isSelfContained(value: unknown): boolean {
+export function isSelfContained(value: unknown): boolean {
   if (typeof value === 'function') return false;
   if (typeof value !== 'object' || value === null) return value !== undefined;
   return !('$ref' in value) && Object.values(value).every(isSelfContained);
