@@ -20,7 +20,6 @@ export function isUnion(schema: JsonObject): boolean {
   return UNIONS.some((keyword) => keyword in schema);
 }
 
-/** `value` if it is an array, and otherwise an empty one. */
 export function arrayOrEmpty(value: unknown): readonly unknown[] {
   return Array.isArray(value) ? value : [];
 }

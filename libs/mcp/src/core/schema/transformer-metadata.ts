@@ -1,10 +1,5 @@
 // The one file that reads class-transformer's storage, which has no public interface.
-import {
-  Exclude,
-  TransformationType,
-  type TransformMetadata,
-  type TypeOptions,
-} from 'class-transformer';
+import { Exclude, TransformationType, type TransformMetadata } from 'class-transformer';
 import { defaultMetadataStorage as storage } from 'class-transformer/cjs/storage.js';
 import { memoize } from './memoize.js';
 import type { DtoClass } from './schema.js';
@@ -21,12 +16,6 @@ export type NamedType = DtoClass | { classFor(value: object): DtoClass | undefin
 
 /** What class-transformer's decorators say of a class, in one direction and with no groups. */
 export type TransformerMetadata = Readonly<ReturnType<typeof readMetadata>>;
-
-/** What `@Type()` says of a property. */
-export interface Typed {
-  readonly type: unknown;
-  readonly options: TypeOptions;
-}
 
 export const transformerMetadataOf = {
   input: memoize((type: DtoClass) => readMetadata(type, TransformationType.PLAIN_TO_CLASS)),
@@ -48,7 +37,8 @@ export function transformedClasses(): DtoClass[] {
   return ['_exposeMetadatas', '_typeMetadatas'].flatMap((name) => [...tableOf(name).keys()]);
 }
 
-export function typedOf(type: DtoClass, property: string, object: object = {}): Typed {
+/** What `@Type()` says of a property of `object`. */
+export function typedOf(type: DtoClass, property: string, object: object = {}) {
   const { typeFunction, reflectedType, options } = storage.findTypeMetadata(type, property);
   const found = typeFunction ? typeFunction({ newObject: {}, object, property }) : reflectedType;
   return { type: found, options };

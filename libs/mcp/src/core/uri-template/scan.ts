@@ -56,7 +56,7 @@ export function scan<Found>(
 
   function markStarts({ opening, stops, maxLength, next }: Matcher<Found>): Positions {
     if (next.length === 0) return new Uint8Array(symbols.length).fill(1, uri.length);
-    const ends = next.map(startsOf).reduce(union);
+    const ends = next.map(startsOf).reduce((all, more) => all.map((flag, at) => more[at] || flag));
     const filled = maxLength > 0 ? markValues(symbols, ends, stops[mode], maxLength) : ends;
     if (opening === '') return filled;
     const starts = new Uint8Array(symbols.length);
@@ -111,12 +111,6 @@ function reach(symbols: Symbols, begin: number, stop: Uint8Array, maxLength: num
     if (symbols[++at]) length++;
   }
   return at;
-}
-
-function union(left: Positions, right: Positions): Positions {
-  const both = left.slice();
-  for (let at = 0; at < right.length; at++) if (right[at]) both[at] = 1;
-  return both;
 }
 
 function symbolsOf(uri: string): Symbols {

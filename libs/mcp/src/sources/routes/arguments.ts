@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { isHidden } from '../../core/catalog/argument-options.js';
 import { isObject, isStringArray, type JsonObject } from '../../core/protocol/json.js';
 import { messageOf } from '../../core/protocol/rules.js';
-import { compileInput, customInput } from '../../core/schema/compile/compile.js';
+import { compileInput, customInputs } from '../../core/schema/compile/compile.js';
 import type { Gaps } from '../../core/schema/dto/lenient.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
@@ -104,7 +104,8 @@ export class Arguments {
     const readsFiles = !given && handler.parameters.some(({ upload }) => upload === 'files');
     this.list = list;
     this.others = others;
-    this.input = customInput(json, compile);
+    this.input = { ...json };
+    customInputs.set(this.input, compile);
     this.options = args && optionsFor(list, args, json);
     this.mediaTypes = readsFiles ? ['multipart/form-data'] : documentedMediaTypes(handler);
     if (given) this.gaps.clear();

@@ -26,17 +26,8 @@ import {
 } from '../schema.js';
 import { standardJson, verdictBy, withZodRewrites } from './standard-schema.js';
 
-const customInputs = new WeakMap<object, (options: SchemaOptions) => InputSchema>();
-
-/** Gives an input that reads as `json`, and that `compileInput` prepares with `compile`. */
-export function customInput(
-  json: JsonObject,
-  compile: (options: SchemaOptions) => InputSchema,
-): JsonObject {
-  const input = { ...json };
-  customInputs.set(input, compile);
-  return input;
-}
+/** The inputs that read as plain JSON Schema, but that their source compiles in its own way. */
+export const customInputs = new WeakMap<object, (options: SchemaOptions) => InputSchema>();
 
 /** Prepares the schema of what a client sends. Throws on a developer's mistake. */
 export function compileInput(given: McpSchema, options: SchemaOptions = {}): InputSchema {
@@ -114,21 +105,19 @@ function declaredOutput(type: DtoClass, json: JsonObject): OutputSchema {
 const plainOutput = memoizeByText((json) => checkedOutput(json));
 
 /** Gives a result as JSON, with only what the schema declares. */
-function presenter(json: JsonObject, declared?: Declared): (result: unknown) => unknown {
-  let shape: OutputShape | undefined;
-  return (result) => toJson(result, (shape ??= OutputShape.of(SchemaShape.of(json), declared)));
+function present(result: unknown, json: JsonObject, declared?: Declared): unknown {
+  return toJson(result, OutputShape.of(SchemaShape.of(json), declared));
 }
 
 // A result is checked against the published schema itself, because a client will do the same.
 function checkedOutput(json: JsonObject, declared?: Declared): OutputSchema {
-  const present = presenter(json, declared);
   const check = checkerOf(json);
   let isTransformed: boolean | undefined;
   return {
     json,
     hasTransforms: () => (isTransformed ??= !!declared && hasTransforms(declared)),
     shape(result) {
-      const value = result instanceof WrittenJson ? result.value : present(result);
+      const value = result instanceof WrittenJson ? result.value : present(result, json, declared);
       return verdictOf(value, check(value));
     },
   };
@@ -136,12 +125,11 @@ function checkedOutput(json: JsonObject, declared?: Declared): OutputSchema {
 
 const standardOutput = memoize((schema: StandardSchema): OutputSchema => {
   const json = standardJson(schema, 'output');
-  const present = presenter(json);
   const finish = (verdict: Verdict<unknown>): Verdict<unknown> =>
-    verdict.ok ? { ok: true, value: present(verdict.value) } : verdict;
+    verdict.ok ? { ok: true, value: present(verdict.value, json) } : verdict;
   return {
     json: makePortable(json),
-    shape: (result) => andThen(verdictBy(schema, present(result)), finish),
+    shape: (result) => andThen(verdictBy(schema, present(result, json)), finish),
   };
 });
 

@@ -1,5 +1,5 @@
 import { andThen, isObject, type JsonObject, type MaybePromise } from '../../protocol/json.js';
-import { messageOf } from '../../protocol/rules.js';
+import { messageOf, orUndefined } from '../../protocol/rules.js';
 import type { Direction } from '../dto-class.js';
 import { withoutScopes } from '../json-schema/references.js';
 import { readingHints } from '../json-schema/schema-shape.js';
@@ -64,12 +64,9 @@ function looseZodInput(
     }
     onPart(part);
   };
-  try {
-    return converterOf(schema, 'input')({ libraryOptions: { unrepresentable: 'any', override } });
-  } catch {
-    // The strict conversion fails too, and its error is the one that is reported.
-    return undefined;
-  }
+  const libraryOptions = { unrepresentable: 'any', override };
+  // If this fails, so does the strict conversion, and its error is the one that is reported.
+  return orUndefined(() => converterOf(schema, 'input')({ libraryOptions }));
 }
 
 /** The definition of a Zod schema or check. */

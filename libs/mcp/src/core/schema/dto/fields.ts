@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import 'reflect-metadata';
-import { withErrorPrefix } from '../../protocol/rules.js';
+import { orUndefined, withErrorPrefix } from '../../protocol/rules.js';
 import { type Direction, lineageOf } from '../dto-class.js';
 import { type Checker, checkerOf } from '../json-schema/checker.js';
 import type { Enforced } from '../json-schema/enforced.js';
@@ -9,8 +9,7 @@ import { memoize } from '../memoize.js';
 import type { Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import type { DtoClass } from '../schema.js';
-import { transformerMetadataOf, typedOf } from '../transformer-metadata.js';
-import type { Transformer, Typed } from '../transformer-metadata.js';
+import { type Transformer, transformerMetadataOf, typedOf } from '../transformer-metadata.js';
 import { isHiddenProperty } from './hidden.js';
 import { unguardedKeywords } from './keywords.js';
 import { NO_HINTS, type ValueType, valueTypeOf } from './value-type.js';
@@ -27,7 +26,7 @@ export interface Property extends Validation {
   readonly isHidden: boolean;
   /** Whether it has `@Expose()` for an input. */
   readonly isExposed?: boolean;
-  readonly typed?: Typed;
+  readonly typed?: ReturnType<typeof typedOf>;
   /** The type that TypeScript emitted. */
   readonly design?: unknown;
 }
@@ -134,14 +133,9 @@ function toField(type: DtoClass, property: Property, way: Direction, valueOf = v
  */
 function presenceOf(property: Property, direction: Direction) {
   const { key, conditions, validators, documented, written } = property;
-  const holdsFor = (value: unknown): boolean | undefined => {
-    try {
-      return conditions.every((holds) => holds({ [key]: value }, value));
-    } catch {
-      // The condition reads another property, so it is not one of the common idioms.
-      return undefined;
-    }
-  };
+  // A condition that throws reads another property, so it is not one of the common idioms.
+  const holdsFor = (value: unknown): boolean | undefined =>
+    orUndefined(() => conditions.every((holds) => holds({ [key]: value }, value)));
   const isConditional = conditions.length > 0 && !SOME_VALUES.every(holdsFor);
   const excusesOnlyNull = holdsFor(null) === false && holdsFor(undefined) === true;
   // Swagger's metadata only documents a property, so it can't allow what a validator rejects.
@@ -177,22 +171,15 @@ function withCheck(field: Field): Field {
  * show a condition or a transform that lets `""` clear the field.
  */
 export function takesEmptyText(field: Field): boolean | undefined {
-  const { property, value } = field;
+  const { name, property, value, transform } = field;
   if (value.kind !== 'json' || !value.types.includes('string')) return undefined;
-  if (field.isConditional || replacesEmptyText(field)) {
+  // A transform that throws needs other properties, so it may well have a use for the empty text.
+  const isReplaced = transform && orUndefined(() => transform('', { [name]: '' })) !== '';
+  if (field.isConditional || isReplaced) {
     return unguardedKeywords(value, field) === undefined || undefined;
   }
   const firm = value.validators.filter(({ condition }) => !condition);
   return firm.every((validator) => acceptsAlone(validator, property.key, '')) && undefined;
-}
-
-function replacesEmptyText({ name, transform }: Field): boolean {
-  try {
-    return transform !== undefined && transform('', { [name]: '' }) !== '';
-  } catch {
-    // The transform needs other properties, so it may well have a use for the empty text.
-    return true;
-  }
 }
 
 function construct(type: DtoClass): object {

@@ -1,5 +1,6 @@
 // `PickType` and its kin copy a property's decorators to a new class, but not `@ApiHideProperty()`.
 // Swagger's own schema leaves the property out all the same, so it is traced back to its class.
+import { orUndefined } from '../../protocol/rules.js';
 import { classOf, lineageOf } from '../dto-class.js';
 import { transformedClasses, transformerMetadataOf } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
@@ -37,13 +38,9 @@ const sourcesOf = memoize((mapped: DtoClass): DtoClass[] => {
     found.push(classOf(Object(instance)) ?? Object);
     return getOwnPropertyNames(instance);
   };
-  try {
-    Reflect.construct(mapped, []);
-  } catch {
-    // A mapped type's constructor never throws, so this class only looks like one.
-  } finally {
-    Object.getOwnPropertyNames = getOwnPropertyNames;
-  }
+  // A mapped type's constructor never throws, so a class that does only looks like one.
+  orUndefined(() => Reflect.construct(mapped, []));
+  Object.getOwnPropertyNames = getOwnPropertyNames;
   // A source that is a mapped type itself has made instances of its own sources.
   const indirect = found.flatMap(ancestrySourcesOf);
   return found.filter((source) => !indirect.includes(source));

@@ -3,7 +3,7 @@
 import type { ClassTransformOptions } from 'class-transformer';
 import type { ValidatorOptions } from 'class-validator';
 import type { JsonObject } from '../../protocol/json.js';
-import { messageOf } from '../../protocol/rules.js';
+import { messageOf, orUndefined } from '../../protocol/rules.js';
 import { isAnnotation } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { DtoClass } from '../schema.js';
@@ -113,11 +113,7 @@ function withDemands(field: Field, pipes: readonly Pipe[]): Field {
 
 /** An instance shows a property that has an initializer, or that is compiled as a class field. */
 function ownKeysOf(type: DtoClass): string[] {
-  try {
-    return Object.keys(new type());
-  } catch {
-    return [];
-  }
+  return Object.keys(orUndefined(() => new type()) ?? {});
 }
 
 function takesOnlyExposed({ transform, transformOptions: given }: PipeOptions): boolean {

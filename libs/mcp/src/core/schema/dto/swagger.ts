@@ -37,7 +37,7 @@ const FROM_PLUGIN = [...FROM_TYPES, 'description', 'example', 'examples', 'depre
 export function documentedProperties(type: DtoClass): Map<string, Documented> {
   const options = new Map<string, JsonObject>();
   const add = (key: string, found: JsonObject): unknown =>
-    options.set(key, options.has(key) ? { ...options.get(key), ...found } : found);
+    options.set(key, { ...options.get(key), ...found });
   for (const owner of lineageOf(type)) {
     for (const [key, found] of Object.entries(pluginMetadataOf(owner))) {
       if (isObject(found)) add(key, pick(found, FROM_PLUGIN));

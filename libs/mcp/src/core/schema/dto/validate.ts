@@ -8,7 +8,7 @@ import { memoize } from '../memoize.js';
 import { inWords, isLarge, MAX_PROBLEMS, mustBeOneOf, pathTo, verdictOf } from '../problems.js';
 import type { DtoClass, InputSchema, Problem, SchemaOptions, Verdict } from '../schema.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
-import { type Field, fieldsOf, isWrittenNullable, propertiesOf, type Property } from './fields.js';
+import { type Field, fieldsOf, isWrittenNullable, propertiesOf } from './fields.js';
 import { keywordsOf } from './keywords.js';
 import {
   failureMessage,
@@ -28,15 +28,7 @@ export const BIGINT = /^-?[0-9]{1,100}$/;
 /** The validators that refuse a value by its size alone. */
 const SIZE_BOUNDS: readonly unknown[] = ['arrayMaxSize', 'maxLength', 'isLength', 'isByteLength'];
 
-interface PropertyCheck {
-  readonly property: Property;
-  readonly targetName: string;
-  /** The property's name in JSON, by which the model knows it. */
-  readonly name: string;
-  readonly validators: readonly PropertyValidator[];
-  readonly skipsNull: boolean;
-  readonly descends: boolean;
-}
+type PropertyCheck = ReturnType<typeof checksOf>[number];
 
 export function dtoValidator(type: DtoClass, options: SchemaOptions): InputSchema['validate'] {
   // A validator's instance is looked up on first use, because only then do the app's providers
@@ -49,7 +41,7 @@ export function dtoValidator(type: DtoClass, options: SchemaOptions): InputSchem
   return (args) => new ValidationRun(findConstraint).judge(args, type);
 }
 
-const checksOf = memoize((type: DtoClass): readonly PropertyCheck[] =>
+const checksOf = memoize((type: DtoClass) =>
   propertiesOf(type).map((property) => {
     const { isHidden, conditions, written, typed, nested } = property;
     // No client can send a hidden property, so its built-in validators would refuse every call. Those

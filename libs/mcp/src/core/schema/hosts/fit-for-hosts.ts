@@ -23,12 +23,6 @@ export interface HostFinding {
   readonly message: string;
 }
 
-/** The schema to list. Values are still checked against the one that it was made from. */
-export interface FittedSchema {
-  readonly json: JsonObject;
-  readonly findings: readonly HostFinding[];
-}
-
 /** Where in a schema a rule is looking. */
 interface SchemaLocation {
   readonly root: JsonObject;
@@ -152,12 +146,13 @@ export function toolFindings(
   return findings;
 }
 
-export const fitForHosts: Readonly<Record<Direction, (json: JsonObject) => FittedSchema>> = {
+/** The schema to list, with what was found. Values are still checked against the given one. */
+export const fitForHosts = {
   input: memoize((json: JsonObject) => fit(json, 'input')),
   output: memoize((json: JsonObject) => fit(json, 'output')),
 };
 
-function fit(source: JsonObject, direction: Direction): FittedSchema {
+function fit(source: JsonObject, direction: Direction) {
   const findings: HostFinding[] = [];
   const apply = (rules: typeof ROOT_RULES, part: JsonObject, at: SchemaLocation): JsonObject => {
     let safe = part;

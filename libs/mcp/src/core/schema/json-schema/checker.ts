@@ -1,8 +1,9 @@
 import type { Ajv, ErrorObject, Format, Options, ValidateFunction } from 'ajv';
 import { fullFormats } from 'ajv-formats/dist/formats.js';
 import type { Ajv2020 } from 'ajv/dist/2020.js';
-import { canonicalJson, isObject, type JsonObject } from '../../protocol/json.js';
-import { arrayOrEmpty, choicesOf, typeOfValue } from '../json-types.js';
+import { canonicalJson, type JsonObject, pick } from '../../protocol/json.js';
+import { orUndefined } from '../../protocol/rules.js';
+import { typeOfValue } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import { inWords, isLarge, MAX_PROBLEMS, mustBeOneOf, pathTo } from '../problems.js';
 import type { Problem } from '../schema.js';
@@ -42,10 +43,6 @@ export const FORMATS: Record<string, Format> = {
   ...others,
   'date-time': (text) => SURE_DATE_TIME.test(text) || isDateTime(text),
 };
-
-/** The formats that let `""` pass, among them those that are for numbers. */
-const MAY_BE_EMPTY =
-  /^(uri-(reference|template)|json-pointer|regex|byte|binary|password|int32|int64|float|double)$/;
 
 const OPTIONS: Options = {
   strict: false,
@@ -199,11 +196,7 @@ function isMultipleOf(divisor: number, value: number): boolean {
 
 /** Whether `source` is a pattern as JSON Schema reads one: with the `u` flag. */
 export function isPortablePattern(source: string): boolean {
-  try {
-    return new RegExp(source, 'u').unicode;
-  } catch {
-    return false;
-  }
+  return orUndefined(() => new RegExp(source, 'u')) !== undefined;
 }
 
 /**
@@ -216,12 +209,7 @@ export function compilePattern(source: string): RegExp {
 
 /** Whether a schema's own keywords, its type aside, rule out `""`. */
 export function refusesEmptyText(schema: JsonObject): boolean {
-  const { minLength, pattern, format, not } = schema;
-  return (
-    choicesOf(schema)?.includes('') === false ||
-    Number(minLength) > 0 ||
-    (typeof pattern === 'string' && !compilePattern(pattern).test('')) ||
-    (typeof format === 'string' && Object.hasOwn(FORMATS, format) && !MAY_BE_EMPTY.test(format)) ||
-    (isObject(not) && Object.keys(not).length === 1 && arrayOrEmpty(choicesOf(not)).includes(''))
-  );
+  const own = pick(schema, ['const', 'enum', 'minLength', 'pattern', 'format', 'not']);
+  // A `not` that has a reference can't be compiled alone, and is left to the check of the call.
+  return orUndefined(() => compile(own, loadAjv2020(), false)('')) === false;
 }

@@ -1,6 +1,7 @@
 // Walks arguments side by side with what their schema says of each value.
 import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject } from '../../protocol/json.js';
+import { orUndefined } from '../../protocol/rules.js';
 import { admits, typeOfValue } from '../json-types.js';
 import { isLarge, pathTo } from '../problems.js';
 import type { InputSchema, Loss, Problem } from '../schema.js';
@@ -193,11 +194,7 @@ export function parseLossless(
       if (depth > maxDepth || --budget.values < 0) return undefined;
     } else if (!isExact(token)) return undefined;
   }
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return orUndefined(() => JSON.parse(text));
 }
 
 function isExact(literal: string): boolean {

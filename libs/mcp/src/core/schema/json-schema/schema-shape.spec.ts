@@ -3,7 +3,7 @@ import { bestFitAmong } from './schema-shape.js';
 const branch = (kind, ...required) => [
   { properties: { kind: { enum: kind }, version: { const: 1 } }, required },
 ];
-const bestFit = bestFitAmong([branch(['a'], 'x'), branch(['a', 2], 'y'), branch([null], 'z')]);
+const branches = [branch(['a'], 'x'), branch(['a', 2], 'y'), branch([null], 'z')];
 
 it.each([
   [{ kind: 'a' }, [0, 1]],
@@ -14,5 +14,5 @@ it.each([
   [{ kind: 'other', x: 1 }, [0, 1, 2]],
   [{ kind: 2, version: 2 }, [0, 1, 2]],
 ])('%j fits the branches %j best', (value, indexes) => {
-  expect(bestFit(value)).toEqual(indexes);
+  expect(bestFitAmong(branches, value)).toEqual(indexes.map((at) => branches[at]));
 });

@@ -36,11 +36,14 @@ interface Member {
 }
 
 const MAX_BRANCHES = 1_000;
-const MAX_SHAPES = 10_000;
+const MAX_CACHED = 10_000;
 
 /** The shapes of one schema are shared, so that a recursive type has a finite number. */
 const shapesOf = memoize((_root: JsonObject) => new Map<string, SchemaShape>());
-const partIdsOf = memoize((_root: JsonObject) => new Map<JsonObject, number>());
+
+let partCount = 0;
+const idOf = memoize((_part: JsonObject) => String(partCount++));
+const keyOf = memoize((branch: Branch) => `(${branch.map(idOf).join()})`);
 
 /** What a schema says of the types and members of a value, seen through references and unions. */
 export class SchemaShape {
@@ -54,9 +57,7 @@ export class SchemaShape {
   readonly read: ReadingHint['read'];
   private readonly objects: readonly Branch[];
   private readonly patterns: readonly { pattern: RegExp }[];
-  private readonly narrowed = new Map<string, SchemaShape>();
   private readonly others = new Map<string, SchemaShape | false>();
-  private bestFit?: (value: JsonObject) => number[];
   private members?: Map<string, Member>;
   private items?: readonly SchemaShape[];
   private canBeEmpty?: boolean;
@@ -90,7 +91,6 @@ export class SchemaShape {
     return this.objects.length > 1;
   }
 
-  /** Whether `""` can be valid. */
   get takesEmptyText(): boolean {
     return (this.canBeEmpty ??= this.branches.some((branch) => {
       const hinted = branch.flatMap((part) => readingHints.get(part)?.takesEmptyText() ?? []);
@@ -101,13 +101,7 @@ export class SchemaShape {
 
   /** Leaves out the alternatives of a union that `value` clearly does not match. */
   narrow(value: JsonObject): SchemaShape {
-    if (!this.isUnion) return this;
-    const best = (this.bestFit ??= bestFitAmong(this.objects))(value);
-    const signature = best.join();
-    const known = this.narrowed.get(signature);
-    if (known) return known;
-    const fitting = best.map((at) => this.objects[at] ?? []);
-    return remember(this.narrowed, signature, shapeOf(fitting, this.root));
+    return this.isUnion ? shapeOf(bestFitAmong(this.objects, value), this.root) : this;
   }
 
   /** The property that the schema names `key`. */
@@ -168,18 +162,15 @@ export class SchemaShape {
 }
 
 function shapeOf(branches: readonly Branch[], root: JsonObject): SchemaShape {
-  const [partIds, shapes] = [partIdsOf(root), shapesOf(root)];
-  for (const part of branches.flat()) if (!partIds.has(part)) partIds.set(part, partIds.size);
-  const keyOf = (branch: Branch): string => `(${branch.map((part) => partIds.get(part)).join()})`;
+  const shapes = shapesOf(root);
   const distinct = new Map(branches.map((branch) => [keyOf(branch), branch]));
   const key = [...distinct.keys()].join('');
-  const shape = shapes.get(key) ?? new SchemaShape([...distinct.values()], root);
-  return remember(shapes, key, shape, MAX_SHAPES);
+  return shapes.get(key) ?? remember(shapes, key, new SchemaShape([...distinct.values()], root));
 }
 
-/** A client chooses which shapes are asked for, so a cache stops growing at `max`. */
-function remember<T>(cache: Map<string, T>, key: string, value: T, max = MAX_BRANCHES): T {
-  if (cache.size < max) cache.set(key, value);
+/** A client chooses which shapes are asked for, so a cache stops growing when it is full. */
+function remember<T>(cache: Map<string, T>, key: string, value: T): T {
+  if (cache.size < MAX_CACHED) cache.set(key, value);
   return value;
 }
 
@@ -269,18 +260,14 @@ function allowsKey(branch: Branch, key: string): boolean {
   return isFreeForm || others.some(Boolean);
 }
 
-/** Gives the indexes of the branches that an object fits best. */
-export function bestFitAmong(branches: readonly Branch[]): (value: JsonObject) => number[] {
-  const raters = branches.map(likenessTo);
-  return (value) => {
-    const ratings = raters.map((rate) => rate(value));
-    const best = Math.max(...ratings);
-    return [...ratings.keys()].filter((at) => ratings[at] === best);
-  };
+export function bestFitAmong(branches: readonly Branch[], value: JsonObject): Branch[] {
+  const ratings = branches.map((branch) => likenessTo(branch)(value));
+  const best = Math.max(...ratings);
+  return branches.filter((_, at) => ratings[at] === best);
 }
 
 /** Rates an object: 0 if it contradicts a `const` or `enum`, 2 if it has all that is required, else 1. */
-function likenessTo(branch: Branch): (value: JsonObject) => 0 | 1 | 2 {
+const likenessTo = memoize((branch: Branch) => {
   const required = requiredBy(branch);
   const properties = branch.flatMap((part) => Object.entries(part.properties ?? {}));
   const tags = properties.flatMap(([key, schema]) => {
@@ -288,14 +275,14 @@ function likenessTo(branch: Branch): (value: JsonObject) => 0 | 1 | 2 {
     // A value has not been converted yet, so 1 may be "1".
     return choices ? { key, choices: new Set([...choices, ...choices.map(String)]) } : [];
   });
-  return (value) => {
+  return (value: JsonObject): 0 | 1 | 2 => {
     for (const { key, choices } of tags) {
       const tag = memberOf(value, key);
       if (tag !== undefined && typeof tag !== 'object' && !choices.has(tag)) return 0;
     }
     return required.every((key) => memberOf(value, key) !== undefined) ? 2 : 1;
   };
-}
+});
 
 /** The shape of a value about which the schema says nothing. */
 export const ANYTHING: SchemaShape = SchemaShape.of({});

@@ -31,10 +31,9 @@ export function mapSubschemas(
         ? value.map((item, index) => replaced(item, keyword, String(index)))
         : replaced(value, keyword);
     } else if (BY_NAME.has(keyword) && isObject(value)) {
-      // A spread keeps a member named `__proto__` as an own one, so assigning to it is safe.
-      const members = { ...value };
-      for (const key of Object.keys(members)) members[key] = replaced(members[key], keyword, key);
-      copy[keyword] = members;
+      copy[keyword] = Object.fromEntries(
+        Object.entries(value).map(([key, member]) => [key, replaced(member, keyword, key)]),
+      );
     }
   }
   return copy;
