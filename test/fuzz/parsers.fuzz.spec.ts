@@ -1,7 +1,13 @@
 import fc from 'fast-check';
 import { Readable } from 'node:stream';
 import { formatEventId, parseEventId } from '../../libs/mcp/src/core/eras/legacy/resumption.js';
-import { jsonCharset, readAccept } from '../../libs/mcp/src/transports/http/media-types.js';
+import {
+  accepts,
+  JSON_RANGES,
+  jsonCharset,
+  NAMED_STREAM_RANGES,
+  STREAM_RANGES,
+} from '../../libs/mcp/src/transports/http/media-types.js';
 import { cursorAt, offsetOf } from '../../libs/mcp/src/core/protocol/cursor.js';
 import { McpProtocolError } from '../../libs/mcp/src/core/protocol/errors.js';
 import { readMessage } from '../../libs/mcp/src/core/protocol/message.js';
@@ -120,11 +126,11 @@ describe('a header', () => {
   it('of media types means the same in any letter case, and admits nothing that it lacks', () =>
     check(
       fc.property(media, (header) => {
-        const accepted = readAccept(header);
-        expect(readAccept(header.toUpperCase())).toEqual(accepted);
+        for (const ranges of [JSON_RANGES, STREAM_RANGES, NAMED_STREAM_RANGES])
+          expect(accepts(header.toUpperCase(), ranges)).toBe(accepts(header, ranges));
         expect(jsonCharset(header.toUpperCase())).toBe(jsonCharset(header));
-        if (accepted.json) expect(header).toMatch(/^ *$|json|\*/);
-        if (accepted.expectsStream) expect(header).toContain('event-stream');
+        if (accepts(header, JSON_RANGES)) expect(header).toMatch(/^ *$|json|\*/);
+        if (accepts(header, NAMED_STREAM_RANGES)) expect(header).toContain('event-stream');
         if (jsonCharset(header)) expect(header).toMatch(/^ *application\/json *(;|$)/);
       }),
     ));

@@ -3,7 +3,7 @@ import { ModulesContainer } from '@nestjs/core';
 import { McpOAuthModule } from './auth/mcp-oauth.js';
 import { Enhancers } from './sources/providers/enhancers.service.js';
 import { checkNestInternals } from './nest/internals/check.js';
-import { bareServer, countServers } from './nest/lifecycle/several-servers.js';
+import { bareServer, serversIn } from './nest/lifecycle/several-servers.js';
 import { McpShutdownModule } from './nest/lifecycle/shutdown.module.js';
 import { McpHost } from './mcp-host.service.js';
 import { ASYNC_RULES } from './nest/options/option-rules.js';
@@ -21,7 +21,7 @@ const APP_CHECK: Provider = {
   inject: [ModulesContainer],
   useFactory(modules: ModulesContainer) {
     // A feature module may name `McpModule` bare, as long as some module sets a server up.
-    if (countServers(modules) > 0) return checkNestInternals();
+    if (serversIn(modules).length > 0) return checkNestInternals();
     throw new Error(
       'McpModule serves nothing by itself. Import McpModule.forRoot({ name, version }).',
     );

@@ -1,10 +1,10 @@
 import { Meta } from '../../src/core/protocol/client.js';
+import { ErrorCode } from '../../src/core/protocol/errors.js';
 import type { JsonObject } from '../../src/core/protocol/json.js';
 import { MODERN, NEWEST_LEGACY } from '../../src/core/protocol/versions.js';
 import {
   type Client,
   type ClientOptions,
-  Code,
   type HttpRequest,
   McpTestError as ServerError,
   readBody,
@@ -84,7 +84,8 @@ export class Endpoint {
       this.#isLegacy = false;
       return aboutOf(MODERN.id, found, objectOf(found._meta)[Meta.ServerInfo]);
     } catch (error) {
-      if (!(error instanceof ServerError) || error.code !== Code.UnsupportedVersion) throw error;
+      if (!(error instanceof ServerError) || error.code !== ErrorCode.UnsupportedVersion)
+        throw error;
     }
     this.#isLegacy = true;
     await this.client();

@@ -1,5 +1,6 @@
+import { ErrorCode } from '../../src/core/protocol/errors.js';
 import type { JsonObject } from '../../src/core/protocol/json.js';
-import { type CallOptions, Code, pause } from '../../src/tooling/client/client.js';
+import { type CallOptions, pause } from '../../src/tooling/client/client.js';
 import type { ServerMessage, TaskState } from '../../src/tooling/client/messages.js';
 import { callTool, subscribe } from '../../src/tooling/client/streams.js';
 import { objectOf, objectsIn, textOf } from '../text.js';
@@ -139,7 +140,7 @@ async function listen(name: string, endpoint: Endpoint, observer: Observer): Pro
       }
     } catch (error) {
       const isFinal = error instanceof ServerError && error.status < 500 && error.status !== 429;
-      if (isFinal && cursor && error.code === Code.InvalidParams) refusal = error;
+      if (isFinal && cursor && error.code === ErrorCode.InvalidParams) refusal = error;
       else if (!signal.aborted && (isFinal || !cursor)) {
         if (wasAway) endpoint.onReconnect();
         throw error;

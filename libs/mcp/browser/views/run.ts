@@ -1,6 +1,6 @@
+import { ErrorCode } from '../../src/core/protocol/errors.js';
 import type { McpProgress } from '../../src/core/protocol/input.js';
 import { canonicalJson, type JsonObject } from '../../src/core/protocol/json.js';
-import { Code } from '../../src/tooling/client/client.js';
 import type { InputRequest, ServerMessage, TaskState } from '../../src/tooling/client/messages.js';
 import { ServerError, type Traffic } from '../client/endpoint.js';
 import type { Observer, Trial } from '../client/trial.js';
@@ -174,7 +174,7 @@ export class Run implements Observer {
   #asksAgain(error: unknown): boolean {
     const isBadAnswer =
       error instanceof ServerError &&
-      error.code === Code.InvalidParams &&
+      error.code === ErrorCode.InvalidParams &&
       error.message.startsWith('The answer to ');
     if (isBadAnswer) fill(this.#outcome, notice('error', error.message));
     return isBadAnswer;
@@ -196,7 +196,7 @@ export class Run implements Observer {
 /** Whether the server has said how the call ended. A gateway's 502 or 504 does not say that. */
 function isVerdict(error: unknown): boolean {
   if (!(error instanceof ServerError)) return false;
-  return error.code === undefined ? error.status < 500 : error.code !== Code.InternalError;
+  return error.code === undefined ? error.status < 500 : error.code !== ErrorCode.InternalError;
 }
 
 /** A timeout or a shutdown gives a tool's failure, although the handler may have gone on. */

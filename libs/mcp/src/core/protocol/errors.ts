@@ -1,5 +1,4 @@
-import { isNativeError } from 'node:util/types';
-
+// The page's script includes this file, so it imports nothing of Node's.
 export const ErrorCode = {
   ParseError: -32700,
   InvalidRequest: -32600,
@@ -40,7 +39,7 @@ export class McpProtocolError extends Error {
 /** A library of the app may have its own copy of this package, and so its own error classes. */
 function isCopyOf(type: Function, value: unknown): boolean {
   const name = type === McpToolError ? 'McpToolError' : 'McpProtocolError';
-  return isNativeError(value) && Object.getOwnPropertyDescriptor(value, 'name')?.value === name;
+  return value instanceof Error && Object.getOwnPropertyDescriptor(value, 'name')?.value === name;
 }
 
 /** What a `WWW-Authenticate` header tells the client. */

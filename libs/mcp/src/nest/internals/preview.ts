@@ -1,6 +1,7 @@
 // Nest's preview mode, which links all providers and builds none of them.
-import { Logger, type LoggerService } from '@nestjs/common';
-import { ModuleRef } from '@nestjs/core';
+import type { DynamicModule, INestApplicationContext, Type } from '@nestjs/common';
+import { Logger } from '@nestjs/common';
+import { ModuleRef, NestFactory } from '@nestjs/core';
 import { messageOf } from '../../core/protocol/rules.js';
 import { allWrappersIn, dependenciesOf, type InstanceWrapper, type Module } from './container.js';
 
@@ -68,11 +69,15 @@ function failureOf([, ...needed]: readonly InstanceWrapper[], cause: unknown): E
   });
 }
 
-/** Making an app sets the logger of the whole process. This puts the earlier one back. */
-export async function keepingLogger<T>(makeApp: () => Promise<T>): Promise<T> {
-  const logger: LoggerService | undefined = Reflect.get(Logger, 'staticInstanceRef');
+/** Has `read` look at a previewed app. The logger of the whole process is off until it is done. */
+export async function inPreview<T>(
+  root: Type | DynamicModule,
+  read: (app: INestApplicationContext) => T,
+): Promise<Awaited<T>> {
+  const logger = Reflect.get(Logger, 'staticInstanceRef');
+  const options = { preview: true, logger: false, abortOnError: false } as const;
   try {
-    return await makeApp();
+    return await read(await NestFactory.createApplicationContext(root, options));
   } finally {
     Logger.overrideLogger(logger ?? false);
   }

@@ -2,18 +2,44 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { McpModuleOptions } from '../options/module-options.js';
 import { McpServer } from '../mcp-server.js';
 import { normalized } from '../middleware/app-middleware.js';
-import { MCP_ID, MCP_OPTIONS } from '../tokens.js';
-import { allWrappersIn, dependenciesOf } from '../internals/container.js';
+import { MCP_HOST, MCP_ID, MCP_OPTIONS } from '../tokens.js';
+import { allWrappersIn, dependenciesOf, type InstanceWrapper } from '../internals/container.js';
 
 const ADVICE = 'this app has several MCP servers. Say which one, with @InjectMcpServer(id).';
 
-export function countServers(modules: ModulesContainer): number {
-  return serversOf(modules).length;
+type ServerProviders = { id?: string; host: InstanceWrapper; options: InstanceWrapper };
+
+/**
+ * Only symbols name a server's providers here, because the command is ESM and a CommonJS app has
+ * its own copy of each of the library's classes.
+ */
+export function serversIn(modules: ModulesContainer): ServerProviders[] {
+  return [...modules.values()].flatMap(({ providers }) => {
+    const [host, options] = [providers.get(MCP_HOST), providers.get(MCP_OPTIONS)];
+    const identity: InstanceWrapper | undefined = providers.get(MCP_ID);
+    return host && options ? { id: identity?.instance.id, host, options } : [];
+  });
+}
+
+/** Without an id, it gives the app's only server. */
+export function serverWithId(modules: ModulesContainer, id?: string): ServerProviders {
+  const servers = serversIn(modules);
+  const [first, second] = servers.filter((each) => id === undefined || each.id === id);
+  if (first && !second) return first;
+  if (servers.length === 0)
+    throw new Error('This app has no MCP server. Import McpModule.forRoot().');
+  const ids = servers.flatMap((each) => each.id ?? []).join(', ');
+  const problem = first ? 'several MCP servers' : `no MCP server with the id "${id}"`;
+  const remedy = ids ? `Give "id" (--id in the command) as one of: ${ids}.` : 'None has an id.';
+  throw new Error(`This app has ${problem}. ${remedy}`);
 }
 
 /** Fails the boot if a request, an entry or an injection could belong to more than one server. */
 export function checkSiblings(modules: ModulesContainer): void {
-  const servers = serversOf(modules);
+  const servers = serversIn(modules).map(({ id, options }): Partial<McpModuleOptions> => ({
+    ...options.instance,
+    id,
+  }));
   if (servers.length < 2) return;
   if (servers.some(({ id, include }) => id === undefined || include === undefined)) {
     throw new Error('with several servers, each needs its own "id" and an "include".');
@@ -42,20 +68,11 @@ export function bareServer(
   { server }: { server: McpServer },
   modules: ModulesContainer,
 ): McpServer {
-  if (countServers(modules) === 1) return server;
+  if (serversIn(modules).length === 1) return server;
   const get = (): never => {
     throw new Error(`A bare McpServer was used, but ${ADVICE}`);
   };
   return new McpServer(new Proxy(Object.create(null), { get }));
-}
-
-function serversOf(modules: ModulesContainer): Partial<McpModuleOptions>[] {
-  return [...modules.values()]
-    .filter(({ providers }) => providers.has(MCP_ID))
-    .map(({ providers }) => ({
-      ...Object(providers.get(MCP_OPTIONS)?.instance),
-      ...Object(providers.get(MCP_ID)?.instance),
-    }));
 }
 
 /** The first two values that clash, or none. */

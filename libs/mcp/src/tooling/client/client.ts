@@ -1,19 +1,17 @@
 // The test client and the page both use this client, so it imports nothing of Node's.
-import type { ErrorCode } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpLogLevel } from '../../core/protocol/log-level.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
-import type { ErrorBody, InputRequest, RpcResponse, ServerMessage, TaskState } from './messages.js';
-
-/** The codes that a client acts on. The files that define them need Node. */
-export const Code = {
-  InvalidParams: -32602,
-  InternalError: -32603,
-  HeaderMismatch: -32020,
-  UnsupportedVersion: -32022,
-  Unsupported: -32026,
-} satisfies Partial<typeof ErrorCode> & { Unsupported: number };
+import { orUndefined } from '../../core/protocol/rules.js';
+import type {
+  ErrorBody,
+  InputRequest,
+  ListenFilter,
+  RpcResponse,
+  ServerMessage,
+  TaskState,
+} from './messages.js';
 
 export interface HttpRequest {
   readonly verb: 'POST' | 'GET' | 'DELETE';
@@ -171,6 +169,11 @@ export abstract class Client {
     return result;
   }
 
+  /** Gives change notices to `onNotice`, after an acknowledgement, until it is cancelled. */
+  listen(notifications: ListenFilter, options: CallOptions): Promise<unknown> {
+    return this.request('subscriptions/listen', { notifications }, options);
+  }
+
   /** The items under `key` of every page of a list. */
   async list<Item, Key extends string>(method: string, key: Key): Promise<Item[]> {
     type Page = Record<Key, Item[]> & { nextCursor?: string };
@@ -246,15 +249,10 @@ function needsInput(result: object): result is InputRequired {
 /** Reads a JSON-RPC error if the body has one. The app's middleware may respond with any body. */
 function refusalIn(response: HttpResponse): McpTestError {
   const { status, text = '' } = response;
-  try {
-    const { code, message, data } = JSON.parse(text).error;
-    if (typeof code === 'number' && typeof message === 'string') {
-      return new McpTestError({ code, message, data }, response);
-    }
-  } catch {
-    // The body is not JSON, or has no "error".
-  }
-  return new McpTestError({ message: `${status} ${text}` }, response);
+  const { code, message, data } = orUndefined(() => JSON.parse(text).error) ?? {};
+  const isRpc = typeof code === 'number' && typeof message === 'string';
+  const error = isRpc ? { code, message, data } : { message: `${status} ${text}` };
+  return new McpTestError(error, response);
 }
 
 /** Gives the text of a plain response. The events of a stream go to the request's callbacks. */

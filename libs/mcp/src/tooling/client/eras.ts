@@ -1,17 +1,16 @@
 // How a client of each era sends one request.
 import { Meta } from '../../core/protocol/client.js';
+import { ErrorCode } from '../../core/protocol/errors.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
 import { MODERN, NEWEST_LEGACY } from '../../core/protocol/versions.js';
 import {
   type CallOptions,
   Client,
-  Code,
   type HttpRequest,
   type HttpResponse,
   McpTestError,
 } from './client.js';
-import type { ListenFilter, ServerMessage } from './messages.js';
-import { Queue, type Stream } from './streams.js';
+import type { ListenFilter } from './messages.js';
 
 /** A client of the modern era, in which a request stands alone and is cancelled by dropping it. */
 export class ModernClient extends Client {
@@ -40,7 +39,7 @@ export class ModernClient extends Client {
       return super.send({ ...request, headers }, options);
     };
     return attempt().catch(async (error: unknown) => {
-      const isMismatch = error instanceof McpTestError && error.code === Code.HeaderMismatch;
+      const isMismatch = error instanceof McpTestError && error.code === ErrorCode.HeaderMismatch;
       if (!isMismatch || method !== 'tools/call' || known) throw error;
       // The specification has a client list the tools after this error, and try again.
       this.#listed = await this.list('tools/list', 'tools');
@@ -59,7 +58,6 @@ function paramHeaders(schema: unknown, value: unknown): [string, string][] {
   return [[`mcp-param-${header.toLowerCase()}`, encodeHeader(String(value))]];
 }
 
-/** The form in which a client sends `text` as a header. */
 export function encodeHeader(text: string): string {
   if (/^[\x20-\x7e]*$/.test(text) && text === text.trim() && !text.startsWith('=?')) return text;
   const bytes = Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte));
@@ -103,14 +101,10 @@ export class LegacyClient extends Client {
     }));
   }
 
-  /**
-   * Does what `subscriptions/listen` does in the modern era. A session has only one stream of
-   * notices, so each listener gets a session of its own.
-   */
-  async listen(asked: ListenFilter): Promise<Stream> {
+  /** A session has only one stream of notices, so each listener gets a session of its own. */
+  override async listen(asked: ListenFilter, options: CallOptions): Promise<void> {
     this.signalOf({}).throwIfAborted();
     const own = new LegacyClient(this.options);
-    const signal = own.signalOf({});
     this.#listeners.push(own);
     const { capabilities } = await own.connect();
     const filter: ListenFilter = {};
@@ -119,22 +113,19 @@ export class LegacyClient extends Client {
     if (uris.length > 0) filter.resourceSubscriptions = uris;
     for (const uri of uris) await own.request('resources/subscribe', { uri });
 
-    const notices = new Queue<ServerMessage>();
+    const method = 'notifications/subscriptions/acknowledged';
+    const onOpen = (): void => options.onNotice?.({ method, params: { notifications: filter } });
     const onStreamEvent = ({ text }: { text: string }): void => {
       const notice = text && JSON.parse(text);
       const list = LISTS.find((each) => notice.method === `notifications/${each}/list_changed`);
-      if (notice && (!list || filter[`${list}ListChanged`])) notices.push(notice);
+      if (notice && (!list || filter[`${list}ListChanged`])) options.onNotice?.(notice);
     };
-    await new Promise<void>((onOpen, reject) => {
-      const ended = own.send({ verb: 'GET', signal, onStreamEvent, onOpen }, {});
-      ended.then(() => onOpen(), reject).finally(notices.end);
-    });
-    const close = async (): Promise<void> => {
-      if (signal.aborted) return;
+    try {
+      await own.send({ verb: 'GET', signal: own.signalOf(options), onStreamEvent, onOpen }, {});
+    } finally {
       for (const uri of uris) await own.request('resources/unsubscribe', { uri });
       await own.close();
-    };
-    return { filter, next: notices.next, close };
+    }
   }
 
   override async close(): Promise<void> {

@@ -2,8 +2,10 @@
 import type { McpToolResult } from '../../core/protocol/content.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import { PROGRESS_KEY } from '../../extensions/tasks/wire.js';
-import { type CallOptions, type Client, Code, McpTestError, pause } from './client.js';
+import { type CallOptions, type Client, McpTestError, pause } from './client.js';
 import type { ListenFilter, McpTestEvent, ServerMessage, TaskState } from './messages.js';
+
+const UNSUPPORTED_DELIVERY = -32026;
 
 /** An open subscription. Messages wait in it until they are asked for. */
 export interface Stream {
@@ -14,26 +16,16 @@ export interface Stream {
   readonly close: () => Promise<void>;
 }
 
-/** Hands items over in order, whether they or their readers come first. */
-export class Queue<Item> {
-  readonly #pipe = new TransformStream<Item, Item>();
-  readonly #reader = this.#pipe.readable.getReader();
-  readonly #writer = this.#pipe.writable.getWriter();
-  readonly push = (item: Item): void => void this.#writer.write(item);
-  readonly end = (): void => void this.#writer.close();
-  readonly next = async (): Promise<Item | undefined> => (await this.#reader.read()).value;
-}
-
 /** Sends a request that stays open. Resolves at its first message, which says that it is active. */
 export function openStream(
-  client: Client,
-  method: string,
-  params: JsonObject,
+  send: (options: CallOptions) => Promise<unknown>,
   options: CallOptions = {},
 ): Promise<Stream> {
-  const messages = new Queue<ServerMessage>();
+  const queue = new TransformStream<ServerMessage, ServerMessage>();
+  const [reader, writer] = [queue.readable.getReader(), queue.writable.getWriter()];
+  const next: Stream['next'] = async () => (await reader.read()).value;
   const stop = new AbortController();
-  const signal = client.signalOf(options, stop.signal);
+  const signal = AbortSignal.any([stop.signal, options.signal ?? []].flat());
   return new Promise((resolve, reject) => {
     const close = async (): Promise<void> => {
       stop.abort();
@@ -41,13 +33,12 @@ export function openStream(
     };
     const onNotice = (message: ServerMessage): void => {
       const isAck = message.method === 'notifications/subscriptions/acknowledged';
-      if (!isAck) messages.push(message);
-      resolve({ filter: isAck ? message.params.notifications : {}, next: messages.next, close });
+      if (!isAck) void writer.write(message);
+      resolve({ filter: isAck ? message.params.notifications : {}, next, close });
     };
-    const ended = client
-      .request(method, params, { ...options, signal, onNotice })
-      .then(() => reject(new Error(`The server ended ${method} at once.`)), reject)
-      .finally(messages.end);
+    const ended = send({ ...options, signal, onNotice })
+      .then(() => reject(new Error('The server ended the stream at once.')), reject)
+      .finally(() => void writer.close());
   });
 }
 
@@ -58,9 +49,9 @@ export async function subscribe(
   options: CallOptions & { pollMs?: number },
 ): Promise<Stream> {
   try {
-    return await openStream(client, 'events/stream', params, options);
+    return await openStream((own) => client.request('events/stream', params, own), options);
   } catch (error) {
-    if (!(error instanceof McpTestError) || error.code !== Code.Unsupported) throw error;
+    if (!(error instanceof McpTestError) || error.code !== UNSUPPORTED_DELIVERY) throw error;
   }
   type Page = { events: McpTestEvent[]; cursor: string; truncated: boolean; nextPollMs: number };
   const stop = new AbortController();
@@ -94,10 +85,8 @@ export async function followTask(
   options: CallOptions,
 ): Promise<McpToolResult> {
   const get = (): Promise<TaskState> => client.request('tasks/get', { taskId }, options);
-  const listening = { notifications: { taskIds: [taskId] } };
-  const stream = await openStream(client, 'subscriptions/listen', listening, options).catch(
-    () => undefined,
-  );
+  const opened = openStream((own) => client.listen({ taskIds: [taskId] }, own), options);
+  const stream = await opened.catch(() => undefined);
   let reported: string | undefined;
   try {
     for (;;) {

@@ -1,7 +1,7 @@
 import { TOOLSET_META } from '../../core/catalog/entry.js';
 import { withoutLeftOut } from '../../core/catalog/left-out-result.js';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { withErrorPrefix } from '../../core/protocol/rules.js';
+import { orUndefined, withErrorPrefix } from '../../core/protocol/rules.js';
 import { memberOf } from '../../core/schema/json-schema/subschemas.js';
 import { arrayOrEmpty } from '../../core/schema/json-types.js';
 import { assertContract, type McpContract, type McpContractEntry, SECTIONS } from './contract.js';
@@ -214,7 +214,14 @@ function schemaChanges(before: unknown, after: unknown, noun: string): Change[] 
   if (before === undefined) return [compatible(`Its ${noun} has gained a schema.`)];
   if (after === undefined) return [breaking(`Its ${noun} has lost its schema.`)];
   if (isSame(before, after)) return [];
-  const gaps = gapsEachWay(before, after);
+  // The comparison throws for a schema that is not valid, as an edited file may hold.
+  const gaps =
+    isObject(before) &&
+    isObject(after) &&
+    orUndefined(() => ({
+      narrowed: gapsBetween(before, after),
+      widened: gapsBetween(after, before),
+    }));
   if (!gaps) return [breaking(`Its ${noun} has changed in a way that can't be judged.`)];
   const changes = new Map<string, Change>();
   const reported = new Set<string>();
@@ -228,16 +235,6 @@ function schemaChanges(before: unknown, after: unknown, noun: string): Change[] 
   }
   if (changes.size > 0) return [...changes.values()];
   return [compatible(`Its ${noun} is described differently, and has the same values.`)];
-}
-
-/** Gives nothing for a schema that is not valid, as an edited file may hold. */
-function gapsEachWay(before: unknown, after: unknown): Record<Rule[0], Gap[]> | undefined {
-  if (!isObject(before) || !isObject(after)) return undefined;
-  try {
-    return { narrowed: gapsBetween(before, after), widened: gapsBetween(after, before) };
-  } catch {
-    return undefined;
-  }
 }
 
 function subjectOf(path: string, noun: string): string {

@@ -34,8 +34,6 @@ export const SECTIONS = [
   { field: 'events', noun: 'event', key: 'name' },
 ] as const;
 
-type Section = (typeof SECTIONS)[number];
-
 /** A contract usually comes from a file, which may have been edited or badly merged. */
 export function assertContract(value: unknown): asserts value is McpContract {
   if (!isObject(value) || typeof value.contract !== 'number') {
@@ -48,10 +46,10 @@ export function assertContract(value: unknown): asserts value is McpContract {
   if (!isObject(server) || typeof server.name !== 'string' || typeof server.version !== 'string') {
     throw new Error('its "server" needs a "name" and a "version".');
   }
-  for (const section of SECTIONS) checkSection(value[section.field], section);
+  for (const { field, noun, key } of SECTIONS) checkSection(value[field], field, noun, key);
 }
 
-function checkSection(entries: unknown, { field, noun, key }: Section): void {
+function checkSection(entries: unknown, field: string, noun: string, key: string): void {
   if (!Array.isArray(entries)) throw new Error(`its "${field}" must be a list.`);
   const seen = new Set<string>();
   for (const [index, entry] of entries.entries()) {

@@ -1,15 +1,14 @@
 import type { DynamicModule, INestApplicationContext, Type } from '@nestjs/common';
-import { ModulesContainer, NestFactory } from '@nestjs/core';
+import { ModulesContainer } from '@nestjs/core';
 import type { Catalog } from '../../core/catalog/catalog.js';
 import type { Entry } from '../../core/catalog/entry.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { canonicalJson, type JsonObject, pick } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
-import type { InstanceWrapper } from '../../nest/internals/container.js';
-import { keepingLogger, PreviewBuilder } from '../../nest/internals/preview.js';
+import { inPreview, PreviewBuilder } from '../../nest/internals/preview.js';
+import { serversIn, serverWithId } from '../../nest/lifecycle/several-servers.js';
 import type { Owner } from '../../nest/mcp-server.js';
 import type { McpModuleOptions } from '../../nest/options/module-options.js';
-import { MCP_HOST, MCP_ID, MCP_OPTIONS } from '../../nest/tokens.js';
 import { CONTRACT_VERSION, type McpContract, type McpContractEntry } from './contract.js';
 
 export type ServerSource = Type | DynamicModule | INestApplicationContext;
@@ -18,8 +17,6 @@ interface FoundServer {
   readonly catalog: Catalog;
   readonly options: McpModuleOptions;
 }
-
-type ServerProviders = { id?: string; host: InstanceWrapper; options: InstanceWrapper };
 
 /** Options of `describeServer`. */
 export interface McpDescribeOptions {
@@ -39,28 +36,23 @@ export async function describeServer(
   return contractOf(await findServer(source, options.id));
 }
 
-/**
- * Gives what one server of an app declares. Only symbols name the server's providers here, because
- * the command is ESM and a CommonJS app has its own copy of each of the library's classes.
- */
+/** Gives what one server of an app declares. */
 export async function findServer(source: ServerSource, id?: string): Promise<FoundServer> {
   if (isApp(source)) return serverIn(source, id);
   if (typeof source !== 'function' && typeof Object(source).module !== 'function') {
     throw new TypeError('Give a module, such as AppModule, or an app.');
   }
-  const options = { preview: true, logger: false, abortOnError: false } as const;
-  return keepingLogger(async () =>
-    serverIn(await NestFactory.createApplicationContext(source, options), id),
-  );
+  return inPreview(source, (app) => serverIn(app, id));
 }
 
 async function serverIn(app: INestApplicationContext, id?: string): Promise<FoundServer> {
-  const { host, options } = serverWithId(app, id);
+  const modules = app.get(ModulesContainer);
+  const { host, options } = serverWithId(modules, id);
   const isPreview = !host.instance;
   if (isPreview) {
     const builder = new PreviewBuilder();
     // The boot compares the options of all servers.
-    for (const each of serversIn(app)) await builder.build(each.options);
+    for (const each of serversIn(modules)) await builder.build(each.options);
     await builder.build(host);
   }
   const owner: Owner = host.instance;
@@ -71,27 +63,6 @@ async function serverIn(app: INestApplicationContext, id?: string): Promise<Foun
 
 export function isApp(source: unknown): source is INestApplicationContext {
   return typeof source === 'object' && typeof Object(source).enableShutdownHooks === 'function';
-}
-
-/** Without an id, it gives the app's only server. */
-export function serverWithId(app: INestApplicationContext, id?: string): ServerProviders {
-  const servers = serversIn(app);
-  const [first, second] = servers.filter((each) => id === undefined || each.id === id);
-  if (first && !second) return first;
-  if (servers.length === 0)
-    throw new Error('This app has no MCP server. Import McpModule.forRoot().');
-  const ids = servers.flatMap((each) => each.id ?? []).join(', ');
-  const problem = first ? 'several MCP servers' : `no MCP server with the id "${id}"`;
-  const remedy = ids ? `Give "id" (--id in the command) as one of: ${ids}.` : 'None has an id.';
-  throw new Error(`This app has ${problem}. ${remedy}`);
-}
-
-function serversIn(app: INestApplicationContext): ServerProviders[] {
-  return [...app.get(ModulesContainer).values()].flatMap(({ providers }) => {
-    const [host, options] = [providers.get(MCP_HOST), providers.get(MCP_OPTIONS)];
-    const identity: InstanceWrapper | undefined = providers.get(MCP_ID);
-    return host && options ? { id: identity?.instance.id, host, options } : [];
-  });
 }
 
 /** The members that come first in an object. The others follow in alphabetical order. */

@@ -27,16 +27,17 @@ const ITSELF = '';
 export class SchemaNode {
   /** The keywords that decide which values pass. */
   readonly rules: JsonObject;
+  readonly text: string;
   readonly types: readonly JsonType[];
   readonly required: readonly string[];
   readonly default: unknown;
   /** The schema is `false`. */
   readonly isNever: boolean;
+  readonly isAnything: boolean;
   /** Its rules stand elsewhere, such as under `$defs`. */
   readonly isReferenced: boolean;
+  readonly hasReferences: boolean;
   #properties: ReadonlyMap<string, SchemaNode> | undefined;
-  #hasReferences: boolean | undefined;
-  #text: string | undefined;
   #checker: Checker | undefined;
   #union: Union | undefined;
 
@@ -51,11 +52,14 @@ export class SchemaNode {
   ) {
     const inner = unwrapped(schema, root);
     this.rules = isObject(inner) ? rulesOf(inner) : {};
+    this.text = JSON.stringify(this.rules);
     this.types = statedTypes(this.rules) ?? JSON_TYPES;
     this.required = arrayOrEmpty(this.rules.required).map(String);
     this.default = Object(schema).default ?? Object(inner).default;
     this.isNever = inner === false;
+    this.isAnything = !this.isNever && this.text === '{}';
     this.isReferenced = inner !== schema;
+    this.hasReferences = this.text.includes('"$ref":');
   }
 
   /** Another part of the same schema. An absent one takes every value. */
@@ -87,18 +91,6 @@ export class SchemaNode {
       return this.#union;
     const branches = listed.map((branch) => this.at(branch)).filter(({ isNever }) => !isNever);
     return (this.#union = new Union(branches, oneOf !== undefined));
-  }
-
-  get isAnything(): boolean {
-    return !this.isNever && Object.keys(this.rules).length === 0;
-  }
-
-  get hasReferences(): boolean {
-    return (this.#hasReferences ??= referencesIn(this.rules).length > 0);
-  }
-
-  get text(): string {
-    return (this.#text ??= JSON.stringify(this.rules));
   }
 
   /** The same for schemas that differ only in annotations. It covers what their references reach. */

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { Entry } from '../../core/catalog/entry.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
@@ -114,8 +114,7 @@ function relativeUrl(from: string, to: string): string {
 }
 
 function headersFor(script: string, style: string, signInAt: string[]): OutgoingHttpHeaders {
-  const hashOf = (text: string): string =>
-    `'sha256-${createHash('sha256').update(text).digest('base64')}'`;
+  const hashOf = (text: string): string => `'sha256-${hash('sha256', text, 'base64')}'`;
   return {
     'Content-Type': 'text/html; charset=utf-8',
     'Content-Security-Policy': [

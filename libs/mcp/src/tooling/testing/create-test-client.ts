@@ -1,4 +1,5 @@
 import type { INestApplication, INestApplicationContext } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { createServer, type IncomingMessage, request as httpRequest, type Server } from 'node:http';
 import { type Duplex, duplexPair } from 'node:stream';
 import { testCallers } from '../../auth/bearer.guard.js';
@@ -13,11 +14,11 @@ import { type McpEra, serves } from '../../core/protocol/versions.js';
 import type { Engine } from '../../core/server/engine.js';
 import { MemoryChannel } from '../../core/server/memory-channel.js';
 import { TASKS_EXTENSION } from '../../extensions/tasks/wire.js';
+import { serverWithId } from '../../nest/lifecycle/several-servers.js';
 import { McpServer, type Owner } from '../../nest/mcp-server.js';
 import { readBody, type Transport } from '../client/client.js';
 import { LegacyClient, ModernClient } from '../client/eras.js';
 import type { Elicitation, InputRequest } from '../client/messages.js';
-import { serverWithId } from '../contract/describe-server.js';
 import { McpTestClient } from './test-client.js';
 
 export const CLIENT_INFO = { name: 'nest-mcp-server test client', version: '1.0.0' };
@@ -83,7 +84,9 @@ export async function createTestClient(
     );
   }
   const owner: Owner =
-    target instanceof McpServer ? target.owner : serverWithId(target, options.id).host.instance;
+    target instanceof McpServer
+      ? target.owner
+      : serverWithId(target.get(ModulesContainer), options.id).host.instance;
   const app = 'getHttpServer' in target ? target : undefined;
   // A testing module is not initialized if its server has booted: an app that was made from it has
   // then run the hooks, though the module doesn't know that.

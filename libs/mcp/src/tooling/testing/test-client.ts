@@ -10,7 +10,6 @@ import type { McpListenFilter } from '../../nest/options/module-options.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import type { McpEra } from '../../core/protocol/versions.js';
 import { type Client, type McpTestCallOptions, McpTestError } from '../client/client.js';
-import { LegacyClient } from '../client/eras.js';
 import type { McpTestEvent, TaskState } from '../client/messages.js';
 import { callTool, followTask, openStream, subscribe, type ToolEnd } from '../client/streams.js';
 
@@ -170,9 +169,7 @@ export class McpTestClient {
    * missed.
    */
   async listen(notifications: McpListenFilter): Promise<McpTestListener> {
-    const stream = await (this.#client instanceof LegacyClient
-      ? this.#client.listen(notifications)
-      : openStream(this.#client, 'subscriptions/listen', { notifications }));
+    const stream = await openStream((options) => this.#client.listen(notifications, options));
     const next = async (): Promise<McpTestNotice | undefined> => {
       const message = await stream.next();
       const { _meta, ...params }: JsonObject = { ...message?.params };

@@ -46,8 +46,8 @@ export interface Body extends Pick<Exchange, 'account' | 'hold'> {
 
 /** Reads the bodies of the endpoint's requests, within the limits. */
 export class BodyReader {
-  /** For each body that is being read, the function that aborts the read. */
-  readonly #reading = new Set<(body: Body) => void>();
+  /** For each body that is being read, the function that ends the read. */
+  readonly #reading = new Set<(error: unknown) => void>();
   #closed = false;
 
   constructor(
@@ -86,29 +86,30 @@ export class BodyReader {
 
     const account = new ByteAccount(budget, UNKNOWN_CALLERS);
     let { gate } = this;
-    let chunks: Buffer[] = [];
+    const chunks: Buffer[] = [];
     let count = 0;
     let size = 0;
 
-    const finish = (): boolean => {
-      if (!this.#reading.delete(giveUp)) return false;
+    /** With no error, the body has arrived whole. */
+    const finish = (error?: unknown): void => {
+      if (!this.#reading.delete(finish)) return;
       cancelTimer(timer);
       account.give();
-      return true;
-    };
-    const giveUp = (body: Body): void => {
-      if (!finish()) return;
-      payload.off('data', onData).pause();
-      chunks = [];
-      done(body);
+      const parts = chunks.splice(0);
+      if (error) {
+        payload.off('data', onData).pause();
+        return done({ error });
+      }
+      const sent = (parts.length === 1 && parts[0]) || Buffer.concat(parts, size);
+      done(this.#bodyOf(sent, charset, response, encoding));
     };
     /** Reads no further until the gate has seen the token. */
     const passGate = async (bearer: BearerGuard): Promise<void> => {
       gate = undefined;
       payload.pause();
       const holder = await holderOf(request, bearer);
-      if (!this.#reading.has(giveUp)) return;
-      if (!holder) return giveUp({ error: UNREAD });
+      if (!this.#reading.has(finish)) return;
+      if (!holder) return finish(UNREAD);
       // What has been read so far is small, so it fits any share.
       account.assignTo(holder);
       payload.resume();
@@ -118,31 +119,23 @@ export class BodyReader {
         void passGate(gate);
         return payload.unshift(chunk);
       }
-      if (size + chunk.length > limits.bodyBytes) {
-        return giveUp({ error: tooLarge(limits.bodyBytes) });
-      }
-      if (!account.take(chunk.length, size)) return giveUp({ error: account.refusal() });
+      if (size + chunk.length > limits.bodyBytes) return finish(tooLarge(limits.bodyBytes));
+      if (!account.take(chunk.length, size)) return finish(account.refusal());
       size += chunk.length;
       chunks.push(chunk);
       // Chunks are merged now and then, because for a body that arrives byte by byte the overhead
       // of the buffers would far exceed the data.
       if (++count % MERGED_CHUNKS === 0) chunks.push(Buffer.concat(chunks.splice(-MERGED_CHUNKS)));
     };
-    const onEnd = (): void => {
-      if (!finish()) return;
-      const sent = (chunks.length === 1 && chunks[0]) || Buffer.concat(chunks, size);
-      chunks = [];
-      done(this.#bodyOf(sent, charset, response, encoding));
-    };
-    const onError = (): void => giveUp({ error: unreadable('The body is cut short.') });
+    const onError = (): void => finish(unreadable('The body is cut short.'));
     const timer = after(limits.transferMs, () => {
       const message = `The body did not arrive in ${limits.transferMs} ms (limits.transferMs).`;
-      giveUp({ error: new Refusal(408, message, { limit: 'transferMs' }) });
+      finish(new Refusal(408, message, { limit: 'transferMs' }));
     });
 
-    this.#reading.add(giveUp);
+    this.#reading.add(finish);
     if (gate && (encoding !== 'identity' || !budget.isSmall(length))) void passGate(gate);
-    payload.on('data', onData).on('end', onEnd).on('error', onError);
+    payload.on('data', onData).on('end', finish).on('error', onError);
   }
 
   /**
@@ -162,7 +155,7 @@ export class BodyReader {
 
   close(): void {
     this.#closed = true;
-    for (const giveUp of this.#reading) giveUp({ error: shuttingDown() });
+    for (const finish of this.#reading) finish(shuttingDown());
   }
 
   /** `sent` is bytes, or whatever the app's own parser has made of them. */

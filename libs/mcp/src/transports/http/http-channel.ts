@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { finished } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import type { Channel, Reply, StreamEvent } from '../../core/call/exchange.js';
 import { tokenIn } from '../../core/call/credentials.js';
 import { logError } from '../../core/call/log.js';
@@ -242,14 +242,10 @@ function frame({ text, id, retryMs }: Omit<StreamEvent, 'kind'>): string {
  * Reads and drops the rest of the body. Closing at once would reset the socket before a client that
  * is still sending has read the refusal.
  */
-function discardBody(request: IncomingMessage): Promise<void> {
+async function discardBody(request: IncomingMessage): Promise<void> {
   const cut = after(LINGER_MS, () => request.complete || request.destroy()).unref();
-  return new Promise((resolve) => {
-    finished(request.resume(), () => {
-      clearTimeout(cut);
-      resolve();
-    });
-  });
+  await Promise.allSettled([finished(request.resume())]);
+  clearTimeout(cut);
 }
 
 /** Adapters for AWS Lambda and its like make up a response, and pass it on only once it has ended. */

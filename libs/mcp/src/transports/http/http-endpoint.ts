@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { RequestMethod } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { Engine } from '../../core/server/engine.js';
-import { countServers } from '../../nest/lifecycle/several-servers.js';
+import { serversIn } from '../../nest/lifecycle/several-servers.js';
 import { AppMiddleware } from '../../nest/middleware/app-middleware.js';
 import { beforeInit } from '../../nest/internals/middleware.js';
 import type { McpModuleOptions, McpPage } from '../../nest/options/module-options.js';
@@ -84,7 +84,7 @@ export class HttpEndpoint {
     const path = (this.path = endpointPath(options.path, this.config));
     const drain = Drain.of(httpAdapter.getHttpServer());
     drain.runtimes.push(engine.runtime);
-    const isSole = countServers(this.modules) === 1;
+    const isSole = serversIn(this.modules).length === 1;
     const controller = new McpController(engine, options, drain, path, isSole);
     const source = path.replace(/\/$/, '').replaceAll('.', '\\.').replaceAll(/:\w+/g, '[^/]+');
     this.#served = { controller, pattern: new RegExp(`^${source}/?$`, 'i') };
@@ -117,9 +117,7 @@ export class HttpEndpoint {
     if (!this.#served) return undefined;
     const { controller, pattern } = this.#served;
     completeStub(request, response);
-    const { url = '' } = request;
-    const query = url.indexOf('?');
-    const path = query === -1 ? url : url.slice(0, query);
+    const path = request.url?.split('?', 1)[0] ?? '';
     const isEndpoint = pattern.test(path);
     // No argument of a tool may lead its request to the endpoint, or to the routes of sign-in.
     const ours = appRequestOf(request);

@@ -16,8 +16,8 @@ import type { Engine } from '../../core/server/engine.js';
 import { type Body, BodyReader, UNREAD } from './body-reader.js';
 import type { Drain } from './drain.js';
 import { HttpChannel } from './http-channel.js';
-import { readAccept } from './media-types.js';
-import { OriginGuard, sendPreflight } from './origin.guard.js';
+import { accepts, JSON_RANGES, NAMED_STREAM_RANGES, STREAM_RANGES } from './media-types.js';
+import { allowsOrigin, checkOrigin, sendPreflight } from './origin.guard.js';
 
 type HttpExchange = Exchange & { readonly channel: HttpChannel; readonly request: McpRequest };
 
@@ -27,10 +27,8 @@ type HttpExchange = Exchange & { readonly channel: HttpChannel; readonly request
  */
 export class McpController {
   readonly bodies: BodyReader;
-  readonly #origins: OriginGuard;
   readonly #bearer: BearerGuard | undefined;
   readonly #resource: ProtectedResource | undefined;
-  readonly #assumedVersion: string;
   #hasSeenPost = false;
 
   constructor(
@@ -41,16 +39,14 @@ export class McpController {
     isSole: boolean,
   ) {
     const { auth } = options;
-    this.#origins = new OriginGuard(options);
     this.#bearer = auth ? new BearerGuard(auth, engine.runtime) : undefined;
     this.bodies = new BodyReader(engine.runtime, this.#bearer);
     this.#resource = auth ? new ProtectedResource(auth, path, isSole) : undefined;
-    this.#assumedVersion = (serves(options, 'legacy') ? ASSUMED_LEGACY : MODERN).id;
   }
 
   /** Sees a request ahead of the app's middleware. Only a CORS preflight is answered there. */
   admit({ method, headers }: IncomingMessage, response: ServerResponse): this | 'handled' {
-    if (method === 'OPTIONS' && headers.origin && this.#origins.allows(headers.origin)) {
+    if (method === 'OPTIONS' && headers.origin && allowsOrigin(this.options, headers.origin)) {
       sendPreflight(response, headers.origin);
       return 'handled';
     }
@@ -83,13 +79,14 @@ export class McpController {
     // `admit` has not seen a request whose URL the app's middleware has rewritten.
     this.drain.track(raw, runtime);
     const channel = new HttpChannel(raw, runtime, body.account ?? new ByteAccount(runtime.budget));
-    const version = findVersion(headerOf(request.headers, 'mcp-protocol-version'))?.id;
-    channel.setHeader('MCP-Protocol-Version', version ?? this.#assumedVersion);
+    const version = findVersion(headerOf(request.headers, 'mcp-protocol-version'));
+    const assumed = serves(this.options, 'legacy') ? ASSUMED_LEGACY : MODERN;
+    channel.setHeader('MCP-Protocol-Version', (version ?? assumed).id);
     let release: (() => void) | undefined;
     let reply: Reply;
     try {
       release = body.hold?.();
-      this.#origins.check(request.headers, channel);
+      checkOrigin(this.options, request.headers, channel);
       const principal = this.#bearer ? await this.#bearer.verify(request) : testCallerOf(request);
       const exchange: HttpExchange = {
         transport: 'http',
@@ -120,14 +117,14 @@ export class McpController {
     const { headers, method } = request;
     if (body.error) throw body.error === UNREAD ? this.bodies.overruled() : body.error;
     if (this.#bearer && !principal) channel.account.assignTo(UNKNOWN_CALLERS);
-    const accepted = readAccept(headerOf(headers, 'accept'));
+    const accept = headerOf(headers, 'accept');
     const listens = method === 'GET' || Object(body.value).method === 'subscriptions/listen';
-    const takesStream = listens ? accepted.stream : accepted.expectsStream;
+    const takesStream = accepts(accept, listens ? STREAM_RANGES : NAMED_STREAM_RANGES);
     channel.canStream = takesStream && !this.options.serverless;
     if (method === 'DELETE') return this.engine.endSession(exchange);
     if (method === 'GET') return this.engine.openStream(exchange);
     if (method !== 'POST') throw notAllowed();
-    if (!listens && !accepted.json) {
+    if (!listens && !accepts(accept, JSON_RANGES)) {
       throw new Refusal(406, 'The Accept header must admit application/json.');
     }
     return this.engine.receive(body.value, exchange);

@@ -1,31 +1,21 @@
-/** What an `Accept` header admits. */
-interface Accepted {
-  readonly json: boolean;
-  readonly stream: boolean;
-  /**
-   * Whether the header names event streams. Accepting any type does not count, because a plain HTTP
-   * library sends that and expects JSON.
-   */
-  readonly expectsStream: boolean;
-}
-
-const EVERYTHING: Accepted = { json: true, stream: true, expectsStream: true };
 const USUAL_ACCEPT = 'application/json, text/event-stream';
 
-export function readAccept(header: string | undefined): Accepted {
-  if (header === USUAL_ACCEPT) return EVERYTHING;
-  const ranges = new Map<string, boolean>();
+/** The ranges of an `Accept` header that can admit a type, the most specific first. */
+export const JSON_RANGES = ['application/json', 'application/*', '*/*'];
+export const STREAM_RANGES = ['text/event-stream', 'text/*', '*/*'];
+/** Accepting any type does not count here, because a plain HTTP library sends that and expects JSON. */
+export const NAMED_STREAM_RANGES = ['text/event-stream', 'text/*'];
+
+/** The first of the `ranges` that the header has decides. */
+export function accepts(header: string | undefined, ranges: readonly string[]): boolean {
+  if (header === USUAL_ACCEPT) return true;
+  const admitted = new Map<string, boolean>();
   for (const range of (header?.trim() || '*/*').toLowerCase().split(',')) {
     const [type = '', ...params] = range.split(';').map((part) => part.trim());
-    ranges.set(type, !params.some((param) => /^q=0(\.0*)?$/.test(param)));
+    admitted.set(type, !params.some((param) => /^q=0(\.0*)?$/.test(param)));
   }
-  const anything = ranges.get('*/*') ?? false;
-  const stream = ranges.get('text/event-stream') ?? ranges.get('text/*');
-  return {
-    json: ranges.get('application/json') ?? ranges.get('application/*') ?? anything,
-    stream: stream ?? anything,
-    expectsStream: stream ?? false,
-  };
+  const deciding = ranges.find((range) => admitted.has(range));
+  return deciding !== undefined && admitted.get(deciding) === true;
 }
 
 /** The charset of a JSON body, or `undefined` if the media type is another. */

@@ -10,39 +10,30 @@ const EXPOSED = 'Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-A
 
 /**
  * Keeps out pages of other origins, which also stops DNS rebinding. An origin is never allowed just
- * because it equals `Host`, since the two are equal in a rebinding attack.
+ * because it equals `Host`, since the two are equal in a rebinding attack. An allowed page may read
+ * the response.
  */
-export class OriginGuard {
-  readonly #origins: readonly string[] | undefined;
-  readonly #hosts: readonly string[] | undefined;
-
-  constructor({ allowedOrigins, allowedHosts }: McpModuleOptions) {
-    this.#origins = allowedOrigins?.map((origin) => origin.toLowerCase().replace(/\/$/, ''));
-    this.#hosts = allowedHosts?.map((host) => host.toLowerCase());
-  }
-
-  /** Throws a refusal unless origin and host are allowed. An allowed page may read the response. */
-  check(headers: Headers, channel: Channel): void {
-    const origin = headerOf(headers, 'origin');
-    if (origin !== undefined) {
-      if (!this.allows(origin)) {
-        throw new Refusal(403, `The origin ${quote(origin)} is not in allowedOrigins.`);
-      }
-      channel.setHeader('Access-Control-Allow-Origin', origin);
-      channel.setHeader('Access-Control-Expose-Headers', EXPOSED);
-      channel.setHeader('Vary', 'Origin');
+export function checkOrigin(options: McpModuleOptions, headers: Headers, channel: Channel): void {
+  const origin = headerOf(headers, 'origin');
+  if (origin !== undefined) {
+    if (!allowsOrigin(options, origin)) {
+      throw new Refusal(403, `The origin ${quote(origin)} is not in allowedOrigins.`);
     }
-    if (!this.#hosts) return;
-    const host = (headerOf(headers, 'host') ?? headerOf(headers, ':authority') ?? '').toLowerCase();
-    if (this.#hosts.includes(host) || this.#hosts.includes(host.replace(/:\d+$/, ''))) return;
-    throw new Refusal(403, `The host ${quote(host)} is not in allowedHosts.`);
+    channel.setHeader('Access-Control-Allow-Origin', origin);
+    channel.setHeader('Access-Control-Expose-Headers', EXPOSED);
+    channel.setHeader('Vary', 'Origin');
   }
+  if (!options.allowedHosts) return;
+  const host = (headerOf(headers, 'host') ?? headerOf(headers, ':authority') ?? '').toLowerCase();
+  const spellings = [host, host.replace(/:\d+$/, '')];
+  if (options.allowedHosts.some((each) => spellings.includes(each.toLowerCase()))) return;
+  throw new Refusal(403, `The host ${quote(host)} is not in allowedHosts.`);
+}
 
-  allows(origin: string): boolean {
-    if (!this.#origins) return LOCALHOST.test(origin.toLowerCase());
-    if (origin === 'null') return false;
-    return this.#origins.includes('*') || this.#origins.includes(origin.toLowerCase());
-  }
+export function allowsOrigin({ allowedOrigins }: McpModuleOptions, origin: string): boolean {
+  if (!allowedOrigins) return LOCALHOST.test(origin.toLowerCase());
+  const listed = allowedOrigins.map((each) => each.toLowerCase().replace(/\/$/, ''));
+  return origin !== 'null' && (listed.includes('*') || listed.includes(origin.toLowerCase()));
 }
 
 /** Allows whichever headers were asked for, since `Mcp-Param-*` has no fixed names. */

@@ -12,14 +12,14 @@ import { after } from '../../core/call/timers.js';
 import { logError } from '../../core/call/log.js';
 import { declaredMethods } from '../../nest/discovery/explorer.js';
 import { requestMethodOf } from '../../nest/internals/metadata.js';
-import { keepingLogger } from '../../nest/internals/preview.js';
+import { inPreview } from '../../nest/internals/preview.js';
+import { serverWithId } from '../../nest/lifecycle/several-servers.js';
 import { Shutdown } from '../../nest/lifecycle/shutdown.module.js';
 import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';
-import type { Engine } from '../../core/server/engine.js';
-import type { McpServer } from '../../nest/mcp-server.js';
+import type { Owner } from '../../nest/mcp-server.js';
 import { GRAPHQL_TOOLS } from '../../nest/options/module-options.js';
-import { getMcpServerToken, MCP_STDIO } from '../../nest/tokens.js';
+import { MCP_STDIO } from '../../nest/tokens.js';
 import { StdioConnection, type Write } from './stdio-connection.js';
 
 /** Options of `serveStdio`. */
@@ -71,17 +71,14 @@ export async function serveStdio(
     providers: [{ provide: MCP_STDIO, useValue: true }],
   };
   const app = await boot(root, options);
-  const engine = await engineOf(app, options.id);
+  const owner = await ownerIn(app, options.id);
+  const engine = await owner.ready();
   const connection = new StdioConnection(engine, write, options.principal);
-  let isClosing = false;
-  app.get(Shutdown).add(async () => {
-    isClosing = true;
-    process.stdin.destroy();
-  });
+  app.get(Shutdown).add(async () => void process.stdin.destroy());
 
   const exit = async (): Promise<void> => {
     // If other code is closing the app, such as Nest's shutdown hooks, that code ends the process.
-    if (isClosing) return;
+    if (owner.state === 'closing') return;
     await app.close().catch((error: unknown) => {
       logError(new Logger('McpModule'), 'The app failed to close', error);
       process.exitCode = 1;
@@ -112,23 +109,21 @@ async function boot(
 
 /** A preview builds no provider. What is wrong with the app is left for the real boot to say. */
 async function hasRouteTools(root: DynamicModule): Promise<boolean> {
-  const options = { preview: true, logger: false, abortOnError: false } as const;
-  const preview = await keepingLogger(() =>
-    NestFactory.createApplicationContext(root, options),
-  ).catch(() => undefined);
-  return declaredMethods(preview?.get(ModulesContainer).values() ?? []).some(
+  const methods = await inPreview(root, (app) =>
+    declaredMethods(app.get(ModulesContainer).values()),
+  ).catch(() => []);
+  return methods.some(
     ({ prototype, methodName }) =>
       requestMethodOf(Reflect.get(prototype, methodName)) !== undefined,
   );
 }
 
-async function engineOf(app: INestApplicationContext, id: string | undefined): Promise<Engine> {
+async function ownerIn(app: INestApplicationContext, id: string | undefined): Promise<Owner> {
   try {
-    return await app.get<McpServer>(getMcpServerToken(id)).owner.ready();
-  } catch (cause) {
+    return serverWithId(app.get(ModulesContainer), id).host.instance;
+  } catch (error) {
     await app.close();
-    const advice = 'Import McpModule.forRoot(), and if the app has several servers give "id".';
-    throw new Error(`serveStdio found no MCP server to serve. ${advice}`, { cause });
+    throw error;
   }
 }
 

@@ -6,6 +6,7 @@ import { isObject } from '../../core/protocol/json.js';
 import { isOneWay, readMessage } from '../../core/protocol/message.js';
 import { parseJson } from '../../core/protocol/parse-json.js';
 import type { McpPrincipal } from '../../core/protocol/principal.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import { randomId } from '../../core/protocol/seal.js';
 import type { Engine } from '../../core/server/engine.js';
 import { MemoryChannel } from '../../core/server/memory-channel.js';
@@ -40,7 +41,7 @@ export class StdioConnection {
       for await (const line of linesOf(input, limits.bodyBytes)) {
         await this.#take(line);
         // Reading pauses while the client is behind on its results, so that they can't pile up.
-        if (this.output.isBehind) await this.output.emptied();
+        await this.output.drained();
       }
     } catch {
       // A broken pipe is treated as the end of the input.
@@ -64,7 +65,8 @@ export class StdioConnection {
       this.#pendingReplies.delete(replied);
       // An error for a notification or a response is dropped. HTTP reports one with a status, but
       // JSON-RPC alone has no way to.
-      if (!(reply.error && getsNoResponse(value))) this.#reply(exchange.channel, reply);
+      if (reply.error && orUndefined(() => isOneWay(readMessage(value)))) return;
+      this.#reply(exchange.channel, reply);
     });
     this.#pendingReplies.add(replied);
     if (!isObject(value) || value.method !== 'initialize') return;
@@ -97,11 +99,8 @@ export class StdioConnection {
   }
 
   #exchange(onOpen?: () => void): Exchange & { channel: MemoryChannel } {
-    const channel = new MemoryChannel(
-      (event) => this.output.send(channel, event),
-      onOpen,
-      () => (this.output.isBehind ? this.output.emptied() : undefined),
-    );
+    const send = (event: StreamEvent): void => this.output.send(channel, event);
+    const channel = new MemoryChannel(send, onOpen, () => this.output.drained());
     return { transport: 'stdio', channel, principal: this.principal, connection: this.#connection };
   }
 
@@ -109,14 +108,6 @@ export class StdioConnection {
     if (text === undefined) return this.output.forget(sender);
     this.output.send(sender, { kind: 'message', text });
     if (followUp) this.output.send(sender, { kind: 'message', text: followUp });
-  }
-}
-
-function getsNoResponse(value: unknown): boolean {
-  try {
-    return isOneWay(readMessage(value));
-  } catch {
-    return false;
   }
 }
 
@@ -128,27 +119,23 @@ export async function* linesOf(
   input: AsyncIterable<Buffer>,
   maxBytes: number,
 ): AsyncGenerator<Buffer | undefined> {
-  /** `undefined` while the rest of a line is being skipped. */
-  let parts: Buffer[] | undefined = [];
+  let parts: Buffer[] = [];
   let size = 0;
   for await (const chunk of input) {
     for (let start = 0; start < chunk.length;) {
       const newline = chunk.indexOf(NEWLINE, start);
       const part = chunk.subarray(start, newline === -1 ? undefined : newline);
+      if (size + part.length <= maxBytes) parts.push(part);
+      else if (size <= maxBytes) yield undefined;
       size += part.length;
-      parts?.push(part);
-      if (parts && size > maxBytes) {
-        parts = undefined;
-        yield undefined;
-      }
       if (newline === -1) break;
-      if (parts) yield Buffer.concat(parts);
+      if (size <= maxBytes) yield Buffer.concat(parts);
       parts = [];
       size = 0;
       start = newline + 1;
     }
   }
-  if (parts?.length) yield Buffer.concat(parts);
+  if (size > 0 && size <= maxBytes) yield Buffer.concat(parts);
 }
 
 /** Writes text, and calls `done` once the text is flushed or the write has failed. */
@@ -172,8 +159,9 @@ class Output {
     private readonly maxUnsent: number,
   ) {}
 
-  get isBehind(): boolean {
-    return this.#unsent > this.maxUnsent;
+  /** If the reader is behind, resolves when it has caught up. */
+  drained(): Promise<void> | undefined {
+    return this.#unsent > this.maxUnsent ? this.emptied() : undefined;
   }
 
   /** Resolves once all that was written has been flushed. */
