@@ -8,9 +8,8 @@ import {
   NAMED_STREAM_RANGES,
   STREAM_RANGES,
 } from '../../libs/mcp/src/transports/http/media-types.js';
-import { cursorAt, offsetOf } from '../../libs/mcp/src/core/protocol/cursor.js';
+import { cursorAt, offsetOf, readMessage } from '../../libs/mcp/src/core/protocol/message.js';
 import { McpProtocolError } from '../../libs/mcp/src/core/protocol/errors.js';
-import { readMessage } from '../../libs/mcp/src/core/protocol/message.js';
 import { checkStandardHeaders } from '../../libs/mcp/src/core/protocol/mirrored-headers.js';
 import { encodeHeader } from '../../libs/mcp/src/tooling/client/eras.js';
 import { parseJson } from '../../libs/mcp/src/core/protocol/parse-json.js';

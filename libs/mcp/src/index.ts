@@ -28,10 +28,10 @@ export type {
   McpTaskRunner,
   McpTaskWork,
 } from './extensions/tasks/tasks.extension.js';
-export type { McpGauge } from './core/call/usage.js';
+export type { McpGauge } from './core/call/telemetry.js';
 export type { McpOutcome } from './core/call/telemetry.js';
-export type { McpOperation, McpTelemetry } from './nest/options/telemetry.js';
-export type { McpResourceOptions, McpToolOptions } from './nest/options/entry-options.js';
+export type { McpOperation, McpTelemetry } from './nest/options/module-options.js';
+export type { McpResourceOptions, McpToolOptions } from './nest/options/module-options.js';
 export { McpModule } from './mcp.module.js';
 export type { McpClient } from './core/protocol/client.js';
 export type {
@@ -48,7 +48,7 @@ export type {
   McpSampleParams,
   McpSampleResult,
 } from './core/protocol/input.js';
-export type { McpLogLevel } from './core/protocol/log-level.js';
+export type { McpLogLevel } from './core/protocol/client.js';
 export type { McpPrincipal, McpRequest, McpUser } from './core/protocol/principal.js';
 export type { McpEra } from './core/protocol/versions.js';
 export type {

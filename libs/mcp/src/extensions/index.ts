@@ -1,5 +1,4 @@
-import type { ServerOptions } from '../core/methods/options.js';
-import type { Runtime } from '../core/methods/runtime.js';
+import type { Runtime, ServerOptions } from '../core/methods/runtime.js';
 import type { Extension } from '../core/server/extension.js';
 import { appsExtension } from './apps/apps.extension.js';
 import { eventsExtension, type McpEventsOptions } from './events/events.extension.js';

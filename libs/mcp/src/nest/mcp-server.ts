@@ -6,7 +6,7 @@ import { reparseJson } from '../core/protocol/parse-json.js';
 import type { McpPrincipal } from '../core/protocol/principal.js';
 import { type McpEra, serves } from '../core/protocol/versions.js';
 import type { Declaration, McpPromptOptions } from '../core/catalog/entry-options.js';
-import type { McpResourceOptions, McpToolOptions } from './options/entry-options.js';
+import type { McpResourceOptions, McpToolOptions } from './options/module-options.js';
 import { LIST_KINDS, type McpListKind } from '../core/catalog/catalog.js';
 import type { McpInfer, McpSchema } from '../core/schema/schema.js';
 import type { Engine } from '../core/server/engine.js';

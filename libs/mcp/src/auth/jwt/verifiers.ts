@@ -1,5 +1,5 @@
 import { Logger } from '@nestjs/common';
-import { TENANTLESS_VERIFIERS } from '../../core/call/caller.js';
+import { TENANTLESS_VERIFIERS } from '../../core/call/login.js';
 import { type Log, warnOnce } from '../../core/call/log.js';
 import { MAX_DELAY_MS } from '../../core/call/timers.js';
 import {

@@ -1,8 +1,7 @@
 import { randomBytes, randomInt } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import type { Records } from '../../core/backplane/store.js';
-import { warnOnce } from '../../core/call/log.js';
-import { throttledLog } from '../../core/call/throttled-log.js';
+import { throttledLog, warnOnce } from '../../core/call/log.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import { scopesIn } from '../jwt/provider.js';
 import { type Client, isRegistered, redirectHost } from './clients.js';

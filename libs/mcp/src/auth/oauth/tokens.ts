@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Records } from '../../core/backplane/store.js';
-import { callerOfToken } from '../../core/call/caller.js';
+import { callerOfToken } from '../../core/call/login.js';
 import { SingleFlight } from '../../core/call/single-flight.js';
 import { type CappedPrincipal, SCOPE_CAP } from '../../core/catalog/scope-policy.js';
 import { andThen, type MaybePromise } from '../../core/protocol/json.js';

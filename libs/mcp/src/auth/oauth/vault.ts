@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { resolve } from 'node:path';
 import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { Records, type RecordSpace } from '../../core/backplane/store.js';
-import { throttledLog } from '../../core/call/throttled-log.js';
+import { throttledLog } from '../../core/call/log.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { OAuthError, unavailable } from './http.js';
 import { openFolder } from './folder-store.js';

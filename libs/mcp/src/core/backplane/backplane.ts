@@ -1,4 +1,4 @@
-import type { SharedCounter } from '../limits/shared-quota.js';
+import type { SharedCounter } from '../limits/quota.js';
 
 /**
  * All that replicas share: messages, keys that expire, and counters. A method rejects, promptly,

@@ -1,4 +1,4 @@
-import type { NamedCaller } from '../call/caller.js';
+import type { NamedCaller } from '../call/login.js';
 import type { StreamEvent } from '../call/exchange.js';
 import { type Log, logError } from '../call/log.js';
 import { SetMap } from '../call/set-map.js';

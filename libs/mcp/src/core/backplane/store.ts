@@ -1,5 +1,4 @@
-import { throttledLog } from '../call/throttled-log.js';
-import type { Log } from '../call/log.js';
+import { type Log, throttledLog } from '../call/log.js';
 import { tryLater } from '../protocol/errors.js';
 import type { MaybePromise } from '../protocol/json.js';
 import { checkMethods } from '../protocol/rules.js';

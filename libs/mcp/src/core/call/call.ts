@@ -1,8 +1,7 @@
-import type { Capability, McpClient } from '../protocol/client.js';
+import type { Capability, McpClient, McpLogLevel } from '../protocol/client.js';
 import { McpProtocolError } from '../protocol/errors.js';
 import type { McpProgress } from '../protocol/input.js';
 import type { JsonObject } from '../protocol/json.js';
-import type { McpLogLevel } from '../protocol/log-level.js';
 import { isRequestId, type Message, notificationText } from '../protocol/message.js';
 import { nameOf, type NameParams } from '../protocol/mirrored-headers.js';
 import type { McpRequest } from '../protocol/principal.js';
@@ -10,9 +9,8 @@ import { randomId } from '../protocol/seal.js';
 import type { Version } from '../protocol/versions.js';
 import type { SchemaOptions } from '../schema/schema.js';
 import type { AsyncScope, Binding, Invocation, Invoker, Permit, RequestFields } from './binding.js';
-import type { CallerOption } from './caller.js';
-import { CallContext } from './call-context.js';
-import type { McpContext } from './context.js';
+import { type CallerOption, Login } from './login.js';
+import { CallContext, type McpContext } from './context.js';
 import { Credentials, type McpCredentials, tokenIn, withoutSecrets } from './credentials.js';
 import type { InputStrategy } from './questions.js';
 import {
@@ -27,7 +25,6 @@ import { withoutProxy, explain, type Failure } from './failure.js';
 import { safeController, type Interruption } from './interruption.js';
 import type { Limits } from './limits.js';
 import { type Log, logError } from './log.js';
-import { Login } from './login.js';
 
 /** What an era reads from a request. */
 export interface Negotiated {

@@ -2,13 +2,13 @@ import { type Holder, LocalQuota, NOBODY } from '../limits/quota.js';
 import { shuttingDown } from '../protocol/errors.js';
 import type { RequestId } from '../protocol/message.js';
 import type { Call } from './call.js';
-import { matchesCaller, type NamedCaller } from './caller.js';
+import { matchesCaller, type NamedCaller } from './login.js';
 import { cancellation, Revocation, shutdown, timeout } from './interruption.js';
 import type { Limits } from './limits.js';
 import { after, cancelTimer, MAX_DELAY_MS } from './timers.js';
 import type { CallLimits } from './plan.js';
 import { SetMap } from './set-map.js';
-import type { Usage } from './usage.js';
+import type { Usage } from './telemetry.js';
 
 /** A call from when it gets its slot until its work settles. */
 interface Running {

@@ -53,3 +53,15 @@ function describe(error: unknown): { text: string; frames?: string[] } {
 export function isError(value: unknown): value is Error {
   return value instanceof Error || types.isNativeError(value);
 }
+
+const INTERVAL_MS = 60_000;
+
+/** Logs a failure that may recur with every request, at most once a minute. */
+export function throttledLog(log: Log, summary: string): (error: unknown) => void {
+  let quietUntil = 0;
+  return (error) => {
+    if (Date.now() < quietUntil) return;
+    quietUntil = Date.now() + INTERVAL_MS;
+    logError(log, summary, error);
+  };
+}

@@ -6,19 +6,20 @@ import { normalize } from '../uri-template/syntax.js';
 import { TemplateIndex } from '../uri-template/template-index.js';
 import type { UriVariables } from '../uri-template/template.js';
 import { EntryList } from './entry-list.js';
-import { PROMPT_RULES, RESOURCE_RULES, TOOL_RULES } from './entry-options.js';
-import type {
-  Declaration,
-  McpEntryOptions,
-  ResourceOptions,
-  ToolOptions,
+import {
+  type Declaration,
+  type McpEntryOptions,
+  PROMPT_RULES,
+  RESOURCE_RULES,
+  type ResourceOptions,
+  TOOL_RULES,
+  type ToolOptions,
 } from './entry-options.js';
 import { promptEntry, resourceEntry } from './entry.js';
 import type { Entry, Origin, PromptEntry, ResourceEntry } from './entry.js';
 import { withFieldChoice } from './field-choice.js';
-import { ProviderCache } from './provider-cache.js';
+import { heapBytesOf, ProviderCache, type ToolProvider } from './tool-provider.js';
 import { type ToolEntry, toolEntry } from './tool-entry.js';
-import { heapBytesOf, type ToolProvider } from './tool-provider.js';
 
 /** The providers' tools may fill a sixth of the heap, for all tenants and callers together. */
 const PROVIDED_BYTES = Math.floor(getHeapStatistics().heap_size_limit / 6);

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { cursorAt } from '../protocol/cursor.js';
+import { cursorAt } from '../protocol/message.js';
 import { quote } from '../protocol/json.js';
 import { memoize } from '../schema/memoize.js';
 import type { Entry } from './entry.js';

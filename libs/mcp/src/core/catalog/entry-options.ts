@@ -1,6 +1,6 @@
 import type { McpContext } from '../call/context.js';
 import type { McpAnnotations, McpIcon, McpResourceInfo } from '../protocol/content.js';
-import { ANNOTATION_RULES, ICONS_RULE } from '../protocol/content-rules.js';
+import { ANNOTATION_RULES, ICONS_RULE } from '../protocol/content.js';
 import { isObject, type JsonObject, type MaybePromise } from '../protocol/json.js';
 import type { McpPrincipal } from '../protocol/principal.js';
 import * as is from '../protocol/rules.js';

@@ -1,4 +1,4 @@
-import { ProviderCache } from './provider-cache.js';
+import { ProviderCache } from './tool-provider.js';
 
 const NEVER_STOPPED = { onStop() {} };
 const sizeOf = ({ size }) => size;

@@ -3,17 +3,17 @@ import type { Exchange } from '../call/exchange.js';
 import { EMPTY, type MethodResult, type Plan } from '../call/plan.js';
 import type { Offer } from '../catalog/catalog.js';
 import { complete } from '../methods/completion.js';
-import { listEntries, type Method, type MethodTable } from '../methods/method.js';
 import { getPrompt } from '../methods/prompts.js';
 import { listResources, readResource } from '../methods/resources.js';
-import type { Runtime } from '../methods/runtime.js';
+import { listEntries, type Method, type MethodTable, type Runtime } from '../methods/runtime.js';
+import type { ServerOptions } from '../methods/runtime.js';
 import { callTool, type ToolRunner } from '../methods/tools.js';
 import type { Capability, McpClient } from '../protocol/client.js';
 import { ErrorCode, Refusal } from '../protocol/errors.js';
-import { type JsonObject, quote } from '../protocol/json.js';
+import { isObject, type JsonObject, quote } from '../protocol/json.js';
 import { isRequestId, type Message } from '../protocol/message.js';
 import type { NameParams } from '../protocol/mirrored-headers.js';
-import type { McpEra } from '../protocol/versions.js';
+import { type McpEra, supportedVersions } from '../protocol/versions.js';
 import type { ListenTopics } from './subscriptions.js';
 
 /** All that differs between the eras. */
@@ -122,4 +122,54 @@ function cancel({ calls, bus }: Runtime): Method {
     if (!idScope || !isRequestId(id) || calls.cancel(idScope, id) || exchange.connection) return;
     await bus.emit('cancelled', { peer: idScope, id });
   });
+}
+
+// What the server says of itself, in `initialize` and in `server/discover`.
+
+export function unsupportedVersion(requested: string, options: ServerOptions): Refusal {
+  const supported = supportedVersions(options);
+  const message = supported.includes(requested)
+    ? `The protocol version ${quote(requested)} is negotiated with "initialize", not in "_meta".`
+    : `Unsupported protocol version ${quote(requested)}. Supported: ${supported.join(', ')}.`;
+  const data = { requested, supported };
+  return new Refusal(400, message, { code: ErrorCode.UnsupportedVersion, data });
+}
+
+/** Whether the option `serverless` holds for this exchange. Stdio keeps its session and notices. */
+export function isServerless({ serverless }: ServerOptions, { connection }: Exchange): boolean {
+  return serverless === true && !connection;
+}
+
+export function serverInfo(options: ServerOptions): JsonObject {
+  const { name, version, title, description, icons, websiteUrl } = options;
+  return { name, version, title, description, icons, websiteUrl };
+}
+
+/** The capabilities follow from what the server has, and from what it `can` send to this client. */
+export function capabilities(
+  era: McpEra,
+  { runtime: { catalog, options }, extensions }: EraParts,
+  can: { listChanged?: boolean; subscribe?: boolean; log?: boolean },
+): JsonObject {
+  const changes = can.listChanged ? { listChanged: true } : {};
+  const own: JsonObject = {
+    ...(catalog.offers('tools') && { tools: changes }),
+    ...(catalog.offers('prompts') && { prompts: changes }),
+    ...(catalog.offers('resources') && {
+      resources: { ...changes, ...(can.subscribe && { subscribe: true }) },
+    }),
+    ...(catalog.offers('completions') && { completions: {} }),
+    ...(can.log && { logging: {} }),
+  };
+  const added = extensions.map((each) => each.capabilities?.(era) ?? {});
+  const declared = era === 'modern' && options.extensions ? { extensions: options.extensions } : {};
+  return mergeCapabilities([own, ...added, declared]);
+}
+
+export function mergeCapabilities(parts: readonly JsonObject[]): JsonObject {
+  const all: JsonObject = {};
+  for (const [name, value] of parts.flatMap((part) => Object.entries(part))) {
+    all[name] = isObject(value) ? mergeCapabilities([Object(all[name]), value]) : value;
+  }
+  return all;
 }

@@ -1,5 +1,5 @@
 import { MemoryBackplane } from '../backplane/memory-backplane.js';
-import { SharedQuota } from './shared-quota.js';
+import { SharedQuota } from './quota.js';
 
 it("a tenant's burst that is about to be refused takes no room from another tenant", async () => {
   const options = { limit: 'taskBytes', unit: 'bytes', max: 1000 };

@@ -5,7 +5,7 @@ import type { PromptEntry, ResourceEntry } from '../catalog/entry.js';
 import type { McpCompleter } from '../catalog/entry-options.js';
 import { convertedArguments, orProtocolError, planFor, runCallback } from './run-handler.js';
 import { normalize } from '../uri-template/syntax.js';
-import type { Method } from './method.js';
+import type { Method } from './runtime.js';
 import { findPrompt } from './prompts.js';
 import type { CatalogView } from '../catalog/view.js';
 

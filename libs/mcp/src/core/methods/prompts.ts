@@ -1,4 +1,4 @@
-import { checkAndDropNulls, checkContent } from '../protocol/content-rules.js';
+import { checkAndDropNulls, checkContent } from '../protocol/content.js';
 import { contentFor, isPromptResult, type McpPromptResult } from '../protocol/content.js';
 import { invalidParams } from '../protocol/errors.js';
 import { quote } from '../protocol/json.js';
@@ -7,7 +7,7 @@ import { toJson } from '../schema/output/to-json.js';
 import { convertedArguments, orProtocolError, planFor, runHandler } from './run-handler.js';
 import type { PromptEntry } from '../catalog/entry.js';
 import type { CatalogView } from '../catalog/view.js';
-import type { Method } from './method.js';
+import type { Method } from './runtime.js';
 import { textOf } from './tool-result.js';
 
 export const getPrompt: Method = (call, view) => {

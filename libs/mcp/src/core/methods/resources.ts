@@ -8,16 +8,15 @@ import type { Listing } from '../catalog/entry-list.js';
 import type { ResourceEntry } from '../catalog/entry.js';
 import type { ScopePolicy } from '../catalog/scope-policy.js';
 import type { CatalogView } from '../catalog/view.js';
-import { checkAndDropNulls, RESOURCE_INFO_RULES } from '../protocol/content-rules.js';
+import { checkAndDropNulls, RESOURCE_INFO_RULES } from '../protocol/content.js';
 import { isResourceResult, type McpResourceResult } from '../protocol/content.js';
-import { offsetOf } from '../protocol/cursor.js';
+import { offsetOf, stringParam } from '../protocol/message.js';
 import { invalidParams, paramsOverLimit, type McpProtocolError } from '../protocol/errors.js';
 import { isObject, type JsonObject, quote } from '../protocol/json.js';
-import { stringParam } from '../protocol/message.js';
 import { randomId } from '../protocol/seal.js';
 import { base64Of } from '../schema/output/built-ins.js';
 import { toJson } from '../schema/output/to-json.js';
-import type { Method } from './method.js';
+import type { Method, Runtime } from './runtime.js';
 import {
   convertedArguments,
   orProtocolError,
@@ -25,7 +24,6 @@ import {
   runCallback,
   runHandler,
 } from './run-handler.js';
-import type { Runtime } from './runtime.js';
 import { textOf } from './tool-result.js';
 
 /** A shorter list costs little to make again for each page. */

@@ -7,7 +7,7 @@ import { type JsonObject, pick, quote } from '../protocol/json.js';
 import { converterOf } from '../schema/json-schema/convert.js';
 import { MAX_PROBLEMS, pathTo } from '../schema/problems.js';
 import type { Loss, Problem } from '../schema/schema.js';
-import type { ServerOptions } from './options.js';
+import type { ServerOptions } from './runtime.js';
 import { argumentBounds } from './run-handler.js';
 
 export interface ToolArguments {

@@ -1,5 +1,5 @@
 import type { MethodResult } from '../call/plan.js';
-import { checkAndDropNulls, checkContent } from '../protocol/content-rules.js';
+import { checkAndDropNulls, checkContent } from '../protocol/content.js';
 import { contentFor, isToolResult, type McpToolResult } from '../protocol/content.js';
 import { wellFormed } from '../protocol/json.js';
 import type { Version } from '../protocol/versions.js';

@@ -2,8 +2,7 @@
 import { Exclude, TransformationType, type TransformMetadata } from 'class-transformer';
 import { defaultMetadataStorage as storage } from 'class-transformer/cjs/storage.js';
 import { memoize } from './memoize.js';
-import type { DtoClass } from './schema.js';
-import { isClass, lineageOf } from './dto-class.js';
+import { type DtoClass, isClass, lineageOf } from './schema.js';
 
 /** The function of a `@Transform()`. A subclass or a mapped type has the very same one. */
 export type TransformFn = TransformMetadata['transformFn'];

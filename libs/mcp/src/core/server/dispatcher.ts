@@ -10,8 +10,7 @@ import type { BackgroundCall } from '../call/requester.js';
 import { operationOf, type McpOutcome, type Operation } from '../call/telemetry.js';
 import { CatalogView, type ViewAdjuster } from '../catalog/view.js';
 import type { Era } from '../eras/era.js';
-import type { Method } from '../methods/method.js';
-import type { Runtime } from '../methods/runtime.js';
+import type { Method, Runtime } from '../methods/runtime.js';
 import {
   ErrorCode,
   McpProtocolError,

@@ -1,23 +1,33 @@
+import { randomBytes } from 'node:crypto';
+import { getHeapStatistics } from 'node:v8';
+import { Bus } from '../backplane/bus.js';
+import { MemoryBackplane } from '../backplane/memory-backplane.js';
+import { Notices } from '../backplane/notices.js';
+import { Store } from '../backplane/store.js';
 import type { Binding } from '../call/binding.js';
+import { Calls } from '../call/calls.js';
 import type { Exchange, Reply } from '../call/exchange.js';
-import type { Limits } from '../call/limits.js';
+import { defaultsFor, type Limits } from '../call/limits.js';
 import { EMPTY } from '../call/plan.js';
+import { failSafe, Usage } from '../call/telemetry.js';
+import { Catalog } from '../catalog/catalog.js';
 import { byFilter, byVisibleOption } from '../catalog/filter.js';
 import { byReceivedHeaders } from '../catalog/header-arguments.js';
+import { admittingLeftOutResults } from '../catalog/left-out-result.js';
+import { ScopePolicy, withSecuritySchemes } from '../catalog/scope-policy.js';
 import { byToolsets, checkDefaultToolsets } from '../catalog/toolsets.js';
 import type { Era } from '../eras/era.js';
 import { legacyEra, type LegacyEra } from '../eras/legacy/legacy.js';
 import { isModern, modernEra, namesVersion } from '../eras/modern/modern.js';
-import type { Method } from '../methods/method.js';
-import type { ServerOptions } from '../methods/options.js';
-import type { Framework, Runtime } from '../methods/runtime.js';
+import { MemoryQuota } from '../limits/byte-account.js';
+import type { Framework, Method, Runtime, ServerOptions } from '../methods/runtime.js';
 import { toolRunner, type ToolRunner } from '../methods/tools.js';
 import { Refusal } from '../protocol/errors.js';
 import { isObject } from '../protocol/json.js';
 import { idOf, readMessage, type Message } from '../protocol/message.js';
 import { NAME_PARAMS } from '../protocol/mirrored-headers.js';
+import { Seal } from '../protocol/seal.js';
 import { MODERN, serves, type Version } from '../protocol/versions.js';
-import { createRuntime } from './create-runtime.js';
 import { Dispatcher, errorReply } from './dispatcher.js';
 import type { Extension, StartedServer } from './extension.js';
 
@@ -202,4 +212,71 @@ function joinReplies(replies: readonly Reply[]): Reply {
   // If all were turned away alike, the client needs the status: to log in, say, or to wait.
   const isRefused = first.status > 400 && replies.every(({ status }) => status === first.status);
   return isRefused ? { status: first.status, text, error: first.error } : { status: 200, text };
+}
+
+const DEFAULT_PAGE_SIZE = 1000;
+
+/** `namespace` keeps this server's seals, keys and events apart from any other's. */
+export function createRuntime(
+  options: ServerOptions,
+  namespace: string,
+  framework: Framework,
+): Runtime {
+  const { log } = framework;
+  const given = Object.entries(options.limits ?? {}).filter(([, value]) => value !== undefined);
+  const defaults = defaultsFor(getHeapStatistics().heap_size_limit, !options.backplane?.shared);
+  const limits = { ...defaults, ...Object.fromEntries(given) };
+  const backplane = options.backplane ?? new MemoryBackplane(limits.heldBytes / 2);
+  if (backplane.shared && options.secret === undefined) {
+    throw new Error('a shared backplane needs a "secret", the same on every replica.');
+  }
+  const [secret = randomBytes(32).toString('hex'), ...older] = [options.secret ?? []].flat();
+  const catalog = new Catalog(
+    options.name,
+    options.pageSize ?? DEFAULT_PAGE_SIZE,
+    (text) => log.warn(text),
+    framework.checkEntry,
+  );
+  catalog.extend(admittingLeftOutResults(options.maxResultChars));
+  if (options.auth) catalog.extend(withSecuritySchemes(options.auth));
+  const store = new Store(backplane, namespace, log);
+  const bus = new Bus(store, log);
+  const telemetry = options.telemetry && failSafe(options.telemetry, log);
+  const usage = new Usage(log, (limit) => telemetry?.refused(namespace, limit));
+  const calls = new Calls(limits, usage);
+  const budget = new MemoryQuota(limits.heldBytes);
+  usage.offerLimit('heldBytes', budget.max, () => budget.held);
+  bus.on('cancelled', ({ peer, id }) => calls.cancel(peer, id));
+  bus.on('caller-disconnected', (named) => calls.disconnect(named));
+  bus.on('list-changed', ({ kind, tenant }) => {
+    if (kind === 'tools') catalog.provided.drop(tenant);
+  });
+  bus.on('gap', () => catalog.provided.drop());
+  const { schemaOptions, endpoint, fallback } = framework;
+  const isProtected = (): boolean => Boolean(options.auth) || endpoint.guarded || fallback.guarded;
+
+  return {
+    ...framework,
+    options: telemetry ? { ...options, telemetry } : options,
+    limits,
+    isProtected,
+    appHooks: {
+      log,
+      limits,
+      schemaOptions,
+      around: options.around,
+      asyncStores: framework.asyncStores ?? [],
+      callerOf: options.callerOf,
+      credentials: options.auth ? options.auth.credentials : undefined,
+    },
+    catalog,
+    scopes: new ScopePolicy(options.auth, catalog),
+    calls,
+    budget,
+    usage,
+    store,
+    bus,
+    notices: new Notices(bus),
+    sealFor: (purpose) => new Seal([secret, ...older], namespace, purpose),
+  };
 }

@@ -1,6 +1,6 @@
 import { isDate } from 'node:util/types';
 import type { Call } from '../../core/call/call.js';
-import { hasTenantField } from '../../core/call/caller.js';
+import { hasTenantField } from '../../core/call/login.js';
 import type { EntryKind } from '../../core/catalog/catalog.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-options.js';

@@ -1,5 +1,5 @@
-import { TENANTLESS_VERIFIERS } from '../../core/call/caller.js';
-import { throttledLog } from '../../core/call/throttled-log.js';
+import { TENANTLESS_VERIFIERS } from '../../core/call/login.js';
+import { throttledLog } from '../../core/call/log.js';
 import { every } from '../../core/call/timers.js';
 import type { EntryList } from '../../core/catalog/entry-list.js';
 import type { Runtime } from '../../core/methods/runtime.js';

@@ -2,7 +2,7 @@ import type { Call } from '../../core/call/call.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried } from '../../core/call/requester.js';
 import { EntryList } from '../../core/catalog/entry-list.js';
-import { listEntries, type Method, type MethodTable } from '../../core/methods/method.js';
+import { listEntries, type Method, type MethodTable } from '../../core/methods/runtime.js';
 import { checkParamHeaders, convertedArguments, planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { Meta, supports } from '../../core/protocol/client.js';

@@ -1,5 +1,5 @@
 import type { Call } from '../../core/call/call.js';
-import { type Caller, matchesCaller } from '../../core/call/caller.js';
+import { type Caller, matchesCaller } from '../../core/call/login.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { requesterOf, storesOf } from '../../core/call/requester.js';
 import type { Runtime } from '../../core/methods/runtime.js';

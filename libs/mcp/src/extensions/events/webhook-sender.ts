@@ -2,12 +2,12 @@ import { createHmac } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { Records } from '../../core/backplane/store.js';
 import { SingleFlight } from '../../core/call/single-flight.js';
-import type { Holder } from '../../core/limits/quota.js';
-import { SharedQuota } from '../../core/limits/shared-quota.js';
+import { type Holder, SharedQuota } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { invalidParams, McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import { type JsonObject, quote } from '../../core/protocol/json.js';
 import { stringParam } from '../../core/protocol/message.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import { digest, randomId } from '../../core/protocol/seal.js';
 import {
   checkUrl,
@@ -243,10 +243,6 @@ function keyOf(secret: string): Buffer {
 }
 
 function echoes(answer: Buffer, challenge: string): boolean {
-  try {
-    // A challenge gets one answer, so the time of this comparison tells nothing.
-    return JSON.parse(new TextDecoder().decode(answer)).challenge === challenge;
-  } catch {
-    return false;
-  }
+  // A challenge gets one answer, so the time of this comparison tells nothing.
+  return orUndefined(() => JSON.parse(new TextDecoder().decode(answer)).challenge) === challenge;
 }

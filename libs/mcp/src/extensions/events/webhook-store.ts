@@ -1,7 +1,6 @@
 import { Records } from '../../core/backplane/store.js';
 import { LiveRequesters, type Requester } from '../../core/call/requester.js';
-import type { Holder } from '../../core/limits/quota.js';
-import { SharedQuota } from '../../core/limits/shared-quota.js';
+import { type Holder, SharedQuota } from '../../core/limits/quota.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { type McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { JsonObject } from '../../core/protocol/json.js';

@@ -7,7 +7,7 @@ import {
   timeout,
 } from '../../core/call/interruption.js';
 import { warnOnce } from '../../core/call/log.js';
-import { growthOf } from '../../core/call/parsed-size.js';
+import { type ByteAccount, growthOf } from '../../core/limits/byte-account.js';
 import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';
 import type { McpOutcome } from '../../core/call/telemetry.js';
 import { every } from '../../core/call/timers.js';
@@ -15,12 +15,12 @@ import { ownArguments } from '../../core/catalog/field-choice.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { ProvidedTools, type ToolProvider } from '../../core/catalog/tool-provider.js';
 import { Replay } from '../../core/eras/modern/rounds.js';
-import type { ByteAccount } from '../../core/limits/byte-account.js';
 import { planFor } from '../../core/methods/run-handler.js';
 import type { Runtime } from '../../core/methods/runtime.js';
 import { McpProtocolError, Refusal } from '../../core/protocol/errors.js';
 import type { McpProgress } from '../../core/protocol/input.js';
 import { quote } from '../../core/protocol/json.js';
+import { orUndefined } from '../../core/protocol/rules.js';
 import { randomId } from '../../core/protocol/seal.js';
 import { toJson } from '../../core/schema/output/to-json.js';
 import type { Conclusion } from '../../core/server/dispatcher.js';
@@ -228,12 +228,8 @@ export class TaskRound extends BackgroundCall {
 
   #failed(error: unknown): RoundEnd {
     if (error instanceof McpProtocolError) {
-      const { code, message } = error;
-      try {
-        return { status: 'failed', error: { code, message, data: toJson(error.data) } };
-      } catch {
-        return { status: 'failed', error: { code, message } };
-      }
+      const data = orUndefined(() => toJson(error.data));
+      return { status: 'failed', error: { code: error.code, message: error.message, data } };
     }
     if (error instanceof Interruption) {
       if (error.name === 'TimeoutError') return failure(error.message);

@@ -2,7 +2,7 @@ import type { McpBackplane } from '../../core/backplane/backplane.js';
 import { isInputRequired } from '../../core/call/interruption.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried, requesterOf, storesOf } from '../../core/call/requester.js';
-import { throttledLog } from '../../core/call/throttled-log.js';
+import { throttledLog } from '../../core/call/log.js';
 import type { ToolOptions } from '../../core/catalog/entry-options.js';
 import type { ToolEntry } from '../../core/catalog/tool-entry.js';
 import { Replay } from '../../core/eras/modern/rounds.js';

@@ -1,10 +1,9 @@
 import * as api from '@opentelemetry/api';
-import type { McpOutcome } from '../../core/call/telemetry.js';
-import type { McpGauge } from '../../core/call/usage.js';
+import type { McpGauge, McpOutcome } from '../../core/call/telemetry.js';
 import type { JsonObject } from '../../core/protocol/json.js';
 import * as is from '../../core/protocol/rules.js';
 import { memoize } from '../../core/schema/memoize.js';
-import type { McpOperation, McpTelemetry } from '../../nest/options/telemetry.js';
+import type { McpOperation, McpTelemetry } from '../../nest/options/module-options.js';
 
 const SCOPE = 'nest-mcp-server';
 const BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300];

@@ -3,10 +3,10 @@ import type { Type } from '@nestjs/common';
 import type { Declaration, McpPromptOptions } from '../../core/catalog/entry-options.js';
 import type { McpToolProviderOptions } from '../../core/catalog/tool-provider.js';
 import * as is from '../../core/protocol/rules.js';
-import { isDtoClass } from '../../core/schema/dto-class.js';
+import { isDtoClass } from '../../core/schema/schema.js';
 import { METHOD_NAME, type McpEventOptions } from '../../extensions/events/event-entry.js';
 import { ROUTE_ARGS_METADATA } from '../internals/metadata.js';
-import type { McpResourceOptions, McpToolOptions } from '../options/entry-options.js';
+import type { McpResourceOptions, McpToolOptions } from '../options/module-options.js';
 import { type MethodHistory, watchMethod } from './method-history.js';
 import { markedParameters } from './parameter.decorator.js';
 

@@ -1,9 +1,11 @@
 // Finds the decorated methods of the app's providers and controllers.
 import type { Type } from '@nestjs/common';
 import type { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
+import type { Binding } from '../../core/call/binding.js';
 import { type Log, warnOnce } from '../../core/call/log.js';
+import type { Declaration } from '../../core/catalog/entry-options.js';
 import { messageOf } from '../../core/protocol/rules.js';
-import { declarationsOf, isToolProvider } from '../decorators/entry.decorator.js';
+import { declarationsOf, type Declared, isToolProvider } from '../decorators/entry.decorator.js';
 import { markedParameters } from '../decorators/parameter.decorator.js';
 import { exposesRoutes } from '../decorators/tools.decorator.js';
 import { ChangedInternal } from '../internals/changed-internal.js';
@@ -11,15 +13,70 @@ import type { InstanceWrapper, Module } from '../internals/container.js';
 import { lacksMetadata, requestMethodOf, routeMethodsOf } from '../internals/metadata.js';
 import type { BootReport } from './boot-report.js';
 import { withControllerTools } from './controller-tools.js';
-import {
-  type Candidate,
-  CannotBeTool,
-  type DiscoveredEntry,
-  type EntrySource,
-  type Host,
-  type SourcedEntry,
-} from './source.js';
 import { withoutClashes } from './tool-names.js';
+
+/** A provider or a controller. */
+export interface Host {
+  readonly wrapper: InstanceWrapper;
+  readonly module: Module;
+  readonly prototype: object;
+  readonly type: Type;
+}
+
+/** A method that is to become an entry. */
+export interface Candidate extends Declared {
+  /** Under `@McpTools()`, what the tool does in words, such as `Users: find all`. */
+  readonly summary?: string;
+  /** Only `@McpTools()` asks for it, so it is left out if it can't be a tool. */
+  readonly isImplied?: boolean;
+}
+
+/** A method that `@McpTools()` can expose. */
+export interface Operation {
+  readonly methodName: string;
+  readonly isReadOnly: boolean;
+  /** Where it is served, if that says what it does. */
+  readonly path?: string;
+  /** The app keeps it out of its public documentation. */
+  readonly isInternal?: boolean;
+}
+
+export interface BoundEntry {
+  readonly declaration: Declaration;
+  readonly binding: Binding;
+}
+
+/** An entry, with where it was declared. */
+export interface SourcedEntry extends BoundEntry {
+  readonly declaredAt: string;
+}
+
+/** The entry of a provider's or a controller's method. */
+export interface DiscoveredEntry extends SourcedEntry, Pick<Candidate, 'methodName' | 'isImplied'> {
+  readonly type: Type;
+}
+
+/** Where entries come from, such as routes or providers. */
+export interface EntrySource {
+  /** Whether the method is of this source's kind. The first source that says so binds it. */
+  takes(method: object): boolean;
+  /** What `@McpTools()` can expose on a class, if that is of this source's kind. */
+  operationsOf?(host: Host): Operation[] | undefined;
+  /** Throws if the method can't be served. A tool provider is no entry, and gives nothing. */
+  bind(candidate: Candidate, host: Host, report: BootReport): Promise<BoundEntry | undefined>;
+  /** Gives the source's entries that no method declares. */
+  declare?(report: BootReport): Promise<SourcedEntry[]>;
+}
+
+/** Says why a route can't be a tool. Under `@McpTools()` only the reason is shown. */
+export class CannotBeTool extends Error {
+  constructor(readonly reason: string) {
+    super(
+      `this route can't be a tool, because ${reason}. Put @McpTool() on a provider's method ` +
+        "instead. The controller's guards and middleware stay behind, so give that method its own.",
+    );
+  }
+}
 
 /** The providers and controllers of the modules that `include` names, or of all. */
 export function hostsIn(modules: Iterable<Module>, include?: readonly Type[]): Host[] {

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { exposesRoutes, toolsOptionsOf } from '../decorators/tools.decorator.js';
 import { rootFieldsOf } from '../internals/graphql.js';
 import type { BootReport } from './boot-report.js';
-import type { DiscoveredEntry, Host } from './source.js';
+import type { DiscoveredEntry, Host } from './explorer.js';
 
 /** Model APIs refuse a whole request if one tool's name is longer. */
 const MAX_NAME = 64;

@@ -2,15 +2,17 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import type { McpContext } from '../../core/call/context.js';
 import type { DEFAULT_LIMITS } from '../../core/call/limits.js';
-import type { ProtocolOptions } from '../../core/methods/options.js';
+import type { McpOutcome, Operation, Telemetry } from '../../core/call/telemetry.js';
+import type { ResourceOptions, ToolOptions } from '../../core/catalog/entry-options.js';
+import type { ProtocolOptions } from '../../core/methods/runtime.js';
 import type { MaybePromise } from '../../core/protocol/json.js';
 import type { Extension } from '../../core/server/extension.js';
+import type { McpToolUiOptions, McpUiOptions } from '../../extensions/apps/apps.extension.js';
 import type { McpEventsOptions } from '../../extensions/events/events.extension.js';
 import type { McpSkills } from '../../extensions/skills/skills.extension.js';
-import type { McpTaskRunner } from '../../extensions/tasks/tasks.extension.js';
 import type { TASK_LIMITS } from '../../extensions/tasks/task.js';
+import type { McpTaskRunner } from '../../extensions/tasks/tasks.extension.js';
 import type { McpAuthOptions } from './auth-options.js';
-import type { McpTelemetry } from './telemetry.js';
 
 /** The kinds of enhancer that an app can make global. */
 export type McpEnhancerKind = 'guards' | 'interceptors' | 'pipes' | 'filters';
@@ -107,3 +109,33 @@ export interface McpGraphql {
 
 /** Set by that subpath. `serveStdio` must know if a router is needed before any option is made. */
 export const GRAPHQL_TOOLS = { isImported: false };
+
+/** Options of `@McpTool` and `addTool`. */
+export interface McpToolOptions extends ToolOptions {
+  /** A resolver's selection set, such as `'{ id author { name } }'`. Default: its scalar fields. */
+  select?: string;
+  /** Runs it as a task. For a client without the extension, an `optional` one is a plain call. */
+  task?: 'optional' | 'required';
+  /** `manual`: it becomes a task only at `await ctx.detach()`. Default: `auto`, at once. */
+  detach?: 'auto' | 'manual';
+  /** The `ui://` resource that shows it. `visibility: ['app']` keeps the tool from the model. */
+  ui?: string | McpToolUiOptions;
+}
+
+/** Options of `@McpResource` and `addResource`. */
+export interface McpResourceOptions extends ResourceOptions {
+  /** Content security settings, for a `ui://` resource. */
+  ui?: McpUiOptions;
+}
+
+/** A message that the server is about to serve, or a round of a task. */
+export interface McpOperation extends Operation {
+  /** Set in a task's round, where `meta` is what `carrier()` gave when the task was created. */
+  readonly inTask?: boolean;
+}
+
+/** Watches what the server does. */
+export interface McpTelemetry extends Telemetry {
+  /** Calls `serve`, which never rejects, before its own first `await`, and gives what it gave. */
+  observe<T extends McpOutcome>(operation: McpOperation, serve: () => Promise<T>): Promise<T>;
+}

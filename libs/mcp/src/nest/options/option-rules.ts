@@ -1,6 +1,6 @@
 import { DEFAULT_LIMITS } from '../../core/call/limits.js';
 import { CACHE_RULE, TOOLSET_RULE } from '../../core/catalog/entry-options.js';
-import { ICONS_RULE } from '../../core/protocol/content-rules.js';
+import { ICONS_RULE } from '../../core/protocol/content.js';
 import * as is from '../../core/protocol/rules.js';
 import { EVENTS_RULE } from '../../extensions/events/events.extension.js';
 import { TASK_LIMITS } from '../../extensions/tasks/task.js';

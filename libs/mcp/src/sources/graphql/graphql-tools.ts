@@ -4,15 +4,15 @@ import { type McpEntryOptions, ENTRY_RULES } from '../../core/catalog/entry-opti
 import { annotationsOf } from '../../core/catalog/tool-entry.js';
 import * as is from '../../core/protocol/rules.js';
 import type { BootReport } from '../../nest/discovery/boot-report.js';
-import { hostsIn } from '../../nest/discovery/explorer.js';
-import type {
-  BoundEntry,
-  Candidate,
-  EntrySource,
-  Host,
-  Operation,
-  SourcedEntry,
-} from '../../nest/discovery/source.js';
+import {
+  type BoundEntry,
+  type Candidate,
+  type EntrySource,
+  type Host,
+  hostsIn,
+  type Operation,
+  type SourcedEntry,
+} from '../../nest/discovery/explorer.js';
 import { snakeCase, toolName } from '../../nest/discovery/tool-names.js';
 import {
   CONTEXT_PARAMTYPE,
@@ -23,8 +23,7 @@ import {
   type RootField,
   rootFieldsOf,
 } from '../../nest/internals/graphql.js';
-import type { McpToolOptions } from '../../nest/options/entry-options.js';
-import type { McpGraphql } from '../../nest/options/module-options.js';
+import type { McpGraphql, McpToolOptions } from '../../nest/options/module-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
 import { bindHandler } from '../providers/provider-source.js';
 import { declareContextParameters } from '../routes/route-tools.js';

@@ -6,7 +6,7 @@ import type { CanActivate, ExecutionContext } from '@nestjs/common';
 import { cookiesIn, type Credentials } from '../../core/call/credentials.js';
 import { headerOf, type Headers } from '../../core/protocol/mirrored-headers.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
-import { isLiteral } from '../../core/schema/dto-class.js';
+import { isLiteral } from '../../core/schema/schema.js';
 import { rawOf, withFields } from '../../nest/internals/overlay.js';
 
 /** The methods that a subclass may override, while its login is still skipped. */

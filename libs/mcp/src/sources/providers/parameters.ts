@@ -3,8 +3,7 @@ import type { ArgumentMetadata, ExecutionContext, PipeTransform, Type } from '@n
 import { McpContext } from '../../core/call/context.js';
 import { isObject } from '../../core/protocol/json.js';
 import type { McpRequest } from '../../core/protocol/principal.js';
-import { isDtoClass } from '../../core/schema/dto-class.js';
-import type { McpSchema } from '../../core/schema/schema.js';
+import { isDtoClass, type McpSchema } from '../../core/schema/schema.js';
 import { markedParameters } from '../../nest/decorators/parameter.decorator.js';
 import type { InstanceRef } from '../../nest/internals/container.js';
 import {

@@ -1,6 +1,6 @@
 import { type ArgumentMetadata, type PipeTransform, ValidationPipe } from '@nestjs/common';
 import { McpToolError } from '../../core/protocol/errors.js';
-import { isDtoClass } from '../../core/schema/dto-class.js';
+import { isDtoClass } from '../../core/schema/schema.js';
 import { isContainer } from '../../core/schema/output/built-ins.js';
 import { pathTo } from '../../core/schema/problems.js';
 

@@ -4,7 +4,7 @@ import type { Type } from '@nestjs/common';
 import type { Declaration } from '../../core/catalog/entry-options.js';
 import type { McpToolProviderOptions, ToolProvider } from '../../core/catalog/tool-provider.js';
 import { withLostMetadata } from '../../nest/decorators/method-history.js';
-import type { BoundEntry, Candidate, Host } from '../../nest/discovery/source.js';
+import type { BoundEntry, Candidate, Host } from '../../nest/discovery/explorer.js';
 import { hostRef } from '../../nest/internals/container.js';
 import { ENHANCER_KEYS } from '../../nest/internals/metadata.js';
 import { decidesAccess, type Enhancers, NO_ENHANCERS, type Pipeline } from './enhancers.service.js';

@@ -6,9 +6,9 @@ import { compileInput, customInputs } from '../../core/schema/compile/compile.js
 import type { Gaps } from '../../core/schema/dto/lenient.js';
 import { enforcedCheck } from '../../core/schema/json-schema/enforced.js';
 import type { InputSchema, McpSchema, SchemaOptions } from '../../core/schema/schema.js';
-import { CannotBeTool } from '../../nest/discovery/source.js';
+import { CannotBeTool } from '../../nest/discovery/explorer.js';
 import { ChangedInternal } from '../../nest/internals/changed-internal.js';
-import type { McpToolOptions } from '../../nest/options/entry-options.js';
+import type { McpToolOptions } from '../../nest/options/module-options.js';
 import type { NestBinding } from '../providers/nest-binding.js';
 import { documentedMediaTypes, documentedParameters, requiredHeaders } from './documentation.js';
 import { routeConverterOf } from './request-parts.js';

@@ -1,6 +1,6 @@
 // Reads what @nestjs/swagger and its CLI plugin leave on a route, without importing either.
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { lineageOf } from '../../core/schema/dto-class.js';
+import { lineageOf } from '../../core/schema/schema.js';
 import { pluginMetadataOf } from '../../core/schema/dto/swagger.js';
 import type { Target } from '../../nest/internals/execution.js';
 import type { Handler } from '../providers/nest-binding.js';

@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 import { isObject, type JsonObject } from '../../core/protocol/json.js';
-import { isLiteral } from '../../core/schema/dto-class.js';
+import { isLiteral } from '../../core/schema/schema.js';
 import { pendingKindOf } from '../../core/schema/output/built-ins.js';
 import { APP_COPIES } from '../../core/schema/output/copies.js';
 import { type Named, namedBy, NONE, planOf, type Rule } from '../../core/schema/output/plan.js';

@@ -4,7 +4,7 @@ import { plainToInstance } from 'class-transformer';
 import { isDeepStrictEqual } from 'node:util';
 import { isObject, type JsonObject, pick } from '../../core/protocol/json.js';
 import { orUndefined } from '../../core/protocol/rules.js';
-import { isDtoClass, isStandardSchema } from '../../core/schema/dto-class.js';
+import { isDtoClass, isStandardSchema } from '../../core/schema/schema.js';
 import { enumValues } from '../../core/schema/dto/built-ins.js';
 import { describeDto, type Gaps, type PipeOptions } from '../../core/schema/dto/lenient.js';
 import { propertiesOf } from '../../core/schema/dto/fields.js';

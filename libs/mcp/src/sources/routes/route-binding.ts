@@ -15,7 +15,7 @@ import { TransformerWatch } from '../../core/schema/output/serialized.js';
 import { traceCopy } from '../../core/schema/output/trace.js';
 import type { Problem } from '../../core/schema/schema.js';
 import type { HandlerCall, RunHandler } from '../../nest/internals/handler-hooks.js';
-import type { McpToolOptions } from '../../nest/options/entry-options.js';
+import type { McpToolOptions } from '../../nest/options/module-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
 import type { AppAnswer } from '../app-request/memory-http.js';
 import { type Outcome, RequestInvocation } from '../app-request/request-invocation.js';

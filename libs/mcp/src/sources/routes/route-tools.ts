@@ -16,7 +16,7 @@ import {
   type EntrySource,
   type Host,
   type Operation,
-} from '../../nest/discovery/source.js';
+} from '../../nest/discovery/explorer.js';
 import {
   lacksMetadata,
   requestMethodOf,
@@ -27,7 +27,7 @@ import {
 } from '../../nest/internals/metadata.js';
 import { controllersOf, loadRouter, pathsOn } from '../../nest/internals/router.js';
 import { type AppMiddleware, normalized } from '../../nest/middleware/app-middleware.js';
-import type { McpToolOptions } from '../../nest/options/entry-options.js';
+import type { McpToolOptions } from '../../nest/options/module-options.js';
 import type { AppRouter } from '../app-request/app-request.js';
 import type { Enhancers } from '../providers/enhancers.service.js';
 import type { Handler } from '../providers/nest-binding.js';

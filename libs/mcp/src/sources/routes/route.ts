@@ -2,7 +2,7 @@
 // meaning to the other's syntax.
 import { unescape } from 'node:querystring';
 import { memoize } from '../../core/schema/memoize.js';
-import { CannotBeTool } from '../../nest/discovery/source.js';
+import { CannotBeTool } from '../../nest/discovery/explorer.js';
 import type { Address, NestRouter } from '../../nest/internals/router.js';
 
 /** No request can stand for the argument at `path`. */

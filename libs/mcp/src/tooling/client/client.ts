@@ -1,7 +1,7 @@
 // The test client and the page both use this client, so it imports nothing of Node's.
 import type { McpProgress } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
-import type { McpLogLevel } from '../../core/protocol/log-level.js';
+import type { McpLogLevel } from '../../core/protocol/client.js';
 import type { Headers } from '../../core/protocol/mirrored-headers.js';
 import { orUndefined } from '../../core/protocol/rules.js';
 import type {

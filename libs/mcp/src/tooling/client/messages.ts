@@ -2,7 +2,7 @@
 import type { McpToolResult } from '../../core/protocol/content.js';
 import type { McpProgress, McpSampleParams } from '../../core/protocol/input.js';
 import type { JsonObject } from '../../core/protocol/json.js';
-import type { McpLogLevel } from '../../core/protocol/log-level.js';
+import type { McpLogLevel } from '../../core/protocol/client.js';
 import type { RequestId } from '../../core/protocol/message.js';
 import type { PROGRESS_KEY } from '../../extensions/tasks/wire.js';
 

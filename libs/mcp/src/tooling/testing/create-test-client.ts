@@ -6,7 +6,7 @@ import { testCallers } from '../../auth/bearer.guard.js';
 import { type Exchange, standInRequest, userOf } from '../../core/call/exchange.js';
 import type { McpRoot, McpSampleParams, McpSampleResult } from '../../core/protocol/input.js';
 import { isObject, type JsonObject, type MaybePromise } from '../../core/protocol/json.js';
-import type { McpLogLevel } from '../../core/protocol/log-level.js';
+import type { McpLogLevel } from '../../core/protocol/client.js';
 import { parseJson } from '../../core/protocol/parse-json.js';
 import type { McpPrincipal } from '../../core/protocol/principal.js';
 import * as is from '../../core/protocol/rules.js';

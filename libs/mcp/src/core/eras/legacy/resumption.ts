@@ -1,7 +1,7 @@
 // A client whose call lost its connection comes back with a GET and `Last-Event-ID`, on any replica.
 import { Records } from '../../backplane/store.js';
 import type { Call } from '../../call/call.js';
-import { isOwner, ownerOf } from '../../call/caller.js';
+import { isOwner, ownerOf } from '../../call/login.js';
 import { holderOf } from '../../call/calls.js';
 import {
   type CallStream,

@@ -4,7 +4,7 @@ import { cancellation } from '../../call/interruption.js';
 import type { Limits } from '../../call/limits.js';
 import type { MethodResult } from '../../call/plan.js';
 import { LIST_KINDS } from '../../catalog/catalog.js';
-import type { Method } from '../../methods/method.js';
+import type { Method } from '../../methods/runtime.js';
 import { notFound } from '../../methods/resources.js';
 import { runHook } from '../../methods/run-handler.js';
 import { Meta, supports } from '../../protocol/client.js';

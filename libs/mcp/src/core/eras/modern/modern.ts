@@ -1,12 +1,10 @@
 import { directStream, type Exchange } from '../../call/exchange.js';
 import type { Negotiated } from '../../call/call.js';
 import { type MethodResult, resultJson } from '../../call/plan.js';
-import type { Method } from '../../methods/method.js';
-import type { Runtime } from '../../methods/runtime.js';
-import { Meta, readClient } from '../../protocol/client.js';
+import type { Method, Runtime } from '../../methods/runtime.js';
+import { findLogLevel, Meta, readClient } from '../../protocol/client.js';
 import { ErrorCode, Refusal } from '../../protocol/errors.js';
 import { isObject, quote } from '../../protocol/json.js';
-import { findLogLevel } from '../../protocol/log-level.js';
 import type { Message } from '../../protocol/message.js';
 import {
   checkStandardHeaders,
@@ -16,7 +14,7 @@ import {
 } from '../../protocol/mirrored-headers.js';
 import { findVersion, MODERN, serves, supportedVersions } from '../../protocol/versions.js';
 import { type Era, type EraParts, methodsOf } from '../era.js';
-import { capabilities, isServerless, serverInfo, unsupportedVersion } from '../handshake.js';
+import { capabilities, isServerless, serverInfo, unsupportedVersion } from '../era.js';
 import { listen } from './listen.js';
 import { inRounds } from './rounds.js';
 

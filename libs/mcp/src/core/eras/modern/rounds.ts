@@ -1,7 +1,7 @@
 // An app's tests may have faked the global `setImmediate`.
 import { setImmediate } from 'node:timers';
 import type { Call } from '../../call/call.js';
-import { isOwner } from '../../call/caller.js';
+import { isOwner } from '../../call/login.js';
 import { Interruption, isInputRequired } from '../../call/interruption.js';
 import type { MethodResult } from '../../call/plan.js';
 import { badAnswer, InputStrategy, type Question } from '../../call/questions.js';

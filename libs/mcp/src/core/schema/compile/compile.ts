@@ -1,6 +1,18 @@
 import { andThen, isObject, type JsonObject } from '../../protocol/json.js';
 import { withErrorPrefix } from '../../protocol/rules.js';
-import { isDtoClass, isLiteral, isStandardSchema } from '../dto-class.js';
+import {
+  type DtoClass,
+  type InputSchema,
+  isDtoClass,
+  isLiteral,
+  isStandardSchema,
+  type McpSchema,
+  type OutputSchema,
+  type SchemaOptions,
+  type StandardSchema,
+  type Verdict,
+  WrittenJson,
+} from '../schema.js';
 import { carriedSchema } from '../dto/property-validators.js';
 import { declaredDto } from '../dto/fields.js';
 import { publishDto } from '../dto/publish.js';
@@ -14,16 +26,6 @@ import { memoize, memoizeByText } from '../memoize.js';
 import { hasTransforms, OutputShape, type Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
 import { isLarge, verdictOf } from '../problems.js';
-import {
-  type DtoClass,
-  type InputSchema,
-  type McpSchema,
-  type OutputSchema,
-  type SchemaOptions,
-  type StandardSchema,
-  type Verdict,
-  WrittenJson,
-} from '../schema.js';
 import { standardJson, verdictBy, withZodRewrites } from './standard-schema.js';
 
 /** The inputs that read as plain JSON Schema, but that their source compiles in its own way. */

@@ -1,12 +1,11 @@
 import { andThen, isObject, type JsonObject, type MaybePromise } from '../../protocol/json.js';
 import { messageOf, orUndefined } from '../../protocol/rules.js';
-import type { Direction } from '../dto-class.js';
+import type { Direction, Problem, StandardSchema, Verdict } from '../schema.js';
 import { withoutScopes } from '../json-schema/references.js';
 import { readingHints } from '../json-schema/schema-shape.js';
 import { partsOf } from '../json-schema/subschemas.js';
 import { arrayOrEmpty } from '../json-types.js';
 import { MAX_PROBLEMS, pathTo } from '../problems.js';
-import type { Problem, StandardSchema, Verdict } from '../schema.js';
 
 /** The types for which Zod has no JSON Schema. */
 const NOT_JSON = /^(bigint|symbol|undefined|void|date|map|set|transform|nan|custom|function)$/;

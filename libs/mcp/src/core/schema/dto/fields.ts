@@ -1,14 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import 'reflect-metadata';
 import { orUndefined, withErrorPrefix } from '../../protocol/rules.js';
-import { type Direction, lineageOf } from '../dto-class.js';
+import { type Direction, type DtoClass, lineageOf } from '../schema.js';
 import { type Checker, checkerOf } from '../json-schema/checker.js';
 import type { Enforced } from '../json-schema/enforced.js';
 import { statedTypes } from '../json-types.js';
 import { memoize } from '../memoize.js';
 import type { Declared } from '../output/shape.js';
 import { toJson } from '../output/to-json.js';
-import type { DtoClass } from '../schema.js';
 import { type Transformer, transformerMetadataOf, typedOf } from '../transformer-metadata.js';
 import { isHiddenProperty } from './hidden.js';
 import { unguardedKeywords } from './keywords.js';

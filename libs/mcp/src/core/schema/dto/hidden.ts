@@ -1,10 +1,9 @@
 // `PickType` and its kin copy a property's decorators to a new class, but not `@ApiHideProperty()`.
 // Swagger's own schema leaves the property out all the same, so it is traced back to its class.
 import { orUndefined } from '../../protocol/rules.js';
-import { classOf, lineageOf } from '../dto-class.js';
+import { classOf, type DtoClass, lineageOf } from '../schema.js';
 import { transformedClasses, transformerMetadataOf } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
-import type { DtoClass } from '../schema.js';
 import { metadataByClass, validationsOf } from './property-validators.js';
 import { documentsItself, hidesItself } from './swagger.js';
 

@@ -12,7 +12,7 @@ import {
 } from 'class-validator';
 import { McpField } from '../../../nest/decorators/mcp-field.decorator.js';
 import { compileInput, compileOutput } from '../compile/compile.js';
-import { isDtoClass } from '../dto-class.js';
+import { isDtoClass } from '../schema.js';
 
 class Address {
   @IsString() city!: string;

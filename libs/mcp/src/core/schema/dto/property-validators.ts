@@ -1,13 +1,15 @@
 // Gathers a class's validators from class-validator's storage, and runs one of them.
-import { getMetadataStorage, IsString, ValidationTypes } from 'class-validator';
-import type {
-  ValidationArguments,
-  ValidatorConstraintInterface as Constraint,
-  ValidatorOptions,
+import {
+  getMetadataStorage,
+  IsString,
+  type ValidationArguments,
+  ValidationTypes,
+  type ValidatorConstraintInterface as Constraint,
+  type ValidatorOptions,
 } from 'class-validator';
 import { andThen, isObject, isThenable } from '../../protocol/json.js';
 import type { JsonObject, MaybePromise } from '../../protocol/json.js';
-import { isClass, isStandardSchema, lineageOf } from '../dto-class.js';
+import { isClass, isStandardSchema, lineageOf } from '../schema.js';
 import { type DtoClass, MCP_FIELD, type McpSchema } from '../schema.js';
 import { BUILT_INS, type BuiltIn } from './built-ins.js';
 

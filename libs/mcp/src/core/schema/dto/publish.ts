@@ -1,10 +1,9 @@
 import { createHash } from 'node:crypto';
 import { isObject, type JsonObject, pick } from '../../protocol/json.js';
-import type { Direction } from '../dto-class.js';
+import type { Direction, DtoClass } from '../schema.js';
 import { enforce } from '../json-schema/enforced.js';
 import { readingHints } from '../json-schema/schema-shape.js';
 import { arrayOrEmpty, isAnnotation, UNIONS } from '../json-types.js';
-import type { DtoClass } from '../schema.js';
 import { type Field, fieldsOf, propertiesOf, takesEmptyText } from './fields.js';
 import { filterKeywords, keywordsOf, mergeKeywords } from './keywords.js';
 import type { Union, ValueType } from './value-type.js';

@@ -2,9 +2,8 @@
 import 'reflect-metadata';
 import { isObject, type JsonObject, pick } from '../../protocol/json.js';
 import { arrayOrEmpty, UNIONS } from '../json-types.js';
-import type { DtoClass } from '../schema.js';
+import { type DtoClass, isClass, lineageOf } from '../schema.js';
 import { enumValues } from './built-ins.js';
-import { isClass, lineageOf } from '../dto-class.js';
 
 /** What Swagger's metadata says of a value. */
 export interface Documented {

@@ -1,7 +1,7 @@
 // Turns the arguments of a call into a valid instance of a DTO.
 import { getFromContainer, type ValidatorConstraintInterface } from 'class-validator';
 import { isObject, type JsonObject, type MaybePromise } from '../../protocol/json.js';
-import { classOf, isLiteral } from '../dto-class.js';
+import { classOf, isLiteral } from '../schema.js';
 import { flagFor, unreadableFlag } from '../json-schema/convert.js';
 import { admits, typeOfValue } from '../json-types.js';
 import { memoize } from '../memoize.js';

@@ -1,9 +1,8 @@
 // Works out what a property holds. In order of trust: @McpField, the validators, @Type, Swagger,
 // and the type that TypeScript emitted.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { isDtoClass } from '../dto-class.js';
+import { type DtoClass, isDtoClass } from '../schema.js';
 import { commonTypes, isUnion, JSON_TYPES, type JsonType, statedTypes } from '../json-types.js';
-import type { DtoClass } from '../schema.js';
 import type { Property } from './fields.js';
 import type { PropertyValidator } from './property-validators.js';
 import { asArray, UNDOCUMENTED, type Documented } from './swagger.js';

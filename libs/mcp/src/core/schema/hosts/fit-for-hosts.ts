@@ -1,7 +1,7 @@
 // What hosts and model APIs refuse in a tool, though the protocol allows it.
 import { isDeepStrictEqual } from 'node:util';
 import { canonicalJson, isObject, type JsonObject, quote } from '../../protocol/json.js';
-import type { Direction } from '../dto-class.js';
+import type { Direction } from '../schema.js';
 import { flatten, hasRepeatedName, withoutScopes } from '../json-schema/references.js';
 import {
   hasPart,

@@ -1,6 +1,6 @@
 // Decides once, for a class and what is declared of it, what becomes of each property.
 import type { JsonObject } from '../../protocol/json.js';
-import { classOf, isDtoClass, isLiteral, lineageOf } from '../dto-class.js';
+import { classOf, type DtoClass, isDtoClass, isLiteral, lineageOf } from '../schema.js';
 import {
   chained,
   type TransformerMetadata,
@@ -8,7 +8,6 @@ import {
   type NamedType,
 } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
-import type { DtoClass } from '../schema.js';
 import { eitherChange, keyIn, type Origin, runOnce, spelling } from './copies.js';
 import type { OutputShape } from './shape.js';
 

@@ -3,9 +3,8 @@
 import { type ClassTransformOptions, instanceToPlain, TransformationType } from 'class-transformer';
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
 import { isObject } from '../../protocol/json.js';
-import { isClass, isLiteral } from '../dto-class.js';
+import { type DtoClass, isClass, isLiteral } from '../schema.js';
 import { isStorageShared } from '../transformer-metadata.js';
-import type { DtoClass } from '../schema.js';
 
 /** How class-transformer has made a plain object. */
 export interface Serialization {

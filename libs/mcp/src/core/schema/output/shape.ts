@@ -1,9 +1,8 @@
 import type { JsonObject } from '../../protocol/json.js';
-import { classOf } from '../dto-class.js';
+import { classOf, type DtoClass } from '../schema.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { ANYTHING, type SchemaShape } from '../json-schema/schema-shape.js';
 import { memoize } from '../memoize.js';
-import type { DtoClass } from '../schema.js';
 
 /** What a DTO says of a value, beyond its published schema. */
 export interface Declared {

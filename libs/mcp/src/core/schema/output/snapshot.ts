@@ -1,8 +1,7 @@
 // What a value held before the app's code could copy or change it, and which masks lay on it.
 import type { JsonObject } from '../../protocol/json.js';
 import { orUndefined } from '../../protocol/rules.js';
-import { classOf, isLiteral } from '../dto-class.js';
-import type { DtoClass } from '../schema.js';
+import { classOf, type DtoClass, isLiteral } from '../schema.js';
 import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
 import { type Copies, isSameData, keyIn, MAX_PLAIN_DEPTH } from './copies.js';
 import { type Named, namedBy, NONE, type Plan, planOf } from './plan.js';

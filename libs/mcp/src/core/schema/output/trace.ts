@@ -1,10 +1,9 @@
 // A copy has the masks of what stood in its place, or else of the class whose properties it has.
 // If a masked value turns up where neither holds, the call fails.
 import { isObject, type JsonObject } from '../../protocol/json.js';
-import { classOf, isLiteral } from '../dto-class.js';
+import { classOf, type DtoClass, isLiteral } from '../schema.js';
 import { transformerMetadataOf } from '../transformer-metadata.js';
 import { memoize } from '../memoize.js';
-import type { DtoClass } from '../schema.js';
 import { hasToJson, isContainer, pendingKindOf } from './built-ins.js';
 import { APP_COPIES, type Copies, keyIn, spelling } from './copies.js';
 import { type Named, NONE } from './plan.js';
