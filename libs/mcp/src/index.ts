@@ -2,7 +2,7 @@ export type { McpCredentials } from './core/call/credentials.js';
 export type { McpAuthOptions, McpVerifier } from './nest/options/auth-options.js';
 export type { McpBackplane } from './core/backplane/backplane.js';
 export { McpContext } from './core/call/context.js';
-export { isInputRequired } from './core/call/interruption.js';
+export { isInputRequired } from './core/call/failure.js';
 export type {
   McpGraphql,
   McpLimits,

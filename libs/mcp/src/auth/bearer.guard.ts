@@ -2,7 +2,7 @@ import { clientFailure } from '../core/call/failure.js';
 import { withTimeout } from '../core/call/timers.js';
 import { tokenIn } from '../core/call/credentials.js';
 import { type Log, logError } from '../core/call/log.js';
-import { refusalByApp } from '../core/call/guards.js';
+import { refusalByApp } from '../core/call/binding.js';
 import type { Runtime } from '../core/methods/runtime.js';
 import { type Refusal, tryLater } from '../core/protocol/errors.js';
 import { isStringArray, isThenable } from '../core/protocol/json.js';

@@ -22,7 +22,7 @@ import {
   type Session,
 } from './exchange.js';
 import { withoutProxy, explain, type Failure } from './failure.js';
-import { safeController, type Interruption } from './interruption.js';
+import { safeController, type Interruption } from './failure.js';
 import type { Limits } from './limits.js';
 import { type Log, logError } from './log.js';
 

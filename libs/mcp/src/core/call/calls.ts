@@ -3,7 +3,7 @@ import { shuttingDown } from '../protocol/errors.js';
 import type { RequestId } from '../protocol/message.js';
 import type { Call } from './call.js';
 import { matchesCaller, type NamedCaller } from './login.js';
-import { cancellation, Revocation, shutdown, timeout } from './interruption.js';
+import { cancellation, Revocation, shutdown, timeout } from './failure.js';
 import type { Limits } from './limits.js';
 import { after, cancelTimer, MAX_DELAY_MS } from './timers.js';
 import type { CallLimits } from './plan.js';

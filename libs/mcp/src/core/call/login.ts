@@ -2,9 +2,8 @@ import { ErrorCode, McpProtocolError } from '../protocol/errors.js';
 import { isObject } from '../protocol/json.js';
 import type { McpPrincipal, McpRequest } from '../protocol/principal.js';
 import { digest } from '../protocol/seal.js';
-import { type Binding, inScope, type Permit, type RequestFields } from './binding.js';
+import { type Binding, inScope, type Permit, type RequestFields, tryGuards } from './binding.js';
 import type { Call } from './call.js';
-import { tryGuards } from './guards.js';
 
 /** Where apps keep a user's id. The order is fixed, because stored owners were derived by it. */
 const ID_FIELDS = ['id', 'sub', 'userId', '_id'];

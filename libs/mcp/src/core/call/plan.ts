@@ -1,7 +1,7 @@
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
 import type { Binding, RequestFields, Invocation } from './binding.js';
 import type { Call } from './call.js';
-import type { Interruption } from './interruption.js';
+import type { Interruption } from './failure.js';
 
 /** How a result may be cached. What it leaves open comes from the option `cache`. */
 export interface CacheHint {

@@ -1,8 +1,7 @@
-import { inScope, type Binding, type Permit } from '../call/binding.js';
+import { type Binding, inScope, type Permit, tryGuards } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import type { McpContext } from '../call/context.js';
 import { toProtocolError } from '../call/failure.js';
-import { tryGuards } from '../call/guards.js';
 import type { JsonObject, MaybePromise } from '../protocol/json.js';
 import type { Entry } from './entry.js';
 import type { McpToolAnnotations, ToolOptions } from './entry-options.js';

@@ -1,7 +1,6 @@
-import { type Binding, inScope, type Invocation } from '../call/binding.js';
+import { type Binding, inScope, type Invocation, tryGuards } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import { toProtocolError } from '../call/failure.js';
-import { tryGuards } from '../call/guards.js';
 import { warnOnce } from '../call/log.js';
 import type { Caller } from '../call/login.js';
 import { SetMap } from '../call/set-map.js';

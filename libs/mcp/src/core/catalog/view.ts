@@ -1,5 +1,5 @@
 import type { Call } from '../call/call.js';
-import { tryGuards } from '../call/guards.js';
+import { tryGuards } from '../call/binding.js';
 import type { CacheHint } from '../call/plan.js';
 import type { JsonObject } from '../protocol/json.js';
 import type { Catalog } from './catalog.js';

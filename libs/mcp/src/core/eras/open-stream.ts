@@ -1,5 +1,5 @@
 import type { Call } from '../call/call.js';
-import { Revocation } from '../call/interruption.js';
+import { Revocation } from '../call/failure.js';
 import { after } from '../call/timers.js';
 import { ErrorCode, Refusal } from '../protocol/errors.js';
 

@@ -1,8 +1,7 @@
 import { LRUCache } from 'lru-cache';
-import { currentScope, inScope, type Invocation, type Permit } from '../call/binding.js';
+import { currentScope, inScope, type Invocation, type Permit, tryGuards } from '../call/binding.js';
 import type { Call } from '../call/call.js';
 import { clientFailure } from '../call/failure.js';
-import { tryGuards } from '../call/guards.js';
 import type { Limits } from '../call/limits.js';
 import type { Listing } from '../catalog/entry-list.js';
 import type { ResourceEntry } from '../catalog/entry.js';

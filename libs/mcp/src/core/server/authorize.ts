@@ -1,8 +1,7 @@
-import { currentScope, inScope, type Invocation } from '../call/binding.js';
+import { currentScope, inScope, type Invocation, runGuards } from '../call/binding.js';
 import { Call } from '../call/call.js';
 import { NO_CHANNEL, userOf, type Exchange } from '../call/exchange.js';
-import { runGuards } from '../call/guards.js';
-import { Revocation } from '../call/interruption.js';
+import { Revocation } from '../call/failure.js';
 import type { Access, Plan } from '../call/plan.js';
 import { every } from '../call/timers.js';
 import type { CatalogView } from '../catalog/view.js';

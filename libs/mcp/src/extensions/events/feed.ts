@@ -1,8 +1,7 @@
 import type { Invocation } from '../../core/call/binding.js';
 import type { Call } from '../../core/call/call.js';
 import { holderOf } from '../../core/call/calls.js';
-import { clientFailure, toProtocolError } from '../../core/call/failure.js';
-import { Revocation } from '../../core/call/interruption.js';
+import { clientFailure, Revocation, toProtocolError } from '../../core/call/failure.js';
 import { warnOnce } from '../../core/call/log.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { SetMap } from '../../core/call/set-map.js';

@@ -1,4 +1,4 @@
-import { Interruption } from '../../core/call/interruption.js';
+import { Interruption } from '../../core/call/failure.js';
 import { EMPTY, type MethodResult } from '../../core/call/plan.js';
 import { BackgroundCall, STILL_HAS_ACCESS } from '../../core/call/requester.js';
 import { SetMap } from '../../core/call/set-map.js';

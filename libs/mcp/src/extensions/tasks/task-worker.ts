@@ -1,11 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inScope, type Invocation } from '../../core/call/binding.js';
-import {
-  cancellation,
-  Interruption,
-  isInputRequired,
-  timeout,
-} from '../../core/call/interruption.js';
+import { cancellation, Interruption, isInputRequired, timeout } from '../../core/call/failure.js';
 import { warnOnce } from '../../core/call/log.js';
 import { type ByteAccount, growthOf } from '../../core/limits/byte-account.js';
 import { BackgroundCall, MissingStore, type Requester } from '../../core/call/requester.js';

@@ -1,5 +1,5 @@
 import type { McpBackplane } from '../../core/backplane/backplane.js';
-import { isInputRequired } from '../../core/call/interruption.js';
+import { isInputRequired } from '../../core/call/failure.js';
 import type { MethodResult } from '../../core/call/plan.js';
 import { checkStoresCarried, requesterOf, storesOf } from '../../core/call/requester.js';
 import { throttledLog } from '../../core/call/log.js';

@@ -9,7 +9,7 @@ import {
   type Session,
   type StreamEvent,
 } from '../../call/exchange.js';
-import { cancellation } from '../../call/interruption.js';
+import { cancellation } from '../../call/failure.js';
 import type { Plan } from '../../call/plan.js';
 import { every } from '../../call/timers.js';
 import { ByteAccount } from '../../limits/byte-account.js';

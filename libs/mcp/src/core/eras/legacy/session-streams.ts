@@ -2,7 +2,7 @@ import { listTopic, resourceTopic, subjectsIn, Subscriber } from '../../backplan
 import { currentScope } from '../../call/binding.js';
 import type { Call } from '../../call/call.js';
 import type { Session } from '../../call/exchange.js';
-import { cancellation } from '../../call/interruption.js';
+import { cancellation } from '../../call/failure.js';
 import { EMPTY, type Plan } from '../../call/plan.js';
 import { every } from '../../call/timers.js';
 import { LIST_KINDS } from '../../catalog/catalog.js';

@@ -1,6 +1,6 @@
 import { listTopic, resourceTopic, subjectsIn, Subscriber } from '../../backplane/notices.js';
 import type { Call } from '../../call/call.js';
-import { cancellation } from '../../call/interruption.js';
+import { cancellation } from '../../call/failure.js';
 import type { Limits } from '../../call/limits.js';
 import type { MethodResult } from '../../call/plan.js';
 import { LIST_KINDS } from '../../catalog/catalog.js';

@@ -2,7 +2,7 @@
 import { setImmediate } from 'node:timers';
 import type { Call } from '../../call/call.js';
 import { isOwner } from '../../call/login.js';
-import { Interruption, isInputRequired } from '../../call/interruption.js';
+import { Interruption, isInputRequired } from '../../call/failure.js';
 import type { MethodResult } from '../../call/plan.js';
 import { badAnswer, InputStrategy, type Question } from '../../call/questions.js';
 import type { Runtime } from '../../methods/runtime.js';
