@@ -19,8 +19,15 @@ import {
   Type,
 } from 'class-transformer';
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
-import { IsInt, IsOptional, IsString } from 'class-validator';
-import { McpContext, McpPrompt, McpResource, McpTool, McpToolError } from 'nest-mcp-server';
+import { IsInt, IsOptional, IsString, ValidateNested } from 'class-validator';
+import {
+  McpContext,
+  McpInput,
+  McpPrompt,
+  McpResource,
+  McpTool,
+  McpToolError,
+} from 'nest-mcp-server';
 import { setImmediate } from 'node:timers/promises';
 import { catchError, map, mergeMap, of, throwError } from 'rxjs';
 import { z } from 'zod';
@@ -639,6 +646,22 @@ describe('global pipes', () => {
       // The result is a Note too, so its transform runs once more on the way out.
       expect(await added(pipes, { text: '<b>a', twice: 1 })).toBe('{"text":"a","twice":4}');
     }
+  });
+
+  it('transform a DTO that is one named argument only once', async () => {
+    class Filing {
+      @ValidateNested() @Type(() => Note) note!: Note;
+    }
+    class Files {
+      @McpTool({ input: Filing }) file(@McpInput('note') note: Note) {
+        return `${note.text} ${note.twice}`;
+      }
+    }
+    const configure = (app) => app.useGlobalPipes(new Cleaning({ transform: true }));
+    await withApp({ providers: [Files], configure }, async ({ url }) => {
+      const note = { text: '<b>a', twice: 1 };
+      expect(textOf((await new Wire(url, 'modern').call('file', { note })).result)).toBe('a 2');
+    });
   });
 
   it('refuse an argument that "whitelist" strips', async () => {
