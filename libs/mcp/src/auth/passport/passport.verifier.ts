@@ -86,11 +86,12 @@ async function runStrategy<TUser>(name: string, request: McpRequest): Promise<Ou
   let outcome: Outcome<TUser> = {};
   const Guard = AuthGuard(name);
   const guard = new Guard();
-  guard.handleRequest = (error, user, info, _context, status) => {
+  const handleRequest: typeof guard.handleRequest = (error, user, info, _context, status) => {
     if (error) throw error;
     outcome = { user, info, status };
     return user;
   };
+  guard.handleRequest = handleRequest;
 
   const userBefore = request.user;
   try {

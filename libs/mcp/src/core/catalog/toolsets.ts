@@ -31,8 +31,8 @@ export function byToolsets(defaults: readonly string[] | undefined): ViewAdjuste
     const lists = toolsets.length === 0 && defaults ? [defaults] : toolsets;
     const isReadOnly = readonly.some((value) => !NO.test(value));
     const adjustment = narrowedTo(lists, isReadOnly);
-    adjustment.check = (view) => checkChoice(choice, view, adjustment);
-    return adjustment;
+    const check = (view: CatalogView): Promise<void> => checkChoice(choice, view, adjustment);
+    return Object.assign(adjustment, { check });
   };
 }
 

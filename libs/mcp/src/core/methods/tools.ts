@@ -32,6 +32,8 @@ export type ToolRunner = (use: ToolUse) => Promise<MethodResult>;
 /** Stands around every run of a tool. It may call `next`, or give a result of its own. */
 export type ToolRunWrapper = (use: ToolUse, next: ToolRunner) => Promise<MethodResult>;
 
+const interrupted = (reason: Error): MethodResult => toolFailure(reason.message);
+
 export function callTool(run: ToolRunner, options: ServerOptions): Method {
   return (call, view) => {
     const name = stringParam(call.message.params, 'name');
@@ -57,7 +59,7 @@ export function callTool(run: ToolRunner, options: ServerOptions): Method {
       const { note, remark, problems } = read;
       return run({ call, tool, invocation, args, note, remark, problems });
     });
-    plan.interrupted = (reason) => toolFailure(reason.message);
+    plan.interrupted = interrupted;
     return plan;
   };
 }

@@ -67,12 +67,11 @@ export function eventsExtension(runtime: Runtime, events: McpEventsOptions = {})
         service().tenants.subscribed(call);
         return run({ call, event, invocation, args });
       });
-      plan.reword = withEventCode;
-      plan.recheck = async (again) => {
+      const recheck = async (again: Call): Promise<void> => {
         if (!(await view.renewedFor(again)).sees(event)) throw unknownEvent(name);
         service().tenants.subscribed(call);
       };
-      return plan;
+      return Object.assign(plan, { reword: withEventCode, recheck });
     };
   }
 

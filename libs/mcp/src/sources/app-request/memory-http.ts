@@ -136,7 +136,7 @@ export function memoryRequest(
     request.push(null);
     request.complete = true;
   };
-  if (typeof body === 'function') request._read = () => finish(body());
+  if (typeof body === 'function') Object.assign(request, { _read: () => finish(body()) });
   else finish(body);
   return request;
 }
@@ -171,8 +171,7 @@ export function memoryResponse(
       }
       return Reflect.apply(ServerResponse.prototype[name], response, args);
     };
-  // These are the response's own properties, since Express replaces its prototype. Neither is
-  // assigned as a literal: V8 would put it, and so the whole request, into the old generation.
+  // These are the response's own properties, since Express replaces its prototype.
   Object.assign(response, { write: recording('write'), end: recording('end') });
 
   // The rest is what Node's server does for a real connection.
