@@ -94,7 +94,10 @@ export async function streams() {
   const noticeCost = async () => {
     const costs = [];
     for (let turn = 0; turn < 9; turn++) costs.push(await notice());
-    return median(costs);
+    return {
+      ms: median(costs.map(({ ms }) => ms)),
+      serialized: Math.max(...costs.map((cost) => cost.serialized)),
+    };
   };
 
   const before = await server.ask('memory');
@@ -107,10 +110,10 @@ export async function streams() {
   await server.stop();
 
   printTable(
-    ['One notice', 'ms'],
+    ['One notice', 'ms', 'times serialized'],
     [
-      ['1,000 listeners', few.toFixed(1)],
-      ['5,000 listeners', many.toFixed(1)],
+      ['1,000 listeners', few.ms.toFixed(1), few.serialized],
+      ['5,000 listeners', many.ms.toFixed(1), many.serialized],
     ],
   );
   return [
@@ -120,6 +123,12 @@ export async function streams() {
       20,
       ' KiB',
     ),
-    under("A notice's time a listener for 5,000, against that for 1,000", many / 5 / few, 1.5, '×'),
+    {
+      measure: 'One notice to 5,000 listeners is serialized',
+      target: 'once',
+      measured: `${many.serialized}×`,
+      met: many.serialized === 1,
+    },
+    under('Its time a listener, against that for 1,000', many.ms / 5 / few.ms, 1.5, '×'),
   ];
 }

@@ -16,12 +16,16 @@ const probes = {
     globalThis.gc();
     return process.memoryUsage();
   },
-  /** Times one notice up to the end of its writes. */
+  /** Times one notice up to the end of its writes, and counts how often it is serialized. */
   async notify(uri) {
+    const { stringify } = JSON;
+    let serialized = 0;
+    JSON.stringify = (...args) => (serialized++, stringify(...args));
     const began = performance.now();
     notify(uri);
     await new Promise(setImmediate);
-    return performance.now() - began;
+    JSON.stringify = stringify;
+    return { ms: performance.now() - began, serialized };
   },
 };
 
