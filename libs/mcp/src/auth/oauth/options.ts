@@ -6,7 +6,8 @@ import type { McpAuthOptions, McpVerifier } from '../../nest/options/auth-option
 import { AUTH_RULES } from '../../nest/options/option-rules.js';
 import { PRIVATE_ORIGINS_RULE } from '../../outbound/private-origins.js';
 import { requiredText, requireSecureUrl } from '../jwt/provider.js';
-import { JWT_BEARER, type McpOAuthClient, problemInRedirectUri } from './clients.js';
+import { JWT_BEARER, type McpOAuthClient } from './clients.js';
+import { problemInRedirectUri } from './redirect-uris.js';
 import type { McpConsentView } from './pages.js';
 import { Upstream } from './upstream.js';
 import type { McpOAuthStore } from './vault.js';

@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
-import { isLocal, readName, redirectHost } from './clients.js';
+import { readName } from './clients.js';
+import { isLocal, redirectHost } from './redirect-uris.js';
 import type { Answer, OAuthError } from './http.js';
 import type { OAuthServer } from './oauth-server.js';
 import type { PendingLogin } from './login-flow.js';
